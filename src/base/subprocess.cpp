@@ -1,0 +1,96 @@
+#include "base/subprocess.h"
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/wait.h>
+
+#include <array>
+#include <csignal>
+#include <cstdlib>
+
+#include "base/fd.h"
+#include "base/limits.h"
+
+namespace space {
+namespace {
+
+Result<pid_t> spawn(const std::vector<std::string>& argv, int output) {
+  const auto program = find_program(argv.at(0));
+  if (!program) return fail(Code::failed_precondition, "the program ", argv[0], " is not installed");
+  std::vector<char*> arguments;
+  arguments.reserve(argv.size() + 1);
+  for (const std::string& argument : argv) arguments.push_back(const_cast<char*>(argument.c_str()));
+  arguments.push_back(nullptr);
+
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
+  posix_spawn_file_actions_adddup2(&actions, output, STDERR_FILENO);
+  // The signals that this process blocks or ignores would stay so in the child.
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  sigset_t signals;
+  sigemptyset(&signals);
+  posix_spawnattr_setsigmask(&attributes, &signals);
+  sigfillset(&signals);
+  posix_spawnattr_setsigdefault(&attributes, &signals);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+
+  pid_t child = 0;
+  const int error = posix_spawn(&child, program->c_str(), &actions, &attributes, arguments.data(), environ);
+  posix_spawnattr_destroy(&attributes);
+  posix_spawn_file_actions_destroy(&actions);
+  if (error != 0) return os_failure(error, concat("start ", argv[0]));
+  return child;
+}
+
+std::string_view tail(std::string_view text, size_t size) {
+  return text.substr(text.size() - std::min(size, text.size()));
+}
+
+}  // namespace
+
+std::optional<std::filesystem::path> find_program(std::string_view name) {
+  const auto runnable = [](const std::filesystem::path& path) { return ::access(path.c_str(), X_OK) == 0; };
+  if (name.contains('/')) return runnable(name) ? std::optional<std::filesystem::path>(name) : std::nullopt;
+  const char* path = std::getenv("PATH");
+  const std::string folders = concat(path != nullptr ? path : "", ":/usr/bin:/bin:/usr/sbin:/sbin");
+  for (const std::string_view folder : split(folders, ':')) {
+    const std::filesystem::path candidate = std::filesystem::path(folder) / name;
+    if (candidate.is_absolute() && runnable(candidate)) return candidate;
+  }
+  return std::nullopt;
+}
+
+Result<std::string> run_program(const std::vector<std::string>& argv,
+                                const std::function<void(std::string_view)>& on_line) {
+  std::array<int, 2> ends{};
+  TRY(check(::pipe2(ends.data(), O_CLOEXEC), "make a pipe"));
+  const Fd reading(ends[0]);
+  const pid_t child = TRY(spawn(argv, Fd(ends[1]).get()));
+
+  std::string output;
+  std::string line;
+  std::array<char, 4096> buffer;
+  for (ssize_t got = 0;
+       (got = TEMP_FAILURE_RETRY(::read(reading.get(), buffer.data(), buffer.size()))) > 0;) {
+    const std::string_view piece(buffer.data(), got);
+    output = concat(tail(output, (64 * kKiB) - piece.size()), piece);
+    if (!on_line) continue;
+    for (const char c : piece) {
+      if (c == '\n') {
+        on_line(std::exchange(line, {}));
+      } else {
+        line += c;
+      }
+    }
+  }
+
+  int status = 0;
+  TRY(check(TEMP_FAILURE_RETRY(::waitpid(child, &status, 0)), "wait for ", argv[0]));
+  if (status != 0) return fail(Code::internal, argv[0], " failed: ", trim(tail(output, 2 * kKiB)));
+  return output;
+}
+
+}  // namespace space

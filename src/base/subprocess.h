@@ -1,0 +1,21 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/result.h"
+
+namespace space {
+
+// Searches PATH, then the sbin folders, which a user's PATH often lacks.
+std::optional<std::filesystem::path> find_program(std::string_view name);
+
+// Runs a program to its end, without a shell or stdin, and gives the last 64 KiB of its stdout and stderr.
+// Any exit status but 0 is an error that quotes its last words. `on_line` sees each line as it comes.
+Result<std::string> run_program(const std::vector<std::string>& argv,
+                                const std::function<void(std::string_view)>& on_line = {});
+
+}  // namespace space

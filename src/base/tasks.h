@@ -1,0 +1,44 @@
+#pragma once
+
+#include <condition_variable>
+#include <functional>
+#include <mutex>
+#include <thread>
+
+#include "base/clock.h"
+
+namespace space {
+
+// Runs each task on a thread of its own, and waits for them all when dropped.
+class Tasks {
+ public:
+  Tasks() = default;
+  ~Tasks() { wait(); }
+
+  // Fails with no_capacity if the system has no thread to give.
+  Status spawn(std::move_only_function<void()> task);
+  // Whether all tasks had ended by the deadline.
+  bool wait(Deadline deadline = kNever);
+  size_t running() const;
+
+ private:
+  mutable std::mutex mutex_;
+  std::condition_variable ended_;
+  size_t running_ = 0;
+};
+
+// Calls `work` on its own thread, once each period and soon after each nudge, until dropped.
+class Periodic {
+ public:
+  Periodic(Duration period, std::function<void()> work);
+
+  void nudge();
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable_any woken_;
+  bool nudged_ = false;
+  std::jthread thread_;
+};
+
+}  // namespace space

@@ -1,0 +1,46 @@
+// What the unit tests share.
+#pragma once
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+#include <source_location>
+#include <stdexcept>
+
+#include "base/files.h"
+
+namespace space::testing {
+
+// The value of a result. An error ends the test, with its message.
+template <typename T>
+T must(Result<T> result, const std::source_location& at = std::source_location::current()) {
+  if (!result) throw std::runtime_error(concat(at.file_name(), ':', at.line(), ": ", result.error().message));
+  return detail::take(result);
+}
+
+// EXPECT_THAT(result, FailsWith(Code::invalid, "part of the message"))
+MATCHER_P2(FailsWith, code, words, "") {
+  if (arg) return false;
+  *result_listener << boost::describe::enum_to_string(arg.error().code, "") << ": " << arg.error().message;
+  return arg.error().code == code && arg.error().message.contains(words);
+}
+
+class TempFolder {
+ public:
+  TempFolder() {
+    std::string name = fs::temp_directory_path() / "space-test-XXXXXX";
+    if (::mkdtemp(name.data()) == nullptr) throw std::runtime_error("cannot make a temporary folder");
+    path_ = name;
+  }
+  TempFolder(const TempFolder&) = delete;
+  TempFolder& operator=(const TempFolder&) = delete;
+  ~TempFolder() { EXPECT_TRUE(remove_tree(path_)); }
+
+  const fs::path& path() const { return path_; }
+
+ private:
+  fs::path path_;
+};
+
+}  // namespace space::testing

@@ -1,0 +1,35 @@
+// The server's settings. Each is a flag (--data-dir), a variable (SPACE_DATA_DIR) and a key of the TOML file
+// (data_dir), which win in that order.
+#pragma once
+
+#include <boost/describe.hpp>
+#include <cstdint>
+#include <string>
+
+namespace space::cli {
+
+struct Settings {
+  std::string data_dir = "/var/lib/spaceport";
+  std::string cache_dir = "/var/cache/spaceport";
+  std::string listen = "127.0.0.1:8080";
+  std::string data_listen = "127.0.0.1:8090";
+  std::string public_url;
+  std::string public_data_url;
+  std::string domain = "localhost";
+  std::string role = "all";
+  std::string runtime = "auto";
+  std::string qemu;
+  std::string firecracker;
+  std::string debian_mirror;
+  double memory_overcommit = 2;
+  uint32_t min_free_disk_mib = 1024;
+  uint32_t disk_mib_per_second = 0;
+  uint32_t disk_operations_per_second = 0;
+  uint32_t network_mib_per_second = 0;
+};
+BOOST_DESCRIBE_STRUCT(Settings, (),
+                      (data_dir, cache_dir, listen, data_listen, public_url, public_data_url, domain, role,
+                       runtime, qemu, firecracker, debian_mirror, memory_overcommit, min_free_disk_mib,
+                       disk_mib_per_second, disk_operations_per_second, network_mib_per_second))
+
+}  // namespace space::cli

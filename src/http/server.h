@@ -1,0 +1,74 @@
+// An HTTP/1.1 server with a thread for each connection. Bodies stream in both directions.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "base/socket.h"
+#include "http/message.h"
+#include "http/websocket.h"
+
+namespace space::http {
+
+// One request and its reply. A HEAD request is answered as its GET would be, less the body.
+class Exchange {
+ public:
+  virtual ~Exchange() = default;
+
+  virtual const Request& request() const = 0;
+
+  // The next piece of the body, or 0 at its end. The first call answers "Expect: 100-continue".
+  virtual Result<size_t> read_some(std::span<char> buffer) = 0;
+  // The whole body. Fails with too_large, at once if its length was announced.
+  virtual Result<std::string> read_body(size_t limit) = 0;
+
+  // Sent with whichever reply follows.
+  virtual Headers& common_headers() = 0;
+
+  virtual Status reply(const Response& response) = 0;
+
+  // A streamed reply, chunked unless `headers` has a Content-Length. Each write goes out at once, and waits
+  // for as long as the client lives. Returning without end_reply cuts the connection, which the client sees.
+  virtual Status begin_reply(int status, const Headers& headers) = 0;
+  virtual Status write(std::string_view bytes) = 0;
+  virtual Status end_reply() = 0;
+
+  virtual bool replied() const = 0;
+  // Never waits.
+  virtual bool client_gone() const = 0;
+
+  virtual bool wants_websocket() const = 0;
+  // Each of these two is valid until the handler returns.
+  virtual Result<std::unique_ptr<WebSocket>> accept_websocket(std::string_view subprotocol) = 0;
+  // The raw connection, from the first byte not yet consumed.
+  virtual Stream& hijack() = 0;
+};
+
+class Handler {
+ public:
+  virtual ~Handler() = default;
+
+  virtual void handle(Exchange& exchange) = 0;
+  // The reply to what never became a request: malformed, too large, or one connection too many.
+  virtual Response refuse(const Error& error) = 0;
+};
+
+// Serves from the moment it is made. Dropping it cuts every connection and waits for the handlers.
+class Server {
+ public:
+  Server(Listener listener, Handler& handler);
+  ~Server();
+
+  // Stops accepting and cuts every connection, without waiting.
+  void stop();
+
+ private:
+  class State;
+  std::unique_ptr<State> state_;
+};
+
+// Passes an exchange to the server on `upstream` as a request for `target` with `headers`, less the
+// hop-by-hop ones. Bodies stream, a protocol upgrade is relayed, and a client that leaves ends `upstream`.
+Status proxy(Exchange& exchange, Stream& upstream, std::string_view target, const Headers& headers);
+
+}  // namespace space::http

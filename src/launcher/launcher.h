@@ -1,0 +1,62 @@
+// The launcher is the only process that keeps root. The server asks it for a few fixed things by machine id,
+// and passes it descriptors, never paths. It ends with the server; the machines that it started do not.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/files.h"
+#include "base/socket.h"
+
+namespace space::launcher {
+
+inline constexpr std::string_view kMachineIdPrefix = "vm_";
+
+struct Options {
+  fs::path data_dir;
+  // The only programs that the launcher will ever run. Empty if the host has none.
+  fs::path qemu;
+  fs::path firecracker;
+};
+
+// Where the server finds its data. The server and the launcher share a mount namespace of their own, in
+// which the data folder has a fixed place: so it may lie where the server's user cannot walk, and the host
+// never sees the pool's mount. All but `root` belong to the server's user.
+struct Folders {
+  fs::path root;
+  fs::path state;  // The database and keys.
+  fs::path store;
+  fs::path pool;  // Can reflink.
+  bool pool_is_image = false;
+};
+
+class Launcher {
+ public:
+  // Call as root, before any thread starts. Makes and locks the data folder (a second server gets conflict),
+  // mounts the pool and forks the launcher.
+  static Result<std::unique_ptr<Launcher>> start(const Options& options);
+  ~Launcher();
+
+  // Turns this process into the server's user, with no capabilities, for good.
+  Status drop_root();
+
+  const Folders& folders() const;
+  // Readable once the launcher has died.
+  int death_descriptor() const;
+
+  // The rest is safe from any thread.
+
+  // The ids of all machines that have anything left on this host, dead or alive.
+  Result<std::vector<std::string>> list();
+  // Kills its processes and removes all that was made for it. An unknown id succeeds.
+  Status destroy(const std::string& machine_id);
+  Result<Socket> dial_agent(const std::string& machine_id, Deadline deadline);
+
+ private:
+  class State;
+  explicit Launcher(std::unique_ptr<State> state);
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace space::launcher

@@ -1,0 +1,124 @@
+// One interface over every virtual machine monitor. All of them run the same kernel, disk and agent, and make
+// the same kind of snapshot.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "base/files.h"
+#include "launcher/launcher.h"
+
+namespace space::vmm {
+
+struct Size {
+  uint32_t vcpus = 1;
+  uint32_t memory_mib = 512;
+};
+
+// A whole machine as three files in one folder of the pool. It needs no other snapshot, though it shares
+// blocks with them, and it never changes once made.
+struct SnapshotFiles {
+  fs::path folder;
+
+  fs::path memory() const { return folder / "memory"; }
+  fs::path devices() const { return folder / "devices"; }
+  fs::path disk() const { return folder / "disk"; }
+};
+
+// What one VM is given. The caller makes `folder` in the pool with the disk in it, and removes it after the
+// VM is destroyed. The driver may keep files of its own there.
+struct MachineSpec {
+  std::string id;
+  Size size;
+  fs::path folder;
+
+  fs::path disk() const { return folder / "disk"; }
+};
+
+struct Kernel {
+  fs::path image;  // An ELF file with a PVH entry point.
+  fs::path initramfs;
+};
+
+enum class AfterCapture : uint8_t { run, stay_paused };
+
+// Dropping a Vm leaves it running, for a later server to adopt; Launcher::destroy ends it. Each call has a
+// deadline of its own. The const ones are safe from any thread, the others from one at a time.
+class Vm {
+ public:
+  virtual ~Vm() = default;
+
+  // Each succeeds if the VM is already so.
+  virtual Status pause() = 0;
+  virtual Status resume() = 0;
+
+  // Saves memory, devices and disk, all of one instant, into an empty folder. Unchanged blocks are shared
+  // with this VM's previous capture, or with the snapshot it came from, even if that has been deleted.
+  // After a failure the VM runs or is paused as before, and a later capture is whole.
+  virtual Status capture(const SnapshotFiles& into, AfterCapture then) = 0;
+
+  // Readable once the VMM has ended.
+  virtual int exit_descriptor() const = 0;
+  // Why it ended, as a sentence.
+  virtual std::string exit_cause() const = 0;
+  // The end of what the guest's console and the VMM have printed.
+  virtual std::string console() const = 0;
+};
+
+enum class Isolation : uint8_t { hardware, emulated };
+BOOST_DESCRIBE_ENUM(Isolation, hardware, emulated)
+
+// Memory restores only where all of this is the same.
+struct Fingerprint {
+  std::string runtime;
+  std::string vmm_version;
+  std::string cpu;  // What a guest sees of the host's processor; empty under emulation.
+  std::string host_kernel;
+
+  bool operator==(const Fingerprint&) const = default;
+};
+BOOST_DESCRIBE_STRUCT(Fingerprint, (), (runtime, vmm_version, cpu, host_kernel))
+
+// Safe from any thread. After a failed boot or restore the caller destroys the machine.
+class Runtime {
+ public:
+  virtual ~Runtime() = default;
+
+  // "firecracker", "qemu-kvm" or "emulated".
+  virtual std::string_view name() const = 0;
+  virtual Isolation isolation() const = 0;
+  virtual Fingerprint fingerprint() const = 0;
+
+  // Each returns a running VM, without waiting for its agent.
+  virtual Result<std::unique_ptr<Vm>> boot(const MachineSpec& spec, const Kernel& kernel) = 0;
+  virtual Result<std::unique_ptr<Vm>> restore(const MachineSpec& spec, const SnapshotFiles& from) = 0;
+
+  // Takes over a VM that an earlier server left, at whatever step that one died. It may be paused or
+  // running. Fails with not_found if it has ended.
+  virtual Result<std::unique_ptr<Vm>> adopt(const MachineSpec& spec) = 0;
+};
+
+// What one VM may move each second, where the runtime can limit it. 0 is no limit.
+struct RateLimits {
+  uint32_t disk_mib = 0;
+  uint32_t disk_operations = 0;
+  uint32_t network_mib = 0;
+};
+
+struct RuntimeOptions {
+  launcher::Options programs;
+  RateLimits rate_limits;
+};
+
+// The runtimes' names, best first.
+std::vector<std::string> runtime_names();
+
+// Checks what can be checked without a boot: the program, its version, the processor's flags and /dev/kvm.
+// The error says how to mend the lack. Needs no root and no launcher.
+Status check_runtime(std::string_view name, const launcher::Options& programs);
+
+// Call before root is dropped.
+Result<std::unique_ptr<Runtime>> make_runtime(std::string_view name, const RuntimeOptions& options,
+                                              launcher::Launcher& launcher);
+
+}  // namespace space::vmm
