@@ -32,8 +32,11 @@ class AgentClient {
     friend AgentClient;
     Call(std::shared_ptr<Connections> connections, std::unique_ptr<Channel> channel);
 
+    class RawStream;
+
     std::shared_ptr<Connections> connections_;
     std::unique_ptr<Channel> channel_;
+    bool finished_ = false;
   };
 
   // Gives a new connection to the agent.

@@ -5,6 +5,7 @@
 // an error frame that holds an Error.
 #pragma once
 
+#include <atomic>
 #include <string>
 
 #include "base/json.h"
@@ -59,18 +60,23 @@ class Channel {
   }
 
   // Whether the connection itself has failed, as opposed to the peer having sent an error frame.
-  bool broken() const { return broken_; }
+  bool broken() const { return std::atomic_ref(broken_).load(); }
 
   Socket& socket() { return socket_; }
   // Bytes that were read ahead, for a connection that turns raw.
   std::string take_unread();
+  // Between requests: gives the buffer's memory back. False if the peer has sent more than was read.
+  bool rest();
 
  private:
+  Status fill(size_t wanted, Deadline deadline);
+  Failure break_with(Failure failure);
+
   Socket socket_;
   std::string buffer_;
   size_t consumed_ = 0;
   size_t filled_ = 0;
-  bool broken_ = false;
+  mutable bool broken_ = false;  // Through atomic_ref, which leaves the channel movable.
 };
 
 }  // namespace space::protocol

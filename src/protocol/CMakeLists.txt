@@ -1,0 +1,1 @@
+space_library(protocol LINK space_base)
