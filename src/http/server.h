@@ -67,6 +67,9 @@ class Server {
   std::unique_ptr<State> state_;
 };
 
+// Answers the requests on one connection until it ends. Aborting the stream makes it return.
+void serve_connection(Stream& stream, Handler& handler);
+
 // Passes an exchange to the server on `upstream` as a request for `target` with `headers`, less the
 // hop-by-hop ones. Bodies stream, a protocol upgrade is relayed, and a client that leaves ends `upstream`.
 Status proxy(Exchange& exchange, Stream& upstream, std::string_view target, const Headers& headers);

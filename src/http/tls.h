@@ -1,0 +1,48 @@
+// TLS 1.2 and 1.3 over any Stream.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/stream.h"
+
+struct ssl_ctx_st;
+
+namespace space::http {
+
+// One side's certificates. Cheap to copy, and safe from any thread.
+class TlsContext {
+ public:
+  // Trusts the authorities in `authorities_pem` alone or, without any, the system's.
+  static Result<TlsContext> client(std::string_view authorities_pem = {});
+  // The chain begins with the server's own certificate.
+  static Result<TlsContext> server(std::string_view chain_pem, std::string_view key_pem);
+
+  ssl_ctx_st* native() const { return context_.get(); }
+
+ private:
+  static Result<TlsContext> make();
+
+  std::shared_ptr<ssl_ctx_st> context_;
+};
+
+// `protocols` are ALPN names, the preferred first.
+class TlsStream : public Stream {
+ public:
+  // Fails with forbidden unless the certificate is trusted and names `host`, a name or an address.
+  static Result<std::unique_ptr<TlsStream>> connect(std::unique_ptr<Stream> transport,
+                                                    const TlsContext& context, const std::string& host,
+                                                    const std::vector<std::string>& protocols,
+                                                    Deadline deadline);
+  static Result<std::unique_ptr<TlsStream>> accept(std::unique_ptr<Stream> transport,
+                                                   const TlsContext& context,
+                                                   const std::vector<std::string>& protocols,
+                                                   Deadline deadline);
+
+  // What ALPN agreed on, and the name that the client asked for. Either may be empty.
+  virtual std::string protocol() const = 0;
+  virtual std::string server_name() const = 0;
+};
+
+}  // namespace space::http
