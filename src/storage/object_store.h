@@ -1,0 +1,56 @@
+// Named, whole objects in a folder or an S3 bucket.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/clock.h"
+#include "storage/cipher.h"
+
+namespace space::storage {
+
+struct ObjectInfo {
+  std::string name;
+  uint64_t size = 0;
+};
+
+// Safe from any thread. A change is atomic, and durable on return; one that failed may still have happened.
+// A name is one or more plain names joined by '/'. Errors name the object and the cause.
+class ObjectStore {
+ public:
+  virtual ~ObjectStore() = default;
+
+  // Makes or replaces.
+  virtual Status put(std::string_view name, std::string_view bytes) = 0;
+  // Fails with already_exists rather than replace.
+  virtual Status create(std::string_view name, std::string_view bytes) = 0;
+  // Fewer than `length` bytes only at the object's end. Fails with not_found.
+  virtual Result<std::string> get(std::string_view name, uint64_t offset, size_t length) = 0;
+  // A missing object succeeds.
+  virtual Status remove(std::string_view name) = 0;
+  // Every object at any depth below `folder`, which has no final '/', sorted by name.
+  virtual Result<std::vector<ObjectInfo>> list(std::string_view folder) = 0;
+  // Frees what writes that were killed halfway left behind.
+  virtual Status tidy() = 0;
+};
+
+struct ObjectStoreOptions {
+  std::string location;  // A folder, which is made if missing, or s3://bucket[/prefix].
+  // The rest is for S3. The bucket must exist.
+  std::string endpoint;  // http[s]://host[:port]
+  std::string region = "us-east-1";
+  std::string access_key_id;
+  Secret secret_access_key;
+  Secret session_token;
+  Duration call_time = 60s;  // For one call, with its retries.
+  uint32_t page_size = 1000;
+};
+
+Result<std::unique_ptr<ObjectStore>> open_object_store(const ObjectStoreOptions& options);
+
+// Accepts 1 to 200 of A-Z a-z 0-9 _ - and '.', but no leading '.': safe in a path and in a URL.
+Status check_plain_name(std::string_view what, std::string_view name);
+Status check_object_name(std::string_view name);
+
+}  // namespace space::storage
