@@ -1,10 +1,10 @@
 // The guest kernel and the root disk of the `base` template, made from Debian's packages.
 #pragma once
 
-#include <functional>
 #include <string>
 
 #include "base/files.h"
+#include "templates/cache.h"
 
 namespace space::templates {
 
@@ -21,8 +21,6 @@ struct BaseImage {
   fs::path modules;  // What the initramfs needs of the kernel's modules.
   fs::path disk;     // ext4, as small as its contents allow. The agent grows it to fill its device at boot.
 };
-
-using Progress = std::function<void(std::string_view step)>;
 
 // Builds it if the cache has none from today's recipe; only then does it need root and the mirror.
 Result<BaseImage> ensure_base_image(const ImageOptions& options, const Progress& progress);

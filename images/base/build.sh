@@ -1,0 +1,110 @@
+#!/bin/bash
+# Makes the guest kernel and the root disk of the `base` template in the folder that holds this file.
+# Usage, as root in a mount namespace of its own: build.sh [DEBIAN_MIRROR]
+# The hash of this file and of customize.sh names the result in the cache. "I: " starts a line of progress.
+set -euo pipefail
+export LC_ALL=C.UTF-8 PATH=/usr/sbin:/usr/bin:/sbin:/bin
+umask 022
+cd "$(dirname "$0")"
+
+suite=bookworm
+kernel_package=linux-image-6.12-cloud-amd64
+boot_modules=(virtio_mmio virtio_blk virtio_net virtio_balloon virtio-rng)
+packages=(
+  procps iproute2 iputils-ping nftables netbase kmod sudo less jq git curl ca-certificates socat unzip xz-utils
+  python3 python-is-python3 python3-pip python3-venv python3-dev nodejs npm gcc libc6-dev make
+)
+
+# The address of the host's own archive with this label, if it has one.
+host_archive() {
+  local address
+  # shellcheck disable=SC2016 # apt fills in the field.
+  address=$(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' "Label: $1" | sed -n '/^cdrom:/d;p;q')
+  # Debian's cloud images keep the address in a file, which the guest would lack.
+  if [[ $address == mirror+file:* ]]; then
+    address=${address#mirror+file:}
+    address=$(awk '/^[a-z]/ { print $1; exit }' "${address%/}")
+  fi
+  echo "$address"
+}
+
+install_packages() {
+  local main=${1:-$(host_archive Debian)} security="" sources=()
+  [[ -n $1 ]] || security=$(host_archive Debian-Security)
+  if [[ -n $main ]]; then
+    sources=("deb $main $suite main" "deb ${security:-${main%/}-security} $suite-security main")
+  fi
+  # The host's way to its mirror, such as a proxy.
+  apt-config dump --no-empty Acquire::http Acquire::https Acquire::Check-Valid-Until Acquire::Check-Date >apt.conf
+  echo 'Acquire::Retries "3"; Acquire::Languages "none";' >>apt.conf
+
+  # The kernel is only downloaded: installing it would pull in and run the tools that make an initramfs.
+  # shellcheck disable=SC2016 # The hook's own shell expands these.
+  KERNEL_PACKAGE=$kernel_package mmdebstrap --mode=root --variant=minbase --architectures=amd64 \
+    --include="${packages[*]}" --aptopt="$PWD/apt.conf" \
+    --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-include=/usr/share/doc/*/copyright' \
+    --dpkgopt='path-exclude=/usr/share/man/*/*' --dpkgopt='path-exclude=/usr/share/info/*' \
+    --dpkgopt='path-exclude=/usr/share/locale/*/*' \
+    --customize-hook='export APT_CONFIG="$MMDEBSTRAP_APT_CONFIG"
+      apt-get -o APT::Sandbox::User=root download \
+        "$(apt-cache depends "$KERNEL_PACKAGE" | awk "/Depends:/ { print \$2; exit }")"' \
+    "$suite" root "${sources[@]}"
+}
+
+# The field of a bzImage's header at this offset, of this many bytes.
+header_field() {
+  od --address-radix=n --skip-bytes="$2" --read-bytes="$3" --format="u$3" "$1" | tr -d ' '
+}
+
+install_kernel() {
+  dpkg-deb --extract linux-image-*.deb package
+  local bzimage modules release start size
+  bzimage=$(echo package/boot/vmlinuz-*)
+  release=${bzimage#*/vmlinuz-}
+  echo "$release" >kernel_release
+
+  # The ELF file is the bzImage's payload, less four bytes of length (Linux's x86 boot protocol).
+  start=$((($(header_field "$bzimage" 0x1f1 1) + 1) * 512 + $(header_field "$bzimage" 0x248 4)))
+  size=$(($(header_field "$bzimage" 0x24c 4) - 4))
+  dd if="$bzimage" iflag=skip_bytes,count_bytes skip="$start" count="$size" bs=1M status=none | zstd -dq >kernel
+
+  modules=$(find package -type d -path "*/lib/modules/$release")
+  mkdir -p root/usr/lib/modules modules
+  mv "$modules" root/usr/lib/modules/
+  cp package/boot/config-* root/boot/
+  chroot root depmod "$release"
+
+  local number=10 file
+  chroot root modprobe --set-version "$release" --show-depends --all "${boot_modules[@]}" |
+    awk '$1 == "insmod" && !seen[$2]++ { print $2 }' |
+    while read -r file; do
+      chroot root xz -dc "$file" </dev/null >"modules/$number-$(basename "$file" .xz)"
+      number=$((number + 1))
+    done
+}
+
+make_disk() {
+  local used_mib files size_mib
+  used_mib=$(du -sm --apparent-size root | cut -f1)
+  files=$(find root | wc -l)
+  # Growth keeps the ratio of one inode to 16 KiB, so the disk is sized for its inodes as well as its bytes.
+  size_mib=$((used_mib + files / 256 + 96))
+  size_mib=$((size_mib > files / 60 ? size_mib : files / 60))
+  # Whole block groups, with room in their table for 128 GiB: growing then moves nothing.
+  truncate --size="$(((size_mib + 127) / 128 * 128))M" disk
+  mkfs.ext4 -q -T default -b 4096 -I 256 -i 16384 -m 0 -J size=32 -L root -d root \
+    -O none,has_journal,ext_attr,resize_inode,dir_index,filetype,extent,flex_bg,sparse_super,large_file \
+    -O huge_file,dir_nlink,extra_isize,metadata_csum \
+    -E "resize=$((128 << 18)),lazy_itable_init=0,lazy_journal_init=0,root_owner=0:0" disk
+}
+
+install_packages "${1:-}"
+echo "I: unpacking the kernel"
+install_kernel
+echo "I: setting up the guest's files"
+env -i PATH="$PATH" "$(command -v chroot)" root bash -s <customize.sh
+echo "I: writing the disk"
+make_disk
+rm -rf --one-file-system root package apt.conf linux-image-*.deb
+cat kernel modules/* disk | sha256sum | cut -d' ' -f1 >digest
+chmod -R a+rX .

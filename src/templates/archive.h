@@ -1,0 +1,28 @@
+// Small archives, held in memory.
+#pragma once
+
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+
+#include <span>
+#include <string>
+
+#include "base/result.h"
+
+namespace space::templates {
+
+struct ArchiveEntry {
+  std::string path;
+  mode_t mode = S_IFREG | 0644;
+  dev_t device = 0;
+  std::string bytes;
+};
+
+// In the cpio format that Linux unpacks. Entries belong to root and have no time, so the bytes depend on
+// nothing else.
+Result<std::string> write_cpio(std::span<const ArchiveEntry> entries);
+
+// The bytes of one file in a tar or cpio archive, which may be gzipped.
+Result<std::string> read_from_archive(std::string_view archive_bytes, std::string_view path);
+
+}  // namespace space::templates

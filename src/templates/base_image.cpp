@@ -1,0 +1,82 @@
+#include "templates/base_image.h"
+
+#include "base/digest.h"
+#include "base/subprocess.h"
+#include "templates/archive.h"
+
+namespace space::embedded {
+std::string_view base_build_script();
+std::string_view base_customize_script();
+std::string_view guest_agent();
+}  // namespace space::embedded
+
+namespace space::templates {
+namespace {
+
+std::string recipe_key() {
+  return to_hex(sha256(concat(embedded::base_build_script(), embedded::base_customize_script())))
+      .substr(0, 16);
+}
+
+Status check_mirror(std::string_view mirror) {
+  const bool is_address = mirror.starts_with("http://") || mirror.starts_with("https://");
+  if (mirror.empty() || (is_address && !mirror.contains(' ') && printable(mirror) == mirror)) return {};
+  return fail(Code::invalid, "debian_mirror must be an http:// or https:// address, as in apt's sources");
+}
+
+Status build(const fs::path& folder, const std::string& mirror, const Progress& progress) {
+  const auto report = [&](std::string_view step) { progress(concat("building the base image: ", step)); };
+  report("this takes a few minutes, once");
+  TRY(write_file(folder / "build.sh", embedded::base_build_script()));
+  TRY(write_file(folder / "customize.sh", embedded::base_customize_script()));
+  // The namespaces end when this process does, and take every process and mount of the build with them.
+  TRY(run_program({"setpriv", "--pdeathsig", "KILL", "unshare", "--mount", "--pid", "--kill-child",
+                   "--mount-proc", "bash", folder / "build.sh", mirror},
+                  [&](std::string_view line) {
+                    if (line.starts_with("I: ")) report(line.substr(3));
+                  }));
+  return {};
+}
+
+Result<std::string> read_line(const fs::path& path) {
+  const std::string text = TRY(read_file(path));
+  return std::string(trim(text));
+}
+
+}  // namespace
+
+Result<BaseImage> ensure_base_image(const ImageOptions& options, const Progress& progress) {
+  TRY(check_mirror(options.debian_mirror));
+  const fs::path folder = fs::absolute(options.cache_dir) / "base" / recipe_key();
+  if (!path_exists(folder) && ::geteuid() != 0) {
+    return fail(Code::failed_precondition, "the base image is not in ", options.cache_dir,
+                " yet, and building it needs root: run `sudo space prepare`");
+  }
+  const auto fill = [&](const fs::path& into) { return build(into, options.debian_mirror, progress); };
+  TRY(context(ensure_cached(folder, fill, progress), "build the base image"));
+
+  BaseImage image{.kernel = folder / "kernel", .modules = folder / "modules", .disk = folder / "disk"};
+  for (const fs::path& part : {image.kernel, image.modules, image.disk}) {
+    if (!path_exists(part))
+      return fail(Code::corrupt, part, " is missing: remove ", folder, " to rebuild it");
+  }
+  image.digest = TRY(read_line(folder / "digest"));
+  image.kernel_release = TRY(read_line(folder / "kernel_release"));
+  return image;
+}
+
+Result<std::string> make_initramfs(const BaseImage& image) {
+  std::vector<ArchiveEntry> entries = {
+      {.path = "dev", .mode = S_IFDIR | 0755},
+      {.path = "dev/console", .mode = S_IFCHR | 0600, .device = ::makedev(5, 1)},
+      {.path = "init", .mode = S_IFREG | 0755, .bytes = std::string(embedded::guest_agent())},
+      {.path = "modules", .mode = S_IFDIR | 0755},
+  };
+  for (const std::string& name : TRY(list_folder(image.modules))) {
+    std::string bytes = TRY(read_file(image.modules / name));
+    entries.push_back({.path = concat("modules/", name), .mode = S_IFREG | 0644, .bytes = std::move(bytes)});
+  }
+  return write_cpio(entries);
+}
+
+}  // namespace space::templates
