@@ -33,7 +33,7 @@ Status build(const fs::path& folder, const std::string& mirror, const Progress& 
   TRY(run_program({"setpriv", "--pdeathsig", "KILL", "unshare", "--mount", "--pid", "--kill-child",
                    "--mount-proc", "bash", folder / "build.sh", mirror},
                   [&](std::string_view line) {
-                    if (line.starts_with("I: ")) report(line.substr(3));
+                    if (line.starts_with("I: ") && !line.contains("-hook")) report(line.substr(3));
                   }));
   return {};
 }
