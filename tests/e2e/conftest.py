@@ -1,0 +1,109 @@
+"""Fixtures. Starting a server and booting a VM are slow, so tests share both wherever they can."""
+
+import importlib
+import uuid
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack
+from typing import Any
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness.cli import PROGRAM, Cli  # noqa: E402
+from harness.client import Client  # noqa: E402
+from harness.network import keep_to_loopback  # noqa: E402
+from harness.sandbox import Sandbox  # noqa: E402
+from harness.server import Server  # noqa: E402
+
+# Each open server, and how much of its log earlier tests wrote.
+_log_offsets: dict[Server, int] = {}
+
+
+def pytest_sessionstart() -> None:
+    if not PROGRAM.exists():
+        raise pytest.UsageError(f"{PROGRAM} is missing: run `make build`, or set SPACE_BIN")
+    keep_to_loopback()
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    for server in _log_offsets:
+        _log_offsets[server] = len(server.log())
+    # The lifecycle set also runs where only pytest is installed.
+    is_plain = item.get_closest_marker("lifecycle")
+    Client.observer = None if is_plain else importlib.import_module("harness.contract").check
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport() -> Generator[None, Any, None]:
+    report = (yield).get_result()
+    if report.failed:
+        for server, offset in _log_offsets.items():
+            report.sections.append((f"log of {server.data_dir}", server.log()[offset:][-8000:]))
+
+
+def _open_server(stack: ExitStack, **settings: Any) -> Server:
+    server = stack.enter_context(Server(**settings))
+    _log_offsets[server] = 0
+    stack.callback(_log_offsets.pop, server)
+    return server
+
+
+@pytest.fixture(scope="session")
+def shared_server() -> Iterator[Server]:
+    with ExitStack() as stack:
+        yield _open_server(stack)
+
+
+@pytest.fixture(scope="session")
+def lasting_ids() -> set[str]:
+    """Sandboxes of the shared server that outlive a test."""
+    return set()
+
+
+@pytest.fixture
+def server(shared_server: Server, lasting_ids: set[str]) -> Iterator[Server]:
+    """The shared server. A test may kill or restart it; what the test created is deleted afterwards."""
+    yield shared_server
+    if not shared_server.is_running:
+        shared_server.start()
+    shared_server.delete_sandboxes(keep=lasting_ids)
+
+
+@pytest.fixture
+def new_server() -> Iterator[Callable[..., Server]]:
+    """Starts a server with these settings on an empty data folder, which costs a boot."""
+    with ExitStack() as stack:
+        yield lambda **settings: _open_server(stack, **settings)
+
+
+@pytest.fixture
+def api(server: Server) -> Client:
+    return server.api
+
+
+@pytest.fixture
+def cli(server: Server) -> Cli:
+    return server.cli
+
+
+@pytest.fixture(scope="session")
+def shared_sandbox(shared_server: Server, lasting_ids: set[str]) -> Sandbox:
+    """For tests that do it no harm."""
+    sandbox = shared_server.create(name="shared")
+    lasting_ids.add(sandbox.id)
+    return sandbox
+
+
+@pytest.fixture
+def folder(shared_sandbox: Sandbox) -> str:
+    """An empty folder in the shared sandbox."""
+    path = f"/home/user/{uuid.uuid4().hex}"
+    shared_sandbox.post("/files:mkdir", {"path": path}).expect()
+    return path
+
+
+@pytest.fixture
+def sandbox(server: Server) -> Sandbox:
+    """This test's own."""
+    return server.create()

@@ -1,0 +1,1 @@
+"""Drives the real `space` program. All but `contract` and `websocket` need only the standard library."""

@@ -1,0 +1,162 @@
+"""A real server on a data folder of its own."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from harness.cli import Cli
+from harness.client import Client
+from harness.processes import Process, family
+from harness.sandbox import Sandbox
+from harness.timing import PATIENCE, eventually
+
+RUNTIME = os.environ.get("SPACE_RUNTIME", "emulated")
+
+
+class Server:
+    """Each setting becomes a flag: min_free_disk_mib=5 is --min-free-disk-mib=5.
+
+    As a context manager it starts, and in the end leaves no VM or file behind.
+    """
+
+    api: Client
+    data: Client
+    cli: Cli
+
+    def __init__(self, env: dict[str, str] | None = None, **settings: object) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix="spaceport-test-"))
+        self.data_dir = self.folder / "data"
+        self.log_file = self.folder / "server.log"
+        self.log_file.touch()
+        self.env = env or {}
+        self.settings: dict[str, object] = {
+            "data_dir": self.data_dir,
+            "listen": "127.0.0.1:0",
+            "data_listen": "127.0.0.1:0",
+            "runtime": RUNTIME,
+        }
+        if cache_dir := os.environ.get("SPACE_CACHE_DIR"):
+            self.settings["cache_dir"] = cache_dir
+        self.settings |= settings
+        self._child: subprocess.Popen[bytes] | None = None
+        self._was_ready = False
+        self._offspring: set[Process] = set()
+
+    def __enter__(self) -> "Server":
+        try:
+            self.start()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def pid(self) -> int:
+        assert self._child
+        return self._child.pid
+
+    @property
+    def is_running(self) -> bool:
+        return self._child is not None and self._child.poll() is None
+
+    def log(self) -> str:
+        return self.log_file.read_text(errors="replace")
+
+    def arguments(self, **settings: object) -> list[str]:
+        """A setting of None is left out."""
+        chosen = {name: value for name, value in (self.settings | settings).items() if value is not None}
+        return ["serve", *(f"--{name.replace('_', '-')}={value}" for name, value in chosen.items())]
+
+    def start(self, **settings: object) -> None:
+        """These settings last for this run only. Every later run has the ports of the first."""
+        assert not self.is_running
+        connection_file = self.data_dir / "connection.json"
+        stale = connection_file.stat().st_mtime_ns if connection_file.exists() else None
+        with self.log_file.open("ab") as log:
+            self._child = Cli(self.env).spawn(
+                *self.arguments(**settings), stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
+
+        def is_ready() -> bool:
+            assert self.is_running, f"the server ended:\n{self.log()[-4000:]}"
+            if not connection_file.exists() or connection_file.stat().st_mtime_ns == stale:
+                return False
+            self._connect(json.loads(connection_file.read_text()))
+            return self.api.get("/readyz").status == 200
+
+        eventually(is_ready, "the server to be ready", 3 * PATIENCE)
+        self._was_ready = True
+
+    def _connect(self, connection: dict[str, str]) -> None:
+        self.api = Client(connection["api_url"], connection["token"])
+        self.data = Client(connection["data_plane_url"])
+        self.cli = Cli(
+            {
+                "SPACE_API_URL": self.api.origin,
+                "SPACE_DATA_PLANE_URL": self.data.origin,
+                "SPACE_API_TOKEN": connection["token"],
+            }
+        )
+        self.settings["listen"] = urlsplit(self.api.origin).netloc
+        self.settings["data_listen"] = urlsplit(self.data.origin).netloc
+
+    def stop(self, how: signal.Signals = signal.SIGTERM) -> int:
+        """Returns its exit code. Its sandboxes run on."""
+        assert self._child
+        self.processes()
+        self._child.send_signal(how)
+        return self._child.wait(PATIENCE)
+
+    def kill(self) -> None:
+        self.stop(signal.SIGKILL)
+
+    def restart(self, **settings: object) -> None:
+        self.stop()
+        self.start(**settings)
+
+    def processes(self) -> set[Process]:
+        """The server, and all that it or an earlier run started."""
+        if self.is_running:
+            self._offspring |= family(self.pid)
+        self._offspring = {process for process in self._offspring if process.is_alive()}
+        return set(self._offspring)
+
+    def sandbox(self, sandbox_id: str) -> Sandbox:
+        return Sandbox(sandbox_id, self.api, self.data)
+
+    def create(self, **fields: Any) -> Sandbox:
+        """A running sandbox, by default of the base template."""
+        body = fields if "snapshot" in fields else {"template": "base"} | fields
+        return self.sandbox(self.api.complete("POST", "/v1/sandboxes", body)["sandbox_id"])
+
+    def sandbox_ids(self) -> set[str]:
+        return {sandbox["id"] for sandbox in self.api.list_all("/v1/sandboxes")}
+
+    def delete_sandboxes(self, keep: set[str] | None = None) -> None:
+        for sandbox_id in self.sandbox_ids() - (keep or set()):
+            # One may end by itself meanwhile.
+            reply = self.api.delete(f"/v1/sandboxes/{sandbox_id}", headers={"Prefer": "wait"})
+            assert reply.status in (202, 404), str(reply)
+
+    def close(self) -> None:
+        try:
+            if self._was_ready:
+                if not self.is_running:
+                    self.start()
+                self.delete_sandboxes()
+            if self.is_running:
+                self.stop()
+        finally:
+            for process in self.processes():
+                process.kill()
+            eventually(lambda: not self.processes(), "the server's processes to end")
+            shutil.rmtree(self.folder)
