@@ -1,0 +1,60 @@
+# shellcheck shell=bash disable=SC2034 # Sourced by the other scripts, which use the variables.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+cache_dir=${SPACE_CACHE_DIR:-/var/cache/spaceport}
+venv=$cache_dir/venv
+export PATH=$PATH:/usr/sbin:/sbin PYTHONDONTWRITEBYTECODE=1
+
+step() {
+  echo "==> $*" >&2
+}
+
+die() {
+  echo "error: $*" >&2
+  exit 1
+}
+
+need_root() {
+  ((EUID == 0)) || die "this needs root: run 'sudo $1'"
+}
+
+# Under sudo, what writes into the checkout runs as its owner, who can then go on working without sudo.
+as_owner() {
+  local owner
+  owner=$(stat -c %U .)
+  if ((EUID == 0)) && [[ $owner != root && $owner != UNKNOWN ]]; then
+    runuser -u "$owner" -- "$@"
+  else
+    "$@"
+  fi
+}
+
+# compile PRESET [TARGET...]
+compile() {
+  local preset=$1 jobs
+  shift
+  # A compiler can take a gigabyte.
+  jobs=$(awk -v cpus="$(nproc)" '/^MemTotal/ { n = int($2 / 2^20); print (n < 1 ? 1 : n < cpus ? n : cpus) }' /proc/meminfo)
+  [[ -f build/$preset/build.ninja ]] || as_owner cmake --preset "$preset" --log-level=WARNING
+  as_owner ninja -C "build/$preset" -j "$jobs" "$@"
+}
+
+# Runs a command where the only network is loopback.
+offline() {
+  unshare --net sh -c 'ip link set lo up && exec "$@"' offline "$@"
+}
+
+# Puts the tests' own programs on PATH.
+use_test_tools() {
+  local folder
+  for folder in "$cache_dir"/conda/*/bin; do PATH=$PATH:$folder; done
+  PATH=$venv/bin:$PATH
+}
+
+# list_files PATTERN...: the project's files, one a line, whether or not they are committed yet.
+list_files() {
+  local file
+  git -c safe.directory="$PWD" ls-files --cached --others --exclude-standard -- "$@" | sort -u |
+    while read -r file; do [[ ! -f $file ]] || echo "$file"; done
+}
