@@ -68,7 +68,14 @@ class Source:
     def findings(self, precompiled: Path | None) -> str:
         """What clang-tidy has to say against it; nothing if it passes."""
         marker = self.marker()
-        command = [TIDY, "--quiet", f"--header-filter=^{re.escape(str(ROOT))}/src/", self.path, "--", *self.flags]
+        command = [
+            TIDY,
+            "--quiet",
+            f"--header-filter=^{re.escape(str(ROOT))}/src/",
+            self.path,
+            "--",
+            *self.flags,
+        ]
         if precompiled:
             command += ["-include-pch", precompiled]
         result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
@@ -118,7 +125,9 @@ def main() -> int:
     with TemporaryDirectory() as folder, ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         headers = {source.common_header() for source in pending}
         precompiled = {header: precompile(header, folder) for header in headers if header}
-        running = {pool.submit(each.findings, precompiled.get(each.common_header())): each for each in pending}
+        running = {
+            pool.submit(each.findings, precompiled.get(each.common_header())): each for each in pending
+        }
         for number, done in enumerate(as_completed(running), 1):
             print(f"[{number}/{len(pending)}] {running[done].path.relative_to(ROOT)}", flush=True)
             if findings := done.result():
