@@ -52,5 +52,13 @@ struct Response {
 
 // For one path segment, or one name or value of a query.
 std::string percent_encode(std::string_view text);
+// Nothing if an escape is malformed.
+std::optional<std::string> percent_decode(std::string_view text);
+
+// Fills in `path` and `query` from `target`.
+Status read_target(Request& request);
+
+// Less those that speak of one connection only.
+Headers end_to_end_headers(const Headers& headers);
 
 }  // namespace space::http

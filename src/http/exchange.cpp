@@ -1,0 +1,217 @@
+// The requests and replies of one connection.
+#include <array>
+#include <atomic>
+#include <mutex>
+
+#include "base/limits.h"
+#include "base/log.h"
+#include "http/exchange.h"
+#include "http/wire.h"
+
+namespace space::http {
+namespace {
+
+constexpr Duration kLingerTime = 30s;
+constexpr Duration kLingerQuietTime = 2s;
+
+// Closing with unread input resets the connection, and the client would lose the reply with it.
+void linger(Stream& stream) {
+  stream.close_write();
+  const Deadline end = after(kLingerTime);
+  std::vector<char> discarded(kBufferBytes);
+  while (Steady::now() < end && stream.read(discarded, after(kLingerQuietTime)).value_or(0) > 0) {
+  }
+}
+
+bool may_have_body(int status) {
+  return status >= 200 && status != 204 && status != 304;
+}
+
+// One thread may read the body while another replies, as the proxy does.
+class ServerExchange final : public Exchange {
+ public:
+  ServerExchange(BufferedStream& stream, Incoming& incoming, Request request)
+      : stream_(stream),
+        incoming_(incoming),
+        request_(std::move(request)),
+        body_read_(incoming.done()),
+        owes_continue_(!incoming.done() && !incoming.head().is_http_1_0 &&
+                       request_.headers.has_token("Expect", "100-continue")) {}
+
+  const Request& request() const override { return request_; }
+  Headers& common_headers() override { return common_headers_; }
+  bool replied() const override { return replied_; }
+  bool client_gone() const override { return stream_.peer_closed(); }
+
+  Result<size_t> read_some(std::span<char> buffer) override {
+    TRY(invite_body());
+    Result<size_t> size = incoming_.read_some(buffer, after(limits::kBodyStallTime));
+    body_read_ = incoming_.done();
+    if (!size) body_failed_ = true;
+    return size;
+  }
+
+  Result<std::string> read_body(size_t limit) override {
+    TRY(incoming_.check_length(limit));
+    TRY(invite_body());
+    Result<std::string> body = incoming_.read_rest(limit, limits::kBodyStallTime);
+    body_read_ = incoming_.done();
+    if (!body) body_failed_ = true;
+    return body;
+  }
+
+  Status reply(const Response& response) override {
+    const std::scoped_lock lock(head_mutex_);
+    Headers headers = response.headers;
+    headers.remove("Transfer-Encoding");
+    if (may_have_body(response.status)) headers.set("Content-Length", concat(response.body.size()));
+    std::string head = TRY(make_head(response.status, std::move(headers)));
+    const std::string_view body = sends_body(response.status) ? response.body : std::string_view();
+    TRY(write_message(stream_, std::move(head), body, limits::kBodyStallTime));
+    complete_ = true;
+    return {};
+  }
+
+  Status begin_reply(int status, const Headers& given) override {
+    const std::scoped_lock lock(head_mutex_);
+    Headers headers = given;
+    BodyWriter writer = TRY(BodyWriter::announce(stream_, headers));
+    if (incoming_.head().is_http_1_0 && !headers.get("Content-Length")) {
+      headers.remove("Transfer-Encoding");
+      writer = BodyWriter(stream_, BodyWriter::Framing::until_close);
+    }
+    if (!sends_body(status)) {
+      headers.remove("Transfer-Encoding");
+      writer = BodyWriter(stream_, BodyWriter::Framing::dropped);
+    }
+    const std::string head = TRY(make_head(status, std::move(headers)));
+    writer_ = writer;
+    return stream_.write(head, after(limits::kBodyStallTime));
+  }
+
+  Status write(std::string_view bytes) override {
+    if (!writer_) return fail(Code::internal, "no streamed reply is under way");
+    // A dropped body never touches the socket, so an endless one must notice the client's leaving here.
+    if (request_.method == "HEAD" && client_gone()) return fail(Code::unavailable, "the client has gone");
+    return writer_->write(bytes, kNever);
+  }
+
+  Status end_reply() override {
+    if (!writer_) return fail(Code::internal, "no streamed reply is under way");
+    TRY(std::exchange(writer_, std::nullopt)->end(kNever));
+    complete_ = true;
+    return {};
+  }
+
+  bool wants_websocket() const override {
+    return request_.method == "GET" && request_.headers.has_token("Connection", "upgrade") &&
+           request_.headers.has_token("Upgrade", "websocket");
+  }
+
+  Result<std::unique_ptr<WebSocket>> accept_websocket(std::string_view subprotocol) override {
+    if (!wants_websocket()) return fail(Code::invalid, "this route takes only a WebSocket");
+    Headers headers = common_headers_;
+    if (!subprotocol.empty()) headers.set("Sec-WebSocket-Protocol", subprotocol);
+    return http::accept_websocket(hijack(), request_, headers);
+  }
+
+  Stream& hijack() override {
+    replied_ = true;
+    return stream_;
+  }
+
+  // Whether another request can follow.
+  bool finish() {
+    return complete_ && keep_alive_ && incoming_.read_rest(kBufferBytes, limits::kBodyStallTime).has_value();
+  }
+
+ private:
+  bool sends_body(int status) const { return may_have_body(status) && request_.method != "HEAD"; }
+
+  Status invite_body() {
+    const std::scoped_lock lock(head_mutex_);
+    if (replied_ || !std::exchange(owes_continue_, false)) return {};
+    return stream_.write("HTTP/1.1 100 Continue\r\n\r\n", after(limits::kBodyStallTime));
+  }
+
+  Result<std::string> make_head(int status, Headers headers) {
+    if (replied_) return fail(Code::internal, "the request already has a reply");
+    const Headers own = headers;
+    for (const auto& [name, value] : common_headers_) {
+      if (!own.get(name)) headers.add(name, value);
+    }
+    const Head& asked = incoming_.head();
+    const bool can_skip_body =
+        !owes_continue_ && !body_failed_ && asked.length && *asked.length <= kBufferBytes;
+    keep_alive_ = asked.keep_alive && !asked.is_http_1_0 && (body_read_ || can_skip_body) &&
+                  !headers.has_token("Connection", "close");
+    if (!keep_alive_) headers.set("Connection", "close");
+    std::string head = TRY(format_response_head(status, headers));
+    replied_ = true;
+    return head;
+  }
+
+  BufferedStream& stream_;
+  Incoming& incoming_;
+  Request request_;
+  Headers common_headers_;
+  std::optional<BodyWriter> writer_;
+  std::atomic<bool> body_read_;
+  std::atomic<bool> body_failed_ = false;
+  std::atomic<bool> replied_ = false;
+  std::mutex head_mutex_;
+  bool owes_continue_;
+  bool keep_alive_ = false;
+  bool complete_ = false;
+};
+
+void run_handler(Handler& handler, ServerExchange& exchange) {
+  try {
+    handler.handle(exchange);
+  } catch (const std::exception& error) {
+    log::error(exchange.request().method, " request failed: ", error.what());
+  }
+  if (exchange.replied()) return;
+  exchange.common_headers() = {};  // One of them may be why no reply could be sent.
+  std::ignore = exchange.reply(handler.refuse({.message = "the server failed to answer"}));
+}
+
+// Whether another request can follow. An error is for a request that never reached the handler.
+Result<bool> serve_request(BufferedStream& stream, Handler& handler) {
+  const auto incoming = TRY(Incoming::request(stream, after(limits::kHeaderTime)));
+  const Head& head = incoming->head();
+  Request request{.method = head.method, .target = head.target, .headers = head.headers};
+  TRY(read_target(request));
+  ServerExchange exchange(stream, *incoming, std::move(request));
+  run_handler(handler, exchange);
+  return exchange.finish();
+}
+
+}  // namespace
+
+void refuse_connection(Stream& stream, Handler& handler, const Error& error) {
+  Response response = handler.refuse(error);
+  response.headers.set("Connection", "close");
+  response.headers.set("Content-Length", concat(response.body.size()));
+  Result<std::string> head = format_response_head(response.status, response.headers);
+  if (head && write_message(stream, std::move(*head), response.body, kLingerQuietTime)) linger(stream);
+}
+
+void serve_connection(Stream& stream, Handler& handler) {
+  BufferedStream buffered(stream);
+  for (Duration idle_time = limits::kHeaderTime;; idle_time = limits::kIdleConnectionTime) {
+    if (buffered.buffered().empty() && !buffered.fill(after(idle_time)).value_or(false)) return;
+    const Result<bool> more = serve_request(buffered, handler);
+    if (more.value_or(false)) continue;
+    if (more) {
+      linger(stream);
+    } else if (more.error().code == Code::timed_out) {
+      refuse_connection(stream, handler, {.code = Code::invalid, .message = "the headers came too slowly"});
+    } else if (more.error().code != Code::unavailable) {
+      refuse_connection(stream, handler, more.error());
+    }
+    return;
+  }
+}
+
+}  // namespace space::http

@@ -1,0 +1,111 @@
+#include <atomic>
+#include <thread>
+
+#include "http/server.h"
+#include "http/wire.h"
+
+namespace space::http {
+namespace {
+
+constexpr Duration kClientPollTime = 500ms;
+
+// The upstream, read for only as long as the client is there.
+class WhileClientStays final : public Stream {
+ public:
+  WhileClientStays(Stream& upstream, const Exchange& exchange) : upstream_(upstream), exchange_(exchange) {}
+
+  Result<size_t> read(std::span<char> buffer, Deadline deadline) override {
+    while (true) {
+      Result<size_t> size = upstream_.read(buffer, std::min(deadline, after(kClientPollTime)));
+      if (size || size.error().code != Code::timed_out || Steady::now() >= deadline) return size;
+      if (!upgraded_ && exchange_.client_gone()) return fail(Code::unavailable, "the client has gone");
+    }
+  }
+  Status write(std::string_view bytes, Deadline deadline) override {
+    return upstream_.write(bytes, deadline);
+  }
+  void close_write() override { upstream_.close_write(); }
+  void abort() override { upstream_.abort(); }
+  bool peer_closed() const override { return upstream_.peer_closed(); }
+
+  // From here on, a client that has closed its side may still be reading.
+  void upgrade() { upgraded_ = true; }
+
+ private:
+  Stream& upstream_;
+  const Exchange& exchange_;
+  bool upgraded_ = false;
+};
+
+bool wants_upgrade(const Request& request) {
+  return request.headers.has_token("Connection", "upgrade") && request.headers.get("Upgrade");
+}
+
+void upload(Exchange& exchange, Stream& upstream, BodyWriter writer) {
+  std::vector<char> buffer(kBufferBytes);
+  while (true) {
+    const Result<size_t> size = exchange.read_some(buffer);
+    if (!size) return upstream.abort();
+    // An upstream that stops reading may still have a reply to give.
+    const Status sent = *size == 0 ? writer.end(kNever) : writer.write({buffer.data(), *size}, kNever);
+    if (!sent || *size == 0) return;
+  }
+}
+
+Status download(Incoming& reply, Exchange& exchange) {
+  const Headers& given = reply.head().headers;
+  Headers headers = end_to_end_headers(given);
+  if (const auto length = given.get("Content-Length")) headers.set("Content-Length", *length);
+  TRY(exchange.begin_reply(reply.head().status, headers));
+  std::vector<char> buffer(kBufferBytes);
+  while (const size_t size = TRY(reply.read_some(buffer, kNever))) TRY(exchange.write({buffer.data(), size}));
+  return exchange.end_reply();
+}
+
+Status pass_reply(Exchange& exchange, Stream& upstream, std::jthread& uploader) {
+  WhileClientStays watched(upstream, exchange);
+  BufferedStream buffered(watched);
+  const auto reply = TRY(Incoming::response(buffered, exchange.request().method, kNever));
+  if (reply->head().status != 101) return download(*reply, exchange);
+
+  if (!wants_upgrade(exchange.request())) return fail(Code::invalid, "the server switched protocols unasked");
+  const std::string head = TRY(format_response_head(101, reply->head().headers));
+  if (uploader.joinable()) uploader.join();
+  Stream& client = exchange.hijack();
+  TRY(client.write(head, kNever));
+  watched.upgrade();
+  relay(client, buffered);
+  return {};
+}
+
+}  // namespace
+
+Status proxy(Exchange& exchange, Stream& upstream, std::string_view target, const Headers& headers) {
+  const Request& request = exchange.request();
+  Headers sent = end_to_end_headers(headers);
+  sent.remove("Expect");
+  if (wants_upgrade(request)) {
+    sent.set("Connection", "Upgrade");
+    sent.set("Upgrade", request.headers.get("Upgrade").value_or(""));
+  }
+
+  // The framing is the client's, whatever `headers` says.
+  sent.remove("Content-Length");
+  const auto length = request.headers.get("Content-Length");
+  if (length) sent.add("Content-Length", *length);
+  std::optional<BodyWriter> writer;
+  if ((length && *length != "0") || request.headers.get("Transfer-Encoding")) {
+    writer = TRY(BodyWriter::announce(upstream, sent));
+  }
+  TRY(upstream.write(TRY(format_request_head(request.method, target, sent)), kNever));
+
+  // The reply may begin before the request ends.
+  std::jthread uploader;
+  if (writer) uploader = std::jthread([&] { upload(exchange, upstream, *writer); });
+  Status status = pass_reply(exchange, upstream, uploader);
+  upstream.abort();
+  if (!status && exchange.replied()) exchange.hijack().close_write();
+  return status;
+}
+
+}  // namespace space::http

@@ -1,0 +1,52 @@
+#include "http/sse.h"
+
+#include "base/limits.h"
+
+namespace space::http {
+
+std::string format_event(std::string_view type, std::string_view data, std::optional<uint64_t> id) {
+  std::string out = id ? concat("id: ", *id, '\n') : "";
+  out += concat("event: ", printable(type), '\n');
+  for (std::string_view line : split(data, '\n')) {
+    if (line.ends_with('\r')) line.remove_suffix(1);
+    for (const std::string_view part : split(line, '\r')) out.append("data: ").append(part).append("\n");
+  }
+  out += '\n';
+  return out;
+}
+
+Result<std::vector<Event>> EventParser::feed(std::string_view bytes) {
+  std::vector<Event> events;
+  for (const char byte : bytes) {
+    const bool ends_pair = std::exchange(after_return_, byte == '\r') && byte == '\n';
+    if (ends_pair) continue;
+    if (byte == '\n' || byte == '\r') {
+      take_line(events);
+      line_.clear();
+    } else if (line_.size() + event_.data.size() < limits::kAgentFrameBytes * 2) {
+      line_ += byte;
+    } else {
+      return fail(Code::too_large, "an event is too large");
+    }
+  }
+  return events;
+}
+
+void EventParser::take_line(std::vector<Event>& events) {
+  if (line_.empty()) {
+    Event event = std::exchange(event_, {});
+    if (event.data.empty()) return;
+    event.data.pop_back();
+    events.push_back(std::move(event));
+    return;
+  }
+  const std::string_view line = line_;
+  const std::string_view name = line.substr(0, line.find(':'));
+  std::string_view value = line.substr(std::min(name.size() + 1, line.size()));
+  if (value.starts_with(' ')) value.remove_prefix(1);
+  if (name == "event") event_.type = value;
+  if (name == "id") event_.id = value;
+  if (name == "data") event_.data.append(value).append("\n");
+}
+
+}  // namespace space::http
