@@ -4,13 +4,12 @@ import os
 import random
 
 import pytest
-
 from harness.events import exit_of, output_of
 
 pytestmark = pytest.mark.lifecycle
 
 # What it prints in the end has only ever been in its memory.
-KEEPER = 'secret=$(cat /proc/sys/kernel/random/uuid); trap "echo $secret; exit" USR1; echo $secret; sleep 9999 & wait'
+KEEPER = 'id=$(cat /proc/sys/kernel/random/uuid); trap "echo $id; exit" USR1; echo $id; sleep 9999 & wait'
 SIGUSR1 = 10
 
 

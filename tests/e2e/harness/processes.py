@@ -27,6 +27,13 @@ class Process:
     def memory_mib(self, field: str = "VmRSS") -> float:
         return int(self.status()[field].split()[0]) / 1024
 
+    def cgroups(self) -> set[Path]:
+        """Their folders, under cgroup v1 or v2."""
+        root = Path("/sys/fs/cgroup")
+        paths = {line.split(":/", 1)[1] for line in (self.folder / "cgroup").read_text().splitlines()}
+        folders = {hierarchy / path for hierarchy in (root, *root.iterdir()) for path in paths if path}
+        return {folder for folder in folders if folder.is_dir()}
+
     def kill(self) -> None:
         if self.is_alive():
             with contextlib.suppress(ProcessLookupError):

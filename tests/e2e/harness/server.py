@@ -17,6 +17,7 @@ from harness.sandbox import Sandbox
 from harness.timing import PATIENCE, eventually
 
 RUNTIME = os.environ.get("SPACE_RUNTIME", "emulated")
+VMM_NAMES = ("qemu", "firecracker")
 
 
 class Server:
@@ -67,6 +68,11 @@ class Server:
     @property
     def is_running(self) -> bool:
         return self._child is not None and self._child.poll() is None
+
+    @property
+    def pool(self) -> Path:
+        """It is mounted only where the server sees it."""
+        return Path(f"/proc/{self.pid}/root/run/spaceport/data/pool")
 
     def log(self) -> str:
         return self.log_file.read_text(errors="replace")
@@ -137,6 +143,12 @@ class Server:
         """A running sandbox, by default of the base template."""
         body = fields if "snapshot" in fields else {"template": "base"} | fields
         return self.sandbox(self.api.complete("POST", "/v1/sandboxes", body)["sandbox_id"])
+
+    def create_with_vmm(self, **fields: Any) -> tuple[Sandbox, Process]:
+        before = self.processes()
+        sandbox = self.create(**fields)
+        (vmm,) = (new for new in self.processes() - before if new.status()["Name"].startswith(VMM_NAMES))
+        return sandbox, vmm
 
     def sandbox_ids(self) -> set[str]:
         return {sandbox["id"] for sandbox in self.api.list_all("/v1/sandboxes")}

@@ -1,0 +1,75 @@
+"""Idle timeouts, wake on use, and the hard end of a sandbox's life."""
+
+import time
+
+from harness.events import exit_of
+
+
+def after_idle(action, at, **policy):
+    return policy | {
+        "condition_sets": {"access_idle": {"kind": "inactivity", "activity_source": "access"}},
+        "stages": [{"condition_set": "access_idle", "at": at, "action": action}],
+    }
+
+
+def test_an_idle_sandbox_is_suspended_and_use_wakes_it(server):
+    sandbox = server.create(idle_timeout="1s")
+    sandbox.write("/dev/shm/file", b"in memory")
+    sandbox.wait_for("suspended")
+    assert sandbox.run("cat /dev/shm/file") == "in memory"
+    sandbox.wait_for("suspended")
+    assert sandbox.read("/dev/shm/file") == b"in memory"
+
+
+def test_a_running_command_counts_as_activity(server):
+    sandbox = server.create(idle_timeout="1h", idle_action="delete")
+    command = sandbox.start("sleep 999")
+    changed = sandbox.post(":set_timeout", {"timeout": "1s"}).expect().json
+    assert (changed["sandbox_id"], changed["idle_timeout"]) == (sandbox.id, "1s")
+    time.sleep(4)
+    assert sandbox.state == "running"
+    sandbox.post(f"/processes/{command.id}:kill").expect()
+    sandbox.wait_for("deleted")
+    assert sandbox.info()["end_reason"] == "idle"
+
+
+def test_a_policy_can_be_set_and_taken_back(server, api):
+    sandbox = server.create(auto_lifecycle={})
+    assert sandbox.info()["expires_at"] is None
+    policy = after_idle("pause", "1s", wake={"on": ["command"]})
+    api.complete("PATCH", sandbox.path, {"auto_lifecycle": {"mode": "set", "policy": policy}})
+    sandbox.wait_for("paused")
+    sandbox.post("/files:stat", {"path": "/"}).error(409)
+    assert sandbox.run("echo awake") == "awake"
+
+    api.complete("PATCH", sandbox.path, {"auto_lifecycle": {"mode": "inherit_template_default"}})
+    assert sandbox.info()["idle_timeout"] == "21600s"
+    sandbox.act("pause")
+    sandbox.post(":exec", {"command": ["true"]}).error(409)
+
+
+def test_a_stage_must_name_a_condition_set(api):
+    policy = after_idle("pause", "1h") | {"condition_sets": {}}
+    error = api.post("/v1/sandboxes", {"template": "base", "auto_lifecycle": policy}).error(400)
+    assert "condition_set" in error["message"]
+
+
+def test_the_ttl_ends_a_busy_sandbox_and_its_streams(server):
+    sandbox = server.create(ttl="1h")
+    deadline = sandbox.info()["ttl_expires_at"]
+    assert exit_of(sandbox.command("true").events().rest())["exit_code"] == 0
+    assert sandbox.info()["ttl_expires_at"] == deadline
+
+    stream = sandbox.command("sleep 999").events()
+    stream.until("process_started")
+    assert sandbox.post(":set_ttl", {"ttl": "0.5s"}).expect().json["ttl_expires_at"] < deadline
+    assert [event.name for event in stream.rest()][-1] == "closed"
+    sandbox.wait_for("deleted")
+    assert sandbox.info()["end_reason"] == "ttl"
+
+
+def test_the_ttl_of_a_create_is_kept(server, api):
+    accepted = api.post("/v1/sandboxes", {"template": "base", "ttl": "1s"}, headers={"Prefer": "wait"})
+    sandbox = server.sandbox(accepted.expect(202).json["sandbox_id"])
+    sandbox.wait_for("deleted")
+    assert sandbox.info()["end_reason"] == "ttl"

@@ -1,0 +1,74 @@
+"""What keeps sandboxes apart from each other and from the host."""
+
+import os
+import stat
+import time
+
+from harness.timing import SCALE
+
+PRIVILEGES = ("CapInh", "CapPrm", "CapEff", "CapAmb")
+
+
+def assert_unprivileged(process):
+    status = process.status()
+    assert "0" not in (status["Uid"] + " " + status["Gid"] + " " + status["Groups"]).split()
+    assert [int(status[name], 16) for name in PRIVILEGES] == [0] * len(PRIVILEGES)
+    assert status["NoNewPrivs"] == "1"
+
+
+def assert_clock_is_right(sandbox):
+    before = time.time()
+    guest = float(sandbox.run(["date", "+%s.%N"]))
+    assert before - SCALE < guest < time.time() + SCALE
+
+
+def test_siblings_differ_and_see_nothing_of_each_other(server):
+    siblings = server.create(), server.create()
+    for script in ("head -c 16 /dev/urandom | od -x", "cat /proc/sys/kernel/random/uuid", "hostname"):
+        assert siblings[0].run(script) != siblings[1].run(script), script
+    siblings[0].run("touch ~/mine /tmp/mine /dev/shm/mine; sync")
+    for other in (siblings[1], server.create()):
+        assert other.run("find ~ /tmp /dev/shm -name mine") == ""
+
+
+def test_the_clock_is_right_after_create_pause_and_suspend(sandbox):
+    assert_clock_is_right(sandbox)
+    for action in ("pause", "suspend"):
+        sandbox.act(action)
+        time.sleep(2 * SCALE)
+        sandbox.act("wake")
+        assert_clock_is_right(sandbox)
+
+
+def test_the_server_has_no_root_and_only_its_launcher_has(server, shared_sandbox):
+    privileged = [process for process in server.processes() if process.status()["Uid"].split()[1] == "0"]
+    assert len(privileged) == 1
+    for process in server.processes() - set(privileged):
+        assert_unprivileged(process)
+    assert privileged[0].pid != server.pid
+
+
+def test_each_vmm_is_jailed_by_itself(server):
+    (_, first), (_, second) = server.create_with_vmm(), server.create_with_vmm()
+    assert first.status()["Uid"] != second.status()["Uid"]
+    for kind in ("net", "mnt", "pid", "ipc"):
+        assert (
+            len({os.readlink(f"/proc/{pid}/ns/{kind}") for pid in (first.pid, second.pid, server.pid)}) == 3
+        )
+    assert_unprivileged(first)
+    assert all("Seccomp:\t2" in (task / "status").read_text() for task in (first.folder / "task").iterdir())
+    assert not (first.folder / "root/etc/passwd").exists()
+    assert first.cgroups() != second.cgroups()
+
+    links = {line.split(":")[0].strip() for line in (first.folder / "net/dev").read_text().splitlines()[2:]}
+    assert links <= {"lo", "workload", "agent"}
+
+
+def test_the_first_key_is_private_and_stored_only_as_a_hash(server):
+    connection_file = server.data_dir / "connection.json"
+    assert stat.S_IMODE(connection_file.stat().st_mode) == 0o600
+    digits = server.api.token.removeprefix("spk_")
+    files = [path for path in (server.data_dir / "state").rglob("*") if path.is_file()]
+    assert files
+    assert [path for path in files if digits.encode() in path.read_bytes()] == []
+    assert digits not in server.log()

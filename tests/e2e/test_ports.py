@@ -1,0 +1,111 @@
+"""Reaching servers inside a sandbox."""
+
+import json
+import random
+
+import pytest
+from harness.timing import PATIENCE
+from harness.websocket import dial
+
+WEB_PORT, ECHO_PORT, UNUSED_PORT = 8000, 8001, 8002
+
+# Both listen on the guest's loopback only. The echo answers once its input has ended.
+SERVERS = f"""
+import http.server, json, socketserver, threading
+
+class Web(http.server.BaseHTTPRequestHandler):
+    def answer(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
+        self.send_response(418)
+        self.send_header("X-From", "guest")
+        self.end_headers()
+        self.wfile.write(json.dumps([self.command, self.path, body, dict(self.headers)]).encode())
+    do_GET = do_POST = do_DELETE = answer
+
+class Echo(socketserver.StreamRequestHandler):
+    def handle(self):
+        self.wfile.write(self.rfile.read())
+
+web = socketserver.ThreadingTCPServer(("127.0.0.1", {WEB_PORT}), Web)
+echo = socketserver.ThreadingTCPServer(("127.0.0.1", {ECHO_PORT}), Echo)
+threading.Thread(target=web.serve_forever).start()
+print("listening", flush=True)
+echo.serve_forever()
+"""
+
+
+@pytest.fixture(scope="module")
+def host(shared_sandbox):
+    command = shared_sandbox.command(["python3", "-c", SERVERS])
+    with command.events() as stream:
+        stream.until("stdout")
+    yield shared_sandbox
+    shared_sandbox.post(f"/processes/{command.id}:kill").expect()
+
+
+def proxy_of(session):
+    return f"/v1/sessions/{session.id}/proxy"
+
+
+@pytest.mark.parametrize(("method", "body"), [("GET", ""), ("POST", "é" * 100_000), ("DELETE", "")], ids=len)
+def test_the_proxy_passes_a_request_but_not_the_token(host, method, body):
+    session = host.session("port", port=WEB_PORT, protocol="http")
+    target = "/a%2Fb/c:d?x=1&y=%20"
+    reply = session.data.request(
+        method, proxy_of(session) + target, raw=body.encode(), headers={"X-Mine": "1"}
+    )
+    assert reply.expect(418).headers["X-From"] == "guest"
+    *seen, headers = reply.json
+    assert seen == [method, target, body]
+    assert headers["X-Mine"] == "1"
+    assert session.data.token not in reply.body.decode()
+
+
+def test_the_proxy_needs_the_sessions_token(host):
+    session = host.session("port", port=WEB_PORT, protocol="http")
+    assert session.data.get(proxy_of(session)).expect(418).json[1] == "/"
+    session.data.with_token(None).get(proxy_of(session)).error(401)
+    command = host.command("true")
+    command.data.get(proxy_of(session)).error(403)
+    command.data.get(proxy_of(command)).error(400)
+
+
+def test_a_websocket_carries_raw_bytes_and_half_closes(host):
+    content = random.Random(4).randbytes(500_000)
+    echoed = b""
+    with dial(host.session("port", port=ECHO_PORT, protocol="tcp")) as connection:
+        connection.send(content)
+        connection.send(json.dumps({"type": "close_stdin"}))
+        while True:
+            frame = connection.recv(PATIENCE)
+            if isinstance(frame, bytes):
+                echoed += frame
+            elif json.loads(frame)["type"] == "eof":
+                break
+    assert echoed == content
+
+
+def test_a_port_where_nothing_listens_is_named(host):
+    session = host.session("port", port=UNUSED_PORT, protocol="http")
+    assert (
+        str(UNUSED_PORT) in session.data.get(proxy_of(session) + "/").error(502, "upstream_error")["message"]
+    )
+
+
+def test_a_closed_port_refuses_sessions_until_it_is_opened(host):
+    session = host.session("port", port=WEB_PORT, protocol="http")
+    closed = host.post(f"/ports/{WEB_PORT}/close").expect().json["exposure"]
+    assert (closed["port"], closed["desired_state"]) == (WEB_PORT, "closed")
+    session.data.get(proxy_of(session) + "/").error(403)
+    host.post("/port-sessions", {"port": WEB_PORT, "protocol": "http"}).error(403, "forbidden")
+
+    opened = host.post(f"/ports/{WEB_PORT}/open", {"protocol": "tcp"}).expect().json["exposure"]
+    assert (opened["desired_state"], opened["visibility"]) == ("open", "private")
+    assert host.get("/ports").expect().json == {"exposures": [opened]}
+    session.data.get(proxy_of(session) + "/").expect(418)
+
+
+@pytest.mark.parametrize("port", [0, 65536])
+def test_a_port_out_of_range_is_refused(host, port):
+    host.post(f"/ports/{port}/open").error(400)
+    host.post("/port-sessions", {"port": port, "protocol": "tcp"}).error(400)
