@@ -54,6 +54,13 @@ inline constexpr size_t kListedEntries = 10000;
 inline constexpr size_t kAgentFrameBytes = 8 * kMiB;
 inline constexpr Duration kAgentCallTime = 60s;
 inline constexpr size_t kJournalBytes = 16 * kMiB;
+inline constexpr size_t kAllJournalsBytes = 32 * kMiB;
+inline constexpr size_t kJournalRecordBytes = 64 * kKiB;
+inline constexpr size_t kReaderLagBytes = 4 * kMiB;
+inline constexpr Duration kReaderGraceTime = 30s;
+inline constexpr Duration kEndedProcessTime = 15min;
+inline constexpr size_t kEndedProcesses = 128;
+inline constexpr size_t kTrackedFiles = 10000;
 
 // API bookkeeping
 inline constexpr size_t kPageItems = 1000;

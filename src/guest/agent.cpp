@@ -1,0 +1,307 @@
+#include "guest/agent.h"
+
+#include "base/undo.h"
+#include "guest/links.h"
+#include "guest/tar.h"
+#include "protocol/channel.h"
+
+namespace space::guest {
+
+using namespace protocol;
+
+void OpenSockets::add(const Socket& socket) {
+  const std::scoped_lock lock(mutex_);
+  descriptors_.insert(socket.descriptor());
+}
+
+void OpenSockets::remove(const Socket& socket) {
+  const std::scoped_lock lock(mutex_);
+  descriptors_.erase(socket.descriptor());
+}
+
+void OpenSockets::reset_all_but(const Socket* kept) {
+  const std::scoped_lock lock(mutex_);
+  for (const int descriptor : descriptors_) {
+    if (kept != nullptr && descriptor == kept->descriptor()) continue;
+    // Connecting to nothing resets a TCP connection and drops what it has queued.
+    const sockaddr nowhere{.sa_family = AF_UNSPEC};
+    std::ignore = ::connect(descriptor, &nowhere, sizeof nowhere);
+    ::shutdown(descriptor, SHUT_RDWR);
+  }
+}
+
+// One connection. Each answer() sends all of its frames, or gives the error that is sent as its last.
+// Nothing here has a deadline: the host keeps those, and hangs up.
+class Agent::Conversation {
+ public:
+  Conversation(Agent& agent, Socket socket) : agent_(agent), channel_(std::move(socket)) {
+    agent_.sockets_.add(channel_.socket());
+  }
+  Conversation(const Conversation&) = delete;
+  Conversation& operator=(const Conversation&) = delete;
+  ~Conversation() { agent_.sockets_.remove(channel_.socket()); }
+
+  void run() {
+    while (!over_ && !channel_.broken()) {
+      channel_.rest();
+      const Status answered = answer_next();
+      if (!answered && (channel_.broken() || !channel_.send_error(answered.error(), kNever))) return;
+      if (uploading_) return discard_upload();
+    }
+  }
+
+ private:
+  // The actor of a file request, whose rights the thread has meanwhile.
+  struct Acting {
+    Acting(Account found, const Actor& actor)
+        : account(std::move(found)), rights(account, actor.with_root_rights) {}
+
+    Account account;
+    ActingAs rights;
+  };
+
+  Status answer_next() try {
+    const json::value request = TRY(parse_json(TRY(channel_.receive(kNever)).bytes));
+    const json::value* verb = request.is_object() ? request.get_object().if_contains("verb") : nullptr;
+    const json::value* body = request.is_object() ? request.get_object().if_contains("body") : nullptr;
+    if (verb == nullptr || body == nullptr || !verb->is_string())
+      return fail(Code::invalid, "a request needs a verb and a body");
+    return dispatch<StartProcess, Greet, SetClock, Sync, GetUsage, ConnectPort, AttachProcess, GetProcess,
+                    ListProcesses, SignalProcess, WriteInput, CloseInput, ResizeTerminal, StatFile,
+                    ListFolder, ReadFile, WriteFile, ReadArchive, WriteArchive, MakeFolder, RemovePath,
+                    RenamePath, WatchFolder, TrackChanges, ListChanges>(verb->get_string(), *body);
+  } catch (const std::exception& error) {
+    // If the first process ends, the whole machine does.
+    over_ = true;
+    return fail(Code::no_capacity, "the guest agent ran short: ", error.what());
+  }
+
+  template <typename Request, typename... Others>
+  Status dispatch(std::string_view verb, const json::value& body) {
+    if (verb == Request::kVerb) return perform(TRY(from_json<Request>(body)));
+    if constexpr (sizeof...(Others) > 0) return dispatch<Others...>(verb, body);
+    return fail(Code::failed_precondition, "this sandbox's agent is too old for '", verb, "'");
+  }
+
+  template <typename Request>
+  Status perform(const Request& request) {
+    if constexpr (requires { request.actor; }) {
+      const Acting acting(TRY(account_of(request.actor.user)), request.actor);
+      if constexpr (requires { request.path; }) {
+        return answer(request, TRY(acting.account.resolve(request.path)));
+      } else {
+        return answer(request, acting.account);
+      }
+    } else {
+      return answer(request);
+    }
+  }
+
+  template <typename Message>
+  Status reply(const Message& message) {
+    return channel_.send_message(message, kNever);
+  }
+  template <typename Message>
+  Status reply(const Result<Message>& result) {
+    if (!result) return Failure(result.error());
+    if constexpr (std::is_void_v<Message>) {
+      return reply(Nothing());
+    } else {
+      return reply(*result);
+    }
+  }
+
+  int host() { return channel_.socket().descriptor(); }
+  Processes& processes() { return agent_.processes_; }
+  Result<Account> account_of(const std::string& user) const {
+    return Account::find(user.empty() ? agent_.identity_.defaults()->user : user);
+  }
+
+  // The machine
+
+  Status answer(const Greet& request) {
+    agent_.sockets_.reset_all_but(&channel_.socket());
+    TRY(agent_.identity_.adopt(request));
+    return reply(Greeting{.version = kVersion});
+  }
+
+  Status answer(const SetClock& request) { return reply(set_clock(request.time)); }
+
+  Status answer(const Sync& /*request*/) {
+    ::sync();
+    return reply(Nothing());
+  }
+
+  Status answer(const GetUsage& /*request*/) {
+    Usage usage = TRY(Workload::usage());
+    processes().count_into(usage);
+    return reply(usage);
+  }
+
+  Status answer(const ConnectPort& request) {
+    Socket port = TRY(connect_port(request.port));
+    agent_.sockets_.add(port);
+    const Undo forget([&] { agent_.sockets_.remove(port); });
+    TRY(reply(Nothing()));
+    over_ = true;
+    // From here on an error frame would be taken for the port's own bytes.
+    const Undo hang_up([&] { channel_.socket().close_write(); });
+    if (port.write(channel_.take_unread(), kNever)) relay(channel_.socket(), port);
+    return {};
+  }
+
+  // Processes
+
+  Status answer(const StartProcess& request) {
+    const std::shared_ptr<const Defaults> defaults = agent_.identity_.defaults();
+    if (!request.attach) return reply(processes().start(request, *defaults, nullptr));
+    Processes::Reader reader(processes(), TRY(Wakeup::make()), true);
+    TRY(reply(processes().start(request, *defaults, &reader)));
+    return send_output(reader);
+  }
+
+  Status answer(const AttachProcess& request) {
+    Processes::Reader reader(processes(), TRY(Wakeup::make()), request.follow);
+    TRY(reply(processes().attach(request.id, request.after_seq, reader)));
+    return send_output(reader);
+  }
+
+  Status send_output(Processes::Reader& reader) {
+    while (true) {
+      const Processes::Reader::Item item = TRY(reader.next(host()));
+      if (const auto* exit = std::get_if<Exit>(&item)) return reply(*exit);
+      const auto* record = std::get_if<Journal::Record>(&item);
+      if (record == nullptr) return send_end();
+      const FrameKind kind =
+          record->output == Output::error ? FrameKind::standard_error : FrameKind::standard_output;
+      TRY(channel_.send({.kind = kind, .seq = record->seq, .bytes = *record->bytes}, kNever));
+    }
+  }
+
+  Status answer(const WriteInput& request) {
+    const Frame frame = TRY(channel_.receive(kNever));
+    if (frame.kind != FrameKind::data) return fail(Code::invalid, "expected a data frame");
+    return reply(processes().write_input(request.id, frame.bytes, host()));
+  }
+
+  Status answer(const GetProcess& request) { return reply(processes().get(request.id)); }
+  Status answer(const ListProcesses& request) { return reply(processes().list(request.include_ended)); }
+  Status answer(const SignalProcess& request) {
+    return reply(processes().signal(request.id, request.signal));
+  }
+  Status answer(const CloseInput& request) { return reply(processes().close_input(request.id, host())); }
+  Status answer(const ResizeTerminal& request) { return reply(processes().resize(request.id, request.size)); }
+
+  // Files
+
+  Status answer(const StatFile& /*request*/, const fs::path& path) { return reply(stat_path(path)); }
+  Status answer(const ListFolder& request, const fs::path& path) {
+    return reply(list_entries(path, request.depth));
+  }
+  Status answer(const MakeFolder& request, const fs::path& path) {
+    return reply(create_folder(path, request.parents));
+  }
+  Status answer(const RemovePath& request, const fs::path& path) {
+    return reply(remove_path(path, request.recursive));
+  }
+
+  Status answer(const RenamePath& request, const Account& account) {
+    const fs::path from = TRY(account.resolve(request.from));
+    const fs::path to = TRY(account.resolve(request.to));
+    return reply(move_path(from, to));
+  }
+
+  Status answer(const ReadFile& request, const fs::path& path) {
+    const Fd file = TRY(open_regular(path, O_RDONLY));
+    struct stat status{};
+    TRY(check(::fstat(file.get(), &status), "stat ", path));
+    TRY(reply(describe_file(path, status, OwnerNames())));
+    TRY(copy_out(file, request.offset, request.length.value_or(UINT64_MAX), download()));
+    return send_end();
+  }
+
+  Status answer(const ReadArchive& /*request*/, const fs::path& path) {
+    TRY(check(::faccessat(AT_FDCWD, path.c_str(), R_OK, AT_EACCESS), "read ", path));
+    TRY(reply(stat_folder(path)));
+    TRY(pack_folder(path, download()));
+    return send_end();
+  }
+
+  Status answer(const WriteFile& request, const fs::path& path) {
+    Upload file;
+    TRY(file.open(path, request));
+    return reply(file.commit(TRY(accept_upload())));
+  }
+
+  Status answer(const WriteArchive& /*request*/, const fs::path& path) {
+    TRY(create_folder(path, true));
+    const Source source = TRY(accept_upload());
+    TRY(unpack_into(path, source));
+    while (uploading_) TRY(source());  // An archive may be padded past its end.
+    return reply(stat_folder(path));
+  }
+
+  Status send_end() { return channel_.send({.kind = FrameKind::end}, kNever); }
+
+  Sink download() {
+    return [this](std::string_view piece) {
+      return channel_.send({.kind = FrameKind::data, .bytes = piece}, kNever);
+    };
+  }
+
+  Result<Source> accept_upload() {
+    TRY(reply(Nothing()));
+    uploading_ = true;
+    return [this]() -> Result<std::string_view> {
+      while (uploading_) {
+        const Frame frame = TRY(channel_.receive(kNever));
+        if (frame.kind == FrameKind::end) {
+          uploading_ = false;
+        } else if (frame.kind != FrameKind::data) {
+          return fail(Code::invalid, "expected a data frame");
+        } else if (!frame.bytes.empty()) {
+          return frame.bytes;
+        }
+      }
+      return std::string_view();
+    };
+  }
+
+  // Closing with bytes unread would reset the connection, and the host might never see the error.
+  void discard_upload() {
+    channel_.socket().close_write();
+    std::array<char, 64 * kKiB> ignored;
+    while (channel_.socket().read(ignored, kNever).value_or(0) > 0) {
+    }
+  }
+
+  // Watches
+
+  Status answer(const WatchFolder& request, const fs::path& path) {
+    const FileEntry folder = TRY(stat_folder(path));
+    Watcher watcher = TRY(Watcher::open(path, [&](const fs::path&) { return request.recursive; }));
+    TRY(reply(folder));
+    while (!watcher.root_is_gone()) {
+      TRY(wait_while_connected(host(), {.fd = watcher.descriptor(), .events = POLLIN}));
+      for (const FileEvent& event : watcher.take_events()) TRY(reply(event));
+    }
+    return fail(Code::not_found, "the watched folder ", path, " is gone");
+  }
+
+  Status answer(const TrackChanges& request) {
+    return reply(agent_.tracker_.configure(request, TRY(account_of(""))));
+  }
+  Status answer(const ListChanges& request) { return reply(agent_.tracker_.list(request)); }
+
+  Agent& agent_;
+  Channel channel_;
+  bool uploading_ = false;
+  bool over_ = false;
+};
+
+Status Agent::serve(Socket socket) {
+  auto conversation = std::make_unique<Conversation>(*this, std::move(socket));
+  return conversations_.spawn([owned = std::move(conversation)] { owned->run(); });
+}
+
+}  // namespace space::guest

@@ -1,0 +1,250 @@
+#include "guest/processes.h"
+
+#include <sys/epoll.h>
+#include <sys/signalfd.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "base/undo.h"
+
+namespace space::guest {
+namespace {
+
+constexpr Duration kLongestTimeout = 24h * 365 * 100;  // Longer ones would overflow the clock.
+constexpr Duration kBlockedInputCheck = 1s;
+
+}  // namespace
+
+Result<std::unique_ptr<Processes>> Processes::create(Workload& workload) {
+  // Blocked rather than ignored, since commands would inherit that.
+  sigset_t signals;
+  ::sigemptyset(&signals);
+  ::sigaddset(&signals, SIGCHLD);
+  Fd child_signals = TRY(own(::signalfd(-1, &signals, SFD_CLOEXEC | SFD_NONBLOCK), "make a signalfd"));
+  ::sigaddset(&signals, SIGPIPE);
+  ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+
+  Fd epoll = TRY(own(::epoll_create1(EPOLL_CLOEXEC), "make an epoll"));
+  if (const Fd& events = workload.memory_events()) {
+    epoll_event event{.events = EPOLLPRI, .data = {.fd = events.get()}};
+    TRY(check(::epoll_ctl(epoll.get(), EPOLL_CTL_ADD, events.get(), &event), "watch memory events"));
+  }
+  Wakeup wakeup = TRY(Wakeup::make());
+  return std::unique_ptr<Processes>(
+      new Processes(workload, std::move(epoll), std::move(child_signals), std::move(wakeup)));
+}
+
+Processes::Processes(Workload& workload, Fd epoll, Fd child_signals, Wakeup wakeup)
+    : workload_(workload),
+      epoll_(std::move(epoll)),
+      child_signals_(std::move(child_signals)),
+      wakeup_(std::move(wakeup)) {
+  watch(child_signals_.get(), true);
+  watch(wakeup_.descriptor(), true);
+  pump_ = std::jthread([this](const std::stop_token& stop) { pump(stop); });
+}
+
+Processes::~Processes() {
+  pump_.request_stop();
+  wakeup_.ring();
+}
+
+Result<protocol::Process> Processes::start(const protocol::StartProcess& request, const Defaults& defaults,
+                                           Reader* reader) {
+  if (request.id.empty()) return fail(Code::invalid, "a process needs an id");
+  std::unique_lock lock(mutex_);
+  started_.wait(lock, [&] { return !starting_.contains(request.id); });
+  if (const auto known = jobs_.find(request.id); known != jobs_.end()) {
+    if (reader != nullptr) reader->attach(known->second, 0);
+    return known->second->describe();
+  }
+
+  starting_.insert(request.id);
+  const Undo done_starting([&] {
+    if (!lock) lock.lock();
+    starting_.erase(request.id);
+    if (starting_.empty()) reaped_early_.clear();
+    started_.notify_all();
+  });
+  lock.unlock();
+  const Deadline started = Steady::now();
+  Child child = TRY(spawn(request.command, defaults, workload_.cgroup()));
+  lock.lock();
+
+  const std::shared_ptr<Job> job = admit(request, std::move(child), started);
+  if (reader != nullptr) reader->attach(job, 0);
+  protocol::Process process = job->describe();
+  if (const auto early = reaped_early_.extract(process.pid); early && early.mapped().at >= started) {
+    finish(job, early.mapped().status);
+  }
+  return process;
+}
+
+Result<protocol::Process> Processes::attach(const std::string& id, uint64_t after_seq, Reader& reader) {
+  const std::scoped_lock lock(mutex_);
+  const std::shared_ptr<Job> job = TRY(find(id));
+  reader.attach(job, after_seq);
+  return job->describe();
+}
+
+Result<protocol::Process> Processes::get(const std::string& id) {
+  const std::scoped_lock lock(mutex_);
+  return TRY(find(id))->describe();
+}
+
+std::vector<protocol::Process> Processes::list(bool include_ended) {
+  const std::scoped_lock lock(mutex_);
+  forget_old();
+  std::vector<protocol::Process> processes;
+  for (const auto& [id, job] : jobs_) {
+    if (include_ended || !job->process.exit) processes.push_back(job->describe());
+  }
+  return processes;
+}
+
+void Processes::count_into(protocol::Usage& usage) {
+  const std::scoped_lock lock(mutex_);
+  usage.running_commands = running_.size() + starting_.size();
+  if (last_ending_) usage.since_last_command = std::chrono::floor<Duration>(Steady::now() - *last_ending_);
+}
+
+Status Processes::signal(const std::string& id, int number) {
+  if (number < 0 || number >= NSIG) return fail(Code::invalid, number, " is not a signal");
+  const std::scoped_lock lock(mutex_);
+  const std::shared_ptr<Job> job = TRY(find_running(id));
+  if (number == SIGKILL) job->killed_on_request = true;
+  return check(::kill(-job->process.pid, number), "signal process ", id);
+}
+
+Status Processes::write_input(const std::string& id, std::string_view bytes, int host) {
+  while (true) {
+    std::unique_lock lock(mutex_);
+    const std::shared_ptr<Fd> input = TRY(find_running(id))->input;
+    lock.unlock();
+    const auto closed = [&] {
+      return fail(Code::failed_precondition, "the stdin of process ", id, " is not open");
+    };
+    if (!input) return closed();
+    const ssize_t written = ::write(input->get(), bytes.data(), bytes.size());
+    if (written < 0 && errno != EAGAIN) return closed();
+    bytes.remove_prefix(std::max<ssize_t>(written, 0));
+    if (bytes.empty()) return {};
+    // The process may end while a child of it keeps the pipe full.
+    TRY(wait_while_connected(host, {.fd = input->get(), .events = POLLOUT}, kBlockedInputCheck));
+  }
+}
+
+Status Processes::close_input(const std::string& id, int host) {
+  std::unique_lock lock(mutex_);
+  const std::shared_ptr<Job> job = TRY(find(id));
+  if (!job->process.command.terminal || job->process.exit) {
+    job->input.reset();
+    return {};
+  }
+  lock.unlock();
+  return write_input(id, "\x04", host);  // A terminal's end of file is Ctrl-D.
+}
+
+Status Processes::resize(const std::string& id, protocol::TerminalSize size) {
+  const std::scoped_lock lock(mutex_);
+  const std::shared_ptr<Job> job = TRY(find_running(id));
+  if (!job->process.command.terminal)
+    return fail(Code::failed_precondition, "process ", id, " has no terminal");
+  job->process.command.terminal = size;
+  return resize_terminal(*job->input, size);
+}
+
+Result<std::shared_ptr<Processes::Job>> Processes::find(const std::string& id) {
+  forget_old();
+  const auto found = jobs_.find(id);
+  if (found == jobs_.end()) return fail(Code::not_found, "the sandbox has no process ", id);
+  return found->second;
+}
+
+Result<std::shared_ptr<Processes::Job>> Processes::find_running(const std::string& id) {
+  std::shared_ptr<Job> job = TRY(find(id));
+  if (job->process.exit) return fail(Code::not_found, "process ", id, " has ended");
+  return job;
+}
+
+std::shared_ptr<Processes::Job> Processes::admit(const protocol::StartProcess& request, Child child,
+                                                 Deadline started) {
+  auto job = std::make_shared<Job>();
+  job->process = {.id = request.id, .pid = child.pid, .command = request.command, .started_at = now()};
+  job->process.command.user = std::move(child.user);
+  job->process.command.cwd = std::move(child.cwd);
+  job->input = std::move(child.input);
+  job->started = started;
+  for (const Pipe& pipe :
+       {Pipe{child.output, Output::standard, job}, Pipe{child.error, Output::error, job}}) {
+    if (!pipe.descriptor) continue;
+    job->pipes.push_back(pipe.descriptor->get());
+    pipes_[pipe.descriptor->get()] = pipe;
+    watch(pipe.descriptor->get(), true);
+  }
+  if (request.command.timeout) {
+    job->kill_at = after(std::clamp(*request.command.timeout, Duration(0), kLongestTimeout));
+    wakeup_.ring();
+  }
+  jobs_[request.id] = running_[child.pid] = job;
+  return job;
+}
+
+void Processes::forget_old() {
+  const Deadline too_old = after(-limits::kEndedProcessTime);
+  while (!ended_.empty() && (ended_.size() > limits::kEndedProcesses || ended_.front()->ended < too_old)) {
+    jobs_.erase(ended_.front()->process.id);
+    ended_.pop_front();
+  }
+}
+
+protocol::Process Processes::Job::describe() {
+  process.last_seq = journal.last_seq();
+  return process;
+}
+
+Processes::Reader::~Reader() {
+  if (!job_ || !follows_) return;
+  const std::scoped_lock lock(processes_.mutex_);
+  job_->waiting.erase(&wakeup_);
+  job_->journal.remove_reader(place_, Steady::now());
+  processes_.pace(*job_);
+  if (job_->held) processes_.wakeup_.ring();  // The pump has to time the grace.
+}
+
+Result<Processes::Reader::Item> Processes::Reader::next(int host) {
+  while (true) {
+    if (std::optional<Item> item = take()) return std::move(*item);
+    TRY(wait_while_connected(host, {.fd = wakeup_.descriptor(), .events = POLLIN}));
+    wakeup_.clear();
+  }
+}
+
+void Processes::Reader::attach(const std::shared_ptr<Job>& job, uint64_t after_seq) {
+  seq_ = std::min(after_seq, job->journal.last_seq());
+  if (follows_) {
+    place_ = job->journal.add_reader(seq_);
+  } else if (!job->process.exit) {
+    final_seq_ = job->journal.last_seq();  // Or a busy process would keep it reading for ever.
+  }
+  job_ = job;
+  processes_.pace(*job);
+}
+
+std::optional<Processes::Reader::Item> Processes::Reader::take() {
+  const std::scoped_lock lock(processes_.mutex_);
+  if (seq_ >= final_seq_) return CaughtUp();
+  if (std::optional<Journal::Record> record = job_->journal.first_after(seq_)) {
+    seq_ = record->seq;
+    if (follows_) *place_ = seq_;
+    processes_.pace(*job_);
+    return std::move(*record);
+  }
+  if (job_->process.exit) return *job_->process.exit;
+  if (!follows_) return CaughtUp();
+  job_->waiting.insert(&wakeup_);
+  return std::nullopt;
+}
+
+}  // namespace space::guest

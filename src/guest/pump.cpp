@@ -1,0 +1,177 @@
+// The thread of Processes that collects output and exits.
+#include <sys/epoll.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <climits>
+
+#include "guest/console.h"
+#include "guest/processes.h"
+
+namespace space::guest {
+namespace {
+
+constexpr size_t kLargestPipeBytes = kMiB;
+constexpr int kSignalledCode = 128;
+constexpr int kTimedOutCode = 124;
+
+int milliseconds_until(Deadline deadline) {
+  if (deadline == kNever) return -1;
+  const int64_t left = std::chrono::ceil<Duration>(deadline - Steady::now()).count();
+  return static_cast<int>(std::clamp<int64_t>(left, 0, INT_MAX));
+}
+
+protocol::Exit exit_of(int status, bool timed_out) {
+  if (!WIFSIGNALED(status)) return {.code = WEXITSTATUS(status), .at = now()};
+  const int signal = WTERMSIG(status);
+  if (timed_out)
+    return {.ending = protocol::Ending::timed_out, .code = kTimedOutCode, .signal = signal, .at = now()};
+  return {
+      .ending = protocol::Ending::signaled, .code = kSignalledCode + signal, .signal = signal, .at = now()};
+}
+
+void wake(std::set<const Wakeup*>& waiting) {
+  for (const Wakeup* reader : std::exchange(waiting, {})) reader->ring();
+}
+
+}  // namespace
+
+void Processes::pump(const std::stop_token& stop) {
+  std::array<epoll_event, 16> events{};
+  Deadline next = kNever;
+  while (!stop.stop_requested()) {
+    const int count = ::epoll_wait(epoll_.get(), events.data(), events.size(), milliseconds_until(next));
+    const std::scoped_lock lock(mutex_);
+    for (const epoll_event& event : std::span(events).first(std::max(count, 0))) {
+      const int descriptor = event.data.fd;
+      if (descriptor == child_signals_.get()) {
+        reap();
+      } else if (descriptor == wakeup_.descriptor()) {
+        wakeup_.clear();
+      } else if (descriptor == workload_.memory_events().get()) {
+        workload_.note_memory_events();
+      } else {
+        collect(descriptor);
+      }
+    }
+    next = enforce_deadlines();
+  }
+}
+
+Deadline Processes::enforce_deadlines() {
+  const Deadline time = Steady::now();
+  Deadline next = kNever;
+  for (const auto& [pid, job] : running_) {
+    if (job->kill_at <= time) {
+      ::kill(-pid, SIGKILL);
+      job->timed_out = true;
+      job->kill_at = kNever;
+    }
+    next = std::min(next, job->kill_at);
+    if (job->held) pace(*job);
+    if (job->held && job->journal.grace_ends() > time) next = std::min(next, job->journal.grace_ends());
+  }
+  return next;
+}
+
+void Processes::watch(int descriptor, bool wanted) {
+  epoll_event event{.events = EPOLLIN, .data = {.fd = descriptor}};
+  const int changed = ::epoll_ctl(epoll_.get(), wanted ? EPOLL_CTL_ADD : EPOLL_CTL_DEL, descriptor, &event);
+  if (wanted) report(check(changed, "watch a command's output"));
+}
+
+// Reads once, and gives the count of bytes.
+size_t Processes::collect(int descriptor) {
+  const auto found = pipes_.find(descriptor);
+  if (found == pipes_.end()) return 0;
+  const std::shared_ptr<Job> job = found->second.job;
+  std::array<char, limits::kJournalRecordBytes> buffer;
+  const ssize_t size = ::read(descriptor, buffer.data(), buffer.size());
+  if (size < 0 && errno == EAGAIN) return 0;
+  if (size <= 0) {
+    watch(descriptor, false);
+    if (job) std::erase(job->pipes, descriptor);
+    pipes_.erase(found);
+    return 0;
+  }
+  if (job) {
+    job->journal.append(found->second.output, std::string_view(buffer.data(), size), Steady::now());
+    make_room();
+    pace(*job);
+    wake(job->waiting);
+  }
+  return size;
+}
+
+// Orphans too: they come to the first process.
+void Processes::reap() {
+  signalfd_siginfo signal{};
+  std::ignore = ::read(child_signals_.get(), &signal, sizeof signal);
+  int status = 0;
+  for (pid_t pid = 0; (pid = ::waitpid(-1, &status, WNOHANG)) > 0;) {
+    if (const auto found = running_.find(pid); found != running_.end()) {
+      finish(std::shared_ptr(found->second), status);
+    } else if (!starting_.empty()) {
+      reaped_early_[pid] = {.status = status, .at = Steady::now()};
+    }
+  }
+}
+
+void Processes::finish(const std::shared_ptr<Job>& job, int status) {
+  // All that the leader wrote is in its pipes by now. A child may keep writing, so this has a bound.
+  for (const int descriptor : std::vector(job->pipes)) {
+    size_t drained = 0;
+    while (const size_t size = drained < kLargestPipeBytes ? collect(descriptor) : 0) drained += size;
+  }
+  for (const int descriptor : std::exchange(job->pipes, {})) {
+    pipes_.at(descriptor).job = nullptr;
+    if (job->held) watch(descriptor, true);
+  }
+
+  protocol::Exit exit = exit_of(status, job->timed_out);
+  exit.out_of_memory = exit.code == kSignalledCode + SIGKILL && !job->killed_on_request &&
+                       workload_.just_ran_out_of_memory(job->started);
+  job->process.exit = exit;
+  job->input.reset();
+  last_ending_ = job->ended = Steady::now();
+  running_.erase(job->process.pid);
+  ended_.push_back(job);
+  forget_old();
+  wake(job->waiting);
+}
+
+// A process is held back by leaving its pipes unread.
+void Processes::pace(Job& job) {
+  const size_t allowed = short_of_room_ ? limits::kJournalRecordBytes : limits::kReaderLagBytes;
+  const bool held = job.journal.lag(Steady::now()) > allowed;
+  if (held == std::exchange(job.held, held)) return;
+  for (const int descriptor : job.pipes) watch(descriptor, !held);
+}
+
+void Processes::make_room() {
+  size_t total = 0;
+  for (const auto& [id, job] : jobs_) total += job->journal.size();
+  const Deadline time = Steady::now();
+  const auto choose = [&]() -> Journal* {
+    for (const std::shared_ptr<Job>& job : ended_) {
+      if (job->journal.can_drop(time)) return &job->journal;
+    }
+    Journal* largest = nullptr;
+    for (const auto& [pid, job] : running_) {
+      if (job->journal.can_drop(time) && (largest == nullptr || job->journal.size() > largest->size())) {
+        largest = &job->journal;
+      }
+    }
+    return largest;
+  };
+  while (Journal* journal = total > limits::kAllJournalsBytes ? choose() : nullptr) {
+    total -= journal->size();
+    journal->drop_oldest();
+    total += journal->size();
+  }
+  // What is left is owed to readers, so their processes wait sooner.
+  short_of_room_ = total > limits::kAllJournalsBytes;
+}
+
+}  // namespace space::guest

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <memory>
+
+#include "guest/accounts.h"
+#include "guest/identity.h"
+
+namespace space::guest {
+
+// The agent's ends never block. A terminal is both the input and the output, and has no error stream.
+struct Child {
+  pid_t pid = 0;
+  std::string user;
+  std::string cwd;
+  std::shared_ptr<Fd> input;  // Null unless asked for.
+  std::shared_ptr<Fd> output;
+  std::shared_ptr<Fd> error;
+};
+
+// Returns once the program runs, as the leader of a new session. The caller reaps it, even after a failure.
+Result<Child> spawn(const protocol::Command& command, const Defaults& defaults, const Fd& cgroup);
+
+Status resize_terminal(const Fd& terminal, protocol::TerminalSize size);
+
+}  // namespace space::guest

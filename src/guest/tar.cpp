@@ -1,0 +1,238 @@
+#include "guest/tar.h"
+
+#include <archive.h>
+#include <archive_entry.h>
+#include <linux/openat2.h>
+#include <sys/syscall.h>
+
+#include <array>
+#include <memory>
+
+#include "base/limits.h"
+
+namespace space::guest {
+namespace {
+
+using Archive = std::unique_ptr<archive, int (*)(archive*)>;
+
+// Carries a stream's own failure past libarchive, which knows only that a callback failed.
+template <typename Function>
+struct Callback {
+  // A warning is about a name that is not in the C locale. Its bytes are kept.
+  Status verdict(archive* tar, la_ssize_t returned, Code code) const {
+    if (returned >= ARCHIVE_OK || returned == ARCHIVE_WARN) return {};
+    if (!status) return status;
+    const char* reason = ::archive_error_string(tar);
+    return fail(code, "bad tar archive: ", reason != nullptr ? reason : "it is damaged");
+  }
+
+  const Function& function;
+  Status status;
+};
+
+la_ssize_t send_piece(archive* /*tar*/, void* state, const void* bytes, size_t size) {
+  auto& callback = *static_cast<Callback<Sink>*>(state);
+  if (callback.status) callback.status = callback.function({static_cast<const char*>(bytes), size});
+  return callback.status ? static_cast<la_ssize_t>(size) : -1;
+}
+
+la_ssize_t fetch_piece(archive* /*tar*/, void* state, const void** bytes) {
+  auto& callback = *static_cast<Callback<Source>*>(state);
+  const Result<std::string_view> piece = callback.function();
+  if (!piece) {
+    callback.status = Failure(piece.error());
+    return -1;
+  }
+  *bytes = piece->data();
+  return std::ssize(*piece);
+}
+
+class Packer {
+ public:
+  explicit Packer(const Sink& sink) : callback_{sink} {}
+
+  Status pack(const fs::path& folder) {
+    // The GNU format takes names as bytes, of any length.
+    TRY(verdict(::archive_write_set_format_gnutar(tar_.get())));
+    TRY(verdict(::archive_write_set_bytes_per_block(tar_.get(), 64 * kKiB)));
+    TRY(verdict(::archive_write_set_bytes_in_last_block(tar_.get(), 512)));
+    TRY(verdict(::archive_write_open(tar_.get(), &callback_, nullptr, send_piece, nullptr)));
+    const auto visit = [&](const fs::path& path, const struct stat& status, uint32_t) -> Result<bool> {
+      TRY(add(path, path.lexically_relative(folder), status));
+      return true;
+    };
+    // Kept in the callback, so that a failed archive gets no ending that would make it look whole.
+    callback_.status = walk(folder, visit, [](Error error) -> Status { return Failure(std::move(error)); });
+    TRY(callback_.status);
+    return verdict(::archive_write_close(tar_.get()));
+  }
+
+ private:
+  Status verdict(la_ssize_t returned) const {
+    return callback_.verdict(tar_.get(), returned, Code::internal);
+  }
+
+  Status add(const fs::path& path, const fs::path& name, const struct stat& status) {
+    const std::unique_ptr<archive_entry, void (*)(archive_entry*)> entry(::archive_entry_new(),
+                                                                         ::archive_entry_free);
+    ::archive_entry_copy_stat(entry.get(), &status);
+    ::archive_entry_copy_pathname(entry.get(), name.c_str());
+    Fd file;
+    if (S_ISREG(status.st_mode)) {
+      Result<Fd> opened = open_regular(path, O_RDONLY | O_NOFOLLOW);
+      if (!opened && opened.error().code == Code::not_found) return {};
+      file = TRY(std::move(opened));
+    } else if (S_ISLNK(status.st_mode)) {
+      std::error_code vanished;
+      ::archive_entry_copy_symlink(entry.get(), fs::read_symlink(path, vanished).c_str());
+      if (vanished) return {};
+    } else if (!S_ISDIR(status.st_mode)) {
+      return {};
+    }
+    TRY(verdict(::archive_write_header(tar_.get(), entry.get())));
+    if (!file) return {};
+    TRY(copy_out(file, 0, status.st_size, [&](std::string_view piece) {
+      return verdict(::archive_write_data(tar_.get(), piece.data(), piece.size()));
+    }));
+    return {};
+  }
+
+  Callback<Sink> callback_;
+  Archive tar_{::archive_write_new(), ::archive_write_free};
+};
+
+// Without a leading slash, as tar reads it. Empty for the folder itself.
+Result<fs::path> member_path(const char* name) {
+  if (name == nullptr) return fail(Code::invalid, "bad tar archive: a member has no name");
+  fs::path path;
+  for (const std::string_view part : split(name, '/')) {
+    if (part == "..") return fail(Code::invalid, "the archive's member ", name, " leads outside the folder");
+    if (!part.empty() && part != ".") path /= part;
+  }
+  return path;
+}
+
+std::array<timespec, 2> times_of(archive_entry* entry) {
+  return {timespec{.tv_nsec = UTIME_OMIT},
+          timespec{.tv_sec = ::archive_entry_mtime(entry), .tv_nsec = ::archive_entry_mtime_nsec(entry)}};
+}
+
+// libarchive's own unpacker changes the umask and working folder, which all threads share.
+class Unpacker {
+ public:
+  Unpacker(Fd root, const Source& source) : root_(std::move(root)), callback_{source} {}
+
+  Status unpack() {
+    TRY(verdict(::archive_read_support_format_tar(tar_.get())));
+    TRY(verdict(::archive_read_open(tar_.get(), &callback_, nullptr, fetch_piece, nullptr)));
+    archive_entry* entry = nullptr;
+    for (int read = 0; (read = ::archive_read_next_header(tar_.get(), &entry)) != ARCHIVE_EOF;) {
+      TRY(verdict(read));
+      const fs::path path = TRY(member_path(::archive_entry_pathname(entry)));
+      if (!path.empty()) TRY(context(extract(path, entry), "unpack ", path));
+    }
+    // Last, as a folder's mode may forbid filling it, and filling it changes its time.
+    for (auto folder = folders_.rbegin(); folder != folders_.rend(); ++folder) {
+      const Result<Fd> opened = open_beneath(folder->path, O_RDONLY);
+      if (opened && ::futimens(opened->get(), folder->times.data()) == 0)
+        ::fchmod(opened->get(), folder->mode);
+    }
+    return {};
+  }
+
+ private:
+  struct Folder {
+    std::string path;
+    mode_t mode;
+    std::array<timespec, 2> times;
+  };
+
+  Status verdict(la_ssize_t returned) const { return callback_.verdict(tar_.get(), returned, Code::invalid); }
+
+  Result<Fd> open_beneath(const fs::path& folder, uint64_t flags = O_PATH) const {
+    const open_how how{.flags = flags | O_DIRECTORY | O_CLOEXEC, .resolve = RESOLVE_BENEATH};
+    const long opened =
+        ::syscall(SYS_openat2, root_.get(), folder.empty() ? "." : folder.c_str(), &how, sizeof how);
+    if (opened < 0 && errno == EXDEV)
+      return fail(Code::invalid, "the link ", folder, " leads outside the folder");
+    return own(opened, "open ", folder);
+  }
+
+  Result<Fd> make_beneath(const fs::path& folder) const {
+    Result<Fd> opened = open_beneath(folder);
+    if (opened || opened.error().code != Code::not_found) return opened;
+    fs::path reached;
+    for (const fs::path& part : folder) {
+      const Fd parent = TRY(open_beneath(reached));
+      if (::mkdirat(parent.get(), part.c_str(), 0755) < 0 && errno != EEXIST)
+        return fail_errno("make folder");
+      reached /= part;
+    }
+    return open_beneath(folder);
+  }
+
+  Status extract(const fs::path& path, archive_entry* entry) {
+    const mode_t type = ::archive_entry_filetype(entry);
+    const char* linked = ::archive_entry_hardlink(entry);
+    if (type == AE_IFDIR) {
+      TRY(make_beneath(path));
+      folders_.push_back({path, ::archive_entry_perm(entry) & (ACCESSPERMS | S_ISVTX), times_of(entry)});
+      return {};
+    }
+    if (linked == nullptr && type != AE_IFREG && type != AE_IFLNK) return {};
+    const fs::path original = linked != nullptr ? TRY(member_path(linked)) : fs::path();
+    if (original == path) return {};
+
+    const Fd parent = TRY(make_beneath(path.parent_path()));
+    const fs::path name = path.filename();
+    // What is there may be a link to somewhere else, so it is never written through.
+    if (::unlinkat(parent.get(), name.c_str(), 0) < 0 && errno != ENOENT) return fail_errno("replace");
+    if (linked != nullptr) {
+      const Fd from = TRY(open_beneath(original.parent_path()));
+      return check(::linkat(from.get(), original.filename().c_str(), parent.get(), name.c_str(), 0), "link");
+    }
+    if (type == AE_IFLNK) {
+      const char* target = ::archive_entry_symlink(entry);
+      return check(::symlinkat(target != nullptr ? target : "", parent.get(), name.c_str()), "link");
+    }
+    const Fd file = TRY(
+        own(::openat(parent.get(), name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600), "create"));
+    Status filled = fill(file, entry);
+    if (!filled) ::unlinkat(parent.get(), name.c_str(), 0);
+    return filled;
+  }
+
+  Status fill(const Fd& file, archive_entry* entry) {
+    const void* bytes = nullptr;
+    size_t size = 0;
+    la_int64_t offset = 0;
+    for (int read = 0;
+         (read = ::archive_read_data_block(tar_.get(), &bytes, &size, &offset)) != ARCHIVE_EOF;) {
+      TRY(verdict(read));
+      TRY(write_at(file.get(), {static_cast<const char*>(bytes), size}, offset));
+    }
+    // A sparse file may end in a hole.
+    if (::archive_entry_sparse_count(entry) > 0)
+      TRY(check(::ftruncate(file.get(), ::archive_entry_size(entry)), "extend"));
+    TRY(check(::fchmod(file.get(), ::archive_entry_perm(entry) & ACCESSPERMS), "chmod"));
+    return check(::futimens(file.get(), times_of(entry).data()), "set the time");
+  }
+
+  Fd root_;
+  Callback<Source> callback_;
+  Archive tar_{::archive_read_new(), ::archive_read_free};
+  std::vector<Folder> folders_;
+};
+
+}  // namespace
+
+Status pack_folder(const fs::path& folder, const Sink& sink) {
+  return Packer(sink).pack(folder);
+}
+
+Status unpack_into(const fs::path& folder, const Source& source) {
+  Fd root = TRY(open_file(folder, O_PATH | O_DIRECTORY));
+  return Unpacker(std::move(root), source).unpack();
+}
+
+}  // namespace space::guest
