@@ -58,3 +58,8 @@ list_files() {
   git -c safe.directory="$PWD" ls-files --cached --others --exclude-standard -- "$@" | sort -u |
     while read -r file; do [[ ! -f $file ]] || echo "$file"; done
 }
+
+# Where `space prepare` keeps the base image: the hash of its recipe names it.
+base_image_folder() {
+  echo "$cache_dir/base/$(cat images/base/{build,customize}.sh | sha256sum | cut -c1-16)"
+}
