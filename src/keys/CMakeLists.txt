@@ -1,0 +1,1 @@
+space_library(keys LINK space_storage)

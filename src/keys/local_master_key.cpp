@@ -1,0 +1,84 @@
+#include "keys/local_master_key.h"
+
+#include <sys/stat.h>
+
+#include "base/digest.h"
+#include "base/ids.h"
+#include "base/limits.h"
+#include "base/undo.h"
+#include "keys/stored_key_ring.h"
+#include "storage/envelope.h"
+
+namespace space::keys {
+namespace {
+
+class LocalMasterKey final : public KeyProvider {
+ public:
+  explicit LocalMasterKey(const Secret& master)
+      : name_(concat("local:", to_hex(storage::keyed_hash(master, "fingerprint").substr(0, 8)))),
+        wrapping_(storage::derive_key(master, "wrap")) {}
+
+  std::string name() const override { return name_; }
+
+  Result<std::string> wrap(const Secret& key, std::string_view binding) override {
+    return seal(wrapping_, key.reveal(), binding);
+  }
+
+  Result<Secret> unwrap(std::string_view wrapped, std::string_view binding) override {
+    return Secret(TRY(unseal(wrapping_, wrapped, binding)));
+  }
+
+ private:
+  const std::string name_;
+  const Secret wrapping_;
+};
+
+// Whole or absent, and never over a file that another process made meanwhile.
+Status create_key_file(const fs::path& file) {
+  const fs::path folder = file.parent_path() / ".";
+  TRY(make_folder(folder));
+  const fs::path draft = new_id(concat(file, ".draft-"));
+  const Undo discard([&] { ::unlink(draft.c_str()); });
+  TRY(replace_file(draft, concat(to_base64(storage::random_key().reveal()), '\n')));
+  if (::link(draft.c_str(), file.c_str()) < 0 && errno != EEXIST) return fail_errno("create ", file);
+  return sync_path(folder);
+}
+
+Result<Secret> read_key_file(const fs::path& file) {
+  const Fd opened = TRY(open_file(file, O_RDONLY));
+  struct stat status{};
+  TRY(check(::fstat(opened.get(), &status), "stat"));
+  if ((status.st_mode & S_IRWXO) != 0) {
+    return fail(Code::failed_precondition, "it is open to every user; run chmod 600 on it");
+  }
+  const Secret text(TRY(read_all(opened.get(), kKiB)));
+  Result<std::string> key = from_base64(trim(text.reveal()));
+  if (!key || key->size() != storage::kKeyBytes) {
+    return fail(Code::failed_precondition, "it must hold ", storage::kKeyBytes, " bytes in base64");
+  }
+  return Secret(std::move(*key));
+}
+
+Result<std::unique_ptr<storage::KeyRing>> open_ring(const fs::path& file, storage::ObjectStore& objects) {
+  if (!path_exists(file)) {
+    if (!TRY(objects.list(storage::kKeysFolder)).empty()) {
+      return fail(Code::failed_precondition,
+                  "it is missing, and the store was encrypted with it; restore the file from a backup");
+    }
+    TRY(create_key_file(file));
+  }
+  const Secret master = TRY(read_key_file(file));
+  auto ring = make_stored_key_ring(objects, std::make_unique<LocalMasterKey>(master));
+  // Ties a new store to this key, and finds a wrong key at the start.
+  TRY(ring->current(storage::kStructureDomain));
+  return ring;
+}
+
+}  // namespace
+
+Result<std::unique_ptr<storage::KeyRing>> open_local_key_ring(const fs::path& file,
+                                                              storage::ObjectStore& objects) {
+  return context(open_ring(file, objects), "open the store with the master key file ", file);
+}
+
+}  // namespace space::keys

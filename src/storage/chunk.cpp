@@ -1,0 +1,67 @@
+#include "storage/chunk.h"
+
+#include <zstd.h>
+
+namespace space::storage {
+namespace {
+
+constexpr int kCompressionLevel = 1;
+
+// A key for each chunk keeps random nonces safe at any volume. Nothing here depends on the pack, so a
+// chunk moves between packs without its domain's key.
+Secret key_for(const ChunkKey& key, const ChunkId& id) {
+  return derive_key(key.encrypting, id.view());
+}
+
+}  // namespace
+
+ChunkCodec::ChunkCodec(KeyRing& keys)
+    : keys_(keys),
+      compressor_(ZSTD_createCCtx(), ZSTD_freeCCtx),
+      decompressor_(ZSTD_createDCtx(), ZSTD_freeDCtx) {}
+
+Result<const ChunkKey*> ChunkCodec::current_key(const std::string& domain, ChunkKind kind) {
+  const ChunkKey*& current = current_[{domain, kind}];
+  if (current == nullptr) {
+    Sealing sealing{.domain = domain, .kind = kind};
+    const DataKey key = TRY(keys_.current(sealing.key_domain()));
+    sealing.key_id = key.id;
+    current = keep(sealing, key.secret);
+  }
+  return current;
+}
+
+Result<const ChunkKey*> ChunkCodec::key_of(const Sealing& sealing) {
+  if (const auto found = known_.find(sealing); found != known_.end()) return &found->second;
+  const DataKey key = TRY(keys_.find(sealing.key_domain(), sealing.key_id));
+  return keep(sealing, key.secret);
+}
+
+const ChunkKey* ChunkCodec::keep(const Sealing& sealing, const Secret& secret) {
+  const std::string scope = concat(sealing.kind == ChunkKind::tree ? "/tree/" : "/data/", sealing.domain);
+  const ChunkKey key{.sealing = sealing,
+                     .naming = derive_key(secret, concat("name", scope)),
+                     .encrypting = derive_key(secret, concat("seal", scope))};
+  return &known_.try_emplace(sealing, key).first->second;
+}
+
+Result<std::string> ChunkCodec::encode(const ChunkKey& key, const ChunkId& id, std::string_view plain) {
+  std::array<char, ZSTD_COMPRESSBOUND(kChunkBytes)> packed;
+  const size_t size = ZSTD_compressCCtx(compressor_.get(), packed.data(), packed.size(), plain.data(),
+                                        plain.size(), kCompressionLevel);
+  if (ZSTD_isError(size) != 0) return fail(Code::internal, "compress a chunk: ", ZSTD_getErrorName(size));
+  return seal(key_for(key, id), {packed.data(), size}, id.view());
+}
+
+Result<std::string> ChunkCodec::decode(const ChunkKey& key, const ChunkId& id, std::string_view stored) {
+  const std::string packed = TRY(unseal(key_for(key, id), stored, id.view()));
+  std::string plain(kChunkBytes, '\0');
+  const size_t size =
+      ZSTD_decompressDCtx(decompressor_.get(), plain.data(), plain.size(), packed.data(), packed.size());
+  if (ZSTD_isError(size) != 0)
+    return fail(Code::corrupt, "it does not decompress: ", ZSTD_getErrorName(size));
+  plain.resize(size);
+  return plain;
+}
+
+}  // namespace space::storage

@@ -1,0 +1,109 @@
+#include "storage/chunk_io.h"
+
+#include <algorithm>
+
+#include "base/limits.h"
+#include "storage/envelope.h"
+
+namespace space::storage {
+namespace {
+
+// Reading this much in vain costs less than another request.
+constexpr uint32_t kGapBytes = 256 * kKiB;
+
+}  // namespace
+
+Status check_not_stopped(const std::stop_token& stop) {
+  if (stop.stop_requested()) return fail(Code::conflict, "it was cancelled");
+  return {};
+}
+
+ChunkReader::ChunkReader(ChunkStore& store, std::stop_token stop, OnDamage on_damage)
+    : store_(store), stop_(std::move(stop)), on_damage_(std::move(on_damage)), codec_(store.keys()) {}
+
+Status ChunkReader::read(std::span<const Ref> refs, const OnChunk& on_chunk) {
+  std::vector<Wanted> wanted;
+  for (size_t i = 0; i < refs.size(); ++i) {
+    Result<Location> at = store_.locate(refs[i]);
+    if (at) {
+      wanted.push_back({.ref = &refs[i], .position = i, .at = std::move(*at)});
+    } else {
+      TRY(tolerate(refs[i], at.error()));
+    }
+  }
+  const auto apart = [](const Wanted& left, const Wanted& right) {
+    return left.at.pack != right.at.pack || right.at.offset > left.at.offset + left.at.length + kGapBytes;
+  };
+  while (!wanted.empty()) {
+    std::ranges::sort(wanted, {},
+                      [](const Wanted& one) { return std::pair(one.at.pack.get(), one.at.offset); });
+    std::vector<Wanted> moved;
+    for (auto first = wanted.begin(); first != wanted.end();) {
+      auto end = std::adjacent_find(first, wanted.end(), apart);
+      if (end != wanted.end()) ++end;
+      TRY(read_run({first, end}, on_chunk, moved));
+      first = end;
+    }
+    wanted = std::move(moved);
+  }
+  return {};
+}
+
+Status ChunkReader::read_run(std::span<const Wanted> run, const OnChunk& on_chunk,
+                             std::vector<Wanted>& moved) {
+  TRY(check_not_stopped(stop_));
+  const Location& first = run.front().at;
+  const Location& last = run.back().at;
+  const std::string& pack = first.pack->name;
+  const auto range = store_.objects().get(pack, first.offset, last.offset + last.length - first.offset);
+  if (!range && range.error().code != Code::not_found) return Failure(range.error());
+
+  for (const Wanted& wanted : run) {
+    if (range) {
+      const size_t start = std::min<size_t>(wanted.at.offset - first.offset, range->size());
+      const auto plain = open(wanted, std::string_view(*range).substr(start, wanted.at.length));
+      TRY(plain ? on_chunk(wanted.position, *plain) : tolerate(*wanted.ref, plain.error()));
+    } else if (Location now_at = TRY(store_.locate(*wanted.ref)); now_at.pack != first.pack) {
+      // The collector rewrote the pack meanwhile.
+      moved.push_back({.ref = wanted.ref, .position = wanted.position, .at = std::move(now_at)});
+    } else {
+      store_.report_damage(pack);
+      TRY(tolerate(*wanted.ref, damaged(pack, "it is missing").error()));
+    }
+  }
+  return {};
+}
+
+Result<std::string> ChunkReader::open(const Wanted& wanted, std::string_view stored) {
+  const Pack& pack = *wanted.at.pack;
+  const ChunkKey* key = TRY(codec_.key_of(pack.sealing));
+  Result<std::string> plain = codec_.decode(*key, wanted.ref->id, stored);
+  if (plain) return plain;
+  store_.report_damage(pack.name);
+  return damaged(pack.name, concat("chunk ", to_hex(wanted.ref->id.view()), ": ", plain.error().message));
+}
+
+Status ChunkReader::tolerate(const Ref& ref, const Error& error) {
+  if (!on_damage_ || !is_damage(error)) return Failure(error);
+  on_damage_(ref, error);
+  return {};
+}
+
+Status PackWriter::add(const Sealing& sealing, const ChunkId& id, std::string_view stored) {
+  const auto pack = open_.try_emplace(sealing, sealing).first;
+  pack->second.add(id, stored);
+  return pack->second.is_full() ? upload(pack) : Status();
+}
+
+Status PackWriter::flush() {
+  while (!open_.empty()) TRY(upload(open_.begin()));
+  return {};
+}
+
+Status PackWriter::upload(std::map<Sealing, PackBuilder>::iterator pack) {
+  written_bytes_ += TRY(store_.upload(pin_, std::move(open_.extract(pack).mapped())));
+  ++written_packs_;
+  return {};
+}
+
+}  // namespace space::storage

@@ -1,0 +1,220 @@
+#include "storage/chunk_store.h"
+
+#include "base/log.h"
+#include "storage/envelope.h"
+
+namespace space::storage {
+
+ChunkStore::Domain& ChunkStore::domain(const std::string& name) {
+  const std::scoped_lock lock(mutex_);
+  return domains_[name];
+}
+
+Status ChunkStore::scan_once(const std::string& name) {
+  Domain& known = domain(name);
+  if (known.scanned) return {};
+  const std::scoped_lock scanning(known.scanning);
+  return known.scanned ? Status() : scan(name);
+}
+
+Status ChunkStore::rescan() {
+  std::set<std::string> names;
+  for (const ObjectInfo& object : TRY(objects_.list(kPacksFolder))) {
+    if (const auto parts = split(object.name, '/'); parts.size() > 2) names.emplace(parts[1]);
+  }
+  for (const std::string& name : names) {
+    const std::scoped_lock scanning(domain(name).scanning);
+    TRY(scan(name));
+  }
+  return {};
+}
+
+Status ChunkStore::scan(const std::string& name) {
+  std::optional<Error> unreadable;
+  for (const ObjectInfo& object : TRY(objects_.list(concat(kPacksFolder, '/', name)))) {
+    if (const std::scoped_lock lock(mutex_); pack_numbers_.contains(object.name)) continue;
+    const Result<PackIndex> index = read_pack_index(objects_, keys_, object.name);
+    if (index) {
+      const std::scoped_lock lock(mutex_);
+      adopt(*index, Prefer::newest);
+    } else if (is_damage(index.error())) {
+      // It harms only the snapshots that need it, and is never collected.
+      log::warning(index.error().message);
+      unreadable = index.error();
+    } else {
+      return Failure(index.error());
+    }
+  }
+  const std::scoped_lock lock(mutex_);
+  domains_[name].unreadable = unreadable;
+  domains_[name].scanned = true;
+  return {};
+}
+
+// Of two copies the newer wins: it was written to replace a damaged one, or to empty the older pack.
+void ChunkStore::adopt(const PackIndex& index, Prefer prefer) {
+  const auto [numbered, is_new] = pack_numbers_.try_emplace(index.name, next_pack_number_++);
+  if (is_new) {
+    packs_[numbered->second] = std::make_shared<Pack>(Pack{
+        .name = index.name,
+        .sealing = index.sealing,
+        .object_size = index.object_size(),
+        .chunk_bytes = index.object_size() - index.entries.front().offset,
+    });
+  }
+  for (const PackEntry& chunk : index.entries) {
+    const Entry entry{.pack = numbered->second, .offset = chunk.offset, .length = chunk.length};
+    Entry& known = entries_.try_emplace(chunk.id, entry).first->second;
+    if (prefer == Prefer::this_pack || packs_.at(known.pack)->name < index.name) known = entry;
+  }
+}
+
+Result<Location> ChunkStore::locate(const Ref& ref) {
+  TRY(scan_once(ref.domain));
+  const std::scoped_lock lock(mutex_);
+  if (const auto found = entries_.find(ref.id); found != entries_.end()) {
+    const Entry& entry = found->second;
+    return Location{.pack = packs_.at(entry.pack), .offset = entry.offset, .length = entry.length};
+  }
+  const std::string missing = concat("chunk ", to_hex(ref.id.view()), " is missing");
+  if (const auto& unreadable = domains_[ref.domain].unreadable) {
+    return context(Result<Location>(Failure(*unreadable)), missing, ", perhaps because of this");
+  }
+  return damaged(concat(kPacksFolder, '/', ref.domain), concat(missing, ": no pack here holds it"));
+}
+
+Result<bool> ChunkStore::claim(Pin& pin, const Ref& ref) {
+  TRY(scan_once(ref.domain));
+  const std::scoped_lock lock(mutex_);
+  pin.chunks.insert(ref.id);
+  const auto found = entries_.find(ref.id);
+  return found != entries_.end() && !packs_.at(found->second.pack)->damaged;
+}
+
+Result<uint64_t> ChunkStore::upload(Pin& pin, PackBuilder pack) {
+  {
+    const std::scoped_lock lock(mutex_);
+    pin.uploads.insert(pack.name());
+  }
+  const PackIndex index = TRY(std::move(pack).upload(objects_, keys_));
+  const std::scoped_lock lock(mutex_);
+  adopt(index, Prefer::this_pack);
+  return index.object_size();
+}
+
+void ChunkStore::report_damage(const std::string& pack) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = pack_numbers_.find(pack);
+  if (found == pack_numbers_.end() || std::exchange(packs_.at(found->second)->damaged, true)) return;
+  ++damage_count_;
+  whole_.clear();
+}
+
+uint64_t ChunkStore::damage_count() {
+  const std::scoped_lock lock(mutex_);
+  return damage_count_;
+}
+
+void ChunkStore::note_whole(const std::string& snapshot, uint64_t as_of) {
+  const std::scoped_lock lock(mutex_);
+  if (as_of == damage_count_) whole_.insert(snapshot);
+}
+
+bool ChunkStore::is_known_whole(const std::string& snapshot) {
+  const std::scoped_lock lock(mutex_);
+  return whole_.contains(snapshot);
+}
+
+void ChunkStore::forget(const std::string& snapshot) {
+  const std::scoped_lock lock(mutex_);
+  whole_.erase(snapshot);
+}
+
+std::shared_ptr<Pin> ChunkStore::new_pin() {
+  auto pin = std::make_shared<Pin>();
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(pins_, [](const auto& old) { return old.expired(); });
+  pins_.push_back(pin);
+  if (collection_pins_) collection_pins_->push_back(pin);
+  return pin;
+}
+
+uint64_t ChunkStore::sweep_count() {
+  const std::scoped_lock lock(mutex_);
+  return sweep_count_;
+}
+
+bool ChunkStore::pin_trees(Pin& pin, const std::vector<Ref>& trees, uint64_t as_of) {
+  const std::scoped_lock lock(mutex_);
+  if (as_of != sweep_count_) return false;
+  pin.trees.insert(pin.trees.end(), trees.begin(), trees.end());
+  return true;
+}
+
+void ChunkStore::begin_collection() {
+  const std::scoped_lock lock(mutex_);
+  auto& kept = collection_pins_.emplace();
+  for (const auto& weak : pins_) {
+    if (auto pin = weak.lock()) kept.push_back(std::move(pin));
+  }
+}
+
+void ChunkStore::end_collection() {
+  const std::scoped_lock lock(mutex_);
+  collection_pins_.reset();
+}
+
+Result<std::vector<PackUse>> ChunkStore::sweep(const ChunkSet& live,
+                                               const std::function<Status(const Ref&)>& mark) {
+  while (true) {
+    std::unique_lock lock(mutex_);
+    const std::vector<Ref> trees = unmarked_trees(live);
+    if (trees.empty()) return drop_dead(live);
+    lock.unlock();
+    for (const Ref& tree : trees) TRY(mark(tree));
+  }
+}
+
+std::vector<Ref> ChunkStore::unmarked_trees(const ChunkSet& live) const {
+  std::vector<Ref> trees;
+  for (const auto& pin : collection_pins_.value()) {
+    for (const Ref& tree : pin->trees) {
+      if (!tree.is_hole() && !live.contains(tree.id)) trees.push_back(tree);
+    }
+  }
+  return trees;
+}
+
+std::vector<PackUse> ChunkStore::drop_dead(const ChunkSet& live) {
+  ++sweep_count_;
+  ChunkSet pinned;
+  std::set<std::string> uploads;
+  for (const auto& pin : collection_pins_.value()) {
+    pinned.insert(pin->chunks.begin(), pin->chunks.end());
+    uploads.insert(pin->uploads.begin(), pin->uploads.end());
+  }
+  erase_if(entries_,
+           [&](const auto& entry) { return !live.contains(entry.first) && !pinned.contains(entry.first); });
+
+  std::map<uint32_t, std::vector<PackEntry>> kept;
+  for (const auto& [id, entry] : entries_) {
+    kept[entry.pack].push_back({.id = id, .offset = entry.offset, .length = entry.length});
+  }
+  std::vector<PackUse> uses;
+  for (const auto& [number, pack] : packs_) {
+    // A damaged pack stays as it is while anything needs it, so that a copy from a backup can replace it.
+    if (uploads.contains(pack->name) || (pack->damaged && kept.contains(number))) continue;
+    uses.push_back({.pack = pack, .live = std::move(kept[number])});
+  }
+  return uses;
+}
+
+Status ChunkStore::remove(const Pack& pack) {
+  // After a failure the pack stays known but unused, and the next collection tries again.
+  TRY(objects_.remove(pack.name));
+  const std::scoped_lock lock(mutex_);
+  packs_.erase(pack_numbers_.extract(pack.name).mapped());
+  return {};
+}
+
+}  // namespace space::storage

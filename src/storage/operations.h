@@ -1,0 +1,16 @@
+// The long operations of SnapshotStore, one to a source file.
+#pragma once
+
+#include "storage/manifest.h"
+#include "storage/snapshot_store.h"
+
+namespace space::storage {
+
+Result<PutReport> put_snapshot(ChunkStore& store, const PutRequest& request);
+Status get_snapshot(ChunkStore& store, std::string_view id, const fs::path& into,
+                    const std::optional<Relative>& relative, const std::stop_token& stop);
+// Neither of these may run beside itself or the other.
+Result<CollectReport> collect_garbage(ChunkStore& store, const std::stop_token& stop);
+Result<VerifyReport> verify_store(ChunkStore& store, const std::stop_token& stop);
+
+}  // namespace space::storage

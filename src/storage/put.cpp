@@ -1,0 +1,213 @@
+#include <sys/stat.h>
+
+#include <algorithm>
+
+#include "base/limits.h"
+#include "storage/envelope.h"
+#include "storage/extents.h"
+#include "storage/operations.h"
+
+namespace space::storage {
+namespace {
+
+constexpr size_t kMaxMetadataBytes = kMiB;
+// The parent's references are loaded one subtree of this level at a time, which bounds memory.
+constexpr int kWindowLevel = 3;
+constexpr std::array<char, kChunkBytes> kZeros{};
+
+// Stores each content once.
+class ChunkWriter {
+ public:
+  ChunkWriter(ChunkStore& store, Pin& pin, std::string domain)
+      : store_(store), pin_(pin), domain_(std::move(domain)), codec_(store.keys()), packs_(store, pin) {}
+
+  // Gives `previous` if that holds the same bytes, in whichever domain it is.
+  Result<Ref> write(ChunkKind kind, std::string_view plain, const Ref& previous) {
+    if (!previous.is_hole() && previous.domain != domain_) {
+      const ChunkKey* theirs = TRY(codec_.current_key(previous.domain, kind));
+      if (theirs->name(plain) == previous.id && TRY(store_.claim(pin_, previous))) return previous;
+    }
+    const ChunkKey* key = TRY(codec_.current_key(domain_, kind));
+    Ref ref{.domain = domain_, .id = key->name(plain)};
+    if (!TRY(store_.claim(pin_, ref)) && written_.insert(ref.id).second) {
+      const std::string stored = TRY(codec_.encode(*key, ref.id, plain));
+      TRY(packs_.add(key->sealing, ref.id, stored));
+    }
+    return ref;
+  }
+
+  // Gives the bytes that were added.
+  Result<uint64_t> finish() {
+    TRY(packs_.flush());
+    return packs_.written_bytes();
+  }
+
+ private:
+  ChunkStore& store_;
+  Pin& pin_;
+  const std::string domain_;
+  ChunkCodec codec_;
+  PackWriter packs_;
+  ChunkSet written_;
+};
+
+struct Source {
+  Fd file;
+  uint64_t size = 0;
+  Ranges data;
+  Ranges changed = Ranges::everything();  // Elsewhere the parent's tree is taken as it is.
+  Ref parent;
+};
+
+// Makes one file's tree from the bottom up.
+class TreeBuilder {
+ public:
+  TreeBuilder(ChunkReader& reader, ChunkWriter& writer, const Source& source, std::stop_token stop)
+      : reader_(reader), writer_(writer), source_(source), stop_(std::move(stop)) {}
+
+  Result<Ref> build() {
+    TRY(load_parent({.ref = source_.parent}, kTopLevel, kWindowLevel));
+    return build(0, kTopLevel);
+  }
+
+  uint64_t read_bytes() const { return read_bytes_; }
+
+ private:
+  bool is_changed(uint64_t offset, int level) const {
+    return source_.changed.overlaps(offset, span_of(level));
+  }
+  bool has_data(uint64_t offset, int level) const { return source_.data.overlaps(offset, span_of(level)); }
+
+  Status load_parent(const Place& from, int from_level, int lowest) {
+    const auto note = [&](const Place& place, int level) {
+      previous_.at(level)[place.offset] = place.ref;
+      return level > lowest && is_changed(place.offset, level) && has_data(place.offset, level);
+    };
+    return walk(reader_, from, from_level, {.enter = note});
+  }
+
+  Result<Ref> build(uint64_t offset, int level) {
+    Ref previous;
+    if (auto found = previous_.at(level).extract(offset)) previous = std::move(found.mapped());
+    if (!is_changed(offset, level)) return previous;
+    if (!has_data(offset, level)) return Ref();
+    if (level == 0) return build_chunk(offset, previous);
+    if (level == kWindowLevel) TRY(load_parent({.offset = offset, .ref = previous}, level, 0));
+
+    Node node;
+    for (size_t k = 0; k < kFanOut; ++k) node[k] = TRY(build(offset + (k * span_of(level - 1)), level - 1));
+    if (std::ranges::all_of(node, &Ref::is_hole)) return Ref();
+    return writer_.write(ChunkKind::tree, encode_node(node, level), previous);
+  }
+
+  // The last chunk is filled up with zeros, so that a tree does not depend on its file's size.
+  Result<Ref> build_chunk(uint64_t offset, const Ref& previous) {
+    TRY(check_not_stopped(stop_));
+    std::array<char, kChunkBytes> chunk{};
+    read_bytes_ += TRY(read_at(source_.file.get(), chunk, offset));
+    if (chunk == kZeros) return Ref();
+    return writer_.write(ChunkKind::data, {chunk.data(), chunk.size()}, previous);
+  }
+
+  ChunkReader& reader_;
+  ChunkWriter& writer_;
+  const Source& source_;
+  const std::stop_token stop_;
+  std::array<std::map<uint64_t, Ref>, kTopLevel + 1> previous_;  // By level and offset.
+  uint64_t read_bytes_ = 0;
+};
+
+struct Parent {
+  Root root;
+  fs::path folder;  // Empty if its extents must not be relied on.
+};
+
+// A subtree that is taken unread brings its damage along. So a parent is checked against the index once,
+// and if chunks of it are missing, everything is read again.
+Result<Parent> find_parent(ChunkStore& store, Pin& pin, const PutRequest& request) {
+  const std::optional<Root> root =
+      request.parent ? TRY(pin_relative(store, pin, request.parent->id)) : std::nullopt;
+  if (!root) return Parent();
+  if (store.is_known_whole(root->id)) return Parent{.root = *root, .folder = request.parent->folder};
+
+  const uint64_t damage_count = store.damage_count();
+  bool whole = true;
+  const auto probe = [&](const Place& place, int /*level*/) -> Result<bool> {
+    whole = TRY(store.claim(pin, place.ref)) && whole;
+    return true;
+  };
+  ChunkReader reader(store, request.stop);
+  for (const FileEntry& file : root->files) {
+    const Status walked = walk(reader, {.ref = file.tree}, kTopLevel, {.enter = probe});
+    if (!walked && is_damage(walked.error())) return Parent();
+    TRY(walked);
+  }
+  if (whole) store.note_whole(root->id, damage_count);
+  return Parent{.root = *root, .folder = whole ? request.parent->folder : fs::path()};
+}
+
+Result<Source> open_source(const fs::path& folder, const std::string& name, const Parent& parent) {
+  TRY(check_plain_name("the file name", name));
+  Source source;
+  source.file = TRY(open_file(folder / name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK));
+  struct stat status{};
+  TRY(check(::fstat(source.file.get(), &status), "stat ", folder / name));
+  source.size = status.st_size;
+  if (!S_ISREG(status.st_mode)) return fail(Code::invalid, folder / name, " is not a regular file");
+  if (source.size > span_of(kTopLevel)) {
+    return fail(Code::too_large, folder / name, " is larger than ", span_of(kTopLevel) / kGiB, " GiB");
+  }
+  if (const FileEntry* before = parent.root.find(name)) {
+    source.parent = before->tree;
+    if (!parent.folder.empty()) {
+      const auto local = open_file(parent.folder / name, O_RDONLY);
+      if (local && file_size(local->get()) == before->size) {
+        source.changed = changed_ranges(source.file.get(), local->get());
+      }
+    }
+  }
+  source.data = TRY(data_ranges(source.file.get()));
+  return source;
+}
+
+Status check_request(const PutRequest& request) {
+  TRY(root_name(request.id));
+  TRY(check_plain_name("the key domain", request.domain));
+  if (request.domain.starts_with('_'))
+    return fail(Code::invalid, "key domains that start with '_' are reserved");
+  if (request.metadata.size() > kMaxMetadataBytes) {
+    return fail(Code::too_large, "its metadata is larger than ", kMaxMetadataBytes, " bytes");
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<PutReport> put_snapshot(ChunkStore& store, const PutRequest& request) {
+  TRY(check_request(request));
+  // A key is made only where there is no data yet, so both come before the first pack.
+  TRY(store.keys().current(kStructureDomain));
+  Root root{.id = request.id, .domain = request.domain};
+  TRY(root.seal_metadata(store.keys(), request.metadata));
+
+  const std::shared_ptr<Pin> pin = store.new_pin();
+  const uint64_t damage_count = store.damage_count();
+  const Parent parent = TRY(find_parent(store, *pin, request));
+  ChunkReader reader(store, request.stop);
+  ChunkWriter writer(store, *pin, request.domain);
+  PutReport report;
+  for (const std::string& name : TRY(list_folder(request.folder))) {
+    const Source source = TRY(open_source(request.folder, name, parent));
+    TreeBuilder builder(reader, writer, source, request.stop);
+    const Ref tree = TRY(builder.build());
+    root.files.push_back({.name = name, .size = source.size, .tree = tree});
+    report.read_bytes += builder.read_bytes();
+  }
+  report.added_bytes = TRY(writer.finish());
+  TRY(check_not_stopped(request.stop));
+  report.added_bytes += TRY(write_root(store, root));
+  store.note_whole(root.id, damage_count);
+  return report;
+}
+
+}  // namespace space::storage
