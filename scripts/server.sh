@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2034 # Sourced by run and stop, which use the variables.
 installed=/usr/local/bin/space
 data_dir=${SPACE_DATA_DIR:-/var/lib/spaceport}
-pid_file=/run/spaceport/server.pid
+pid_file=/run/spaceport.pid
 log_file=/var/log/spaceport.log
 
 # started_at PID: with its id, this tells a process from a later one that got the same id. Empty once it has ended.
