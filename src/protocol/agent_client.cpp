@@ -7,6 +7,8 @@ namespace space::protocol {
 namespace {
 
 constexpr size_t kIdleConnections = 4;
+// What sits in socket buffers is lost with a dropped stream, and must still be in the guest's journal.
+constexpr int kReceiveBufferBytes = 512 << 10;
 
 Failure gone() {
   return fail(Code::unavailable, "the sandbox is not running");
@@ -28,6 +30,8 @@ struct AgentClient::Connections {
     if (!channel) {
       lock.unlock();
       channel = std::make_unique<Channel>(TRY(context(dial(deadline), "reach the guest agent")));
+      ::setsockopt(channel->socket().descriptor(), SOL_SOCKET, SO_RCVBUF, &kReceiveBufferBytes,
+                   sizeof kReceiveBufferBytes);
       lock.lock();
       if (disconnected) return gone();
     }
