@@ -2,12 +2,15 @@
 // and passes it descriptors, never paths. It ends with the server; the machines that it started do not.
 #pragma once
 
+#include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "base/files.h"
 #include "base/socket.h"
+#include "launcher/jail.h"
 
 namespace space::launcher {
 
@@ -31,6 +34,23 @@ struct Folders {
   bool pool_is_image = false;
 };
 
+// A machine whose VMM has been started.
+struct Attachment {
+  Fd exit;     // Readable once the VMM has ended.
+  Fd scratch;  // The folder that the VMM knows as kScratchFolder. What the VMM puts there is hostile.
+};
+
+// A VMM's /proc/PID/pagemap and /proc/PID/mem, read-only.
+struct AddressSpace {
+  Fd pagemap;
+  Fd bytes;
+};
+
+struct Ending {
+  int wait_status = 0;
+  bool out_of_memory = false;
+};
+
 class Launcher {
  public:
   // Call as root, before any thread starts. Makes and locks the data folder (a second server gets conflict),
@@ -38,7 +58,7 @@ class Launcher {
   static Result<std::unique_ptr<Launcher>> start(const Options& options);
   ~Launcher();
 
-  // Turns this process into the server's user, with no capabilities, for good.
+  // Turns this process into the server's user, with no capabilities, for good. Call before any thread starts.
   Status drop_root();
 
   const Folders& folders() const;
@@ -51,7 +71,24 @@ class Launcher {
   Result<std::vector<std::string>> list();
   // Kills its processes and removes all that was made for it. An unknown id succeeds.
   Status destroy(const std::string& machine_id);
+  // Keeps trying while the guest is silent. Fails with unavailable if it refuses, or its VMM has ended.
   Result<Socket> dial_agent(const std::string& machine_id, Deadline deadline);
+
+  // For the drivers.
+
+  // Makes the machine, and runs its VMM in a jail that holds `files`. Only the disk is writable there.
+  // `inherited` become the VMM's descriptors from kFirstInheritedDescriptor on.
+  Status start_vmm(const std::string& machine_id, const Jail& jail, const std::map<JailFile, fs::path>& files,
+                   const std::vector<int>& inherited);
+  // These two fail with not_found if the VMM has ended.
+  Result<Attachment> attach(const std::string& machine_id);
+  Result<AddressSpace> open_address_space(const std::string& machine_id);
+  // Moves the kernel thread behind a guest's interval timer into the machine's cgroup. Does not wait.
+  Status confine_timer_thread(const std::string& machine_id);
+  // The end of what the VMM has printed.
+  std::string console(const std::string& machine_id) const;
+  // Empty while the VMM runs, and if its whole jail was killed from outside.
+  std::optional<Ending> ending(const std::string& machine_id) const;
 
  private:
   class State;

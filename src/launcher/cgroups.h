@@ -1,0 +1,52 @@
+// A cgroup for each machine, under v1, v2 or both. They hang from the top of each hierarchy, so that whatever
+// ends the server's own cgroup leaves them be.
+#pragma once
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "base/clock.h"
+#include "base/files.h"
+#include "launcher/jail.h"
+
+namespace space::launcher {
+
+struct Hierarchy {
+  fs::path folder;
+  bool unified = false;
+  std::set<std::string> controllers;  // Those of ours that it has. Not filled in for a unified one.
+};
+
+// The hierarchies that limit or track processes, from the text of /proc/mounts.
+std::vector<Hierarchy> find_hierarchies(std::string_view mounts);
+
+// The files to write in a machine's cgroup.
+std::vector<std::pair<std::string, std::string>> limit_files(const Hierarchy& hierarchy,
+                                                             const Resources& resources);
+
+class Cgroups {
+ public:
+  // Makes the parent `name` in each hierarchy.
+  static Result<Cgroups> open(const std::string& name);
+  // Removes the parents, unless machines remain.
+  void close() const;
+
+  Status create(const std::string& machine_id, const Resources& resources) const;
+  // As fork(2), with the child in the machine's cgroup and a PID namespace of its own. Unlike a move from
+  // outside, this does not wait for an RCU grace period. A child that gets an error must exit.
+  Result<pid_t> fork_into(const std::string& machine_id) const;
+  Status move_into(const std::string& machine_id, pid_t pid) const;
+
+  std::set<pid_t> members(const std::string& machine_id) const;
+  bool ran_out_of_memory(const std::string& machine_id) const;
+  // Kills its members first. A missing one succeeds.
+  Status remove(const std::string& machine_id, Deadline deadline) const;
+
+ private:
+  Status kill_members(const std::string& machine_id, Deadline deadline) const;
+
+  std::vector<Hierarchy> parents_;
+};
+
+}  // namespace space::launcher

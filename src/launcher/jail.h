@@ -1,0 +1,47 @@
+// What a driver asks for its VMM, and where the VMM finds it.
+#pragma once
+
+#include <boost/describe.hpp>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace space::launcher {
+
+enum class Program : uint8_t { qemu, firecracker };
+BOOST_DESCRIBE_ENUM(Program, qemu, firecracker)
+
+enum class JailFile : uint8_t { disk, memory, devices, kernel, initramfs };
+BOOST_DESCRIBE_ENUM(JailFile, disk, memory, devices, kernel, initramfs)
+
+// Firecracker's snapshots name the disk by this path, so it never changes.
+inline std::string jail_path(JailFile file) {
+  return std::string("/files/") + boost::describe::enum_to_string(file, "");
+}
+
+inline constexpr std::string_view kFirmwareFolder = "/firmware";
+// The only folder that a VMM can write. It is in memory, and ends with the machine.
+inline constexpr std::string_view kScratchFolder = "/scratch";
+
+// QEMU gets its taps open. Firecracker can only open them by name.
+inline constexpr int kWorkloadTapDescriptor = 3;
+inline constexpr int kAgentTapDescriptor = 4;
+inline constexpr int kFirstInheritedDescriptor = 5;
+
+struct Resources {
+  uint32_t cpus = 0;
+  uint64_t memory_bytes = 0;  // With the scratch folder and the page cache.
+  uint64_t scratch_bytes = 0;
+};
+BOOST_DESCRIBE_STRUCT(Resources, (), (cpus, memory_bytes, scratch_bytes))
+
+struct Jail {
+  Program program = Program::qemu;
+  std::vector<std::string> arguments;
+  bool with_kvm = false;
+  Resources resources;
+};
+BOOST_DESCRIBE_STRUCT(Jail, (), (program, arguments, with_kvm, resources))
+
+}  // namespace space::launcher

@@ -1,0 +1,181 @@
+#include "launcher/keeper.h"
+
+#include <sched.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include <array>
+#include <csignal>
+
+#include "base/json.h"
+#include "base/limits.h"
+#include "launcher/network.h"
+
+namespace space::launcher {
+namespace {
+
+constexpr size_t kConsoleBytes = 64 * kKiB;
+constexpr uint64_t kOpenFiles = 512;
+constexpr int kAboveInherited = 64;
+
+Result<std::pair<Fd, Fd>> make_pipe() {
+  std::array<int, 2> ends{};
+  TRY(check(::pipe2(ends.data(), O_CLOEXEC), "make a pipe"));
+  return std::pair(Fd(ends[0]), Fd(ends[1]));
+}
+
+Result<Fd> copy_aside(int descriptor) {
+  return own(::fcntl(descriptor, F_DUPFD_CLOEXEC, kAboveInherited), "copy a descriptor");
+}
+
+[[noreturn]] void report_and_exit(int report, const Error& error) {
+  std::ignore = write_all(report, encode_json(error));
+  ::_exit(1);
+}
+
+// A mount of just that file, not yet attached anywhere. The jail gets no more than the server already had.
+Result<Fd> mount_of(JailFile name, int file, const KeeperPlan& plan, User user) {
+  struct stat status{};
+  TRY(check(::fstat(file, &status), "stat"));
+  const int flags = ::fcntl(file, F_GETFL);
+  const bool writable = name == JailFile::disk;
+  if (!S_ISREG(status.st_mode) || (flags & O_PATH) != 0 ||
+      (writable && (status.st_uid != plan.server.uid || (flags & O_ACCMODE) != O_RDWR))) {
+    return fail(Code::forbidden, "the ", enum_name(name), " is not a plain file of the server's");
+  }
+  mount_attr attributes{.attr_set = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC};
+  if (writable) {
+    TRY(check(::fchown(file, plan.server.uid, user.gid), "chown the disk"));
+    TRY(check(::fchmod(file, 0660), "chmod the disk"));
+  } else {
+    attributes.attr_set |= MOUNT_ATTR_RDONLY;
+  }
+  Fd mount = TRY(own(::open_tree(file, "", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH), "bind the ",
+                     enum_name(name)));
+  TRY(check(::mount_setattr(mount.get(), "", AT_EMPTY_PATH, &attributes, sizeof attributes), "seal a mount"));
+  return mount;
+}
+
+// Sticky, so that the VMM cannot swap the server's files. Setgid, so that the server can reach the VMM's socket.
+Status mount_scratch(const KeeperPlan& plan) {
+  const std::string options = concat("mode=3777,nr_inodes=16,huge=never,uid=", plan.server.uid,
+                                     ",gid=", plan.server.gid, ",size=", plan.jail.resources.scratch_bytes);
+  return check(::mount("scratch", concat(plan.root.folder, kScratchFolder).c_str(), "tmpfs",
+                       MS_NOSUID | MS_NODEV | MS_NOEXEC, options.c_str()),
+               "mount the scratch folder");
+}
+
+Result<Taps> build_jail(const KeeperPlan& plan, User user) {
+  std::map<JailFile, Fd> mounts;
+  uint64_t largest_file = plan.jail.resources.scratch_bytes;
+  for (const auto& [name, file] : plan.files) {
+    mounts[name] = TRY(mount_of(name, file.get(), plan, user));
+    if (name == JailFile::disk) largest_file = std::max(largest_file, TRY(file_size(file.get())));
+  }
+  TRY(leave_host_namespaces());
+  TRY(check(::unshare(CLONE_NEWNET), "make a network namespace"));
+  Taps taps = TRY(make_sealed_network(user.uid));
+  for (const auto& [name, mount] : mounts) {
+    const std::string place = concat(plan.root.folder, jail_path(name));
+    TRY(check(::move_mount(mount.get(), "", AT_FDCWD, place.c_str(), MOVE_MOUNT_F_EMPTY_PATH), "mount ", place));
+  }
+  TRY(mount_scratch(plan));
+  TRY(enter_root(plan.root.folder));
+  TRY(limit_resources(kOpenFiles, largest_file));
+  return taps;
+}
+
+// Numbers them from 0. No other descriptor passes an exec.
+Status arrange_descriptors(const std::vector<int>& descriptors) {
+  Descriptors copies;
+  for (const int descriptor : descriptors) copies.push_back(TRY(copy_aside(descriptor)));
+  int number = 0;
+  for (const Fd& copy : copies) TRY(check(::dup2(copy.get(), number++), "place a descriptor"));
+  return check(::close_range(number, ~0U, CLOSE_RANGE_CLOEXEC), "close descriptors");
+}
+
+Status exec_vmm(const KeeperPlan& plan, User user, const SyscallFilter& filter, const Taps& taps, int output) {
+  // Not owned, as its number may be among those that are rearranged.
+  const int nothing = TRY(open_file("/dev/null", O_RDONLY)).release();
+  const bool with_taps = plan.jail.program == Program::qemu;
+  std::vector<int> descriptors = {nothing, output, output, with_taps ? taps.workload.get() : nothing,
+                                  with_taps ? taps.agent.get() : nothing};
+  for (const Fd& inherited : plan.inherited) descriptors.push_back(inherited.get());
+  TRY(arrange_descriptors(descriptors));
+
+  std::vector<const char*> arguments = {plan.root.program.c_str()};
+  for (const std::string& argument : plan.jail.arguments) arguments.push_back(argument.c_str());
+  arguments.push_back(nullptr);
+  std::array<char*, 1> environment = {nullptr};
+  ::umask(0007);
+  TRY(become(user, plan.jail.with_kvm ? std::vector{kKvmGroup} : std::vector<gid_t>{}));
+  TRY(filter.install());
+  return check(::execve(arguments[0], const_cast<char**>(arguments.data()), environment.data()), "run ",
+               plan.root.program);
+}
+
+// The file holds the last kConsoleBytes at least, and about twice that at most. A full disk loses output
+// rather than block the VMM.
+void keep_output(int output, int console) {
+  std::string kept;
+  std::array<char, 4096> buffer;
+  for (ssize_t got = 0; (got = TEMP_FAILURE_RETRY(::read(output, buffer.data(), buffer.size()))) > 0;) {
+    size_t unwritten = kept.size();
+    kept.append(buffer.data(), got);
+    if (kept.size() > 2 * kConsoleBytes) {
+      kept.erase(0, kept.size() - kConsoleBytes);
+      std::ignore = ::ftruncate(console, kConsoleBytes);
+      unwritten = 0;
+    }
+    std::ignore = write_at(console, std::string_view(kept).substr(unwritten), unwritten);
+  }
+}
+
+// Returns only on failure.
+Status run_keeper(const KeeperPlan& plan, const SyscallFilter& filter, int report) {
+  ::prctl(PR_SET_NAME, "space-keeper");
+  for (const int number : {SIGCHLD, SIGINT, SIGTERM, SIGHUP}) std::ignore = std::signal(number, SIG_DFL);
+  const pid_t pid = TRY(outer_pid());
+  const User user = jail_user(pid);
+  const Fd console = TRY(open_file(plan.record.console(), O_WRONLY | O_CREAT, 0644));
+  const Fd wait_status = TRY(open_file(plan.record.wait_status(), O_WRONLY | O_CREAT, 0644));
+  TRY(plan.record.set_keeper(pid, TRY(parse_process_facts(TRY(read_file("/proc/self/stat"))))));
+  Taps taps = TRY(build_jail(plan, user));
+
+  const auto [output, vmm_output] = TRY(make_pipe());
+  // KVM names a guest's timer thread after the VMM's pid in here, so that must differ from other jails'.
+  const pid_t vmm = TRY(clone_process({.set_tid = reinterpret_cast<uintptr_t>(&pid), .set_tid_size = 1}));
+  if (vmm == 0) report_and_exit(report, exec_vmm(plan, user, filter, taps, vmm_output.get()).error());
+
+  TRY(become(user));
+  close_all_except({output.get(), console.get(), wait_status.get(), report});
+  TRY(filter.install());
+  ::close(report);
+  keep_output(output.get(), console.get());
+  int status = 0;
+  if (TEMP_FAILURE_RETRY(::waitpid(vmm, &status, 0)) == vmm) {
+    std::ignore = write_all(wait_status.get(), concat(status));
+  }
+  ::_exit(0);
+}
+
+}  // namespace
+
+Status start_keeper(const KeeperPlan& plan, const Cgroups& cgroups, const SyscallFilter& filter) {
+  auto [reports, report] = TRY(make_pipe());
+  report = TRY(copy_aside(report.get()));
+  const pid_t parent = ::getpid();
+  const Result<pid_t> keeper = cgroups.fork_into(plan.machine_id);
+  if (::getpid() != parent) {
+    report_and_exit(report.get(), keeper ? run_keeper(plan, filter, report.get()).error() : keeper.error());
+  }
+  TRY(keeper);
+  report.reset();
+  const std::string failure = TRY(read_all(reports.get(), kConsoleBytes));
+  if (failure.empty()) return {};
+  return Failure(TRY(decode_json<Error>(failure)));
+}
+
+}  // namespace space::launcher

@@ -1,0 +1,161 @@
+#include "launcher/launcher.h"
+
+#include <poll.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+
+#include "base/json.h"
+#include "base/undo.h"
+#include "launcher/service.h"
+#include "protocol/network.h"
+
+namespace space::launcher {
+namespace {
+
+constexpr Duration kCallTime = 60s;
+constexpr Duration kFirstDialTime = 100ms;
+constexpr Duration kLongestDialTime = 3s;
+
+// A jail's user owns nothing, so it reads as "others" do. The folders above keep real others out.
+Result<Fd> open_for_jail(JailFile name, const fs::path& path) {
+  if (name == JailFile::disk) return open_file(path, O_RDWR);
+  Fd file = TRY(open_file(path, O_RDONLY));
+  struct stat status{};
+  TRY(check(::fstat(file.get(), &status), "stat ", path));
+  if ((status.st_mode & S_IROTH) == 0) TRY(check(::fchmod(file.get(), 0644), "chmod ", path));
+  return file;
+}
+
+}  // namespace
+
+class Launcher::State {
+ public:
+  // Gives the socket that the reply comes on.
+  Result<Fd> send(const Request& request, std::vector<int> descriptors, Deadline deadline) const {
+    auto [ours, theirs] = TRY(packet_socket_pair());
+    descriptors.insert(descriptors.begin(), theirs.get());
+    TRY(context(send_packet(requests.get(), encode_json(request), descriptors, deadline), "ask the launcher"));
+    return std::move(ours);
+  }
+
+  Result<Descriptors> call(const Request& request, std::vector<int> descriptors = {}) const {
+    const Deadline deadline = after(kCallTime);
+    const Fd reply = TRY(send(request, std::move(descriptors), deadline));
+    return receive_reply(reply.get(), deadline);
+  }
+
+  DataFolder data;
+  Cgroups cgroups;
+  Fd requests;
+  Fd process;
+};
+
+Launcher::Launcher(std::unique_ptr<State> state) : state_(std::move(state)) {}
+
+Launcher::~Launcher() {
+  state_->requests.reset();
+  siginfo_t ended{};
+  if (wait_for(death_descriptor(), POLLIN, after(10s))) ::waitid(P_PIDFD, death_descriptor(), &ended, WEXITED);
+}
+
+Result<std::unique_ptr<Launcher>> Launcher::start(const Options& options) {
+  const Undo restore_mask([mask = ::umask(0022)] { ::umask(mask); });
+  auto state = std::make_unique<State>();
+  state->data = TRY(open_data_folder(options.data_dir));
+  const Machines machines = TRY(Machines::open(state->data, options));
+  state->cgroups = machines.cgroups();
+
+  auto [ours, theirs] = TRY(packet_socket_pair());
+  const pid_t pid = ::fork();
+  TRY(check(pid, "start the launcher"));
+  if (pid == 0) serve(machines, theirs.get(), state->data.launcher_lock.get());
+  state->data.launcher_lock.reset();
+  state->requests = std::move(ours);
+  state->process = TRY(Process::open(pid)).release();
+  return std::unique_ptr<Launcher>(new Launcher(std::move(state)));
+}
+
+Status Launcher::drop_root() {
+  return become(state_->data.server);
+}
+
+const Folders& Launcher::folders() const {
+  return state_->data.folders;
+}
+
+int Launcher::death_descriptor() const {
+  return state_->process.get();
+}
+
+Result<std::vector<std::string>> Launcher::list() {
+  auto names = TRY(list_folder(state_->data.machines));
+  std::erase_if(names, [&](const std::string& name) { return !Record::of(state_->data.machines, name); });
+  return names;
+}
+
+Status Launcher::destroy(const std::string& machine_id) {
+  TRY(state_->call({.verb = Verb::destroy, .machine_id = machine_id}));
+  return {};
+}
+
+Result<Socket> Launcher::dial_agent(const std::string& machine_id, Deadline deadline) {
+  const Endpoint agent{.host = std::string(protocol::kAgentLink.guest_address), .port = protocol::kAgentPort};
+  // TCP would wait a whole second to repeat a greeting that a starting guest has missed.
+  for (Duration patience = kFirstDialTime;; patience = std::min(2 * patience, kLongestDialTime)) {
+    Result<Descriptors> made = state_->call({.verb = Verb::agent_socket, .machine_id = machine_id});
+    if (!made && made.error().code == Code::not_found) return fail(Code::unavailable, "the VM has ended");
+    Fd unconnected = std::move(TRY(std::move(made)).at(0));
+    Result<Socket> socket = Socket::connect(std::move(unconnected), agent, std::min(deadline, after(patience)));
+    if (socket || socket.error().code != Code::timed_out || Steady::now() >= deadline) {
+      return context(std::move(socket), "reach the guest's agent");
+    }
+  }
+}
+
+Status Launcher::start_vmm(const std::string& machine_id, const Jail& jail,
+                           const std::map<JailFile, fs::path>& files, const std::vector<int>& inherited) {
+  Request request{.verb = Verb::start_vmm, .machine_id = machine_id, .jail = jail};
+  Descriptors opened;
+  std::vector<int> descriptors;
+  for (const auto& [name, path] : files) {
+    opened.push_back(TRY(open_for_jail(name, path)));
+    descriptors.push_back(opened.back().get());
+    request.files.push_back(name);
+  }
+  descriptors.insert(descriptors.end(), inherited.begin(), inherited.end());
+  TRY(state_->call(request, std::move(descriptors)));
+  return {};
+}
+
+Result<Attachment> Launcher::attach(const std::string& machine_id) {
+  Descriptors got = TRY(state_->call({.verb = Verb::attach, .machine_id = machine_id}));
+  return Attachment{.exit = std::move(got.at(0)), .scratch = std::move(got.at(1))};
+}
+
+Result<AddressSpace> Launcher::open_address_space(const std::string& machine_id) {
+  Descriptors got = TRY(state_->call({.verb = Verb::open_address_space, .machine_id = machine_id}));
+  return AddressSpace{.pagemap = std::move(got.at(0)), .bytes = std::move(got.at(1))};
+}
+
+Status Launcher::confine_timer_thread(const std::string& machine_id) {
+  TRY(state_->send({.verb = Verb::confine_timer_thread, .machine_id = machine_id}, {}, after(kCallTime)));
+  return {};
+}
+
+std::string Launcher::console(const std::string& machine_id) const {
+  const Result<Record> record = Record::of(state_->data.machines, machine_id);
+  return record ? read_file(record->console()).value_or("") : "";
+}
+
+std::optional<Ending> Launcher::ending(const std::string& machine_id) const {
+  const Result<Record> record = Record::of(state_->data.machines, machine_id);
+  if (!record) return std::nullopt;
+  const auto status = parse_integer<int>(read_file(record->wait_status()).value_or(""));
+  const bool out_of_memory = state_->cgroups.ran_out_of_memory(machine_id);
+  if (!status && !out_of_memory) return std::nullopt;
+  return Ending{.wait_status = status.value_or(SIGKILL), .out_of_memory = out_of_memory};
+}
+
+}  // namespace space::launcher

@@ -1,0 +1,138 @@
+#include "launcher/machines.h"
+
+#include <sched.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+
+#include "base/json.h"
+#include "launcher/keeper.h"
+
+namespace space::launcher {
+namespace {
+
+constexpr Duration kDestroyTime = 50s;
+constexpr pid_t kParentOfKernelThreads = 2;
+
+template <typename... Each>
+Descriptors descriptors_of(Each... each) {
+  Descriptors all;
+  (all.push_back(std::move(each)), ...);
+  return all;
+}
+
+// Keeps a destroy from overtaking a start.
+Result<Fd> lock(const Record& record) {
+  Fd folder = TRY(open_file(record.folder(), O_RDONLY | O_DIRECTORY));
+  TRY(context(lock_file(folder.get(), after(kDestroyTime)), "lock the machine"));
+  return folder;
+}
+
+Result<Descriptors> attach(Process keeper) {
+  Fd scratch = TRY(keeper.open_file(concat("root", kScratchFolder), O_PATH | O_DIRECTORY));
+  return descriptors_of(keeper.release(), std::move(scratch));
+}
+
+Result<Descriptors> agent_socket(const Process& keeper) {
+  const Fd home = TRY(open_file("/proc/self/ns/net", O_RDONLY));
+  TRY(check(::setns(keeper.descriptor(), CLONE_NEWNET), "enter the machine's network"));
+  Result<Fd> socket = own(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), "make a socket");
+  if (::setns(home.get(), CLONE_NEWNET) < 0) std::abort();
+  return descriptors_of(TRY(std::move(socket)));
+}
+
+Result<Descriptors> nothing(Status status) {
+  TRY(std::move(status));
+  return Descriptors();
+}
+
+}  // namespace
+
+Result<Machines> Machines::open(const DataFolder& data, const Options& options) {
+  Machines machines;
+  machines.records_ = data.machines;
+  machines.server_ = data.server;
+  machines.vmm_filter_ = TRY(SyscallFilter::for_vmm());
+  // A program that cannot be jailed matters only to a server that uses it.
+  for (const auto& [kind, program] :
+       {std::pair(Program::qemu, options.qemu), std::pair(Program::firecracker, options.firecracker)}) {
+    machines.roots_.emplace(kind, context(make_program_root(kind, program, data.roots / enum_name(kind)),
+                                          "jail ", enum_name(kind)));
+  }
+  machines.cgroups_ = TRY(Cgroups::open(concat("spaceport-", data.key)));
+  return machines;
+}
+
+Result<Descriptors> Machines::perform(const Request& request, Descriptors descriptors) const {
+  const std::string& id = request.machine_id;
+  const Record record = TRY(Record::of(records_, id));
+  switch (request.verb) {
+    case Verb::start_vmm:
+      return nothing(start_vmm(request, record, std::move(descriptors)));
+    case Verb::attach:
+      return attach(TRY(record.keeper()));
+    case Verb::open_address_space:
+      return open_address_space(id, TRY(record.keeper()));
+    case Verb::confine_timer_thread:
+      return nothing(confine_timer_thread(id, TRY(record.keeper())));
+    case Verb::agent_socket:
+      return agent_socket(TRY(record.keeper()));
+    case Verb::destroy:
+      return nothing(destroy(id, record));
+  }
+  return fail(Code::invalid, "unknown verb");
+}
+
+Status Machines::start_vmm(const Request& request, const Record& record, Descriptors descriptors) const {
+  const Resources& resources = request.jail.resources;
+  if (descriptors.size() < request.files.size() || resources.scratch_bytes == 0) {
+    return fail(Code::invalid, "the request for a VMM is incomplete");
+  }
+  KeeperPlan plan{.machine_id = request.machine_id, .record = record, .jail = request.jail, .server = server_};
+  plan.root = TRY(roots_.at(request.jail.program));
+  auto next = descriptors.begin();
+  for (const JailFile name : request.files) plan.files[name] = std::move(*next++);
+  std::move(next, descriptors.end(), std::back_inserter(plan.inherited));
+
+  TRY(check(::mkdir(record.folder().c_str(), 0755), "make machine ", request.machine_id));
+  const Fd held = TRY(lock(record));
+  TRY(cgroups_.create(request.machine_id, resources));
+  return start_keeper(plan, cgroups_, vmm_filter_);
+}
+
+Result<Descriptors> Machines::open_address_space(const std::string& machine_id, const Process& keeper) const {
+  for (const pid_t pid : cgroups_.members(machine_id)) {
+    const Result<Process> process = Process::open(pid);
+    if (!process || process->facts().parent != keeper.pid()) continue;
+    Fd pagemap = TRY(process->open_file("pagemap", O_RDONLY));
+    Fd bytes = TRY(process->open_file("mem", O_RDONLY));
+    return descriptors_of(std::move(pagemap), std::move(bytes));
+  }
+  return fail(Code::not_found, "the VM has ended");
+}
+
+Status Machines::confine_timer_thread(const std::string& machine_id, const Process& keeper) const {
+  std::vector<pid_t> pids;
+  for (const std::string& name : TRY(list_folder("/proc"))) {
+    if (const auto pid = parse_integer<pid_t>(name)) pids.push_back(*pid);
+  }
+  // It was started just after the keeper.
+  std::ranges::sort(pids, {}, [&](pid_t pid) { return static_cast<uint32_t>(pid - keeper.pid()); });
+  const std::string name = concat("kvm-pit/", keeper.pid());
+  for (const pid_t pid : pids) {
+    const Result<Process> thread = Process::open(pid);
+    if (thread && thread->facts().parent == kParentOfKernelThreads && thread->facts().name == name) {
+      return cgroups_.move_into(machine_id, pid);
+    }
+  }
+  return fail(Code::not_found, "the thread ", name, " is not in this PID namespace");
+}
+
+Status Machines::destroy(const std::string& machine_id, const Record& record) const {
+  const Result<Fd> held = lock(record);
+  if (!held) return held.error().code == Code::not_found ? Status() : Failure(held.error());
+  TRY(cgroups_.remove(machine_id, after(kDestroyTime)));
+  return remove_tree(record.folder());
+}
+
+}  // namespace space::launcher

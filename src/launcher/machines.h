@@ -1,0 +1,38 @@
+// The launcher's verbs. They keep nothing in memory, so a new launcher carries on where a killed one stopped.
+#pragma once
+
+#include <map>
+
+#include "launcher/cgroups.h"
+#include "launcher/data_folder.h"
+#include "launcher/program_root.h"
+#include "launcher/record.h"
+#include "launcher/syscall_filter.h"
+#include "launcher/wire.h"
+
+namespace space::launcher {
+
+class Machines {
+ public:
+  // Does once all that is the same for every machine.
+  static Result<Machines> open(const DataFolder& data, const Options& options);
+
+  // Only for a process with one thread.
+  Result<Descriptors> perform(const Request& request, Descriptors descriptors) const;
+
+  const Cgroups& cgroups() const { return cgroups_; }
+
+ private:
+  Status start_vmm(const Request& request, const Record& record, Descriptors descriptors) const;
+  Result<Descriptors> open_address_space(const std::string& machine_id, const Process& keeper) const;
+  Status confine_timer_thread(const std::string& machine_id, const Process& keeper) const;
+  Status destroy(const std::string& machine_id, const Record& record) const;
+
+  fs::path records_;
+  User server_;
+  Cgroups cgroups_;
+  SyscallFilter vmm_filter_;
+  std::map<Program, Result<ProgramRoot>> roots_;
+};
+
+}  // namespace space::launcher

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "base/fd.h"
+
+namespace space::launcher {
+
+struct Taps {
+  Fd workload;
+  Fd agent;
+};
+
+// Furnishes the caller's new network namespace with the two taps, which only `owner` may open.
+//
+// Every address but the guest's two is local there. So nothing can be forwarded, a connection that no socket
+// takes is refused at once, and TPROXY needs no routing rule.
+Result<Taps> make_sealed_network(uid_t owner);
+
+}  // namespace space::launcher

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "base/files.h"
+
+namespace space::launcher {
+
+// Makes `pool` a folder that can reflink. If its own filesystem cannot, that is by mounting the sparse XFS
+// file `image`, and the answer is true. `devices` is a folder for a device node.
+Result<bool> open_pool(const fs::path& pool, const fs::path& image, const fs::path& devices);
+
+}  // namespace space::launcher

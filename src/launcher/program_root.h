@@ -1,0 +1,24 @@
+// The read-only root that all the jails of one program start from. It pins the files that it was made of, so
+// a package upgrade does not change the VMM under a running server.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/files.h"
+#include "launcher/jail.h"
+
+namespace space::launcher {
+
+struct ProgramRoot {
+  fs::path folder;
+  fs::path program;  // Inside it.
+};
+
+// The files that ldd's output names.
+std::vector<fs::path> parse_libraries(std::string_view listing);
+
+// Mounts it at `folder`: the program, its libraries, firmware and devices, and empty places for the rest.
+Result<ProgramRoot> make_program_root(Program kind, const fs::path& program, const fs::path& folder);
+
+}  // namespace space::launcher

@@ -1,0 +1,37 @@
+#include "launcher/record.h"
+
+#include "base/ids.h"
+#include "launcher/launcher.h"
+
+namespace space::launcher {
+namespace {
+
+// No two processes of one host ever have the same.
+Result<std::string> identity(pid_t pid, const ProcessFacts& facts) {
+  return concat(pid, ' ', facts.started, ' ', TRY(read_file("/proc/sys/kernel/random/boot_id")));
+}
+
+}  // namespace
+
+Result<Record> Record::of(const fs::path& machines, const std::string& machine_id) {
+  if (!is_id(kMachineIdPrefix, machine_id)) return fail(Code::invalid, "'", machine_id, "' is not a machine id");
+  return Record(machines / machine_id);
+}
+
+Status Record::set_keeper(pid_t pid, const ProcessFacts& facts) const {
+  return write_file(folder_ / "keeper", TRY(identity(pid, facts)), 0644);
+}
+
+Result<Process> Record::keeper() const {
+  const auto find = [&]() -> Result<Process> {
+    const std::string recorded = TRY(read_file(folder_ / "keeper"));
+    Process process = TRY(Process::open(parse_integer<pid_t>(split(recorded, ' ').front()).value_or(0)));
+    if (TRY(identity(process.pid(), process.facts())) != recorded) return fail(Code::not_found);
+    return process;
+  };
+  Result<Process> found = find();
+  if (!found && found.error().code == Code::not_found) return fail(Code::not_found, "the VM has ended");
+  return found;
+}
+
+}  // namespace space::launcher

@@ -1,0 +1,104 @@
+#include "launcher/syscall_filter.h"
+
+#include <linux/falloc.h>
+#include <linux/kvm.h>
+#include <linux/seccomp.h>
+#include <sched.h>
+#include <seccomp.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <memory>
+
+#include "base/files.h"
+
+namespace space::launcher {
+namespace {
+
+constexpr std::string_view kBasicCalls =
+    "brk clock_getres clock_gettime clock_nanosleep close epoll_create1 epoll_ctl epoll_pwait epoll_pwait2 "
+    "epoll_wait eventfd2 exit exit_group fcntl fstat futex getegid geteuid getgid getpid getrandom gettid "
+    "gettimeofday getuid lseek madvise mmap mprotect mremap munmap nanosleep newfstatat pipe2 poll ppoll "
+    "prctl pread64 preadv pwrite64 pwritev read readv recvfrom recvmsg restart_syscall rseq rt_sigaction "
+    "rt_sigprocmask rt_sigreturn rt_sigtimedwait sched_getaffinity sched_yield sendmsg sendto "
+    "set_robust_list set_tid_address shutdown sigaltstack statx tgkill timerfd_create timerfd_settime tkill "
+    "write writev";
+
+// The dynamic loader's, the VMMs' own, and those of the process that watches them.
+constexpr std::string_view kVmmCalls =
+    "accept accept4 access arch_prctl bind dup dup2 dup3 execve faccessat2 fdatasync fstatfs fsync ftruncate "
+    "getcwd getdents64 getpeername getrusage getsockname getsockopt listen lstat membarrier memfd_create "
+    "mincore msync open openat prlimit64 readlink rt_sigpending seccomp setsockopt signalfd4 stat statfs "
+    "sysinfo uname unlink wait4";
+
+// A call that is allowed when the masked argument has this value.
+struct Conditional {
+  int call;
+  unsigned argument;
+  uint64_t mask;
+  uint64_t value;
+};
+
+constexpr uint64_t kWhole = 0xffffffff;
+constexpr uint64_t kIoctlType = 0xff00;
+constexpr Conditional kThreadsOnly{SCMP_SYS(clone), 0, CLONE_THREAD | CLONE_NEWNET | CLONE_NEWNS, CLONE_THREAD};
+
+constexpr std::array kVmmConditionals = {
+    Conditional{SCMP_SYS(socket), 0, kWhole, AF_UNIX},
+    Conditional{SCMP_SYS(ioctl), 1, kIoctlType, KVMIO << 8},
+    Conditional{SCMP_SYS(ioctl), 1, kIoctlType, 'T' << 8},
+    // Other modes can take space beyond the limit on a file's size.
+    Conditional{SCMP_SYS(fallocate), 1, kWhole, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE},
+};
+
+Status check_seccomp(int returned, std::string_view what) {
+  if (returned < 0) return os_failure(-returned, concat("build a seccomp filter: ", what));
+  return {};
+}
+
+Result<std::vector<sock_filter>> compile(std::string_view more, std::vector<Conditional> conditionals) {
+  const std::unique_ptr<void, decltype(&seccomp_release)> rules(seccomp_init(SCMP_ACT_ERRNO(ENOSYS)),
+                                                                seccomp_release);
+  if (!rules) return fail(Code::failed_precondition, "this kernel has no seccomp filters");
+  const std::string names = concat(kBasicCalls, ' ', more);
+  for (const std::string_view name : split(trim(names), ' ')) {
+    const int call = seccomp_syscall_resolve_name(std::string(name).c_str());
+    TRY(check_seccomp(seccomp_rule_add_array(rules.get(), SCMP_ACT_ALLOW, call, 0, nullptr), name));
+  }
+  conditionals.push_back(kThreadsOnly);
+  for (const Conditional& rule : conditionals) {
+    const scmp_arg_cmp test{rule.argument, SCMP_CMP_MASKED_EQ, rule.mask, rule.value};
+    TRY(check_seccomp(seccomp_rule_add_array(rules.get(), SCMP_ACT_ALLOW, rule.call, 1, &test), "a condition"));
+  }
+
+  const Fd file = TRY(own(::memfd_create("filter", MFD_CLOEXEC), "make a memory file"));
+  TRY(check_seccomp(seccomp_export_bpf(rules.get(), file.get()), "export"));
+  const uint64_t size = TRY(file_size(file.get()));
+  std::vector<sock_filter> program(size / sizeof(sock_filter));
+  TRY(read_at(file.get(), {reinterpret_cast<char*>(program.data()), size}, 0));
+  return program;
+}
+
+}  // namespace
+
+Result<SyscallFilter> SyscallFilter::allowing(const std::vector<std::string>& more) {
+  SyscallFilter filter;
+  filter.program_ = TRY(compile(join(more, " "), {}));
+  return filter;
+}
+
+Result<SyscallFilter> SyscallFilter::for_vmm() {
+  SyscallFilter filter;
+  filter.program_ = TRY(compile(kVmmCalls, {kVmmConditionals.begin(), kVmmConditionals.end()}));
+  return filter;
+}
+
+Status SyscallFilter::install() const {
+  const sock_fprog program{.len = static_cast<unsigned short>(program_.size()),
+                           .filter = const_cast<sock_filter*>(program_.data())};
+  return check(::prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program), "install a seccomp filter");
+}
+
+}  // namespace space::launcher

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <linux/filter.h>
+
+#include <string>
+#include <vector>
+
+#include "base/result.h"
+
+namespace space::launcher {
+
+// A seccomp filter, compiled once for all the processes that will carry it. A call that it does not list
+// fails with ENOSYS.
+class SyscallFilter {
+ public:
+  // Allows threads, memory, signals, time, and reading and writing open descriptors; and `more`, by name.
+  static Result<SyscallFilter> allowing(const std::vector<std::string>& more);
+  // No new process, namespace or network socket, and no ioctl but those of KVM and taps.
+  static Result<SyscallFilter> for_vmm();
+
+  // For the calling thread and all that it starts. Needs no_new_privs.
+  Status install() const;
+
+ private:
+  std::vector<sock_filter> program_;
+};
+
+}  // namespace space::launcher

@@ -1,0 +1,41 @@
+// Between the server and the launcher: one packet a request, with a socket of its own for the reply.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/clock.h"
+#include "base/fd.h"
+#include "launcher/jail.h"
+
+namespace space::launcher {
+
+enum class Verb : uint8_t { start_vmm, attach, open_address_space, confine_timer_thread, agent_socket, destroy };
+BOOST_DESCRIBE_ENUM(Verb, start_vmm, attach, open_address_space, confine_timer_thread, agent_socket, destroy)
+
+// Its descriptors are the reply's socket, one for each of `files`, then those that the VMM inherits.
+struct Request {
+  Verb verb = Verb::attach;
+  std::string machine_id;
+  Jail jail;
+  std::vector<JailFile> files;
+};
+BOOST_DESCRIBE_STRUCT(Request, (), (verb, machine_id, jail, files))
+
+using Descriptors = std::vector<Fd>;
+
+struct Packet {
+  std::string text;
+  Descriptors descriptors;
+};
+
+Result<std::pair<Fd, Fd>> packet_socket_pair();
+Status send_packet(int socket, std::string_view text, const std::vector<int>& descriptors, Deadline deadline);
+// Fails with unavailable once the peer has gone.
+Result<Packet> receive_packet(int socket, Deadline deadline);
+
+Status send_reply(int socket, const Result<Descriptors>& reply);
+Result<Descriptors> receive_reply(int socket, Deadline deadline);
+
+}  // namespace space::launcher

@@ -1,0 +1,1 @@
+space_library(vmm LINK space_launcher space_http)

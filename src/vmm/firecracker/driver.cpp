@@ -1,0 +1,176 @@
+#include "vmm/firecracker/driver.h"
+
+#include <poll.h>
+
+#include "base/limits.h"
+#include "http/client.h"
+#include "vmm/firecracker/requests.h"
+#include "vmm/jailed_vm.h"
+
+namespace space::vmm::firecracker {
+namespace {
+
+using launcher::JailFile;
+
+// Its API and its snapshots may change with each minor version.
+constexpr Version kOldestVersion{1, 16, 1};
+constexpr Version kFirstUnknownVersion{1, 17, 0};
+constexpr size_t kReplyBytes = 64 * kKiB;
+
+struct Reply {
+  std::string state;
+  std::string fault_message;
+};
+BOOST_DESCRIBE_STRUCT(Reply, (), (state, fault_message))
+
+// Firecracker writes the pages that changed to the scratch folder, where its fsync costs nothing, and then forgets
+// that they changed. So that file is emptied only once they are in the memory image: until then, later captures
+// add to it.
+class FirecrackerVm final : public JailedVm {
+ public:
+  using JailedVm::JailedVm;
+
+  Status start(const std::vector<Request>& requests) {
+    TRY(explained(attach()));
+    for (const Request& request : requests) TRY(explained(send(request)));
+    return launcher().confine_timer_thread(spec().id);
+  }
+
+  Status take_over() {
+    TRY(explained(attach()));
+    if (TRY(explained(send(state_request()))).state == "Not started") {
+      return fail(Code::not_found, "the VM has ended: its server stopped before it had started");
+    }
+    return launcher().confine_timer_thread(spec().id);
+  }
+
+  Status pause() override { return set_running(false); }
+  Status resume() override { return set_running(true); }
+
+ private:
+  Status set_running(bool running) {
+    TRY(explained(send(running ? resume_request() : pause_request())));
+    return {};
+  }
+
+  Result<Socket> connect(Deadline deadline) const {
+    while (true) {
+      Result<Socket> socket = connect_at(scratch_folder(), std::string(kSocketName));
+      if (socket || socket.error().code != Code::not_found) return socket;
+      // Firecracker cannot inherit its socket, and gives no sign once it has made it.
+      if (wait_for(exit_descriptor(), POLLIN, after(1ms))) return socket;
+      if (Steady::now() > deadline) return fail(Code::timed_out, "Firecracker did not open its API in time");
+    }
+  }
+
+  // On a new connection, so that a late reply is never taken for the next one.
+  Result<Reply> send(const Request& request, Duration patience = kCommandTime) const {
+    Socket socket = TRY(connect(after(patience)));
+    http::Call call{.method = request.method, .target = request.path, .patience = patience, .reply_limit = kReplyBytes};
+    if (request.body) {
+      call.headers.set("Content-Type", "application/json");
+      call.body = json::serialize(*request.body);
+    }
+    const std::string what = concat(request.method, ' ', request.path);
+    const http::Response response = TRY(context(http::Client(socket).call(call), "Firecracker's ", what));
+    Reply reply = decode_json<Reply>(response.body).value_or(Reply());
+    if (response.status / 100 == 2) return reply;
+    return fail(Code::internal, "Firecracker refused ", what, ": ", printable(reply.fault_message));
+  }
+
+  Result<bool> is_running() override { return TRY(send(state_request())).state == "Running"; }
+
+  Status before_freeze(MemoryImage& /*memory*/) override {
+    changes_ = TRY(open_scratch_file(kMemoryName));
+    return {};
+  }
+
+  Status save_frozen(MemoryImage& /*memory*/) override {
+    // After a failure, what Firecracker still counts as changed is not known.
+    TRY(send(snapshot_request(std::exchange(next_kind_, SnapshotKind::full)), kSaveTime));
+    next_kind_ = SnapshotKind::diff;
+    return {};
+  }
+
+  Status finish_memory(MemoryImage& memory, const fs::path& into) override {
+    const auto pages = TRY(data_ranges(changes_.get(), memory.size()));
+    TRY(memory.warm(pages));
+    TRY(memory.offer(changes_.get(), 0, pages));
+    TRY(memory.save_as(into));
+    return check(::ftruncate(changes_.get(), 0), "empty the file of changed pages");
+  }
+
+  Fd changes_;
+  SnapshotKind next_kind_ = SnapshotKind::diff;
+};
+
+class FirecrackerRuntime final : public Runtime {
+ public:
+  FirecrackerRuntime(Fingerprint fingerprint, RateLimits rate_limits, launcher::Launcher& launcher)
+      : fingerprint_(std::move(fingerprint)), rate_limits_(rate_limits), launcher_(launcher) {}
+
+  std::string_view name() const override { return fingerprint_.runtime; }
+  Isolation isolation() const override { return Isolation::hardware; }
+  Fingerprint fingerprint() const override { return fingerprint_; }
+
+  Result<std::unique_ptr<Vm>> boot(const MachineSpec& spec, const Kernel& kernel) override {
+    TRY(MemoryImage::begin(spec, std::nullopt));
+    return as_start(start(spec, boot_requests(spec.size, rate_limits_),
+                          {{JailFile::kernel, kernel.image}, {JailFile::initramfs, kernel.initramfs}}));
+  }
+
+  Result<std::unique_ptr<Vm>> restore(const MachineSpec& spec, const SnapshotFiles& from) override {
+    TRY(check_snapshot(from, spec.size));
+    TRY(MemoryImage::begin(spec, from.memory()));
+    return as_start(start(spec, restore_requests(rate_limits_),
+                          {{JailFile::memory, from.memory()}, {JailFile::devices, from.devices()}}));
+  }
+
+  Result<std::unique_ptr<Vm>> adopt(const MachineSpec& spec) override {
+    auto vm = std::make_unique<FirecrackerVm>(launcher_, launcher::Program::firecracker, spec);
+    TRY(vm->take_over());
+    return vm;
+  }
+
+ private:
+  Result<std::unique_ptr<Vm>> start(const MachineSpec& spec, const std::vector<Request>& requests,
+                                    std::map<JailFile, fs::path> files) {
+    files.emplace(JailFile::disk, spec.disk());
+    const launcher::Jail jail{
+        .program = launcher::Program::firecracker,
+        .arguments = {"--api-sock", concat(launcher::kScratchFolder, '/', kSocketName), "--level", "Warning"},
+        .with_kvm = true,
+        .resources = resources_for(spec.size, spec.size.memory_mib * kMiB)};
+    TRY(launcher_.start_vmm(spec.id, jail, files, {}));
+    auto vm = std::make_unique<FirecrackerVm>(launcher_, launcher::Program::firecracker, spec);
+    TRY(vm->start(requests));
+    return vm;
+  }
+
+  Fingerprint fingerprint_;
+  RateLimits rate_limits_;
+  launcher::Launcher& launcher_;
+};
+
+}  // namespace
+
+Result<Version> check_program(const fs::path& program) {
+  if (program.empty()) {
+    return fail(Code::failed_precondition, "Firecracker is not installed: put version ", kOldestVersion.to_string(),
+                " on PATH, or name it in the setting `firecracker`");
+  }
+  const Version version = TRY(Version::of_program(program));
+  if (version < kOldestVersion || version >= kFirstUnknownVersion) {
+    return fail(Code::failed_precondition, program, " is version ", version.to_string(), ": use ",
+                kOldestVersion.to_string(), " or a later patch release of it");
+  }
+  return version;
+}
+
+Result<std::unique_ptr<Runtime>> make_runtime(const RuntimeOptions& options, launcher::Launcher& launcher) {
+  const Version version = TRY(check_program(options.programs.firecracker));
+  Fingerprint fingerprint = TRY(make_fingerprint("firecracker", version, Isolation::hardware));
+  return std::make_unique<FirecrackerRuntime>(std::move(fingerprint), options.rate_limits, launcher);
+}
+
+}  // namespace space::vmm::firecracker

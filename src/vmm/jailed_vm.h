@@ -1,0 +1,76 @@
+// What the drivers' VMs share: a VMM in the launcher's jail, and the order of a capture's steps.
+#pragma once
+
+#include <string>
+
+#include "vmm/memory_image.h"
+#include "vmm/vmm.h"
+
+namespace space::vmm {
+
+// The longest that a VMM may take over one command, and over saving a VM.
+inline constexpr Duration kCommandTime = 60s;
+inline constexpr Duration kSaveTime = 5min;
+
+// Where a VMM saves its devices, in the scratch folder, and the most that it may write there.
+inline constexpr std::string_view kDevicesName = "devices";
+inline constexpr uint64_t kDevicesBytes = uint64_t{16} << 20;
+
+// What a VMM needs of the host, when it may keep `scratch_bytes` in its scratch folder besides its devices.
+launcher::Resources resources_for(Size size, uint64_t scratch_bytes);
+
+// Fails with corrupt unless the snapshot's memory is of this size.
+Status check_snapshot(const SnapshotFiles& snapshot, Size size);
+
+// A VM that ends while it starts is a failure, not something that is missing.
+Result<std::unique_ptr<Vm>> as_start(Result<std::unique_ptr<Vm>> started);
+
+Result<Fd> listen_at(const fs::path& path);
+// Fails with not_found while nothing listens. Follows no link, and only a socket will do.
+Result<Socket> connect_at(int folder, const std::string& name);
+
+class JailedVm : public Vm {
+ public:
+  JailedVm(launcher::Launcher& launcher, launcher::Program program, MachineSpec spec)
+      : launcher_(launcher), program_(program), spec_(std::move(spec)) {}
+
+  Status capture(const SnapshotFiles& into, AfterCapture then) final;
+  int exit_descriptor() const final { return attachment_.exit.get(); }
+  std::string exit_cause() const final;
+  std::string console() const final { return launcher_.console(spec_.id); }
+
+ protected:
+  // Finds the VMM, which has been started. Fails with not_found if it has ended.
+  Status attach();
+
+  // A failure that the VMM's end explains becomes not_found, and says why it ended.
+  template <typename T>
+  Result<T> explained(Result<T> result) const {
+    if (result) return result;
+    return explain(std::move(result.error()));
+  }
+
+  // A file of the server's in the scratch folder, which the VMM can write but not replace.
+  Result<Fd> open_scratch_file(std::string_view name) const;
+
+  virtual Result<bool> is_running() = 0;
+  // A capture's steps. Only the second runs while the VM is frozen; it also writes kDevicesName.
+  virtual Status before_freeze(MemoryImage& memory) = 0;
+  virtual Status save_frozen(MemoryImage& memory) = 0;
+  virtual Status finish_memory(MemoryImage& memory, const fs::path& into) = 0;
+
+  launcher::Launcher& launcher() const { return launcher_; }
+  const MachineSpec& spec() const { return spec_; }
+  int scratch_folder() const { return attachment_.scratch.get(); }
+
+ private:
+  Status save(const SnapshotFiles& into, bool then_resume);
+  Failure explain(Error error) const;
+
+  launcher::Launcher& launcher_;
+  launcher::Program program_;
+  MachineSpec spec_;
+  launcher::Attachment attachment_;
+};
+
+}  // namespace space::vmm

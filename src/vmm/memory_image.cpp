@@ -1,0 +1,144 @@
+#include "vmm/memory_image.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/limits.h"
+
+namespace space::vmm {
+namespace {
+
+constexpr uint64_t kPieceBytes = 256 * kKiB;
+constexpr uint64_t kSetAsideBytes = 32 * kMiB;
+constexpr std::array<char, kPageBytes> kZeroPage{};
+
+fs::path origin_path(const MachineSpec& spec) {
+  return spec.folder / "memory-origin";
+}
+
+fs::path image_path(const MachineSpec& spec) {
+  return spec.folder / "memory-latest";
+}
+
+std::vector<Range> in_pieces(const std::vector<Range>& ranges) {
+  std::vector<Range> pieces;
+  for (const Range& range : ranges) {
+    for (uint64_t at = range.offset; at < range.end(); at += kPieceBytes) {
+      pieces.push_back({at, std::min(kPieceBytes, range.end() - at)});
+    }
+  }
+  return pieces;
+}
+
+Status read_whole(int file, std::span<char> buffer, uint64_t offset) {
+  if (TRY(read_at(file, buffer, offset)) == buffer.size()) return {};
+  return fail(Code::unavailable, "the VM's memory ended early");
+}
+
+Status make_image(const MachineSpec& spec, uint64_t size) {
+  const fs::path draft = concat(image_path(spec), ".draft");
+  TRY(remove_tree(draft));
+  if (path_exists(origin_path(spec))) TRY(reflink(origin_path(spec), draft));
+  const Fd file = TRY(open_file(draft, O_WRONLY | O_CREAT));
+  TRY(check(::ftruncate(file.get(), static_cast<off_t>(size)), "size ", draft));
+  return rename_path(draft, image_path(spec));
+}
+
+}  // namespace
+
+void add_page(std::vector<Range>& ranges, uint64_t offset) {
+  if (ranges.empty() || ranges.back().end() != offset) ranges.push_back({offset, 0});
+  ranges.back().length += kPageBytes;
+}
+
+Result<std::vector<Range>> data_ranges(int file, uint64_t size) {
+  std::vector<Range> ranges;
+  for (uint64_t at = 0; at < size;) {
+    const off_t data = ::lseek(file, static_cast<off_t>(at), SEEK_DATA);
+    if (data < 0 && errno == ENXIO) break;
+    TRY(check(data, "seek data"));
+    const off_t hole = ::lseek(file, data, SEEK_HOLE);
+    TRY(check(hole, "seek a hole"));
+    const uint64_t start = data / kPageBytes * kPageBytes;
+    if (start >= size) break;
+    // At least a page, even if a hostile writer has changed the file between the two seeks.
+    const uint64_t end = (std::max(hole, data + 1) + kPageBytes - 1) / kPageBytes * kPageBytes;
+    at = std::min(end, size);
+    ranges.push_back({start, at - start});
+  }
+  return ranges;
+}
+
+Status MemoryImage::begin(const MachineSpec& spec, const std::optional<fs::path>& origin) {
+  TRY(remove_tree(image_path(spec)));
+  TRY(remove_tree(origin_path(spec)));
+  if (!origin) return {};
+  return check(::link(origin->c_str(), origin_path(spec).c_str()), "link ", *origin);
+}
+
+Result<MemoryImage> MemoryImage::open(const MachineSpec& spec) {
+  MemoryImage image;
+  image.path_ = image_path(spec);
+  image.size_ = spec.size.memory_mib * kMiB;
+  if (!path_exists(image.path_)) TRY(make_image(spec, image.size_));
+  image.file_ = TRY(open_file(image.path_, O_RDWR));
+  // Reading ahead would cache much that is never compared.
+  ::posix_fadvise(image.file_.get(), 0, 0, POSIX_FADV_RANDOM);
+  image.changed_bytes_.reserve(kSetAsideBytes + kPieceBytes);
+  return image;
+}
+
+Status MemoryImage::warm(const std::vector<Range>& ranges) const {
+  const std::vector<Range> pieces = in_pieces(ranges);
+  for (const Range& piece : pieces) {
+    ::posix_fadvise(file_.get(), static_cast<off_t>(piece.offset), static_cast<off_t>(piece.length),
+                    POSIX_FADV_WILLNEED);
+  }
+  std::array<char, 1> last{};
+  for (const Range& piece : pieces) TRY(read_whole(file_.get(), last, piece.end() - 1));
+  return {};
+}
+
+Status MemoryImage::offer(int source, uint64_t base, const std::vector<Range>& ranges) {
+  std::string present(kPieceBytes, '\0');
+  std::string previous(kPieceBytes, '\0');
+  for (const Range& piece : in_pieces(ranges)) {
+    TRY(read_whole(source, {present.data(), piece.length}, base + piece.offset));
+    TRY(read_whole(file_.get(), {previous.data(), piece.length}, piece.offset));
+    for (uint64_t at = 0; at < piece.length; at += kPageBytes) {
+      const std::string_view page(&present[at], kPageBytes);
+      if (page == std::string_view(&previous[at], kPageBytes)) continue;
+      if (page == std::string_view(kZeroPage.data(), kPageBytes)) {
+        add_page(zeroed_, piece.offset + at);
+      } else {
+        add_page(changed_, piece.offset + at);
+        changed_bytes_ += page;
+      }
+    }
+    if (changed_bytes_.size() >= kSetAsideBytes) TRY(write_changes());
+  }
+  return {};
+}
+
+Status MemoryImage::write_changes() {
+  std::string_view bytes = changed_bytes_;
+  for (const Range& range : changed_) {
+    TRY(context(write_at(file_.get(), bytes.substr(0, range.length), range.offset), path_));
+    bytes.remove_prefix(range.length);
+  }
+  changed_.clear();
+  changed_bytes_.clear();
+  return {};
+}
+
+Status MemoryImage::save_as(const fs::path& path) {
+  for (const Range& range : std::exchange(zeroed_, {})) {
+    TRY(check(::fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                          static_cast<off_t>(range.offset), static_cast<off_t>(range.length)),
+              "punch a hole in ", path_));
+  }
+  TRY(write_changes());
+  return reflink(path_, path);
+}
+
+}  // namespace space::vmm

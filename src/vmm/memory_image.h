@@ -1,0 +1,59 @@
+// A VM's memory as of its latest capture, kept in its folder. Each capture brings it up to date and reflinks it,
+// so consecutive snapshots share every block that did not change.
+//
+// Pages are compared with what the file really holds. An update that was cut short is therefore mended by
+// offering the same pages again.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "vmm/vmm.h"
+
+namespace space::vmm {
+
+inline constexpr uint64_t kPageBytes = 4096;
+
+struct Range {
+  uint64_t offset = 0;
+  uint64_t length = 0;
+
+  uint64_t end() const { return offset + length; }
+  bool operator==(const Range&) const = default;
+};
+
+// Lengthens the last range if the page follows it.
+void add_page(std::vector<Range>& ranges, uint64_t offset);
+
+// The pages of the first `size` bytes that are not holes.
+Result<std::vector<Range>> data_ranges(int file, uint64_t size);
+
+class MemoryImage {
+ public:
+  // For a new VM: its memory starts as `origin`, or as zeros. This takes constant time, unlike a reflink.
+  static Status begin(const MachineSpec& spec, const std::optional<fs::path>& origin);
+  static Result<MemoryImage> open(const MachineSpec& spec);
+
+  uint64_t size() const { return size_; }
+
+  // Reads these into the page cache, so that offering them waits for no disk.
+  Status warm(const std::vector<Range>& ranges) const;
+  // The VM's present pages, which `source` holds from `base` on. Those that differ are set aside, and
+  // written only when they are many.
+  Status offer(int source, uint64_t base, const std::vector<Range>& ranges);
+  // Writes what was set aside, and reflinks the whole.
+  Status save_as(const fs::path& path);
+
+ private:
+  Status write_changes();
+
+  fs::path path_;
+  Fd file_;
+  uint64_t size_ = 0;
+  std::vector<Range> changed_;
+  std::string changed_bytes_;
+  std::vector<Range> zeroed_;
+};
+
+}  // namespace space::vmm

@@ -1,0 +1,189 @@
+#include "vmm/qemu/driver.h"
+
+#include <thread>
+
+#include "vmm/jailed_vm.h"
+#include "vmm/qemu/arguments.h"
+#include "vmm/qemu/monitor.h"
+#include "vmm/qemu/private_pages.h"
+
+namespace space::vmm::qemu {
+namespace {
+
+using launcher::JailFile;
+
+constexpr Version kOldestVersion{8, 2, 0};
+constexpr const char* kMonitorName = "monitor";
+
+struct RunState {
+  std::string status;
+};
+BOOST_DESCRIBE_STRUCT(RunState, (), (status))
+
+// An emulated guest reads the host's own counter.
+uint64_t measure_tsc_khz() {
+  // Of several tries, the one that nothing interrupted.
+  const auto sample = [] {
+    std::pair<uint64_t, Deadline> best;
+    uint64_t narrowest = UINT64_MAX;
+    for (int tries = 0; tries < 16; ++tries) {
+      const uint64_t before = __builtin_ia32_rdtsc();
+      const Deadline time = Steady::now();
+      if (const uint64_t width = __builtin_ia32_rdtsc() - before; width < narrowest) {
+        narrowest = width;
+        best = {before + (width / 2), time};
+      }
+    }
+    return best;
+  };
+  const auto [first_ticks, first_time] = sample();
+  std::this_thread::sleep_for(50ms);
+  const auto [last_ticks, last_time] = sample();
+  const std::chrono::duration<double, std::milli> elapsed = last_time - first_time;
+  return static_cast<uint64_t>(static_cast<double>(last_ticks - first_ticks) / elapsed.count());
+}
+
+// QEMU's own migration would write all of a restored VM's memory. So QEMU saves only the devices, and the pages
+// that the guest has written are read from its process.
+class QemuVm final : public JailedVm {
+ public:
+  using JailedVm::JailedVm;
+
+  Status connect() { return explained(wait_until_loaded()); }
+  Status pause() override { return explained(command("stop")); }
+  Status resume() override { return explained(command("cont")); }
+
+ private:
+  Status command(std::string_view name, json::object arguments = {}) {
+    TRY(monitor_.execute(name, std::move(arguments), after(kCommandTime)));
+    return {};
+  }
+
+  Result<std::string> run_state() {
+    return TRY(from_json<RunState>(TRY(monitor_.execute("query-status", {}, after(kCommandTime))))).status;
+  }
+
+  Status wait_until_loaded() {
+    TRY(attach());
+    const Deadline deadline = after(kCommandTime);
+    const Fd folder = TRY(open_file(spec().folder, O_PATH | O_DIRECTORY));
+    monitor_ = TRY(Monitor::open(TRY(connect_at(folder.get(), kMonitorName)), deadline));
+    while (TRY(run_state()) == "inmigrate") {
+      // The event may have come just before that reply.
+      const Status woken = monitor_.wait_for_event(after(20ms));
+      if (!woken && woken.error().code != Code::timed_out) return woken;
+      if (Steady::now() > deadline) return fail(Code::timed_out, "QEMU did not load the snapshot in time");
+    }
+    return {};
+  }
+
+  Result<uint64_t> find_memory() {
+    const auto text = TRY(from_json<std::string>(
+        TRY(monitor_.execute("human-monitor-command", {{"command-line", "gpa2hva 0"}}, after(kCommandTime)))));
+    const auto base = parse_integer<uint64_t>(trim(std::string_view(text).substr(text.rfind('x') + 1)), 16);
+    if (!base || *base == 0) return fail(Code::internal, "QEMU does not say where its memory is: ", printable(text));
+    return *base;
+  }
+
+  Result<bool> is_running() override { return TRY(run_state()) == "running"; }
+
+  Status before_freeze(MemoryImage& memory) override {
+    if (!address_space_.bytes) {
+      base_ = TRY(find_memory());
+      address_space_ = TRY(launcher().open_address_space(spec().id));
+    }
+    return memory.warm(TRY(private_pages(address_space_.pagemap.get(), base_, memory.size())));
+  }
+
+  Status save_frozen(MemoryImage& memory) override {
+    // With `live`, QEMU would give up its disk.
+    TRY(command("xen-save-devices-state",
+                {{"filename", concat(launcher::kScratchFolder, '/', kDevicesName)}, {"live", false}}));
+    const auto pages = TRY(private_pages(address_space_.pagemap.get(), base_, memory.size()));
+    return memory.offer(address_space_.bytes.get(), base_, pages);
+  }
+
+  Status finish_memory(MemoryImage& memory, const fs::path& into) override { return memory.save_as(into); }
+
+  Monitor monitor_;
+  launcher::AddressSpace address_space_;
+  uint64_t base_ = 0;
+};
+
+class QemuRuntime final : public Runtime {
+ public:
+  QemuRuntime(Isolation isolation, Fingerprint fingerprint, RateLimits rate_limits, launcher::Launcher& launcher)
+      : isolation_(isolation),
+        fingerprint_(std::move(fingerprint)),
+        rate_limits_(rate_limits),
+        tsc_khz_(isolation == Isolation::emulated ? measure_tsc_khz() : 0),
+        launcher_(launcher) {}
+
+  std::string_view name() const override { return fingerprint_.runtime; }
+  Isolation isolation() const override { return isolation_; }
+  Fingerprint fingerprint() const override { return fingerprint_; }
+
+  Result<std::unique_ptr<Vm>> boot(const MachineSpec& spec, const Kernel& kernel) override {
+    TRY(MemoryImage::begin(spec, std::nullopt));
+    return start(spec, boot_arguments({isolation_, spec.size, rate_limits_}, tsc_khz_),
+                 {{JailFile::kernel, kernel.image}, {JailFile::initramfs, kernel.initramfs}});
+  }
+
+  Result<std::unique_ptr<Vm>> restore(const MachineSpec& spec, const SnapshotFiles& from) override {
+    TRY(check_snapshot(from, spec.size));
+    TRY(MemoryImage::begin(spec, from.memory()));
+    return start(spec, restore_arguments({isolation_, spec.size, rate_limits_}),
+                 {{JailFile::memory, from.memory()}, {JailFile::devices, from.devices()}});
+  }
+
+  Result<std::unique_ptr<Vm>> adopt(const MachineSpec& spec) override {
+    auto vm = std::make_unique<QemuVm>(launcher_, launcher::Program::qemu, spec);
+    TRY(vm->connect());
+    return vm;
+  }
+
+ private:
+  Result<std::unique_ptr<Vm>> start(const MachineSpec& spec, std::vector<std::string> arguments,
+                                    std::map<JailFile, fs::path> files) {
+    files.emplace(JailFile::disk, spec.disk());
+    const launcher::Jail jail{.program = launcher::Program::qemu,
+                              .arguments = std::move(arguments),
+                              .with_kvm = isolation_ == Isolation::hardware,
+                              .resources = resources_for(spec.size, 0)};
+    // It listens before QEMU starts, so there is nothing to wait for.
+    Fd monitor = TRY(listen_at(spec.folder / kMonitorName));
+    TRY(launcher_.start_vmm(spec.id, jail, files, {monitor.get()}));
+    monitor.reset();
+    return as_start(adopt(spec));
+  }
+
+  Isolation isolation_;
+  Fingerprint fingerprint_;
+  RateLimits rate_limits_;
+  uint64_t tsc_khz_;
+  launcher::Launcher& launcher_;
+};
+
+}  // namespace
+
+Result<Version> check_program(const fs::path& program) {
+  if (program.empty()) {
+    return fail(Code::failed_precondition, "QEMU is not installed: install the package qemu-system-x86");
+  }
+  const Version version = TRY(Version::of_program(program));
+  if (version < kOldestVersion) {
+    return fail(Code::failed_precondition, program, " is version ", version.to_string(), ", and ",
+                kOldestVersion.to_string(), " or later is needed: on Debian 12, install it from bookworm-backports");
+  }
+  return version;
+}
+
+Result<std::unique_ptr<Runtime>> make_runtime(Isolation isolation, const RuntimeOptions& options,
+                                              launcher::Launcher& launcher) {
+  const Version version = TRY(check_program(options.programs.qemu));
+  Fingerprint fingerprint =
+      TRY(make_fingerprint(isolation == Isolation::hardware ? "qemu-kvm" : "emulated", version, isolation));
+  return std::make_unique<QemuRuntime>(isolation, std::move(fingerprint), options.rate_limits, launcher);
+}
+
+}  // namespace space::vmm::qemu

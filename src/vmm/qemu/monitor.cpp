@@ -1,0 +1,65 @@
+#include "vmm/qemu/monitor.h"
+
+#include <array>
+
+#include "base/ids.h"
+#include "base/limits.h"
+
+namespace space::vmm::qemu {
+namespace {
+
+constexpr size_t kLineBytes = 64 * kKiB;
+
+struct Complaint {
+  std::string desc;
+};
+BOOST_DESCRIBE_STRUCT(Complaint, (), (desc))
+
+}  // namespace
+
+Result<Monitor> Monitor::open(Socket socket, Deadline deadline) {
+  Monitor monitor;
+  monitor.socket_ = std::move(socket);
+  // What is sent before the greeting may be dropped.
+  while (!TRY(monitor.receive(deadline)).contains("QMP")) {
+  }
+  TRY(monitor.execute("qmp_capabilities", {}, deadline));
+  return monitor;
+}
+
+Result<json::value> Monitor::execute(std::string_view command, json::object arguments, Deadline deadline) {
+  const json::value id(new_id(""));
+  const json::object request{{"execute", command}, {"arguments", std::move(arguments)}, {"id", id}};
+  TRY(context(socket_.write(json::serialize(request), deadline), "QEMU's ", command));
+  while (true) {
+    json::object reply = TRY(context(receive(deadline), "QEMU's ", command));
+    if (reply["id"] != id) continue;
+    if (!reply.contains("error")) return std::move(reply["return"]);
+    return fail(Code::internal, "QEMU refused ", command, ": ",
+                printable(from_json<Complaint>(reply["error"]).value_or(Complaint()).desc));
+  }
+}
+
+Status Monitor::wait_for_event(Deadline deadline) {
+  while (!TRY(receive(deadline)).contains("event")) {
+  }
+  return {};
+}
+
+Result<json::object> Monitor::receive(Deadline deadline) {
+  if (Steady::now() > deadline) return fail(Code::timed_out, "timed out");
+  while (!unread_.contains('\n')) {
+    if (unread_.size() > kLineBytes) return fail(Code::internal, "QEMU sent too long a line");
+    std::array<char, 4096> buffer;
+    const size_t got = TRY(socket_.read(buffer, deadline));
+    if (got == 0) return fail(Code::unavailable, "QEMU closed its monitor");
+    unread_.append(buffer.data(), got);
+  }
+  const size_t end = unread_.find('\n');
+  // The rest of a line that was meant for an earlier server is no message.
+  json::object message = decode_json<json::object>(unread_.substr(0, end)).value_or(json::object());
+  unread_.erase(0, end + 1);
+  return message;
+}
+
+}  // namespace space::vmm::qemu

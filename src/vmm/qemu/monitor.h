@@ -1,0 +1,28 @@
+// A connection to QEMU's machine protocol, QMP. What QEMU says is bounded, as it may be the guest speaking.
+#pragma once
+
+#include <string>
+
+#include "base/json.h"
+#include "base/socket.h"
+
+namespace space::vmm::qemu {
+
+class Monitor {
+ public:
+  Monitor() = default;
+  static Result<Monitor> open(Socket socket, Deadline deadline);
+
+  // Gives what it returned. A late reply to an earlier command, or to an earlier server, is passed over.
+  Result<json::value> execute(std::string_view command, json::object arguments, Deadline deadline);
+  // For any one event.
+  Status wait_for_event(Deadline deadline);
+
+ private:
+  Result<json::object> receive(Deadline deadline);
+
+  Socket socket_;
+  std::string unread_;
+};
+
+}  // namespace space::vmm::qemu
