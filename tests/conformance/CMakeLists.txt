@@ -1,0 +1,8 @@
+# Needs root and real VMs, so it is not among the unit tests.
+add_executable(vmm_conformance EXCLUDE_FROM_ALL harness.cpp lifecycle_test.cpp host_test.cpp)
+target_link_libraries(vmm_conformance PRIVATE space_vmm space_protocol space_templates gmock_main gmock gtest)
+space_host_target(vmm_conformance test)
+
+add_executable(firecracker_requests EXCLUDE_FROM_ALL firecracker_requests.cpp)
+target_link_libraries(firecracker_requests PRIVATE space_vmm)
+space_host_target(firecracker_requests product)

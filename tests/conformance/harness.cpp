@@ -1,0 +1,196 @@
+#include "harness.h"
+
+#include <poll.h>
+#include <sys/wait.h>
+
+#include <iostream>
+
+#include "base/ids.h"
+#include "base/subprocess.h"
+#include "templates/base_image.h"
+#include "vmm/memory_image.h"
+
+namespace space::conformance {
+namespace {
+
+std::string setting(const char* name, const char* otherwise) {
+  const char* value = std::getenv(name);
+  return value != nullptr && *value != '\0' ? value : otherwise;
+}
+
+void copy_sparse(int from, const fs::path& to) {
+  const Fd copy = must(open_file(to, O_WRONLY | O_CREAT | O_EXCL));
+  const uint64_t size = must(file_size(from));
+  must(check(::ftruncate(copy.get(), static_cast<off_t>(size)), "size ", to));
+  std::string buffer(kMiB, '\0');
+  for (const vmm::Range& range : must(vmm::data_ranges(from, size))) {
+    for (uint64_t at = range.offset; at < range.end(); at += buffer.size()) {
+      const size_t got = must(read_at(from, {buffer.data(), std::min(buffer.size(), range.end() - at)}, at));
+      must(write_at(copy.get(), {buffer.data(), got}, at));
+    }
+  }
+}
+
+// One data folder and one boot serve all the tests.
+class World : public ::testing::Environment {
+ public:
+  void SetUp() override {
+    folder_.emplace();
+    const auto image = must(
+        templates::ensure_base_image({.cache_dir = setting("SPACE_CACHE_DIR", "/var/cache/spaceport")},
+                                     [](std::string_view step) { std::cerr << step << '\n'; }));
+    const std::string initramfs = must(templates::make_initramfs(image));
+    // The server's user may be unable to walk to the cache.
+    const Fd disk = must(open_file(image.disk, O_RDONLY));
+    const Fd kernel_image = must(open_file(image.kernel, O_RDONLY));
+    as_server([&](Server& server) {
+      const vmm::MachineSpec spec = server.spec_of(Server::new_machine_id());
+      const vmm::Kernel kernel{.image = spec.folder / "kernel", .initramfs = spec.folder / "initramfs"};
+      must(make_folder(spec.folder));
+      copy_sparse(disk.get(), spec.disk());
+      copy_sparse(kernel_image.get(), kernel.image);
+      must(write_file(kernel.initramfs, initramfs));
+
+      const Guest guest = server.greet(spec, must(server.runtime().boot(spec, kernel)));
+      EXPECT_EQ(guest.run("uname -r"), image.kernel_release + "\n");
+      must(rename_path(server.capture(guest).folder, server.template_files().folder));
+      server.destroy_all();
+    });
+  }
+
+  void TearDown() override { folder_.reset(); }
+
+  fs::path data_dir() const { return folder_.value().path() / "data"; }
+
+ private:
+  std::optional<testing::TempFolder> folder_;
+};
+
+World* const world = static_cast<World*>(::testing::AddGlobalTestEnvironment(new World));
+
+protocol::StartProcess shell(const std::string& script, bool attach) {
+  return {.id = new_id("proc_"), .command = {.argv = {"/bin/sh", "-ec", script}, .user = "root"}, .attach = attach};
+}
+
+}  // namespace
+
+std::string Guest::run(const std::string& script) const {
+  const Deadline deadline = after(kPatience);
+  auto call = must(agent->begin(shell(script, true), deadline));
+  must(call.channel().receive_message<protocol::Process>(deadline));
+  for (std::string output;;) {
+    const protocol::Frame frame = must(call.channel().receive(deadline));
+    if (frame.kind == protocol::FrameKind::message) {
+      EXPECT_EQ(must(protocol::Channel::decode<protocol::Exit>(frame)).code, 0) << script << '\n' << output;
+      return output;
+    }
+    output += frame.bytes;
+  }
+}
+
+void Guest::start(const std::string& script) const {
+  must(agent->call(shell(script, false), after(kPatience)));
+}
+
+launcher::Options launcher_options() {
+  return {.data_dir = world->data_dir(),
+          .qemu = find_program("qemu-system-x86_64").value_or(""),
+          .firecracker = setting("SPACE_FIRECRACKER", "")};
+}
+
+Server::Server()
+    : launcher_(must(launcher::Launcher::start(launcher_options()))),
+      runtime_(must(
+          vmm::make_runtime(setting("SPACE_RUNTIME", "emulated"), {.programs = launcher_options()}, *launcher_))) {
+  must(launcher_->drop_root());
+}
+
+std::string Server::new_machine_id() {
+  return new_id(launcher::kMachineIdPrefix);
+}
+
+vmm::MachineSpec Server::spec_of(const std::string& id) const {
+  return {.id = id, .size = kSize, .folder = launcher_->folders().pool / id};
+}
+
+vmm::SnapshotFiles Server::template_files() const {
+  return {launcher_->folders().pool / "template"};
+}
+
+vmm::SnapshotFiles Server::new_snapshot_folder() const {
+  vmm::SnapshotFiles files{launcher_->folders().pool / new_id("snapshot_")};
+  must(make_folder(files.folder));
+  return files;
+}
+
+vmm::MachineSpec Server::prepare(const vmm::SnapshotFiles& from, const std::string& id) const {
+  vmm::MachineSpec spec = spec_of(id);
+  must(make_folder(spec.folder));
+  must(reflink(from.disk(), spec.disk()));
+  return spec;
+}
+
+Guest Server::restore(const vmm::SnapshotFiles& from, const std::string& id) {
+  const vmm::MachineSpec spec = prepare(from, id);
+  return greet(spec, must(runtime_->restore(spec, from)));
+}
+
+Guest Server::greet(const vmm::MachineSpec& spec, std::unique_ptr<vmm::Vm> vm) {
+  auto agent = std::make_unique<protocol::AgentClient>(
+      [this, id = spec.id](Deadline deadline) { return launcher_->dial_agent(id, deadline); });
+  const Deadline deadline = after(kPatience);
+  while (true) {
+    const auto greeted = agent->call(protocol::Greet{.time = now(),
+                                                     .entropy_hex = to_hex(random_bytes(32)),
+                                                     .sandbox_id = spec.id,
+                                                     .hostname = "guest",
+                                                     .default_user = "root"},
+                                     deadline);
+    if (greeted) return {spec, std::move(vm), std::move(agent)};
+    // A booting guest has its address a little before its agent listens.
+    if (wait_for(vm->exit_descriptor(), POLLIN, after(50ms)) || Steady::now() > deadline) {
+      must(context(greeted, vm->console()));
+    }
+  }
+}
+
+vmm::SnapshotFiles Server::capture(const Guest& guest, vmm::AfterCapture then) const {
+  vmm::SnapshotFiles files = new_snapshot_folder();
+  must(guest.vm->capture(files, then));
+  return files;
+}
+
+void Server::destroy_all() {
+  for (const std::string& id : must(launcher_->list())) must(launcher_->destroy(id));
+  const fs::path& pool = launcher_->folders().pool;
+  for (const std::string& name : must(list_folder(pool))) {
+    if (pool / name != template_files().folder) must(remove_tree(pool / name));
+  }
+}
+
+int run_server(const std::function<void(Server&)>& work, const std::function<void(pid_t)>& meanwhile) {
+  std::ignore = std::fflush(nullptr);
+  const pid_t child = ::fork();
+  must(check(child, "fork"));
+  if (child == 0) {
+    const bool failed_before = ::testing::Test::HasFailure();
+    try {
+      Server server;
+      work(server);
+    } catch (const std::exception& error) {
+      ADD_FAILURE() << error.what();
+    }
+    std::ignore = std::fflush(nullptr);
+    ::_exit(::testing::Test::HasFailure() && !failed_before ? 1 : 0);
+  }
+  if (meanwhile) meanwhile(child);
+  int status = 0;
+  must(check(::waitpid(child, &status, 0), "wait"));
+  return status;
+}
+
+void as_server(const std::function<void(Server&)>& work) {
+  ASSERT_EQ(run_server(work), 0) << "the server's process failed";
+}
+
+}  // namespace space::conformance

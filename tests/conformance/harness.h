@@ -1,0 +1,74 @@
+// What the conformance tests stand on. Every runtime passes them unchanged: SPACE_RUNTIME names it (emulated by
+// default), SPACE_FIRECRACKER names Firecracker's program, and SPACE_CACHE_DIR holds the base image.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "base/testing.h"
+#include "protocol/agent_client.h"
+#include "vmm/vmm.h"
+
+namespace space::conformance {
+
+using testing::must;
+
+inline constexpr vmm::Size kSize{.vcpus = 1, .memory_mib = 256};
+// Long enough for a guest inside an emulated guest, on a busy machine.
+inline constexpr Duration kPatience = 5min;
+
+struct Guest {
+  vmm::MachineSpec spec;
+  std::unique_ptr<vmm::Vm> vm;
+  std::unique_ptr<protocol::AgentClient> agent;
+
+  // What a script prints, run as root. It must succeed.
+  std::string run(const std::string& script) const;
+  // Does not wait for it.
+  void start(const std::string& script) const;
+};
+
+// The part that the real server plays: it has dropped root.
+class Server {
+ public:
+  Server();
+
+  launcher::Launcher& launcher() { return *launcher_; }
+  vmm::Runtime& runtime() { return *runtime_; }
+
+  vmm::MachineSpec spec_of(const std::string& id) const;
+  // Of a guest that has just booted.
+  vmm::SnapshotFiles template_files() const;
+  vmm::SnapshotFiles new_snapshot_folder() const;
+
+  // A machine's folder with the snapshot's disk in it.
+  vmm::MachineSpec prepare(const vmm::SnapshotFiles& from, const std::string& id) const;
+  // Each gives a guest that has been greeted.
+  Guest restore(const vmm::SnapshotFiles& from, const std::string& id = new_machine_id());
+  Guest greet(const vmm::MachineSpec& spec, std::unique_ptr<vmm::Vm> vm);
+
+  vmm::SnapshotFiles capture(const Guest& guest, vmm::AfterCapture then = vmm::AfterCapture::run) const;
+  void destroy_all();
+
+  static std::string new_machine_id();
+
+ private:
+  std::unique_ptr<launcher::Launcher> launcher_;
+  std::unique_ptr<vmm::Runtime> runtime_;
+};
+
+launcher::Options launcher_options();
+
+// Runs `work` as a server in a process of its own, and gives its wait status. Its machines outlive it.
+// `meanwhile` runs here, as root, with the server's pid.
+int run_server(const std::function<void(Server&)>& work, const std::function<void(pid_t)>& meanwhile = {});
+// The same, for one that must end well.
+void as_server(const std::function<void(Server&)>& work);
+
+class Conformance : public ::testing::Test {
+ protected:
+  void TearDown() override { as_server(&Server::destroy_all); }
+};
+
+}  // namespace space::conformance

@@ -1,0 +1,231 @@
+// What the host sees: confinement, servers that die, and what is left afterwards.
+#include <linux/loop.h>
+#include <sys/file.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <thread>
+
+#include "harness.h"
+#include "launcher/cgroups.h"
+#include "launcher/process.h"
+
+namespace space::conformance {
+namespace {
+
+using ::testing::ElementsAre;
+using testing::FailsWith;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+using ::testing::SizeIs;
+using ::testing::UnorderedElementsAre;
+
+std::string proc_file(pid_t pid, std::string_view name) {
+  return read_file(concat("/proc/", pid, '/', name)).value_or("");
+}
+
+std::string status_field(pid_t pid, std::string_view name) {
+  const std::string status = proc_file(pid, "status");
+  const size_t at = status.find(concat('\n', name, ":\t"));
+  if (at == std::string::npos) return "";
+  return std::string(split(std::string_view(status).substr(at + name.size() + 3), '\n').front());
+}
+
+// The living processes in a machine's cgroup, without the kernel's threads.
+std::vector<pid_t> processes_of(const std::string& id) {
+  std::vector<pid_t> pids;
+  for (const std::string& name : must(list_folder("/proc"))) {
+    const pid_t pid = parse_integer<pid_t>(name).value_or(0);
+    if (proc_file(pid, "cgroup").contains(id) && !status_field(pid, "VmSize").empty()) pids.push_back(pid);
+  }
+  return pids;
+}
+
+pid_t vmm_of(const std::string& id) {
+  std::vector<pid_t> pids = processes_of(id);
+  std::erase_if(pids, [](pid_t pid) { return status_field(pid, "Name") == "space-keeper"; });
+  return pids.at(0);
+}
+
+pid_t launcher_pid(pid_t server) {
+  return parse_integer<pid_t>(trim(proc_file(server, concat("task/", server, "/children")))).value_or(0);
+}
+
+std::vector<std::string> cgroups_of_the_data_folder() {
+  struct stat folder{};
+  must(check(::stat(launcher_options().data_dir.c_str(), &folder), "stat"));
+  std::vector<std::string> found;
+  for (const auto& hierarchy : launcher::find_hierarchies(must(read_file("/proc/mounts")))) {
+    const fs::path parent = hierarchy.folder / concat("spaceport-", folder.st_dev, '-', folder.st_ino);
+    if (path_exists(parent)) found.push_back(parent);
+  }
+  return found;
+}
+
+size_t loop_devices_of_the_pool() {
+  const auto names = must(list_folder("/sys/block"));
+  struct stat image{};
+  if (::stat((launcher_options().data_dir / "pool.img").c_str(), &image) < 0) return 0;
+  return std::ranges::count_if(names, [&](const std::string& name) {
+    if (!read_file(concat("/sys/block/", name, "/loop/backing_file")).value_or("").contains("pool.img")) return false;
+    const Result<Fd> device = open_file("/dev/" + name, O_RDONLY);
+    loop_info64 attached{};
+    return device && ::ioctl(device->get(), LOOP_GET_STATUS64, &attached) == 0 &&
+           attached.lo_device == image.st_dev && attached.lo_inode == image.st_ino;
+  });
+}
+
+void expect_unprivileged(pid_t pid) {
+  for (const char* set : {"CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb"}) {
+    EXPECT_EQ(status_field(pid, set), "0000000000000000") << set;
+  }
+  EXPECT_EQ(status_field(pid, "NoNewPrivs"), "1");
+  const std::string uids = status_field(pid, "Uid");
+  EXPECT_THAT(split(uids, '\t'), ::testing::AllOf(SizeIs(4), ::testing::Each(::testing::Ne("0"))));
+}
+
+TEST_F(Conformance, EachVmmIsConfined) {
+  const std::string first = Server::new_machine_id();
+  const std::string second = Server::new_machine_id();
+  as_server([&](Server& server) {
+    expect_unprivileged(::getpid());
+    server.restore(server.template_files(), first);
+    server.restore(server.template_files(), second);
+  });
+
+  ASSERT_THAT(processes_of(first), SizeIs(2));
+  const pid_t sibling = vmm_of(second);
+  for (const pid_t pid : processes_of(first)) {
+    expect_unprivileged(pid);
+    EXPECT_EQ(status_field(pid, "Seccomp"), "2");
+    EXPECT_NE(status_field(pid, "Uid"), status_field(sibling, "Uid"));
+    for (const char* kind : {"mnt", "pid", "net", "ipc", "uts", "cgroup"}) {
+      const auto space_of = [&](pid_t of) { return fs::read_symlink(concat("/proc/", of, "/ns/", kind)); };
+      EXPECT_NE(space_of(pid), space_of(::getpid()));
+      EXPECT_NE(space_of(pid), space_of(sibling));
+    }
+  }
+
+  const pid_t vmm = vmm_of(first);
+  EXPECT_EQ(proc_file(vmm, "environ"), "");
+  for (const char* path : {"etc/passwd", "proc", "sys", "run"}) {
+    EXPECT_FALSE(path_exists(concat("/proc/", vmm, "/root/", path))) << path;
+  }
+  std::vector<std::string_view> writable;
+  const std::string mounts = proc_file(vmm, "mountinfo");
+  for (const std::string_view line : split(trim(mounts), '\n')) {
+    if (const auto fields = split(line, ' '); fields.at(5).starts_with("rw")) writable.push_back(fields[4]);
+  }
+  EXPECT_THAT(writable, UnorderedElementsAre("/files/disk", "/scratch"));
+
+  std::vector<std::string_view> links;
+  const std::string devices = proc_file(vmm, "net/dev");
+  for (const std::string_view line : split(devices, '\n')) {
+    if (line.contains(':')) links.push_back(trim(split(line, ':').front()));
+  }
+  EXPECT_THAT(links, ::testing::IsSupersetOf({"lo", "workload", "agent"}));
+  // Each route leads down a tap.
+  std::vector<std::string_view> routes;
+  const std::string table = proc_file(vmm, "net/route");
+  for (const std::string_view line : split(trim(table), '\n')) routes.push_back(split(line, '\t').front());
+  EXPECT_THAT(routes, ElementsAre("Iface", "workload", "agent"));
+}
+
+TEST_F(Conformance, AVmOutlivesAServerThatIsKilledInACapture) {
+  const std::string id = Server::new_machine_id();
+  as_server([&](Server& server) { server.restore(server.template_files(), id).run("sleep 9999 >/dev/null 2>&1 & echo $! > /dev/shm/pid"); });
+  const auto adopt = [&](Server& server) {
+    EXPECT_THAT(must(server.launcher().list()), ElementsAre(id));
+    auto vm = must(server.runtime().adopt(server.spec_of(id)));
+    must(vm->resume());
+    return server.greet(server.spec_of(id), std::move(vm));
+  };
+
+  // Its files appear during the freeze, and during the merge that follows.
+  for (const auto file : {&vmm::SnapshotFiles::disk, &vmm::SnapshotFiles::devices}) {
+    const int status = run_server([&](Server& server) {
+      const Guest guest = adopt(server);
+      guest.run("head -c 8M /dev/urandom >> /dev/shm/noise; md5sum /dev/shm/noise > /dev/shm/sum");
+      const vmm::SnapshotFiles into = server.new_snapshot_folder();
+      const std::jthread killer([&](const std::stop_token& stop) {
+        while (!path_exists((into.*file)()) && !stop.stop_requested()) std::this_thread::sleep_for(200us);
+        std::ignore = ::raise(SIGKILL);
+      });
+      must(guest.vm->capture(into, vmm::AfterCapture::run));
+    });
+    EXPECT_TRUE(WIFSIGNALED(status));
+  }
+
+  as_server([&](Server& server) {
+    const std::string look = "kill -0 $(cat /dev/shm/pid); md5sum -c /dev/shm/sum";
+    const Guest guest = adopt(server);
+    guest.run(look);
+    server.restore(server.capture(guest)).run(look);
+  });
+  EXPECT_LE(loop_devices_of_the_pool(), 1);
+}
+
+TEST_F(Conformance, AVmmThatEndsWithNoServerKeepsItsCause) {
+  const std::string id = Server::new_machine_id();
+  as_server([&](Server& server) { server.restore(server.template_files(), id); });
+  const auto vmm = must(launcher::Process::open(vmm_of(id)));
+  const auto keeper = must(launcher::Process::open(vmm.facts().parent));
+  vmm.kill();
+  must(keeper.wait_until_ended(after(kPatience)));
+  as_server([&](Server& server) {
+    EXPECT_THAT(must(server.launcher().list()), ElementsAre(id));
+    EXPECT_THAT(server.runtime().adopt(server.spec_of(id)), FailsWith(Code::not_found, "SIGKILL"));
+  });
+}
+
+TEST_F(Conformance, ASecondServerAndABadIdAreRefused) {
+  {
+    const Fd lock = must(open_file(launcher_options().data_dir / "server.lock", O_RDWR));
+    must(check(::flock(lock.get(), LOCK_EX), "lock"));
+    EXPECT_THAT(launcher::Launcher::start(launcher_options()), FailsWith(Code::conflict, "--data-dir"));
+  }
+  as_server([](Server& server) {
+    EXPECT_THAT(server.launcher().destroy("../pool"), FailsWith(Code::invalid, "not a machine id"));
+    EXPECT_TRUE(server.launcher().destroy(Server::new_machine_id()));
+  });
+}
+
+TEST_F(Conformance, NothingIsLeftEvenIfServerAndLauncherAreKilledInAStart) {
+  std::vector<std::string> ids = {Server::new_machine_id()};
+  as_server([&](Server& server) { server.restore(server.template_files(), ids.front()); });
+  for (const auto delay : {0ms, 3ms, 15ms}) {
+    const std::string& id = ids.emplace_back(Server::new_machine_id());
+    const auto start = [&](Server& server) {
+      const vmm::SnapshotFiles from = server.template_files();
+      std::ignore = server.runtime().restore(server.prepare(from, id), from);
+      ::pause();
+    };
+    run_server(start, [&](pid_t server) {
+                 const Deadline deadline = after(kPatience);
+                 while (!path_exists(launcher_options().data_dir / "machines" / id) && Steady::now() < deadline) {
+                   std::this_thread::sleep_for(200us);
+                 }
+                 std::this_thread::sleep_for(delay);
+                 must(launcher::Process::open(launcher_pid(server))).kill();
+                 ::kill(server, SIGKILL);
+               });
+  }
+
+  as_server([&](Server& server) {
+    EXPECT_EQ(must(server.launcher().list()), ids);
+    server.destroy_all();
+  });
+  for (const std::string& id : ids) EXPECT_THAT(processes_of(id), IsEmpty());
+  EXPECT_THAT(cgroups_of_the_data_folder(), IsEmpty());
+  EXPECT_THAT(must(list_folder(launcher_options().data_dir / "machines")), IsEmpty());
+  EXPECT_THAT(must(read_file("/proc/self/mountinfo")), ::testing::Not(HasSubstr("/run/spaceport")));
+  for (const Deadline deadline = after(30s); loop_devices_of_the_pool() > 0 && Steady::now() < deadline;) {
+    std::this_thread::sleep_for(10ms);
+  }
+  EXPECT_EQ(loop_devices_of_the_pool(), 0);
+}
+
+}  // namespace
+}  // namespace space::conformance
