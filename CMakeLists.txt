@@ -10,3 +10,4 @@ foreach(folder base http protocol guest launcher vmm storage keys gateway templa
     add_subdirectory(src/${folder})
   endif()
 endforeach()
+add_subdirectory(tests/conformance)

@@ -37,7 +37,8 @@ Status delegate(const fs::path& cgroup, const std::set<std::string>& controllers
   return {};
 }
 
-// A container's top cgroup is not the real root, and so cannot both hold processes and have controllers below.
+// A container's top cgroup is not the real root, and so cannot both hold processes and have controllers
+// below.
 Status vacate(const fs::path& top) {
   if (!path_exists(top / "cgroup.type")) return {};
   for (const pid_t pid : members_of(top)) {
@@ -97,7 +98,8 @@ Result<Cgroups> Cgroups::open(const std::string& name) {
   cgroups.parents_ = find_hierarchies(TRY(read_file("/proc/self/mounts")));
   std::set<std::string> controllers;
   for (Hierarchy& hierarchy : cgroups.parents_) {
-    TRY(context(make_parent(hierarchy, name), "cgroups must be writable (in a container, make it privileged)"));
+    TRY(context(make_parent(hierarchy, name),
+                "cgroups must be writable (in a container, make it privileged)"));
     controllers.insert(hierarchy.controllers.begin(), hierarchy.controllers.end());
   }
   for (const std::string_view needed : kControllers) {
@@ -158,7 +160,8 @@ std::set<pid_t> Cgroups::members(const std::string& machine_id) const {
 
 bool Cgroups::ran_out_of_memory(const std::string& machine_id) const {
   return std::ranges::any_of(parents_, [&](const Hierarchy& parent) {
-    const fs::path file = parent.folder / machine_id / (parent.unified ? "memory.events" : "memory.oom_control");
+    const fs::path file =
+        parent.folder / machine_id / (parent.unified ? "memory.events" : "memory.oom_control");
     const std::string events = read_file(file).value_or("");
     return events.contains("\noom_kill ") && !events.contains("\noom_kill 0");
   });
@@ -173,7 +176,8 @@ Status Cgroups::kill_members(const std::string& machine_id, Deadline deadline) c
   const std::set<pid_t> still = members(machine_id);
   std::erase_if(held, [&](const auto& entry) { return !still.contains(entry.first); });
   for (const auto& [pid, process] : held) process.kill();
-  for (const auto& [pid, process] : held) TRY(context(process.wait_until_ended(deadline), "end process ", pid));
+  for (const auto& [pid, process] : held)
+    TRY(context(process.wait_until_ended(deadline), "end process ", pid));
   return {};
 }
 

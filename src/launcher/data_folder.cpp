@@ -30,7 +30,8 @@ Result<User> server_user() {
                   added ? "it is still unknown" : added.error().message);
     }
   }
-  if (entry->pw_uid == 0) return fail(Code::failed_precondition, "the user ", kServerUser, " must not be root");
+  if (entry->pw_uid == 0)
+    return fail(Code::failed_precondition, "the user ", kServerUser, " must not be root");
   return User{.uid = entry->pw_uid, .gid = entry->pw_gid};
 }
 
@@ -71,8 +72,9 @@ Status take_locks(const fs::path& path, DataFolder& data) {
 Status mount_privately(const fs::path& path, const fs::path& at) {
   TRY(check(::unshare(CLONE_NEWNS), "make a mount namespace (in a container, make it privileged)"));
   TRY(check(::mount(nullptr, "/", nullptr, MS_REC | MS_SLAVE, nullptr), "keep mounts from the host"));
-  const Fd tree = TRY(own(::open_tree(AT_FDCWD, path.c_str(), OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE),
-                          "bind ", path));
+  const Fd tree =
+      TRY(own(::open_tree(AT_FDCWD, path.c_str(), OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE),
+              "bind ", path));
   TRY(make_folder(kPrivateFolder, 0755));
   TRY(check(::mount("spaceport", kPrivateFolder, "tmpfs", MS_NOSUID, "mode=755,size=64k"), "mount ",
             kPrivateFolder));
@@ -92,11 +94,13 @@ Status lock_file(int descriptor, Deadline deadline) {
 }
 
 Result<DataFolder> open_data_folder(const fs::path& path) {
-  if (::geteuid() != 0) return fail(Code::forbidden, "the server needs root to start, and then drops it: use sudo");
+  if (::geteuid() != 0)
+    return fail(Code::forbidden, "the server needs root to start, and then drops it: use sudo");
   const fs::path root = fs::path(kPrivateFolder) / "data";
-  DataFolder data{.folders = {.root = root, .state = root / "state", .store = root / "store", .pool = root / "pool"},
-                  .machines = root / "machines",
-                  .roots = fs::path(kPrivateFolder) / "roots"};
+  DataFolder data{
+      .folders = {.root = root, .state = root / "state", .store = root / "store", .pool = root / "pool"},
+      .machines = root / "machines",
+      .roots = fs::path(kPrivateFolder) / "roots"};
   data.key = TRY(claim(path));
   TRY(take_locks(path, data));
   data.server = TRY(server_user());

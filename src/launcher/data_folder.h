@@ -16,7 +16,8 @@ struct DataFolder {
   Fd launcher_lock;
 };
 
-// Makes what is missing, takes both locks, and moves the caller into the mount namespace that Folders describes.
+// Makes what is missing, takes both locks, and moves the caller into the mount namespace that Folders
+// describes.
 Result<DataFolder> open_data_folder(const fs::path& path);
 
 // Waits for an exclusive flock(2).

@@ -58,7 +58,8 @@ Result<Fd> mount_of(JailFile name, int file, const KeeperPlan& plan, User user) 
   return mount;
 }
 
-// Sticky, so that the VMM cannot swap the server's files. Setgid, so that the server can reach the VMM's socket.
+// Sticky, so that the VMM cannot swap the server's files. Setgid, so that the server can reach the VMM's
+// socket.
 Status mount_scratch(const KeeperPlan& plan) {
   const std::string options = concat("mode=3777,nr_inodes=16,huge=never,uid=", plan.server.uid,
                                      ",gid=", plan.server.gid, ",size=", plan.jail.resources.scratch_bytes);
@@ -79,7 +80,8 @@ Result<Taps> build_jail(const KeeperPlan& plan, User user) {
   Taps taps = TRY(make_sealed_network(user.uid));
   for (const auto& [name, mount] : mounts) {
     const std::string place = concat(plan.root.folder, jail_path(name));
-    TRY(check(::move_mount(mount.get(), "", AT_FDCWD, place.c_str(), MOVE_MOUNT_F_EMPTY_PATH), "mount ", place));
+    TRY(check(::move_mount(mount.get(), "", AT_FDCWD, place.c_str(), MOVE_MOUNT_F_EMPTY_PATH), "mount ",
+              place));
   }
   TRY(mount_scratch(plan));
   TRY(enter_root(plan.root.folder));
@@ -96,7 +98,8 @@ Status arrange_descriptors(const std::vector<int>& descriptors) {
   return check(::close_range(number, ~0U, CLOSE_RANGE_CLOEXEC), "close descriptors");
 }
 
-Status exec_vmm(const KeeperPlan& plan, User user, const SyscallFilter& filter, const Taps& taps, int output) {
+Status exec_vmm(const KeeperPlan& plan, User user, const SyscallFilter& filter, const Taps& taps,
+                int output) {
   // Not owned, as its number may be among those that are rearranged.
   const int nothing = TRY(open_file("/dev/null", O_RDONLY)).release();
   const bool with_taps = plan.jail.program == Program::qemu;

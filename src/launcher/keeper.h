@@ -1,5 +1,5 @@
-// The first process of a VMM's jail. It builds the jail, starts the VMM, gives up root, and then keeps the VMM's
-// last output and its exit status. It needs neither the server nor the launcher.
+// The first process of a VMM's jail. It builds the jail, starts the VMM, gives up root, and then keeps the
+// VMM's last output and its exit status. It needs neither the server nor the launcher.
 #pragma once
 
 #include <map>

@@ -36,7 +36,8 @@ class Launcher::State {
   Result<Fd> send(const Request& request, std::vector<int> descriptors, Deadline deadline) const {
     auto [ours, theirs] = TRY(packet_socket_pair());
     descriptors.insert(descriptors.begin(), theirs.get());
-    TRY(context(send_packet(requests.get(), encode_json(request), descriptors, deadline), "ask the launcher"));
+    TRY(context(send_packet(requests.get(), encode_json(request), descriptors, deadline),
+                "ask the launcher"));
     return std::move(ours);
   }
 
@@ -57,7 +58,8 @@ Launcher::Launcher(std::unique_ptr<State> state) : state_(std::move(state)) {}
 Launcher::~Launcher() {
   state_->requests.reset();
   siginfo_t ended{};
-  if (wait_for(death_descriptor(), POLLIN, after(10s))) ::waitid(P_PIDFD, death_descriptor(), &ended, WEXITED);
+  if (wait_for(death_descriptor(), POLLIN, after(10s)))
+    ::waitid(P_PIDFD, death_descriptor(), &ended, WEXITED);
 }
 
 Result<std::unique_ptr<Launcher>> Launcher::start(const Options& options) {
@@ -107,7 +109,8 @@ Result<Socket> Launcher::dial_agent(const std::string& machine_id, Deadline dead
     Result<Descriptors> made = state_->call({.verb = Verb::agent_socket, .machine_id = machine_id});
     if (!made && made.error().code == Code::not_found) return fail(Code::unavailable, "the VM has ended");
     Fd unconnected = std::move(TRY(std::move(made)).at(0));
-    Result<Socket> socket = Socket::connect(std::move(unconnected), agent, std::min(deadline, after(patience)));
+    Result<Socket> socket =
+        Socket::connect(std::move(unconnected), agent, std::min(deadline, after(patience)));
     if (socket || socket.error().code != Code::timed_out || Steady::now() >= deadline) {
       return context(std::move(socket), "reach the guest's agent");
     }

@@ -88,7 +88,8 @@ Status Machines::start_vmm(const Request& request, const Record& record, Descrip
   if (descriptors.size() < request.files.size() || resources.scratch_bytes == 0) {
     return fail(Code::invalid, "the request for a VMM is incomplete");
   }
-  KeeperPlan plan{.machine_id = request.machine_id, .record = record, .jail = request.jail, .server = server_};
+  KeeperPlan plan{
+      .machine_id = request.machine_id, .record = record, .jail = request.jail, .server = server_};
   plan.root = TRY(roots_.at(request.jail.program));
   auto next = descriptors.begin();
   for (const JailFile name : request.files) plan.files[name] = std::move(*next++);

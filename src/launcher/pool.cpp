@@ -39,8 +39,8 @@ Status make_image(const fs::path& image) {
   TRY(remove_tree(draft));
   const Fd file = TRY(open_file(draft, O_RDWR | O_CREAT | O_EXCL));
   TRY(check(::ftruncate(file.get(), static_cast<off_t>(size)), "size ", draft));
-  TRY(context(run_program({"mkfs.xfs", "-q", "-K", "-m", "reflink=1", "-s", concat("size=", kBlockBytes), "-l",
-                           "size=64m", draft}),
+  TRY(context(run_program({"mkfs.xfs", "-q", "-K", "-m", "reflink=1", "-s", concat("size=", kBlockBytes),
+                           "-l", "size=64m", draft}),
               "format the pool (this needs xfsprogs)"));
   TRY(sync_path(draft));
   TRY(rename_path(draft, image));

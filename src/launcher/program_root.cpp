@@ -104,7 +104,8 @@ Result<ProgramRoot> make_program_root(Program kind, const fs::path& program, con
   TRY(make_folder(concat(folder, kScratchFolder)));
 
   mount_attr sealed{.attr_set = MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID, .propagation = MS_PRIVATE};
-  TRY(check(::mount_setattr(AT_FDCWD, folder.c_str(), AT_RECURSIVE, &sealed, sizeof sealed), "seal ", folder));
+  TRY(check(::mount_setattr(AT_FDCWD, folder.c_str(), AT_RECURSIVE, &sealed, sizeof sealed), "seal ",
+            folder));
   return ProgramRoot{.folder = folder, .program = real};
 }
 

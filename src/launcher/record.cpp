@@ -14,7 +14,8 @@ Result<std::string> identity(pid_t pid, const ProcessFacts& facts) {
 }  // namespace
 
 Result<Record> Record::of(const fs::path& machines, const std::string& machine_id) {
-  if (!is_id(kMachineIdPrefix, machine_id)) return fail(Code::invalid, "'", machine_id, "' is not a machine id");
+  if (!is_id(kMachineIdPrefix, machine_id))
+    return fail(Code::invalid, "'", machine_id, "' is not a machine id");
   return Record(machines / machine_id);
 }
 

@@ -1,5 +1,5 @@
-// What the launcher keeps about one machine. Its folder is made before all else and removed after all else, so
-// the folders are the list of machines that have anything left.
+// What the launcher keeps about one machine. Its folder is made before all else and removed after all else,
+// so the folders are the list of machines that have anything left.
 #pragma once
 
 #include <string>

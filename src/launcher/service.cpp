@@ -15,7 +15,8 @@ void detach_from_server(int requests, int launcher_lock) {
   // Keepers fall to this process when their workers end, and are reaped at once.
   ::prctl(PR_SET_CHILD_SUBREAPER, 1);
   // A server that is told to stop still needs its launcher.
-  for (const int number : {SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGPIPE}) std::ignore = std::signal(number, SIG_IGN);
+  for (const int number : {SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGPIPE})
+    std::ignore = std::signal(number, SIG_IGN);
   sigset_t none;
   sigemptyset(&none);
   ::sigprocmask(SIG_SETMASK, &none, nullptr);
@@ -28,7 +29,9 @@ void answer(const Machines& machines, Packet packet, int requests) {
   const Fd reply = std::move(packet.descriptors.front());
   packet.descriptors.erase(packet.descriptors.begin());
   // A caller that has stopped waiting needs no reply.
-  const auto respond = [&](const Result<Descriptors>& result) { std::ignore = send_reply(reply.get(), result); };
+  const auto respond = [&](const Result<Descriptors>& result) {
+    std::ignore = send_reply(reply.get(), result);
+  };
 
   const Result<Request> request = decode_json<Request>(packet.text);
   if (!request) return respond(Failure(request.error()));

@@ -43,7 +43,8 @@ struct Conditional {
 
 constexpr uint64_t kWhole = 0xffffffff;
 constexpr uint64_t kIoctlType = 0xff00;
-constexpr Conditional kThreadsOnly{SCMP_SYS(clone), 0, CLONE_THREAD | CLONE_NEWNET | CLONE_NEWNS, CLONE_THREAD};
+constexpr Conditional kThreadsOnly{SCMP_SYS(clone), 0, CLONE_THREAD | CLONE_NEWNET | CLONE_NEWNS,
+                                   CLONE_THREAD};
 
 constexpr std::array kVmmConditionals = {
     Conditional{SCMP_SYS(socket), 0, kWhole, AF_UNIX},
@@ -70,7 +71,8 @@ Result<std::vector<sock_filter>> compile(std::string_view more, std::vector<Cond
   conditionals.push_back(kThreadsOnly);
   for (const Conditional& rule : conditionals) {
     const scmp_arg_cmp test{rule.argument, SCMP_CMP_MASKED_EQ, rule.mask, rule.value};
-    TRY(check_seccomp(seccomp_rule_add_array(rules.get(), SCMP_ACT_ALLOW, rule.call, 1, &test), "a condition"));
+    TRY(check_seccomp(seccomp_rule_add_array(rules.get(), SCMP_ACT_ALLOW, rule.call, 1, &test),
+                      "a condition"));
   }
 
   const Fd file = TRY(own(::memfd_create("filter", MFD_CLOEXEC), "make a memory file"));

@@ -27,7 +27,8 @@ Result<std::pair<Fd, Fd>> packet_socket_pair() {
   return std::pair(Fd(ends[0]), Fd(ends[1]));
 }
 
-Status send_packet(int socket, std::string_view text, const std::vector<int>& descriptors, Deadline deadline) {
+Status send_packet(int socket, std::string_view text, const std::vector<int>& descriptors,
+                   Deadline deadline) {
   if (text.size() > kPacketBytes || descriptors.size() > kPacketDescriptors) {
     return fail(Code::too_large, "a message of the launcher is too large");
   }

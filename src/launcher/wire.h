@@ -11,7 +11,14 @@
 
 namespace space::launcher {
 
-enum class Verb : uint8_t { start_vmm, attach, open_address_space, confine_timer_thread, agent_socket, destroy };
+enum class Verb : uint8_t {
+  start_vmm,
+  attach,
+  open_address_space,
+  confine_timer_thread,
+  agent_socket,
+  destroy
+};
 BOOST_DESCRIBE_ENUM(Verb, start_vmm, attach, open_address_space, confine_timer_thread, agent_socket, destroy)
 
 // Its descriptors are the reply's socket, one for each of `files`, then those that the VMM inherits.

@@ -45,7 +45,8 @@ std::string describe_ending(launcher::Program program, const std::optional<launc
   const int status = ending->wait_status;
   if (WIFSIGNALED(status)) {
     const char* signal = ::sigabbrev_np(WTERMSIG(status));
-    return concat(name, " was killed by signal ", WTERMSIG(status), signal != nullptr ? concat(" (SIG", signal, ')') : "");
+    return concat(name, " was killed by signal ", WTERMSIG(status),
+                  signal != nullptr ? concat(" (SIG", signal, ')') : "");
   }
   if (const int code = WEXITSTATUS(status); code != 0) {
     return concat(name, " failed with status ", code, firecracker ? firecracker_reason(code) : "", ": ",

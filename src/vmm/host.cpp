@@ -31,7 +31,8 @@ std::string Version::to_string() const {
 std::string_view cpu_field(std::string_view cpuinfo, std::string_view key) {
   for (const std::string_view line : split(cpuinfo, '\n')) {
     const size_t colon = line.find(':');
-    if (colon != std::string_view::npos && trim(line.substr(0, colon)) == key) return trim(line.substr(colon + 1));
+    if (colon != std::string_view::npos && trim(line.substr(0, colon)) == key)
+      return trim(line.substr(colon + 1));
   }
   return {};
 }
@@ -57,9 +58,9 @@ Result<Fingerprint> make_fingerprint(std::string_view runtime, Version version, 
       .runtime = std::string(runtime), .vmm_version = version.to_string(), .host_kernel = system.release};
   if (isolation == Isolation::hardware) {
     const std::string cpuinfo = TRY(read_file("/proc/cpuinfo"));
-    fingerprint.cpu = concat(cpu_field(cpuinfo, "vendor_id"), '-', cpu_field(cpuinfo, "cpu family"), '-',
-                             cpu_field(cpuinfo, "model"), '-',
-                             to_hex(sha256(cpu_field(cpuinfo, "flags"))).substr(0, 16));
+    fingerprint.cpu =
+        concat(cpu_field(cpuinfo, "vendor_id"), '-', cpu_field(cpuinfo, "cpu family"), '-',
+               cpu_field(cpuinfo, "model"), '-', to_hex(sha256(cpu_field(cpuinfo, "flags"))).substr(0, 16));
   }
   return fingerprint;
 }

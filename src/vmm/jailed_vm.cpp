@@ -30,9 +30,10 @@ Result<Fd> unix_socket() {
 // A reflink first writes back what is dirty, which is better done before the freeze.
 Status write_back(const fs::path& path) {
   const Fd file = TRY(open_file(path, O_RDONLY));
-  return check(::sync_file_range(file.get(), 0, 0,
-                                 SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER),
-               "write back ", path);
+  return check(
+      ::sync_file_range(file.get(), 0, 0,
+                        SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER),
+      "write back ", path);
 }
 
 }  // namespace
@@ -62,13 +63,15 @@ Result<Fd> listen_at(const fs::path& path) {
   const Fd folder = TRY(open_file(path.parent_path(), O_PATH | O_DIRECTORY));
   const sockaddr_un address = address_of(folder.get(), concat('/', path.filename()));
   Fd socket = TRY(unix_socket());
-  TRY(check(::bind(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address), "bind ", path));
+  TRY(check(::bind(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address), "bind ",
+            path));
   TRY(check(::listen(socket.get(), SOMAXCONN), "listen on ", path));
   return socket;
 }
 
 Result<Socket> connect_at(int folder, const std::string& name) {
-  const Fd file = TRY(own(::openat(folder, name.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC), "find the VMM's socket"));
+  const Fd file =
+      TRY(own(::openat(folder, name.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC), "find the VMM's socket"));
   struct stat status{};
   TRY(check(::fstat(file.get(), &status), "stat"));
   if (!S_ISSOCK(status.st_mode)) return fail(Code::internal, "the VMM's socket is not a socket");

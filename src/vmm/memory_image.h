@@ -1,5 +1,5 @@
-// A VM's memory as of its latest capture, kept in its folder. Each capture brings it up to date and reflinks it,
-// so consecutive snapshots share every block that did not change.
+// A VM's memory as of its latest capture, kept in its folder. Each capture brings it up to date and reflinks
+// it, so consecutive snapshots share every block that did not change.
 //
 // Pages are compared with what the file really holds. An update that was cut short is therefore mended by
 // offering the same pages again.

@@ -21,7 +21,8 @@ std::vector<std::string> runtime_names() {
 
 Status check_runtime(std::string_view name, const launcher::Options& programs) {
   TRY(check_host(name));
-  TRY(name == "firecracker" ? firecracker::check_program(programs.firecracker) : qemu::check_program(programs.qemu));
+  TRY(name == "firecracker" ? firecracker::check_program(programs.firecracker)
+                            : qemu::check_program(programs.qemu));
   return {};
 }
 
@@ -29,7 +30,8 @@ Result<std::unique_ptr<Runtime>> make_runtime(std::string_view name, const Runti
                                               launcher::Launcher& launcher) {
   TRY(check_host(name));
   if (name == "firecracker") return firecracker::make_runtime(options, launcher);
-  return qemu::make_runtime(name == "emulated" ? Isolation::emulated : Isolation::hardware, options, launcher);
+  return qemu::make_runtime(name == "emulated" ? Isolation::emulated : Isolation::hardware, options,
+                            launcher);
 }
 
 }  // namespace space::vmm

@@ -36,9 +36,9 @@ class World : public ::testing::Environment {
  public:
   void SetUp() override {
     folder_.emplace();
-    const auto image = must(
-        templates::ensure_base_image({.cache_dir = setting("SPACE_CACHE_DIR", "/var/cache/spaceport")},
-                                     [](std::string_view step) { std::cerr << step << '\n'; }));
+    const auto image =
+        must(templates::ensure_base_image({.cache_dir = setting("SPACE_CACHE_DIR", "/var/cache/spaceport")},
+                                          [](std::string_view step) { std::cerr << step << '\n'; }));
     const std::string initramfs = must(templates::make_initramfs(image));
     // The server's user may be unable to walk to the cache.
     const Fd disk = must(open_file(image.disk, O_RDONLY));
@@ -69,7 +69,9 @@ class World : public ::testing::Environment {
 World* const world = static_cast<World*>(::testing::AddGlobalTestEnvironment(new World));
 
 protocol::StartProcess shell(const std::string& script, bool attach) {
-  return {.id = new_id("proc_"), .command = {.argv = {"/bin/sh", "-ec", script}, .user = "root"}, .attach = attach};
+  return {.id = new_id("proc_"),
+          .command = {.argv = {"/bin/sh", "-ec", script}, .user = "root"},
+          .attach = attach};
 }
 
 }  // namespace
@@ -100,8 +102,8 @@ launcher::Options launcher_options() {
 
 Server::Server()
     : launcher_(must(launcher::Launcher::start(launcher_options()))),
-      runtime_(must(
-          vmm::make_runtime(setting("SPACE_RUNTIME", "emulated"), {.programs = launcher_options()}, *launcher_))) {
+      runtime_(must(vmm::make_runtime(setting("SPACE_RUNTIME", "emulated"), {.programs = launcher_options()},
+                                      *launcher_))) {
   must(launcher_->drop_root());
 }
 

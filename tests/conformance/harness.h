@@ -1,5 +1,5 @@
-// What the conformance tests stand on. Every runtime passes them unchanged: SPACE_RUNTIME names it (emulated by
-// default), SPACE_FIRECRACKER names Firecracker's program, and SPACE_CACHE_DIR holds the base image.
+// What the conformance tests stand on. Every runtime passes them unchanged: SPACE_RUNTIME names it (emulated
+// by default), SPACE_FIRECRACKER names Firecracker's program, and SPACE_CACHE_DIR holds the base image.
 #pragma once
 
 #include <functional>

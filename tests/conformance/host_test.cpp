@@ -27,7 +27,7 @@ std::string proc_file(pid_t pid, std::string_view name) {
 }
 
 std::string status_field(pid_t pid, std::string_view name) {
-  const std::string status = proc_file(pid, "status");
+  const std::string status = "\n" + proc_file(pid, "status");
   const size_t at = status.find(concat('\n', name, ":\t"));
   if (at == std::string::npos) return "";
   return std::string(split(std::string_view(status).substr(at + name.size() + 3), '\n').front());
@@ -50,7 +50,11 @@ pid_t vmm_of(const std::string& id) {
 }
 
 pid_t launcher_pid(pid_t server) {
-  return parse_integer<pid_t>(trim(proc_file(server, concat("task/", server, "/children")))).value_or(0);
+  for (const std::string& name : must(list_folder("/proc"))) {
+    const pid_t pid = parse_integer<pid_t>(name).value_or(0);
+    if (status_field(pid, "PPid") == concat(server)) return pid;
+  }
+  throw std::runtime_error("the server has no launcher");
 }
 
 std::vector<std::string> cgroups_of_the_data_folder() {
@@ -69,7 +73,8 @@ size_t loop_devices_of_the_pool() {
   struct stat image{};
   if (::stat((launcher_options().data_dir / "pool.img").c_str(), &image) < 0) return 0;
   return std::ranges::count_if(names, [&](const std::string& name) {
-    if (!read_file(concat("/sys/block/", name, "/loop/backing_file")).value_or("").contains("pool.img")) return false;
+    if (!read_file(concat("/sys/block/", name, "/loop/backing_file")).value_or("").contains("pool.img"))
+      return false;
     const Result<Fd> device = open_file("/dev/" + name, O_RDONLY);
     loop_info64 attached{};
     return device && ::ioctl(device->get(), LOOP_GET_STATUS64, &attached) == 0 &&
@@ -135,7 +140,9 @@ TEST_F(Conformance, EachVmmIsConfined) {
 
 TEST_F(Conformance, AVmOutlivesAServerThatIsKilledInACapture) {
   const std::string id = Server::new_machine_id();
-  as_server([&](Server& server) { server.restore(server.template_files(), id).run("sleep 9999 >/dev/null 2>&1 & echo $! > /dev/shm/pid"); });
+  as_server([&](Server& server) {
+    server.restore(server.template_files(), id).run("sleep 9999 >/dev/null 2>&1 & echo $! > /dev/shm/pid");
+  });
   const auto adopt = [&](Server& server) {
     EXPECT_THAT(must(server.launcher().list()), ElementsAre(id));
     auto vm = must(server.runtime().adopt(server.spec_of(id)));
@@ -203,14 +210,15 @@ TEST_F(Conformance, NothingIsLeftEvenIfServerAndLauncherAreKilledInAStart) {
       ::pause();
     };
     run_server(start, [&](pid_t server) {
-                 const Deadline deadline = after(kPatience);
-                 while (!path_exists(launcher_options().data_dir / "machines" / id) && Steady::now() < deadline) {
-                   std::this_thread::sleep_for(200us);
-                 }
-                 std::this_thread::sleep_for(delay);
-                 must(launcher::Process::open(launcher_pid(server))).kill();
-                 ::kill(server, SIGKILL);
-               });
+      const Deadline deadline = after(kPatience);
+      while (!path_exists(launcher_options().data_dir / "machines" / id) && Steady::now() < deadline) {
+        std::this_thread::sleep_for(200us);
+      }
+      const auto launcher = must(launcher::Process::open(launcher_pid(server)));
+      std::this_thread::sleep_for(delay);
+      launcher.kill();
+      ::kill(server, SIGKILL);
+    });
   }
 
   as_server([&](Server& server) {

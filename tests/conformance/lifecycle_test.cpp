@@ -14,8 +14,8 @@
 namespace space::conformance {
 namespace {
 
-using ::testing::HasSubstr;
 using testing::FailsWith;
+using ::testing::HasSubstr;
 
 uint64_t data_bytes(const fs::path& path) {
   const Fd file = must(open_file(path, O_RDONLY));
@@ -37,7 +37,8 @@ std::set<uint64_t> blocks_of(const fs::path& path) {
   must(check(::ioctl(file.get(), FS_IOC_FIEMAP, map), "map ", path));
   std::set<uint64_t> blocks;
   for (const fiemap_extent& extent : std::span(&map->fm_extents[0], map->fm_mapped_extents)) {
-    for (uint64_t at = 0; at < extent.fe_length; at += vmm::kPageBytes) blocks.insert(extent.fe_physical + at);
+    for (uint64_t at = 0; at < extent.fe_length; at += vmm::kPageBytes)
+      blocks.insert(extent.fe_physical + at);
   }
   return blocks;
 }
@@ -87,7 +88,8 @@ TEST_F(Conformance, CapturesKeepProcessesMemoryAndUnsyncedFiles) {
     const Guest guest = server.restore(server.template_files());
     const std::string pid = guest.run("sleep 9999 >/dev/null 2>&1 & printf $!");
     const std::string look = concat("kill -0 ", pid, "; cat /root/rounds; md5sum /dev/shm/noise");
-    const std::string one = guest.run("head -c 4M /dev/urandom > /dev/shm/noise; echo 1 > /root/rounds;" + look);
+    const std::string one =
+        guest.run("head -c 4M /dev/urandom > /dev/shm/noise; echo 1 > /root/rounds;" + look);
     const vmm::SnapshotFiles first = server.capture(guest);
     const std::string two = guest.run("echo 2 >> /root/rounds;" + look);
     const vmm::SnapshotFiles second = server.capture(guest);
@@ -95,7 +97,8 @@ TEST_F(Conformance, CapturesKeepProcessesMemoryAndUnsyncedFiles) {
 
     const std::set<uint64_t> old_blocks = blocks_of(first.memory());
     const std::set<uint64_t> new_blocks = blocks_of(second.memory());
-    const size_t shared = std::ranges::count_if(new_blocks, [&](uint64_t at) { return old_blocks.contains(at); });
+    const size_t shared =
+        std::ranges::count_if(new_blocks, [&](uint64_t at) { return old_blocks.contains(at); });
     EXPECT_GT(shared, new_blocks.size() * 3 / 4);
 
     const Guest child = server.restore(second);
@@ -122,7 +125,8 @@ TEST_F(Conformance, CapturesUnderLoadAreOfOneInstant) {
       done
       touch stopped)");
     guest.run("until test -e /root/going; do sleep 0.05; done");
-    const std::string finish = "cd /root; touch stop; until test -e stopped; do sleep 0.05; done; test ! -e torn";
+    const std::string finish =
+        "cd /root; touch stop; until test -e stopped; do sleep 0.05; done; test ! -e torn";
     std::array<vmm::SnapshotFiles, 3> snapshots;
     for (vmm::SnapshotFiles& snapshot : snapshots) snapshot = server.capture(guest);
     guest.run(finish);
@@ -173,7 +177,8 @@ TEST_F(Conformance, ACrashIsReportedWithItsCause) {
     EXPECT_THAT(guest.vm->console(), HasSubstr("Call Trace"));
     EXPECT_THAT(guest.vm->pause(), FailsWith(Code::not_found, "panicked"));
     EXPECT_THAT(server.runtime().adopt(guest.spec), FailsWith(Code::not_found, "panicked"));
-    EXPECT_THAT(server.launcher().dial_agent(guest.spec.id, after(kPatience)), FailsWith(Code::unavailable, "ended"));
+    EXPECT_THAT(server.launcher().dial_agent(guest.spec.id, after(kPatience)),
+                FailsWith(Code::unavailable, "ended"));
   });
 }
 

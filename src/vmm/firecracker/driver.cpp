@@ -23,9 +23,9 @@ struct Reply {
 };
 BOOST_DESCRIBE_STRUCT(Reply, (), (state, fault_message))
 
-// Firecracker writes the pages that changed to the scratch folder, where its fsync costs nothing, and then forgets
-// that they changed. So that file is emptied only once they are in the memory image: until then, later captures
-// add to it.
+// Firecracker writes the pages that changed to the scratch folder, where its fsync costs nothing, and then
+// forgets that they changed. So that file is emptied only once they are in the memory image: until then,
+// later captures add to it.
 class FirecrackerVm final : public JailedVm {
  public:
   using JailedVm::JailedVm;
@@ -66,7 +66,8 @@ class FirecrackerVm final : public JailedVm {
   // On a new connection, so that a late reply is never taken for the next one.
   Result<Reply> send(const Request& request, Duration patience = kCommandTime) const {
     Socket socket = TRY(connect(after(patience)));
-    http::Call call{.method = request.method, .target = request.path, .patience = patience, .reply_limit = kReplyBytes};
+    http::Call call{
+        .method = request.method, .target = request.path, .patience = patience, .reply_limit = kReplyBytes};
     if (request.body) {
       call.headers.set("Content-Type", "application/json");
       call.body = json::serialize(*request.body);
@@ -156,8 +157,8 @@ class FirecrackerRuntime final : public Runtime {
 
 Result<Version> check_program(const fs::path& program) {
   if (program.empty()) {
-    return fail(Code::failed_precondition, "Firecracker is not installed: put version ", kOldestVersion.to_string(),
-                " on PATH, or name it in the setting `firecracker`");
+    return fail(Code::failed_precondition, "Firecracker is not installed: put version ",
+                kOldestVersion.to_string(), " on PATH, or name it in the setting `firecracker`");
   }
   const Version version = TRY(Version::of_program(program));
   if (version < kOldestVersion || version >= kFirstUnknownVersion) {

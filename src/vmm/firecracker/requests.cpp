@@ -41,7 +41,8 @@ Request limited_link(std::string method, const protocol::Link& link, uint32_t mi
 }
 
 Request add_link(const protocol::Link& link, uint32_t mib) {
-  return limited_link("PUT", link, mib, {{"host_dev_name", link.tap}, {"guest_mac", mac_text(link.guest_mac)}});
+  return limited_link("PUT", link, mib,
+                      {{"host_dev_name", link.tap}, {"guest_mac", mac_text(link.guest_mac)}});
 }
 
 Request put(std::string path, json::object body) {

@@ -36,7 +36,8 @@ Arguments common_arguments(const Hardware& hardware) {
   arguments.add("-display", "none");
   arguments.add("-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny");
   arguments.add("-L", launcher::kFirmwareFolder);
-  arguments.add("-machine", "microvm,memory-backend=memory,pic=off,pit=off,rtc=on,mem-merge=off,suppress-vmdesc=on");
+  arguments.add("-machine",
+                "microvm,memory-backend=memory,pic=off,pit=off,rtc=on,mem-merge=off,suppress-vmdesc=on");
   if (hardware.isolation == Isolation::hardware) {
     arguments.add("-accel", "kvm");
     arguments.add("-cpu", "host,vmx=off,svm=off");
@@ -55,12 +56,13 @@ Arguments common_arguments(const Hardware& hardware) {
   arguments.add("-chardev", "socket,id=monitor,server=on,wait=off,fd=", launcher::kFirstInheritedDescriptor);
   arguments.add("-mon", "monitor,mode=control");
 
-  // A guest's flush need not reach the host's disk: a capture gets all that was written, and nothing else of a
-  // VM outlives its host.
+  // A guest's flush need not reach the host's disk: a capture gets all that was written, and nothing else of
+  // a VM outlives its host.
   const RateLimits& limits = hardware.rate_limits;
   arguments.add("-drive", "id=disk,if=none,format=raw,file=", jail_path(JailFile::disk),
                 ",file.locking=off,aio=threads,cache=unsafe,discard=unmap,werror=report,rerror=report",
-                ",throttling.bps-total=", limits.disk_mib * kMiB, ",throttling.iops-total=", limits.disk_operations);
+                ",throttling.bps-total=", limits.disk_mib * kMiB,
+                ",throttling.iops-total=", limits.disk_operations);
   arguments.add("-device", "virtio-blk-device,drive=disk");
   add_link(arguments, protocol::kWorkloadLink, launcher::kWorkloadTapDescriptor);
   add_link(arguments, protocol::kAgentLink, launcher::kAgentTapDescriptor);
@@ -84,8 +86,9 @@ std::vector<std::string> boot_arguments(const Hardware& hardware, uint64_t tsc_k
 
 std::vector<std::string> restore_arguments(const Hardware& hardware) {
   Arguments arguments = common_arguments(hardware);
-  arguments.add("-object", "memory-backend-file,id=memory,share=off,readonly=on,rom=off,size=",
-                hardware.size.memory_mib, "M,mem-path=", jail_path(JailFile::memory));
+  arguments.add("-object",
+                "memory-backend-file,id=memory,share=off,readonly=on,rom=off,size=", hardware.size.memory_mib,
+                "M,mem-path=", jail_path(JailFile::memory));
   arguments.add("-incoming", "file:", jail_path(JailFile::devices));
   return arguments.take();
 }

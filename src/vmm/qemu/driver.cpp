@@ -43,8 +43,8 @@ uint64_t measure_tsc_khz() {
   return static_cast<uint64_t>(static_cast<double>(last_ticks - first_ticks) / elapsed.count());
 }
 
-// QEMU's own migration would write all of a restored VM's memory. So QEMU saves only the devices, and the pages
-// that the guest has written are read from its process.
+// QEMU's own migration would write all of a restored VM's memory. So QEMU saves only the devices, and the
+// pages that the guest has written are read from its process.
 class QemuVm final : public JailedVm {
  public:
   using JailedVm::JailedVm;
@@ -78,10 +78,11 @@ class QemuVm final : public JailedVm {
   }
 
   Result<uint64_t> find_memory() {
-    const auto text = TRY(from_json<std::string>(
-        TRY(monitor_.execute("human-monitor-command", {{"command-line", "gpa2hva 0"}}, after(kCommandTime)))));
+    const auto text = TRY(from_json<std::string>(TRY(
+        monitor_.execute("human-monitor-command", {{"command-line", "gpa2hva 0"}}, after(kCommandTime)))));
     const auto base = parse_integer<uint64_t>(trim(std::string_view(text).substr(text.rfind('x') + 1)), 16);
-    if (!base || *base == 0) return fail(Code::internal, "QEMU does not say where its memory is: ", printable(text));
+    if (!base || *base == 0)
+      return fail(Code::internal, "QEMU does not say where its memory is: ", printable(text));
     return *base;
   }
 
@@ -112,7 +113,8 @@ class QemuVm final : public JailedVm {
 
 class QemuRuntime final : public Runtime {
  public:
-  QemuRuntime(Isolation isolation, Fingerprint fingerprint, RateLimits rate_limits, launcher::Launcher& launcher)
+  QemuRuntime(Isolation isolation, Fingerprint fingerprint, RateLimits rate_limits,
+              launcher::Launcher& launcher)
       : isolation_(isolation),
         fingerprint_(std::move(fingerprint)),
         rate_limits_(rate_limits),
@@ -173,7 +175,8 @@ Result<Version> check_program(const fs::path& program) {
   const Version version = TRY(Version::of_program(program));
   if (version < kOldestVersion) {
     return fail(Code::failed_precondition, program, " is version ", version.to_string(), ", and ",
-                kOldestVersion.to_string(), " or later is needed: on Debian 12, install it from bookworm-backports");
+                kOldestVersion.to_string(),
+                " or later is needed: on Debian 12, install it from bookworm-backports");
   }
   return version;
 }
