@@ -40,6 +40,14 @@ inline constexpr size_t kMetadataKeyBytes = 128;
 inline constexpr size_t kMetadataValueBytes = kKiB;
 inline constexpr size_t kMetadataBytes = 16 * kKiB;
 inline constexpr size_t kLifecycleStages = 100;
+inline constexpr size_t kListedPorts = 256;
+inline constexpr size_t kQueuedOperations = 64;
+
+// Snapshots
+inline constexpr Duration kShortestSnapshotInterval = 5s;
+inline constexpr uint32_t kForkChildren = 100;
+inline constexpr size_t kComparedFiles = 5'000'000;
+inline constexpr size_t kListedDifferences = 100'000;
 
 // Commands and files
 inline constexpr size_t kArguments = 4096;
@@ -48,6 +56,8 @@ inline constexpr size_t kPathBytes = 4096;
 inline constexpr size_t kExecOutputBytes = 8 * kMiB;
 inline constexpr size_t kInlineFileBytes = 16 * kMiB;
 inline constexpr size_t kBatchFiles = 256;
+inline constexpr size_t kBatchBytes = 3 * kMiB;
+inline constexpr size_t kQueuedInputBytes = 4 * kMiB;
 inline constexpr size_t kListedEntries = 10000;
 
 // The guest agent
@@ -64,6 +74,8 @@ inline constexpr size_t kTrackedFiles = 10000;
 
 // API bookkeeping
 inline constexpr size_t kPageItems = 1000;
+inline constexpr size_t kPageBytes = 8 * kMiB;
+inline constexpr Duration kPreferWaitTime = 10min;
 inline constexpr size_t kIdempotencyKeyBytes = 1024;
 inline constexpr Duration kIdempotencyTime = 24h;
 inline constexpr Duration kAttachTokenTime = 5min;

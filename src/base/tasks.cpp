@@ -1,5 +1,6 @@
 #include "base/tasks.h"
 
+#include <atomic>
 #include <system_error>
 
 namespace space {
@@ -29,6 +30,17 @@ bool Tasks::wait(Deadline deadline) {
 size_t Tasks::running() const {
   const std::scoped_lock lock(mutex_);
   return running_;
+}
+
+void in_parallel(size_t count, size_t width, const std::function<void(size_t)>& work) {
+  std::atomic<size_t> next = 0;
+  const auto take_work = [&] {
+    for (size_t i = next++; i < count; i = next++) work(i);
+  };
+  Tasks helpers;
+  // This thread works too, so all is done even if no other can be had.
+  for (size_t started = 1; started < std::min(width, count) && helpers.spawn(take_work);) ++started;
+  take_work();
 }
 
 Periodic::Periodic(Duration period, std::function<void()> work)

@@ -27,6 +27,9 @@ class Tasks {
   size_t running_ = 0;
 };
 
+// Calls `work` with each index below `count`, on up to `width` threads, and waits for all.
+void in_parallel(size_t count, size_t width, const std::function<void(size_t)>& work);
+
 // Calls `work` on its own thread, once each period and soon after each nudge, until dropped.
 class Periodic {
  public:
