@@ -1,6 +1,6 @@
 find_package(CURL REQUIRED)
 find_package(LibArchive REQUIRED)
-space_library(templates LINK space_base LibArchive::LibArchive CURL::libcurl)
+space_library(templates LINK space_vmm LibArchive::LibArchive CURL::libcurl)
 space_embed(space_templates base_build_script ${PROJECT_SOURCE_DIR}/images/base/build.sh)
 space_embed(space_templates base_customize_script ${PROJECT_SOURCE_DIR}/images/base/customize.sh)
 space_embed(space_templates guest_agent ${PROJECT_BINARY_DIR}/space-guest space-guest)

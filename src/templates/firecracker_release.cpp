@@ -1,0 +1,114 @@
+#include "templates/firecracker_release.h"
+
+#include <curl/curl.h>
+
+#include <array>
+#include <memory>
+
+#include "base/digest.h"
+#include "base/limits.h"
+#include "base/log.h"
+#include "base/subprocess.h"
+#include "templates/archive.h"
+#include "vmm/firecracker/driver.h"
+
+namespace space::templates {
+namespace {
+
+// The release is under 10 MiB, and the server's first start waits for it.
+constexpr size_t kLargestArchive = 64 * kMiB;
+constexpr long kStallSeconds = 20;
+constexpr long kTotalSeconds = 600;
+
+size_t append_to_string(const char* bytes, size_t /*one*/, size_t size, void* string) {
+  auto& body = *static_cast<std::string*>(string);
+  if (body.size() + size > kLargestArchive) return 0;
+  body.append(bytes, size);
+  return size;
+}
+
+// libcurl, for its handling of redirects and of the host's proxy variables.
+Result<std::string> download(const std::string& url) {
+  const std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> curl(curl_easy_init(), curl_easy_cleanup);
+  std::string body;
+  std::array<char, CURL_ERROR_SIZE> reason{};
+  curl_easy_setopt(curl.get(), CURLOPT_URL, url.c_str());
+  curl_easy_setopt(curl.get(), CURLOPT_FOLLOWLOCATION, 1L);
+  curl_easy_setopt(curl.get(), CURLOPT_MAXREDIRS, 10L);
+  curl_easy_setopt(curl.get(), CURLOPT_FAILONERROR, 1L);
+  curl_easy_setopt(curl.get(), CURLOPT_NOSIGNAL, 1L);
+  curl_easy_setopt(curl.get(), CURLOPT_CONNECTTIMEOUT, kStallSeconds);
+  curl_easy_setopt(curl.get(), CURLOPT_LOW_SPEED_LIMIT, 1L);
+  curl_easy_setopt(curl.get(), CURLOPT_LOW_SPEED_TIME, kStallSeconds);
+  curl_easy_setopt(curl.get(), CURLOPT_TIMEOUT, kTotalSeconds);
+  curl_easy_setopt(curl.get(), CURLOPT_ERRORBUFFER, reason.data());
+  curl_easy_setopt(curl.get(), CURLOPT_WRITEFUNCTION, append_to_string);
+  curl_easy_setopt(curl.get(), CURLOPT_WRITEDATA, &body);
+  const CURLcode outcome = curl_easy_perform(curl.get());
+  if (outcome == CURLE_WRITE_ERROR)
+    return fail(Code::too_large, "it is over ", kLargestArchive / kMiB, " MiB");
+  if (outcome != CURLE_OK) return fail(Code::unavailable, reason.data());
+  return body;
+}
+
+Status fetch(const FirecrackerRelease& release, const fs::path& into) {
+  const std::string archive = TRY(download(release.url));
+  if (const std::string digest = to_hex(sha256(archive)); digest != release.sha256) {
+    return fail(Code::corrupt, "its SHA-256 is ", digest, ", not ", release.sha256);
+  }
+  const std::string suffix = concat("-v", release.version, "-x86_64");
+  const std::string program =
+      TRY(read_from_archive(archive, concat("release", suffix, "/firecracker", suffix)));
+  TRY(write_file(into, program));
+  return check(::chmod(into.c_str(), 0755), "make ", into, " runnable");
+}
+
+// Each version has a place of its own, since a snapshot's memory restores only on the version that made it.
+fs::path cached_program(const FirecrackerSearch& search) {
+  return fs::absolute(search.cache_dir) / "firecracker" / search.release.version / "firecracker";
+}
+
+Result<fs::path> supported(const fs::path& program) {
+  TRY(vmm::firecracker::check_program(program));
+  return fs::absolute(program);
+}
+
+}  // namespace
+
+FirecrackerRelease pinned_firecracker() {
+  return {.version = "1.16.1",
+          .url =
+              "https://github.com/firecracker-microvm/firecracker/releases/download/v1.16.1/"
+              "firecracker-v1.16.1-x86_64.tgz",
+          .sha256 = "382a02a869e4d6d5cb14c40577f9545e8458021ea8b0b2d3fc10ec14d9c242e6"};
+}
+
+Result<fs::path> find_firecracker(const FirecrackerSearch& search) {
+  if (!search.setting.empty()) {
+    const auto named = find_program(search.setting);
+    if (!named) return fail(Code::invalid, "the setting firecracker names no program: ", search.setting);
+    return supported(*named);
+  }
+  if (const auto on_path = find_program("firecracker")) {
+    const Result<fs::path> usable = supported(*on_path);
+    if (usable) return *usable;
+    log::if_failed(usable, "passing over ", *on_path);
+  }
+  if (path_exists(cached_program(search))) return supported(cached_program(search));
+  return fail(Code::not_found, "Firecracker ", search.release.version, " is not installed");
+}
+
+Result<fs::path> find_or_fetch_firecracker(const FirecrackerSearch& search, const Progress& progress) {
+  if (Result<fs::path> found = find_firecracker(search); found || found.error().code != Code::not_found) {
+    return found;
+  }
+  const fs::path program = cached_program(search);
+  const auto fill = [&](const fs::path& folder) {
+    progress(concat("downloading Firecracker ", search.release.version));
+    return fetch(search.release, folder / program.filename());
+  };
+  TRY(context(ensure_cached(program.parent_path(), fill, progress), "download ", search.release.url));
+  return supported(program);
+}
+
+}  // namespace space::templates
