@@ -60,7 +60,8 @@ Arguments common_arguments(const Hardware& hardware) {
   // a VM outlives its host.
   const RateLimits& limits = hardware.rate_limits;
   arguments.add("-drive", "id=disk,if=none,format=raw,file=", jail_path(JailFile::disk),
-                ",file.locking=off,aio=threads,cache=unsafe,discard=unmap,werror=report,rerror=report",
+                ",file.locking=off,file.drop-cache=off,aio=threads,cache=unsafe,discard=unmap,werror=report,"
+                "rerror=report",
                 ",throttling.bps-total=", limits.disk_mib * kMiB,
                 ",throttling.iops-total=", limits.disk_operations);
   arguments.add("-device", "virtio-blk-device,drive=disk");

@@ -127,15 +127,15 @@ class QemuRuntime final : public Runtime {
 
   Result<std::unique_ptr<Vm>> boot(const MachineSpec& spec, const Kernel& kernel) override {
     TRY(MemoryImage::begin(spec, std::nullopt));
-    return start(spec, boot_arguments({isolation_, spec.size, rate_limits_}, tsc_khz_),
-                 {{JailFile::kernel, kernel.image}, {JailFile::initramfs, kernel.initramfs}});
+    return as_start(start(spec, boot_arguments({isolation_, spec.size, rate_limits_}, tsc_khz_),
+                          {{JailFile::kernel, kernel.image}, {JailFile::initramfs, kernel.initramfs}}));
   }
 
   Result<std::unique_ptr<Vm>> restore(const MachineSpec& spec, const SnapshotFiles& from) override {
     TRY(check_snapshot(from, spec.size));
     TRY(MemoryImage::begin(spec, from.memory()));
-    return start(spec, restore_arguments({isolation_, spec.size, rate_limits_}),
-                 {{JailFile::memory, from.memory()}, {JailFile::devices, from.devices()}});
+    return as_start(start(spec, restore_arguments({isolation_, spec.size, rate_limits_}),
+                          {{JailFile::memory, from.memory()}, {JailFile::devices, from.devices()}}));
   }
 
   Result<std::unique_ptr<Vm>> adopt(const MachineSpec& spec) override {
@@ -156,7 +156,10 @@ class QemuRuntime final : public Runtime {
     Fd monitor = TRY(listen_at(spec.folder / kMonitorName));
     TRY(launcher_.start_vmm(spec.id, jail, files, {monitor.get()}));
     monitor.reset();
-    return as_start(adopt(spec));
+    std::unique_ptr<Vm> vm = TRY(adopt(spec));
+    // QEMU stays paused if it could not start by itself, and this gives the reason.
+    TRY(vm->resume());
+    return vm;
   }
 
   Isolation isolation_;
