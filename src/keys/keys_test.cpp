@@ -1,0 +1,136 @@
+#include "keys/local_master_key.h"
+#include "keys/stored_key_ring.h"
+#include "storage/testing.h"
+
+namespace space::keys {
+namespace {
+
+using namespace space::testing;
+
+static_assert(!std::is_convertible_v<Secret, std::string_view>);
+
+TEST(Cipher, OpensOnlyWithTheSameKeyBytesAndBinding) {
+  const Secret key = storage::random_key();
+  std::string sealed = seal(key, "plain", "mine");
+  EXPECT_EQ(must(unseal(key, sealed, "mine")), "plain");
+  EXPECT_EQ(must(unseal(key, seal(key, "", ""), "")), "");
+  EXPECT_NE(sealed, seal(key, "plain", "mine"));
+  EXPECT_THAT(unseal(key, sealed, "yours"), FailsWith(Code::corrupt, "altered"));
+  EXPECT_THAT(unseal(storage::random_key(), sealed, "mine"), FailsWith(Code::corrupt, "another key"));
+  EXPECT_THAT(unseal(key, "short", "mine"), FailsWith(Code::corrupt, "cut short"));
+  sealed[13] ^= 1;
+  EXPECT_THAT(unseal(key, sealed, "mine"), FailsWith(Code::corrupt, "altered"));
+}
+
+class Keys : public ::testing::Test {
+ protected:
+  auto open() { return open_local_key_ring(file, objects); }
+  std::string key_of(std::string_view domain) {
+    return std::string(must(must(open())->current(domain)).secret.reveal());
+  }
+
+  TempFolder folder;
+  fs::path file = folder.path() / "data/master.key";
+  MemoryStore objects;
+};
+
+TEST_F(Keys, AreMadeOnceAndStoredWrapped) {
+  const std::string key = key_of("tenant");
+  EXPECT_EQ(fs::status(file).permissions(), fs::perms::owner_read | fs::perms::owner_write);
+  EXPECT_EQ(must(list_folder(file.parent_path())).size(), 1);
+  must(write_file(file, concat(trim(must(read_file(file))), "\r\n")));
+  EXPECT_EQ(key_of("tenant"), key);
+  EXPECT_NE(key_of("other"), key);
+  EXPECT_FALSE(objects.objects.at("keys/tenant/1").contains(to_base64(key)));
+
+  objects.objects["keys/other/1"] = objects.objects["keys/tenant/1"];
+  EXPECT_THAT(must(open())->current("other"), FailsWith(Code::corrupt, "keys/other/1"));
+  objects.objects["keys/other/1"] = R"({"version": 2})";
+  EXPECT_THAT(must(open())->current("other"), FailsWith(Code::failed_precondition, "format version 2"));
+}
+
+TEST_F(Keys, AWrongOrMissingMasterKeyIsRefused) {
+  must(open());
+  must(write_file(file, to_base64(noise(1, 32))));
+  EXPECT_THAT(open(), FailsWith(Code::failed_precondition, "is wrapped by the master key local:"));
+  must(write_file(file, "password"));
+  EXPECT_THAT(open(), FailsWith(Code::failed_precondition, "32 bytes in base64"));
+  fs::permissions(file, fs::perms::others_read, fs::perm_options::add);
+  EXPECT_THAT(open(), FailsWith(Code::failed_precondition, "chmod 600"));
+  fs::remove(file);
+  EXPECT_THAT(open(), FailsWith(Code::failed_precondition, "it is missing"));
+  EXPECT_FALSE(path_exists(file));
+}
+
+TEST_F(Keys, ALostDataKeyIsNotReplaced) {
+  must(open());
+  objects.objects["packs/tenant/some"] = "data";
+  EXPECT_THAT(must(open())->current("tenant"), FailsWith(Code::corrupt, "keys/tenant/1"));
+}
+
+TEST_F(Keys, RacingMakersAgree) {
+  const auto ring = must(open());
+  for (int chosen = 0; chosen < 6; ++chosen) {
+    const std::string domain = concat("tenant", chosen);
+    std::string theirs;
+    int step = 0;
+    objects.at_step = [&] {
+      if (step++ == chosen) theirs = key_of(domain);
+      return Status();
+    };
+    const storage::DataKey ours = must(ring->current(domain));
+    EXPECT_TRUE(ours.secret.reveal() == theirs) << chosen;
+  }
+}
+
+struct RevocableProvider final : KeyProvider {
+  std::string name() const override { return "test:revocable"; }
+  Result<std::string> wrap(const Secret& key, std::string_view /*binding*/) override {
+    return std::string(key.reveal());
+  }
+  Result<Secret> unwrap(std::string_view wrapped, std::string_view /*binding*/) override {
+    if (revoked) return fail(Code::forbidden, "revoked");
+    return Secret(std::string(wrapped));
+  }
+
+  bool revoked = false;
+};
+
+TEST_F(Keys, AnUnwrappedKeyLivesForItsTimeOnly) {
+  for (const Duration time : {Duration(1h), Duration(0)}) {
+    auto owned = std::make_unique<RevocableProvider>();
+    RevocableProvider& provider = *owned;
+    const auto ring = make_stored_key_ring(objects, std::move(owned), time);
+    must(ring->current("tenant"));
+    provider.revoked = true;
+    EXPECT_EQ(ring->find("tenant", "1").has_value(), time > 0s);
+  }
+}
+
+// Every later release must open this store. Never write the file again: add one for each new version.
+TEST_F(Keys, AStoreOfFormatVersion1Opens) {
+  const std::string fixture = must(read_file(fs::path(FIXTURES) / "store_v1.txt"));
+  for (const std::string_view line : split(trim(fixture), '\n')) {
+    const auto fields = split(line, ' ');
+    patch(folder.path() / fields.at(0), 0, must(from_base64(fields.at(1))));
+  }
+  const auto on_disk = must(storage::open_object_store({.location = folder.path() / "store"}));
+  const auto ring = must(open_local_key_ring(folder.path() / "master.key", *on_disk));
+  storage::SnapshotStore store(*on_disk, *ring);
+
+  const fs::path expected = folder.path() / "expected";
+  patch(expected / "disk", 0, "from the template");
+  patch(expected / "disk", 3 * kGiB, "from the tenant");
+  patch(expected / "devices", 0, "state");
+  EXPECT_EQ(restored(store, "child"), fingerprint(expected));
+  EXPECT_EQ(must(store.metadata("child")), "the child's metadata");
+  EXPECT_TRUE(must(store.verify()).damage.empty());
+  // Chunks are still named as they were, so old and new snapshots share them.
+  const storage::Relative parent{.id = "child"};
+  EXPECT_LT(
+      must(store.put({.id = "new", .domain = "tenant", .folder = expected, .parent = parent})).added_bytes,
+      256);
+}
+
+}  // namespace
+}  // namespace space::keys
