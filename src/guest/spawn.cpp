@@ -37,12 +37,13 @@ struct Plan {
 };
 
 // The child makes raw system calls only: the C library's wrappers would act on the agent's threads.
-bool write_zero(int folder, const char* name) {
+// Its frames never return, so AddressSanitizer must leave no marks for them on the stack.
+[[gnu::no_sanitize_address]] bool write_zero(int folder, const char* name) {
   const long file = ::syscall(SYS_openat, folder, name, O_WRONLY | O_CLOEXEC);
   return file >= 0 && ::syscall(SYS_write, file, "0", 1) == 1;
 }
 
-bool prepare_child(const Plan& plan) {
+[[gnu::no_sanitize_address]] bool prepare_child(const Plan& plan) {
   if (plan.cgroup_to_join >= 0 && !write_zero(plan.cgroup_to_join, "cgroup.procs")) return false;
   if (plan.confined && !write_zero(AT_FDCWD, "/proc/self/oom_score_adj")) return false;
   for (int target = 0; target < 3; ++target) {
@@ -58,7 +59,7 @@ bool prepare_child(const Plan& plan) {
 }
 
 // Returns only if it fails, with the errno.
-int become_command(Plan& plan) {
+[[gnu::no_sanitize_address]] int become_command(Plan& plan) {
   if (!prepare_child(plan)) return errno;
   plan.step = Step::enter_folder;
   if (::syscall(SYS_chdir, plan.cwd) < 0) return errno;
@@ -75,7 +76,7 @@ int become_command(Plan& plan) {
   return error;
 }
 
-void run_child(Plan* plan) {
+[[gnu::no_sanitize_address]] void run_child(Plan* plan) {
   plan->error = become_command(*plan);
   ::syscall(SYS_exit, 127);
 }

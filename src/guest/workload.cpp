@@ -12,7 +12,9 @@ namespace space::guest {
 namespace {
 
 constexpr std::string_view kCgroup = "/sys/fs/cgroup/workload/";
-constexpr uint64_t kReservedMemory = 24 * kMiB;
+constexpr uint64_t kReservedMemory = limits::kAllJournalsBytes + 16 * kMiB;
+// More than a forked shell takes, so that a fork bomb runs out of processes before it runs out of memory.
+constexpr uint64_t kMemoryPerTask = 512 * kKiB;
 // How long a shell may take to exit after the kernel has killed its child.
 constexpr Duration kKillToExitTime = 10s;
 
@@ -37,14 +39,15 @@ uint64_t figure_in(const fs::path& path) {
 }  // namespace
 
 Result<Workload> Workload::create() {
-  const uint64_t memory = figure(TRY(read_file("/proc/meminfo")), "MemAvailable:") * kKiB;
-  const uint64_t tasks =
-      std::min(figure_in("/proc/sys/kernel/threads-max"), figure_in("/proc/sys/kernel/pid_max"));
+  const uint64_t available = figure(TRY(read_file("/proc/meminfo")), "MemAvailable:") * kKiB;
+  const uint64_t memory = available - std::min(kReservedMemory, available / 2);
+  const uint64_t tasks = std::min(memory / kMemoryPerTask, figure_in("/proc/sys/kernel/pid_max") * 3 / 4);
+  TRY(write_file("/proc/sys/vm/oom_dump_tasks", "0"));  // A line for every process, at every kill.
   TRY(write_file("/proc/self/oom_score_adj", "-1000"));
   TRY(write_file("/sys/fs/cgroup/cgroup.subtree_control", "+cpu +memory +pids"));
   TRY(make_folder(kCgroup, 0755));
-  TRY(write_file(concat(kCgroup, "memory.max"), concat(memory - std::min(kReservedMemory, memory / 2))));
-  TRY(write_file(concat(kCgroup, "pids.max"), concat(tasks * 3 / 4)));
+  TRY(write_file(concat(kCgroup, "memory.max"), concat(memory)));
+  TRY(write_file(concat(kCgroup, "pids.max"), concat(tasks)));
 
   Workload workload;
   workload.cgroup_ = TRY(open_file(kCgroup, O_RDONLY | O_DIRECTORY));

@@ -69,7 +69,7 @@ Result<Frame> Channel::receive(Deadline deadline) {
     return Failure(TRY(decode<Error>({.kind = FrameKind::message, .bytes = frame.bytes})));
   }
   if (is_numbered(kind)) {
-    frame.seq = boost::endian::load_little_u64(as_bytes(frame.bytes.data()));
+    frame.seq = boost::endian::load_little_u64(as_bytes(&frame.bytes.front()));
     frame.bytes.remove_prefix(sizeof frame.seq);
   }
   return frame;
