@@ -30,7 +30,8 @@ constexpr std::string_view kBasicCalls =
 constexpr std::string_view kVmmCalls =
     "accept accept4 access arch_prctl bind dup dup2 dup3 execve faccessat2 fadvise64 fdatasync fstatfs fsync "
     "ftruncate "
-    "getcwd getdents64 getpeername getrusage getsockname getsockopt listen lstat membarrier memfd_create "
+    "getcwd getdents64 getpeername getrlimit getrusage getsockname getsockopt listen lstat membarrier "
+    "memfd_create "
     "mincore msync open openat prlimit64 readlink rt_sigpending seccomp setsockopt signalfd4 stat statfs "
     "sysinfo uname unlink wait4";
 
