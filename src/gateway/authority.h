@@ -1,0 +1,29 @@
+// The certificate authority that guests trust. It lives in the server: a gateway gets only leaves.
+#pragma once
+
+#include <memory>
+
+#include "gateway/link.h"
+
+struct evp_pkey_st;
+struct x509_st;
+
+namespace space::gateway {
+
+class Authority {
+ public:
+  // A new authority's certificate and key, for the caller to keep.
+  static Result<Certificate> generate();
+  static Result<Authority> load(const Certificate& own);
+
+  const std::string& certificate_pem() const { return pem_; }
+  // With a key of its own. Safe from any thread.
+  Result<Certificate> issue(const Host& host) const;
+
+ private:
+  std::string pem_;
+  std::shared_ptr<x509_st> certificate_;
+  std::shared_ptr<evp_pkey_st> key_;
+};
+
+}  // namespace space::gateway

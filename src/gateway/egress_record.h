@@ -1,0 +1,53 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/json.h"
+#include "gateway/policy.h"
+
+namespace space::gateway {
+
+inline constexpr std::string_view kRecordIdPrefix = "flow_";
+
+// tls is passed on unopened; https was intercepted.
+enum class Traffic : uint8_t { tcp, udp, tls, http, https };
+BOOST_DESCRIBE_ENUM(Traffic, tcp, udp, tls, http, https)
+
+// failed: it was allowed, and could not be done.
+enum class Outcome : uint8_t { allowed, refused, failed };
+BOOST_DESCRIBE_ENUM(Outcome, allowed, refused, failed)
+
+// One connection that was passed on, or one request that was read. It is reported when it begins, so that
+// holding it open hides nothing, and again under the same id when it ends.
+struct EgressRecord {
+  std::string id;
+  Timestamp time;
+  Traffic protocol = Traffic::tcp;
+  std::string host;
+  uint16_t port = 0;
+  std::optional<std::string> address;
+  std::optional<std::string> method;
+  std::optional<std::string> path;  // Never the query.
+  std::optional<int> status;
+  Outcome verdict = Outcome::allowed;
+  std::string rule;
+  std::optional<std::string> reason;
+  uint64_t bytes_sent = 0;
+  uint64_t bytes_received = 0;
+  Names secrets;
+
+  // Whether it was a request, with a method that is not safe, that may have reached its server.
+  bool changes_state() const;
+};
+BOOST_DESCRIBE_STRUCT(EgressRecord, (),
+                      (id, time, protocol, host, port, address, method, path, status, verdict, rule, reason,
+                       bytes_sent, bytes_received, secrets))
+
+// Cuts every text to a length that is fit to store.
+EgressRecord bounded(EgressRecord record);
+
+// The narrowest policy under which all that the log shows as allowed would be allowed again.
+Policy suggest_policy(const std::vector<EgressRecord>& log);
+
+}  // namespace space::gateway

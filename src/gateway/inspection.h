@@ -1,0 +1,50 @@
+// One HTTP request on its way through the gateway, whichever version of HTTP carries it. Its record is
+// written when it is dropped.
+#pragma once
+
+#include <atomic>
+
+#include "gateway/flow.h"
+#include "gateway/scrubber.h"
+#include "http/message.h"
+
+namespace space::gateway {
+
+class Inspection {
+ public:
+  Inspection(Flow& flow, std::string_view method, std::string_view target);
+  Inspection(const Inspection&) = delete;
+  Inspection& operator=(const Inspection&) = delete;
+  ~Inspection();
+
+  // Judges the request, and puts its secrets into `headers`. Every host that it names must be the flow's.
+  Status admit(const Names& authorities, bool websocket, http::Headers& headers);
+  // Fails once the rule's limit is passed. One thread may call this while another handles the reply.
+  Status count_upload(size_t bytes);
+
+  // Scrubs the reply's headers. Fails if the body would be unreadable, and so could hide a secret.
+  Result<http::Headers> pass_reply(int status, const http::Headers& headers);
+  http::Headers scrub(const http::Headers& headers) const;
+  // See Scrubber.
+  std::string_view pass_body(std::string_view bytes);
+  std::string end_body() { return scrubber_.finish(); }
+
+  // Records the failure, and makes the reply that tells the guest of it.
+  http::Response explain(const Error& error);
+
+ private:
+  Status check_authorities(const Rules& rules, const Names& authorities) const;
+  Status inject(const std::vector<Injection>& injections, http::Headers& headers);
+  Status check_upload(uint64_t bytes) const;
+
+  Flow& flow_;
+  RequestFacts facts_;
+  EgressRecord record_;
+  std::string upload_rule_;
+  std::optional<uint64_t> upload_limit_;
+  std::atomic<uint64_t> uploaded_ = 0;
+  Scrubber scrubber_;
+  std::optional<Context::Watch> watch_;
+};
+
+}  // namespace space::gateway

@@ -1,0 +1,79 @@
+// The one socket between a gateway and the server, and all that is said over it. Both ends are the same
+// program, as a gateway ends with its server, so these messages have no versions.
+#pragma once
+
+#include <mutex>
+#include <vector>
+
+#include "base/json.h"
+#include "base/socket.h"
+#include "gateway/rules.h"
+
+namespace space::gateway {
+
+enum class Verb : uint8_t {
+  // From the server.
+  reply,
+  rules,  // A RuleSet. The gateway answers with rules_applied once it has cut what they forbid.
+  // From the gateway, with no reply.
+  rules_applied,
+  record,  // An EgressRecord.
+  // From the gateway.
+  dial,         // DialCall -> the address, with the socket; for UDP also the socket that faces the guest.
+  certificate,  // A host -> Certificate.
+  authorities,  // -> the PEM of all whom an upstream's certificate may come from.
+  secret,       // An Injection -> the value.
+  address_of,   // A name -> its synthetic address.
+  name_at,      // A synthetic address -> its name.
+};
+BOOST_DESCRIBE_ENUM(Verb, reply, rules, rules_applied, record, dial, certificate, authorities, secret,
+                    address_of, name_at)
+
+struct DialCall {
+  std::string host;
+  uint16_t port = 0;
+  Transport transport = Transport::tcp;
+  // For UDP: where the guest sent to, and from which port.
+  std::string addressed;
+  uint16_t guest_port = 0;
+};
+BOOST_DESCRIBE_STRUCT(DialCall, (), (host, port, transport, addressed, guest_port))
+
+struct Certificate {
+  std::string chain_pem;
+  std::string key_pem;
+};
+BOOST_DESCRIBE_STRUCT(Certificate, (), (chain_pem, key_pem))
+
+struct Message {
+  Verb verb = Verb::reply;
+  uint64_t number = 0;  // Pairs a reply with its call.
+  json::value body;
+  std::optional<Error> error;
+  std::vector<Fd> descriptors;
+};
+BOOST_DESCRIBE_STRUCT(Message, (), (verb, number, body, error))
+
+// One thread may receive while any others send.
+class Link {
+ public:
+  enum class End : uint8_t { gateway, server };
+
+  // The server's end takes only small messages, and no descriptors.
+  Link(Socket socket, End end) : socket_(std::move(socket)), end_(end) {}
+
+  // A failure closes the link, as half a message may have gone.
+  Status send(const Message& message);
+  Result<Message> receive();
+  void close() { socket_.abort(); }
+
+ private:
+  Status send_whole(std::string_view frame, const std::vector<Fd>& descriptors);
+  Result<uint32_t> receive_size(std::vector<Fd>& descriptors);
+
+  Socket socket_;
+  End end_;
+  std::mutex sending_;
+};
+
+}  // namespace space::gateway
