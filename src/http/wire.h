@@ -1,4 +1,4 @@
-// HTTP/1.1 messages on a stream: what the server, the client and the proxy share. Private to this folder.
+// HTTP/1.1 messages on a stream: for the server, client and proxy. The gateway relays with it too.
 #pragma once
 
 #include <memory>
