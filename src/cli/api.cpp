@@ -1,0 +1,191 @@
+#include "cli/api.h"
+
+#include <thread>
+
+#include "base/ids.h"
+#include "cli/output.h"
+
+namespace space::cli {
+namespace {
+
+// Longer than the server holds a request that prefers to wait.
+constexpr Duration kReplyTime = 11min;
+constexpr Duration kAttachTime = 2min;
+constexpr Duration kOperationPollTime = 250ms;
+
+Code code_named(std::string_view name) {
+  if (name == "invalid_request") return Code::invalid;
+  if (name == "session_not_found") return Code::not_found;
+  if (name == "capacity_unavailable") return Code::no_capacity;
+  if (name == "service_unavailable" || name == "not_ready") return Code::unavailable;
+  return enum_from_name<Code>(name).value_or(Code::internal);
+}
+
+Failure refusal(int status, std::string_view body, std::string_view url) {
+  const json::value reply = parse_json(body).value_or(nullptr);
+  // The data plane nests its errors.
+  Error error = error_from(value_at(reply, "/error").is_object() ? value_at(reply, "/error") : reply);
+  if (error.message.empty()) {
+    return fail(status >= 500 ? Code::unavailable : Code::invalid, url, " answered with HTTP ", status,
+                "; is it the right address?");
+  }
+  return Failure(std::move(error));
+}
+
+}  // namespace
+
+std::string sandbox_path(std::string_view id) {
+  return concat("/v1/sandboxes/", http::percent_encode(id));
+}
+
+bool is_asleep(const Error& error) {
+  const auto reason = error.details.find("reason");
+  return reason != error.details.end() && reason->second == "sandbox_not_running" &&
+         error.details.contains("wake");
+}
+
+Error error_from(const json::value& body) {
+  Error error{.code = code_named(text_at(body, "/code")), .message = printable(text_at(body, "/message"))};
+  if (const json::value details = value_at(body, "/details"); details.is_array()) {
+    for (const json::value& detail : details.get_array())
+      error.details[text_at(detail, "/key")] = text_at(detail, "/value");
+  }
+  return error;
+}
+
+Result<Api> Api::connect(const Arguments& arguments) {
+  return connect(TRY(find_connection(arguments)));
+}
+
+Result<Api> Api::connect(const Connection& connection) {
+  http::Client client = TRY(http::Client::for_url(connection.api_url));
+  return Api(connection, std::move(client));
+}
+
+http::Call Api::request(const std::string& method, const std::string& path, const json::value& body) {
+  http::Call call{.method = method, .target = path};
+  if (method != "GET") call.headers.add("Idempotency-Key", new_id(""));
+  if (!body.is_null()) {
+    call.headers.add("Content-Type", "application/json");
+    call.body = json::serialize(body);
+  }
+  return call;
+}
+
+Status Api::open_once(http::Call call) {
+  if (to_valid_utf8(call.body) != call.body) return fail(Code::invalid, "an argument is not UTF-8 text");
+  call.headers.set("Authorization", concat("Bearer ", connection_.token));
+  call.patience = kReplyTime;
+  const Result<http::Response> response = client_.open(call);
+  if (!response && response.error().code == Code::unavailable) {
+    return fail(Code::unavailable, "no answer from ", connection_.api_url, " (", response.error().message,
+                ")\nIs the server running? 'sudo make run' or 'sudo space serve' starts it.");
+  }
+  const int status = TRY(response).status;
+  if (status / 100 == 2) return {};
+  Failure failure =
+      refusal(status, client_.read_body(limits::kJsonBodyBytes).value_or(""), connection_.api_url);
+  if (status == 401)
+    failure.error().message += "\n'sudo space env' on the server prints its key; set SPACE_API_TOKEN to it.";
+  return failure;
+}
+
+Status Api::open(const http::Call& call, IfAsleep if_asleep) {
+  Status opened = open_once(call);
+  // A streamed body cannot be sent twice.
+  if (opened || if_asleep == IfAsleep::fail || call.produce || !is_asleep(opened.error())) return opened;
+  const std::string& wake = opened.error().details.at("wake");
+  TRY(context(complete("POST", wake.substr(wake.find(' ') + 1)), "wake the sandbox"));
+  return open_once(call);
+}
+
+Status Api::read_into(const http::BodySink& sink) {
+  std::vector<char> buffer(64 * kKiB);
+  while (const size_t size = TRY(read_some(buffer))) TRY(sink({buffer.data(), size}));
+  return {};
+}
+
+Result<json::value> Api::send(const http::Call& call, IfAsleep if_asleep) {
+  TRY(open(call, if_asleep));
+  const std::string body = TRY(client_.read_body(call.reply_limit));
+  if (body.empty()) return nullptr;
+  return context(parse_json(body), "the reply from ", connection_.api_url);
+}
+
+Result<json::value> Api::send(const std::string& method, const std::string& path, const json::value& body,
+                              IfAsleep if_asleep) {
+  return send(request(method, path, body), if_asleep);
+}
+
+Result<json::array> Api::list(const std::string& path) {
+  const std::string first = concat(path, path.contains('?') ? '&' : '?', "limit=", limits::kPageItems);
+  json::array all;
+  for (std::string target = first;;) {
+    const json::value page = TRY(get(target));
+    json::value data = value_at(page, "/data");
+    if (!data.is_array())
+      return fail(Code::invalid, "the reply from ", connection_.api_url, " is not a list");
+    for (json::value& item : data.get_array()) all.push_back(std::move(item));
+    const std::string cursor = text_at(page, "/next_cursor");
+    if (cursor.empty()) return all;
+    target = concat(first, "&cursor=", http::percent_encode(cursor));
+  }
+}
+
+Result<json::value> Api::complete(const std::string& method, const std::string& path,
+                                  const json::value& body) {
+  return complete(request(method, path, body));
+}
+
+Result<json::value> Api::complete(http::Call call) {
+  call.headers.set("Prefer", "wait");
+  const json::value accepted = TRY(send(call, IfAsleep::fail));
+  json::value operation = value_at(accepted, "/operation");
+  while (true) {
+    const std::string state = text_at(operation, "/state");
+    if (state == "succeeded") return operation;
+    if (state == "failed" || state == "canceled" || state == "expired") {
+      const std::string message = printable(text_at(operation, "/terminal_error/message"));
+      return fail(code_named(text_at(operation, "/terminal_error_code")),
+                  message.empty() ? concat("the operation ended as ", state) : message);
+    }
+    if (!state.empty()) std::this_thread::sleep_for(kOperationPollTime);
+    operation = TRY(get(concat("/v1/operations/", http::percent_encode(text_at(accepted, "/operation_id")))));
+  }
+}
+
+Result<std::unique_ptr<http::WebSocket>> Api::attach(const json::value& attach,
+                                                     std::string_view query) const {
+  std::string address = text_at(attach, "/url");
+  if (address.starts_with('/')) address.insert(0, connection_.data_plane_url);
+  if (address.starts_with("ws")) address.replace(0, 2, "http");
+  const http::Url url = TRY(http::Url::parse(address));
+  http::Client client = TRY(http::Client::for_url(url.origin()));
+  const http::Headers headers{{"Authorization", concat("Bearer ", text_at(attach, "/token"))}};
+  http::Upgrade upgrade =
+      TRY(context(client.open_websocket(concat(url.target, query), headers, after(kAttachTime)),
+                  "the data plane at ", url.origin()));
+  if (upgrade.socket) return std::move(upgrade.socket);
+  Failure failure = refusal(upgrade.response.status, upgrade.response.body, url.origin());
+  if (connection_.data_plane_url == connection_.api_url && url.origin() == connection_.api_url) {
+    failure.error().message += "\nIf the data plane has an address of its own, set SPACE_DATA_PLANE_URL.";
+  }
+  return failure;
+}
+
+Result<std::string> Api::resolve(const std::string& id_or_name) {
+  if (is_id("sbx_", id_or_name)) return id_or_name;
+  if (id_or_name.empty()) return fail(Code::invalid, "the sandbox's name is empty");
+  const json::array found = TRY(list(concat("/v1/sandboxes?name=", http::percent_encode(id_or_name))));
+  std::vector<std::string> ids;
+  for (const json::value& sandbox : found) {
+    if (text_at(sandbox, "/name") == id_or_name) ids.push_back(text_at(sandbox, "/id"));
+  }
+  if (ids.size() == 1) return ids.front();
+  const std::string name = printable(id_or_name);
+  if (ids.empty())
+    return fail(Code::not_found, "no sandbox has the id or name '", name, "'; 'space ls' lists them");
+  return fail(Code::conflict, ids.size(), " sandboxes are named '", name, "'; use an id: ", join(ids, ", "));
+}
+
+}  // namespace space::cli

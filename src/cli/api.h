@@ -1,0 +1,66 @@
+// The native API, as commands use it. For one thread at a time; `another` makes one for a second thread.
+#pragma once
+
+#include "base/json.h"
+#include "cli/find_connection.h"
+#include "http/client.h"
+
+namespace space::cli {
+
+// What a request does about a sandbox that is paused or suspended.
+enum class IfAsleep : uint8_t { wake, fail };
+
+// A reply that is not 2xx is an error with the server's own message and details.
+class Api {
+ public:
+  static Result<Api> connect(const Arguments& arguments);
+  static Result<Api> connect(const Connection& connection);
+  Result<Api> another() const { return connect(connection_); }
+
+  Result<json::value> get(const std::string& path) { return send("GET", path, nullptr); }
+  Result<json::value> post(const std::string& path, const json::value& body) {
+    return send("POST", path, body);
+  }
+  Result<json::value> send(const std::string& method, const std::string& path, const json::value& body,
+                           IfAsleep if_asleep = IfAsleep::wake);
+  // Every page.
+  Result<json::array> list(const std::string& path);
+
+  // Carries out a request that starts an operation, and gives the operation once it has succeeded.
+  Result<json::value> complete(const std::string& method, const std::string& path,
+                               const json::value& body = nullptr);
+  Result<json::value> complete(http::Call call);
+
+  // A JSON request with an idempotency key of its own, so that sending it twice does it once.
+  static http::Call request(const std::string& method, const std::string& path, const json::value& body);
+  Result<json::value> send(const http::Call& call, IfAsleep if_asleep = IfAsleep::wake);
+  // Leaves the reply's body to the two below.
+  Status open(const http::Call& call, IfAsleep if_asleep = IfAsleep::wake);
+  Result<size_t> read_some(std::span<char> buffer) { return client_.read_some(buffer, kNever); }
+  Status read_into(const http::BodySink& sink);
+
+  // Opens the WebSocket of a session's `attach` object. Safe from any thread.
+  Result<std::unique_ptr<http::WebSocket>> attach(const json::value& attach,
+                                                  std::string_view query = "") const;
+
+  // The id of the sandbox that has this id or name.
+  Result<std::string> resolve(const std::string& id_or_name);
+
+ private:
+  Api(Connection connection, http::Client client)
+      : connection_(std::move(connection)), client_(std::move(client)) {}
+
+  Status open_once(http::Call call);
+
+  Connection connection_;
+  http::Client client_;
+};
+
+std::string sandbox_path(std::string_view id);
+
+bool is_asleep(const Error& error);
+
+// From the body of a refusal or an `error` event.
+Error error_from(const json::value& body);
+
+}  // namespace space::cli

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "cli/command.h"
+
+namespace space::cli {
+
+// All of the others, in the order of the help.
+Command space_command();
+
+Command run_command();
+Command create_command();
+Command exec_command();
+Command shell_command();
+Command cp_command();
+Command port_command();
+Command ls_command();
+Command inspect_command();
+Command logs_command();
+Command pause_command();
+Command suspend_command();
+Command wake_command();
+Command rm_command();
+Command serve_command();
+Command prepare_command();
+Command env_command();
+Command doctor_command();
+
+}  // namespace space::cli

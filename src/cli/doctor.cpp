@@ -1,0 +1,216 @@
+// What this host can do. It changes nothing, and needs no root.
+#include <linux/magic.h>
+#include <sys/statfs.h>
+#include <sys/sysinfo.h>
+
+#include "base/subprocess.h"
+#include "cli/commands.h"
+#include "cli/find_connection.h"
+#include "cli/load_settings.h"
+#include "cli/output.h"
+#include "http/client.h"
+#include "launcher/cgroups.h"
+#include "templates/firecracker_release.h"
+#include "vmm/vmm.h"
+
+namespace space::cli {
+namespace {
+
+// A note is worth knowing; a problem keeps sandboxes from starting.
+enum class Verdict : uint8_t { ok, note, problem };
+BOOST_DESCRIBE_ENUM(Verdict, ok, note, problem)
+
+struct Finding {
+  std::string name;
+  Verdict verdict = Verdict::ok;
+  std::string message;
+};
+BOOST_DESCRIBE_STRUCT(Finding, (), (name, verdict, message))
+
+struct Report {
+  std::optional<std::string> runtime;
+  std::optional<json::value> server;  // Its /readyz.
+  std::vector<Finding> checks;
+};
+BOOST_DESCRIBE_STRUCT(Report, (), (runtime, server, checks))
+
+void check_runtimes(const Settings& settings, Report& report) {
+  const launcher::Options programs{
+      .qemu =
+          settings.qemu.empty() ? find_program("qemu-system-x86_64").value_or("") : fs::path(settings.qemu),
+      .firecracker =
+          templates::find_firecracker({.cache_dir = settings.cache_dir, .setting = settings.firecracker})
+              .value_or(settings.firecracker)};
+  for (const std::string& name : vmm::runtime_names()) {
+    const Status usable = vmm::check_runtime(name, programs);
+    report.checks.push_back(
+        {name, usable ? Verdict::ok : Verdict::note, usable ? "usable" : usable.error().message});
+    if (usable && !report.runtime && (settings.runtime == "auto" || settings.runtime == name))
+      report.runtime = name;
+  }
+  if (!report.runtime) {
+    report.checks.push_back({"runtime", Verdict::problem,
+                             concat("none fits the setting runtime = '", settings.runtime,
+                                    "': mend one of the above, or change the setting")});
+  } else if (report.runtime == "emulated") {
+    report.checks.push_back({"runtime", Verdict::note,
+                             "this host gets emulated, which is slow and makes no security promise: use a "
+                             "host with KVM for untrusted code"});
+  } else {
+    report.checks.push_back({"runtime", Verdict::ok, concat("this host gets ", *report.runtime)});
+  }
+}
+
+Finding check_cgroups() {
+  std::set<std::string> missing{"cpu", "memory", "pids"};
+  for (const launcher::Hierarchy& hierarchy :
+       launcher::find_hierarchies(read_file("/proc/self/mounts").value_or(""))) {
+    if (::access(hierarchy.folder.c_str(), W_OK) < 0 && errno == EROFS) {
+      return {"cgroups", Verdict::problem,
+              concat(hierarchy.folder, " is read-only: in a container, make it privileged")};
+    }
+    for (const std::string& name : hierarchy.controllers) missing.erase(name);
+    const std::string offered = read_file(hierarchy.folder / "cgroup.controllers").value_or("");
+    for (const std::string_view name : split(trim(offered), ' ')) missing.erase(std::string(name));
+  }
+  if (missing.empty()) return {"cgroups", Verdict::ok, "cpu, memory and pids can be limited"};
+  return {"cgroups", Verdict::problem,
+          concat("missing ", join({missing.begin(), missing.end()}, ", "),
+                 ": enable each, and mount it under /sys/fs/cgroup")};
+}
+
+Finding check_device(const std::string& name, const fs::path& device, std::string_view module) {
+  if (path_exists(device)) return {name, Verdict::ok, concat(device, " is there")};
+  return {name, Verdict::problem,
+          concat(device, " is missing: run 'sudo modprobe ", module, "', or pass it into the container")};
+}
+
+Finding check_program(const std::string& name, std::string_view package, Verdict without) {
+  if (const auto path = find_program(name)) return {name, Verdict::ok, *path};
+  return {name, without, concat("missing: install the package ", package)};
+}
+
+// The data folder may not exist yet, or may be closed to this user.
+struct statfs filesystem_of(const fs::path& folder) {
+  struct statfs status{};
+  fs::path path = fs::absolute(folder.empty() ? "." : folder);
+  while (::statfs(path.c_str(), &status) < 0 && path.has_relative_path()) path = path.parent_path();
+  return status;
+}
+
+void check_disk(const Settings& settings, std::vector<Finding>& checks) {
+  const struct statfs disk = filesystem_of(settings.data_dir);
+  const uint64_t free_mib = disk.f_bavail * disk.f_bsize / kMiB;
+  const std::string free = concat(free_mib, " MiB free for ", settings.data_dir);
+  if (free_mib > settings.min_free_disk_mib) {
+    checks.push_back({"disk", Verdict::ok, free});
+  } else {
+    checks.push_back({"disk", Verdict::problem,
+                      concat(free, ", and min_free_disk_mib is ", settings.min_free_disk_mib,
+                             ": free some, or set data_dir to another disk")});
+  }
+  if (disk.f_type == XFS_SUPER_MAGIC || disk.f_type == BTRFS_SUPER_MAGIC) {
+    checks.push_back({"pool", Verdict::ok,
+                      "the data folder is on XFS or Btrfs, which can reflink unless it was made without"});
+    return;
+  }
+  const bool has_xfs = read_file("/proc/filesystems").value_or("").contains("\txfs\n");
+  checks.push_back({"pool", has_xfs ? Verdict::ok : Verdict::note,
+                    concat("the pool is a loop-mounted XFS file",
+                           has_xfs ? "" : ", but XFS is not loaded: check that 'sudo modprobe xfs' works")});
+  checks.push_back(check_device("loop", "/dev/loop-control", "loop"));
+  checks.push_back(check_program("mkfs.xfs", "xfsprogs", Verdict::problem));
+}
+
+void check_memory(const Settings& settings, std::vector<Finding>& checks) {
+  struct sysinfo host{};
+  ::sysinfo(&host);
+  const uint64_t mib = host.totalram * host.mem_unit / kMiB;
+  const uint32_t each = vmm::Size().memory_mib;
+  const auto fit = static_cast<int64_t>(static_cast<double>(mib) * settings.memory_overcommit / each);
+  checks.push_back({"memory", fit > 0 ? Verdict::ok : Verdict::problem,
+                    concat(mib, " MiB, for at most ", fit, " sandboxes of ", each, " MiB",
+                           fit > 0 ? "" : ": add memory, or raise memory_overcommit")});
+  if (host.totalswap > 0) {
+    checks.push_back(
+        {"swap", Verdict::note, "is on, so guests' memory can reach the disk: turn it off or encrypt it"});
+  }
+  if (trim(read_file("/sys/devices/system/cpu/smt/active").value_or("")) == "1") {
+    checks.push_back({"smt", Verdict::note,
+                      "is on, so guests may share a core: boot with nosmt if tenants distrust each other"});
+  }
+}
+
+Result<json::value> ask_server(const Arguments& arguments, const Settings& settings) {
+  Result<Connection> connection = read_connection(settings.data_dir);
+  if (!connection) connection = find_connection(arguments);
+  // /readyz needs no key.
+  const std::string url = connection ? connection->api_url : concat("http://", settings.listen);
+  const http::Response response =
+      TRY(TRY(http::Client::for_url(url)).call({.target = "/readyz", .patience = 5s}));
+  json::value reply = TRY(parse_json(response.body));
+  if (!value_at(reply, "/ready").is_bool()) return fail(Code::invalid, url, " is not a Spaceport server");
+  reply.get_object()["url"] = url;
+  return reply;
+}
+
+Finding check_port(const std::string& setting, const std::string& address) {
+  const Result<Endpoint> endpoint = Endpoint::parse(address);
+  const Result<Listener> bound = endpoint ? Listener::bind(*endpoint) : Failure(endpoint.error());
+  if (bound) return {setting, Verdict::ok, concat(address, " is free")};
+  // The server binds as root.
+  return {setting, bound.error().code == Code::forbidden ? Verdict::note : Verdict::problem,
+          concat(bound.error().message, ": free it, or change the setting ", setting)};
+}
+
+void check_server(const Arguments& arguments, const Settings& settings, Report& report) {
+  const Result<json::value> reply = ask_server(arguments, settings);
+  if (!reply) {
+    report.checks.push_back(
+        {"server", Verdict::note, "not running: 'sudo make run' or 'sudo space serve' starts it"});
+    report.checks.push_back(check_port("listen", settings.listen));
+    report.checks.push_back(check_port("data_listen", settings.data_listen));
+    return;
+  }
+  report.server = *reply;
+  const std::string url = text_at(*reply, "/url");
+  if (value_at(*reply, "/ready") == true) {
+    report.checks.push_back({"server", Verdict::ok,
+                             concat(url, " is ready, with the runtime ", text_at(*reply, "/runtime"),
+                                    " (isolation: ", text_at(*reply, "/isolation"), ')')});
+  } else {
+    report.checks.push_back(
+        {"server", Verdict::note, concat(url, " is not ready: ", text_at(*reply, "/message"))});
+  }
+}
+
+Result<int> doctor(const Arguments& arguments) {
+  const Settings settings = TRY(load_settings(arguments));
+  Report report;
+  check_runtimes(settings, report);
+  report.checks.push_back(check_cgroups());
+  report.checks.push_back(check_device("tun", "/dev/net/tun", "tun"));
+  check_disk(settings, report.checks);
+  check_memory(settings, report.checks);
+  // Only building the base image needs these.
+  report.checks.push_back(check_program("mmdebstrap", "mmdebstrap", Verdict::note));
+  report.checks.push_back(check_program("mkfs.ext4", "e2fsprogs", Verdict::note));
+  check_server(arguments, settings, report);
+
+  std::vector<std::vector<std::string>> rows;
+  for (const Finding& check : report.checks)
+    rows.push_back({std::string(enum_name(check.verdict)), check.name, check.message});
+  TRY(arguments.json() ? print_json(to_json(report)) : print_table(rows));
+  return std::ranges::count(report.checks, Verdict::problem, &Finding::verdict) > 0 ? 1 : 0;
+}
+
+}  // namespace
+
+Command doctor_command() {
+  return {.name = "doctor",
+          .summary = "Show what this host can do, which runtime it gets, and how to mend each lack",
+          .options = setting_options(),
+          .run = doctor};
+}
+
+}  // namespace space::cli

@@ -1,0 +1,178 @@
+// The commands that run a program in a sandbox.
+#include "base/tasks.h"
+#include "cli/commands.h"
+#include "cli/create.h"
+#include "cli/output.h"
+#include "cli/remote_process.h"
+
+namespace space::cli {
+namespace {
+
+constexpr Duration kLeaseTime = 60s;
+constexpr Duration kRenewalTime = 15s;
+
+const Option kUser{"user", "USER", "Run as this user of the sandbox", 'u'};
+const Option kWorkdir{"workdir", "FOLDER", "Run in this folder", 'w'};
+const Option kEnv{"env", "K=V", "Set a variable; a bare K takes its value from here", 'e'};
+const Option kTimeout{"timeout", "TIME", "Kill it after this long, and exit with 124"};
+
+struct Wiring {
+  bool input = false;
+  bool terminal = false;
+};
+
+Result<json::object> command_body(const Arguments& arguments, const std::vector<std::string>& argv,
+                                  Wiring wiring) {
+  json::object body;
+  body["command"] = json::array(argv.begin(), argv.end());
+  body["stdin"] = wiring.input;
+  json::object env = TRY(env_from(arguments));
+  if (wiring.terminal) {
+    body["pty"] = terminal_size();
+    // The guest may not know this terminal's own kind.
+    env.emplace("TERM", variable("TERM") == "dumb" ? "dumb" : "xterm-256color");
+  }
+  body["env"] = std::move(env);
+  if (const auto user = arguments.get("user")) body["user"] = *user;
+  if (const auto folder = arguments.get("workdir")) body["cwd"] = *folder;
+  if (arguments.get("timeout"))
+    body.emplace("timeout", format_duration(TRY(duration_from(arguments, "timeout"))));
+  return body;
+}
+
+Output output_of(const Arguments& arguments) {
+  return arguments.json() ? Output::as_json : Output::pass_through;
+}
+
+Result<int> run_in_named(const Arguments& arguments, const std::vector<std::string>& argv, Wiring wiring) {
+  const json::object command = TRY(command_body(arguments, argv, wiring));
+  Api api = TRY(Api::connect(arguments));
+  const std::string id = TRY(api.resolve(arguments.text("SANDBOX")));
+  return TRY(RemoteProcess::prepare(api))->run(id, command, output_of(arguments));
+}
+
+Result<int> exec(const Arguments& arguments) {
+  return run_in_named(arguments, arguments.all("COMMAND"),
+                      {.input = arguments.flag("interactive"), .terminal = arguments.flag("tty")});
+}
+
+Result<int> shell(const Arguments& arguments) {
+  return run_in_named(arguments, {"/bin/sh", "-c", "command -v bash >/dev/null && exec bash -l; exec sh -l"},
+                      {.input = true, .terminal = ::isatty(STDIN_FILENO) == 1});
+}
+
+// A sandbox that ends soon after this program does, however this program ends. Safe from any thread.
+class Lease {
+ public:
+  Lease(Connection connection, json::object body, std::optional<Duration> ttl)
+      : connection_(std::move(connection)), end_(ttl ? after(*ttl) : kNever) {
+    body["ttl"] = format_duration(std::min(ttl.value_or(kLeaseTime), kLeaseTime));
+    request_ = Api::request("POST", "/v1/sandboxes", body);
+  }
+
+  Result<std::string> create(Api& api) {
+    const std::string id = TRY(create_sandbox(api, request_));
+    const std::scoped_lock lock(mutex_);
+    return id_ = id;
+  }
+
+  Status renew() {
+    const Duration left = std::min(std::chrono::ceil<Duration>(end_ - Steady::now()), kLeaseTime);
+    if (left <= Duration(0)) return {};
+    Api api = TRY(Api::connect(connection_));
+    const std::string path = TRY(find_path(api));
+    TRY(api.send("POST", path + ":set_ttl", json::object{{"ttl", format_duration(left)}}, IfAsleep::fail));
+    return {};
+  }
+
+  void end() {
+    const Status deleted = remove();
+    if (deleted || deleted.error().code == Code::not_found) return;
+    say("the sandbox will end by itself within a minute, as it could not be deleted: ",
+        deleted.error().message);
+  }
+
+ private:
+  Status remove() {
+    Api api = TRY(Api::connect(connection_));
+    TRY(api.complete("DELETE", TRY(find_path(api))));
+    return {};
+  }
+
+  // While the create is under way, repeating its request gives the id.
+  Result<std::string> find_path(Api& api) {
+    const std::scoped_lock lock(mutex_);
+    if (id_.empty()) id_ = text_at(TRY(api.send(request_)), "/sandbox_id");
+    return sandbox_path(id_);
+  }
+
+  Connection connection_;
+  Deadline end_;
+  http::Call request_;
+  std::mutex mutex_;
+  std::string id_;
+};
+
+Result<int> run(const Arguments& arguments) {
+  const json::object command = TRY(
+      command_body(arguments, arguments.all("COMMAND"), {.input = true, .terminal = arguments.flag("tty")}));
+  json::object body = TRY(create_body(arguments));
+  std::optional<Duration> ttl;
+  if (arguments.get("ttl")) ttl = TRY(duration_from(arguments, "ttl"));
+  const Connection connection = TRY(find_connection(arguments));
+  Api api = TRY(Api::connect(connection));
+
+  Lease lease(connection, std::move(body), ttl);
+  std::mutex ending;
+  const auto process = TRY(RemoteProcess::prepare(api, [&] {
+    ending.lock();  // For good: the main thread must not take the deletion for a failure, and exit first.
+    lease.end();
+  }));
+  // A renewal that fails is tried again well before the lease runs out.
+  const Periodic renewal(kRenewalTime, [&] { std::ignore = lease.renew(); });
+  const Result<std::string> id = lease.create(api);
+  Result<int> code = id ? process->run(*id, command, output_of(arguments)) : Failure(id.error());
+  const std::scoped_lock lock(ending);
+  if (id) lease.end();
+  return code;
+}
+
+}  // namespace
+
+Command run_command() {
+  std::vector<Option> options = create_options();
+  options.insert(options.end(),
+                 {{"tty", "", "Give it a terminal; stdin is always passed on"}, kUser, kWorkdir, kTimeout});
+  return {.name = "run",
+          .summary = "Run a command in a new sandbox, and delete it afterwards",
+          .operands = {{"COMMAND", "The program and its arguments", Operand::Count::command}},
+          .options = client_options(std::move(options)),
+          .run = run,
+          .failure_code = kOwnFailure};
+}
+
+Command exec_command() {
+  return {.name = "exec",
+          .summary = "Run a command in a sandbox",
+          .operands = {{"SANDBOX", "An id or a name"},
+                       {"COMMAND", "The program and its arguments", Operand::Count::command}},
+          .options = client_options({{"interactive", "", "Pass stdin on", 'i'},
+                                     {"tty", "", "Give it a terminal", 't'},
+                                     kEnv,
+                                     kUser,
+                                     kWorkdir,
+                                     kTimeout}),
+          .run = exec,
+          .failure_code = kOwnFailure};
+}
+
+Command shell_command() {
+  return {.name = "shell",
+          .summary = "Open a shell in a sandbox",
+          .operands = {{"SANDBOX", "An id or a name"}},
+          .options = client_options({kEnv, kUser, kWorkdir}),
+          .run = shell,
+          .failure_code = kOwnFailure};
+}
+
+}  // namespace space::cli

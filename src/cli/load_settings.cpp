@@ -1,0 +1,148 @@
+#include "cli/load_settings.h"
+
+#include <toml++/toml.h>
+
+#include <cmath>
+#include <sstream>
+
+#include "base/files.h"
+#include "base/json.h"
+#include "base/limits.h"
+
+namespace space::cli {
+namespace {
+
+constexpr std::string_view kUsualConfig = "/etc/spaceport/config.toml";
+
+std::string help_for(std::string_view key) {
+  static const std::map<std::string_view, std::string_view> kHelp = {
+      {"data_dir", "Where sandboxes, snapshots, keys and the database are kept"},
+      {"cache_dir", "Where the base image and downloads are kept"},
+      {"listen", "HOST:PORT of the control API"},
+      {"data_listen", "HOST:PORT of the data plane: streams, files and ports"},
+      {"public_url", "The control API's URL as clients see it, behind a proxy"},
+      {"public_data_url", "The data plane's URL as clients see it, behind a proxy"},
+      {"domain", "The domain below which sandboxes' ports get host names"},
+      {"role", "What this server does"},
+      {"runtime", "auto, firecracker, qemu-kvm or emulated"},
+      {"qemu", "The QEMU program, if not the one on PATH"},
+      {"firecracker", "The Firecracker program"},
+      {"debian_mirror", "The Debian mirror for guests, if not the host's own"},
+      {"memory_overcommit", "How many times the host's memory may be promised to sandboxes"},
+      {"min_free_disk_mib", "New work is refused with less free disk than this"},
+      {"disk_mib_per_second", "Each sandbox's disk bandwidth; 0 is no limit"},
+      {"disk_operations_per_second", "Each sandbox's disk operations; 0 is no limit"},
+      {"network_mib_per_second", "Each sandbox's network bandwidth; 0 is no limit"},
+  };
+  const auto found = kHelp.find(key);
+  return found == kHelp.end() ? "" : std::string(found->second);
+}
+
+// The keys of the settings. Each default tells its setting's type.
+const json::object& defaults() {
+  static const json::value kDefaults = to_json(Settings());
+  return kDefaults.get_object();
+}
+
+std::string flag_of(std::string key) {
+  std::ranges::replace(key, '_', '-');
+  return key;
+}
+
+std::string variable_of(std::string key) {
+  std::ranges::transform(key, key.begin(), [](unsigned char letter) { return std::toupper(letter); });
+  return "SPACE_" + key;
+}
+
+// Text that does not spell the setting's type stays text, for `apply` to refuse.
+json::value from_words(const std::vector<std::string>& words, const json::value& usual) {
+  if (usual.is_array()) {
+    json::array items;
+    for (const std::string& word : words) {
+      for (const std::string_view item : split(word, ',')) {
+        if (!trim(item).empty()) items.emplace_back(trim(item));
+      }
+    }
+    return items;
+  }
+  const std::string& word = words.back();
+  if (usual.is_string()) return json::value(word);
+  if (usual.is_bool() && (word == "1" || word == "0")) return json::value(word == "1");
+  const Result<json::value> parsed = parse_json(to_lower(word));
+  return parsed && !parsed->is_null() ? *parsed : json::value(word);
+}
+
+json::value from_toml(const toml::node& node) {
+  if (const auto* text = node.as_string()) return json::value(text->get());
+  if (const auto* whole = node.as_integer()) return json::value(whole->get());
+  if (const auto* real = node.as_floating_point()) return json::value(real->get());
+  if (const auto* truth = node.as_boolean()) return json::value(truth->get());
+  if (!node.is_array()) return json::object();  // No setting is a table or a date.
+  json::array items;
+  for (const toml::node& item : *node.as_array()) items.push_back(from_toml(item));
+  return items;
+}
+
+Status apply(std::string_view key, const json::value& value, Settings& settings) {
+  if (value.is_double() && !std::isfinite(value.get_double()))
+    return fail(Code::invalid, key, " must be finite");
+  return read_json(json::object{{key, value}}, settings);
+}
+
+Status apply_file(const std::string& path, Settings& settings) {
+  const std::string text = TRY(read_file(path, kMiB));
+  if (text.contains('\0')) return fail(Code::invalid, path, " is not UTF-8 text; save it as UTF-8");
+  toml::table table;
+  try {
+    table = toml::parse(text);
+  } catch (const toml::parse_error& error) {
+    return fail(Code::invalid, path, ", line ", error.source().begin.line, ": ", error.description());
+  }
+  for (const auto& [key, node] : table) {
+    const std::string place = concat(path, ", line ", key.source().begin.line);
+    if (!defaults().contains(key.str())) {
+      return fail(Code::invalid, place, ": unknown setting '", key.str(),
+                  "'; a key is a flag of 'space serve --help', with _ for -");
+    }
+    TRY(context(apply(key.str(), from_toml(node), settings), place));
+  }
+  return {};
+}
+
+std::string shown_default(const json::value& usual) {
+  std::ostringstream text;
+  if (usual.is_string()) text << std::string_view(usual.get_string());
+  if (usual.is_number()) text << usual.to_number<double>();
+  return text.str().empty() ? "" : concat(" [", text.str(), ']');
+}
+
+}  // namespace
+
+std::vector<Option> setting_options() {
+  std::vector<Option> options{{"config", "FILE", concat("A TOML file of settings [", kUsualConfig, ']')}};
+  for (const auto& [key, usual] : defaults()) {
+    const std::string_view kind = usual.is_number() ? "NUMBER" : "TEXT";
+    options.push_back(
+        {flag_of(key), std::string(usual.is_bool() ? "" : kind), help_for(key) + shown_default(usual)});
+  }
+  return options;
+}
+
+Result<Settings> load_settings(const Arguments& arguments) {
+  Settings settings;
+  std::optional<std::string> file = arguments.get("config");
+  if (!file) file = variable("SPACE_CONFIG");
+  if (!file && path_exists(kUsualConfig)) file = kUsualConfig;
+  if (file) TRY(apply_file(*file, settings));
+
+  for (const auto& [key, usual] : defaults()) {
+    if (const auto words = arguments.all(flag_of(key)); !words.empty()) {
+      TRY(context(apply(key, from_words(words, usual), settings), "--", flag_of(key)));
+    } else if (const auto word = variable(variable_of(key))) {
+      TRY(context(apply(key, from_words({*word}, usual), settings), variable_of(key)));
+    }
+  }
+  return settings;
+}
+
+}  // namespace space::cli

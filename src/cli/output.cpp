@@ -1,0 +1,119 @@
+#include "cli/output.h"
+
+#include <poll.h>
+
+#include "base/socket.h"
+
+namespace space::cli {
+namespace {
+
+void indent(const json::value& value, const std::string& margin, std::string& out) {
+  const std::string inner = margin + "  ";
+  const char* separator = "\n";
+  if (value.is_object() && !value.get_object().empty()) {
+    out += '{';
+    for (const auto& member : value.get_object()) {
+      out += concat(std::exchange(separator, ",\n"), inner, json::serialize(member.key()), ": ");
+      indent(member.value(), inner, out);
+    }
+    out += concat('\n', margin, '}');
+  } else if (value.is_array() && !value.get_array().empty()) {
+    out += '[';
+    for (const json::value& element : value.get_array()) {
+      out += concat(std::exchange(separator, ",\n"), inner);
+      indent(element, inner, out);
+    }
+    out += concat('\n', margin, ']');
+  } else {
+    out += json::serialize(value);
+  }
+}
+
+size_t characters_in(std::string_view text) {
+  return std::ranges::count_if(text, [](unsigned char byte) { return (byte & 0xC0) != 0x80; });
+}
+
+const json::value* find(const json::value& value, std::string_view pointer) {
+  json::error_code missing;
+  return value.find_pointer(pointer, missing);
+}
+
+}  // namespace
+
+Status write_out(int descriptor, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = ::write(descriptor, bytes.data(), bytes.size());
+    if (written >= 0) {
+      bytes.remove_prefix(written);
+    } else if (errno == EAGAIN || errno == EINTR) {
+      TRY(wait_for(descriptor, POLLOUT, kNever));
+    } else {
+      return fail_errno("write the output");
+    }
+  }
+  return {};
+}
+
+Status print_line(std::string_view line) {
+  return write_out(STDOUT_FILENO, concat(line, '\n'));
+}
+
+Status print_json(const json::value& value) {
+  if (::isatty(STDOUT_FILENO) == 0) return print_line(json::serialize(value));
+  std::string out;
+  indent(value, "", out);
+  return print_line(out);
+}
+
+Status print_table(const std::vector<std::vector<std::string>>& rows) {
+  std::vector<size_t> widths;
+  for (const auto& row : rows) {
+    widths.resize(std::max(widths.size(), row.size()));
+    for (size_t at = 0; at < row.size(); ++at)
+      widths[at] = std::max(widths[at], characters_in(printable(row[at])));
+  }
+  std::string out;
+  for (const auto& row : rows) {
+    for (size_t at = 0; at < row.size(); ++at) {
+      const std::string cell = printable(row[at]);
+      out += cell;
+      if (at + 1 < row.size()) out.append(widths[at] + 2 - characters_in(cell), ' ');
+    }
+    out += '\n';
+  }
+  return write_out(STDOUT_FILENO, out);
+}
+
+void say_text(std::string_view message) {
+  std::string out = "space: ";
+  for (const std::string_view line : split(message, '\n')) out += printable(line) + '\n';
+  std::ignore = write_out(STDERR_FILENO, out);
+}
+
+std::string shell_quote(std::string_view text) {
+  const bool is_plain = std::ranges::all_of(text, [](char byte) {
+    return std::isalnum(static_cast<unsigned char>(byte)) != 0 ||
+           std::string_view("_-./:,@%+").contains(byte);
+  });
+  if (is_plain && !text.empty()) return std::string(text);
+  std::string out = "'";
+  for (const char byte : text) out += byte == '\'' ? R"('\'')" : std::string(1, byte);
+  return out + "'";
+}
+
+std::string text_at(const json::value& value, std::string_view pointer) {
+  const json::value* found = find(value, pointer);
+  return found != nullptr && found->is_string() ? std::string(found->get_string()) : "";
+}
+
+int64_t number_at(const json::value& value, std::string_view pointer) {
+  const json::value* found = find(value, pointer);
+  return found != nullptr && found->is_int64() ? found->get_int64() : 0;
+}
+
+json::value value_at(const json::value& value, std::string_view pointer) {
+  const json::value* found = find(value, pointer);
+  return found != nullptr ? *found : json::value();
+}
+
+}  // namespace space::cli

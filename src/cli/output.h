@@ -1,0 +1,36 @@
+// Results go to stdout; progress and errors go to stderr.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/json.h"
+
+namespace space::cli {
+
+// All of the bytes, even if another program has made the descriptor non-blocking.
+Status write_out(int descriptor, std::string_view bytes);
+
+Status print_line(std::string_view line);
+// Indented on a terminal, and otherwise on one line.
+Status print_json(const json::value& value);
+// In columns. Control characters are spelled out.
+Status print_table(const std::vector<std::vector<std::string>>& rows);
+
+void say_text(std::string_view message);
+
+// "space: <message>" on stderr.
+template <typename... Parts>
+void say(const Parts&... message) {
+  say_text(concat(message...));
+}
+
+// As one word of a POSIX shell.
+std::string shell_quote(std::string_view text);
+
+// The member at a JSON pointer, such as "/attach/url". One that is missing or of another type is empty.
+std::string text_at(const json::value& value, std::string_view pointer);
+int64_t number_at(const json::value& value, std::string_view pointer);
+json::value value_at(const json::value& value, std::string_view pointer);
+
+}  // namespace space::cli

@@ -1,0 +1,82 @@
+#include "cli/terminal.h"
+
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <sys/ioctl.h>
+#include <sys/signalfd.h>
+
+#include <array>
+#include <csignal>
+
+namespace space::cli {
+namespace {
+
+// The process has one terminal.
+std::mutex saved_mode_mutex;
+std::optional<termios> saved_mode;
+
+}  // namespace
+
+json::object terminal_size() {
+  for (const int descriptor : {STDOUT_FILENO, STDIN_FILENO}) {
+    winsize size{};
+    if (::ioctl(descriptor, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 && size.ws_row > 0) {
+      return {{"cols", size.ws_col}, {"rows", size.ws_row}};
+    }
+  }
+  return {{"cols", 80}, {"rows", 24}};
+}
+
+RawTerminal::RawTerminal() {
+  termios mode{};
+  if (::tcgetattr(STDIN_FILENO, &mode) != 0) return;
+  const std::scoped_lock lock(saved_mode_mutex);
+  saved_mode = mode;
+  ::cfmakeraw(&mode);
+  ::tcsetattr(STDIN_FILENO, TCSANOW, &mode);
+}
+
+void RawTerminal::restore() {
+  const std::scoped_lock lock(saved_mode_mutex);
+  if (saved_mode) ::tcsetattr(STDIN_FILENO, TCSANOW, &*saved_mode);
+  saved_mode.reset();
+}
+
+InputThread::InputThread(std::function<void(const Wait&)> work) : stop_(::eventfd(0, EFD_CLOEXEC)) {
+  if (!stop_) throw std::system_error(errno, std::generic_category(), "eventfd");
+  thread_ = std::jthread(std::move(work), [this](int descriptor, Deadline deadline) {
+    std::array<pollfd, 2> watched{
+        {{.fd = stop_.get(), .events = POLLIN}, {.fd = descriptor, .events = POLLIN}}};
+    const int64_t left = std::max<int64_t>(std::chrono::ceil<Duration>(deadline - Steady::now()).count(), 0);
+    while (::poll(watched.data(), watched.size(), deadline == kNever ? -1 : static_cast<int>(left)) < 0 &&
+           errno == EINTR) {
+    }
+    return watched[0].revents == 0;
+  });
+}
+
+InputThread::~InputThread() {
+  ::eventfd_write(stop_.get(), 1);
+}
+
+Result<Fd> catch_signals() {
+  // A closed stdout, or a terminal that is read from the background, gives an error instead.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGTTIN, SIG_IGN);
+  sigset_t caught;
+  sigemptyset(&caught);
+  for (const int number : {SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2, SIGWINCH}) sigaddset(&caught, number);
+  // Under nohup, a hang-up stays ignored.
+  struct sigaction hang_up{};
+  if (::sigaction(SIGHUP, nullptr, &hang_up) == 0 && hang_up.sa_handler != SIG_IGN)
+    sigaddset(&caught, SIGHUP);
+  ::pthread_sigmask(SIG_BLOCK, &caught, nullptr);
+  return own(::signalfd(-1, &caught, SFD_CLOEXEC | SFD_NONBLOCK), "catch signals");
+}
+
+int next_signal(const Fd& signals) {
+  signalfd_siginfo info{};
+  return ::read(signals.get(), &info, sizeof info) > 0 ? static_cast<int>(info.ssi_signo) : 0;
+}
+
+}  // namespace space::cli
