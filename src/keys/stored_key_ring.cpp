@@ -79,7 +79,7 @@ class StoredKeyRing final : public storage::KeyRing {
     Result<std::string> text = objects_.get(name, 0, kKeyObjectBytes);
     if (!text && text.error().code == Code::not_found) return std::nullopt;
     if (!text) return Failure(text.error());
-    const Secret secret = TRY(unwrap(name, *text));
+    Secret secret = TRY(unwrap(name, *text));
     const std::scoped_lock lock(mutex_);
     unwrapped_[name] = {.secret = secret, .expires = expires};
     return secret;
