@@ -22,11 +22,18 @@ Message reply_of(const Body& body) {
 
 }  // namespace
 
-Broker::Broker(Socket gateway, const Services& services, Backend& backend, OpenGuestSocket open_guest_socket)
+Broker::Broker(Socket gateway, const Services& services, Backend& backend, OpenGuestSocket open_guest_socket,
+               const Tally& so_far)
     : link_(std::move(gateway), Link::End::server),
       services_(services),
       backend_(backend),
-      open_guest_socket_(std::move(open_guest_socket)) {}
+      open_guest_socket_(std::move(open_guest_socket)),
+      tally_(so_far) {}
+
+Tally Broker::tally() {
+  const std::scoped_lock lock(mutex_);
+  return tally_;
+}
 
 Status Broker::serve() {
   TRY(send_rules());
@@ -76,10 +83,12 @@ Status Broker::take(Message message) {
     return {};
   }
   if (message.verb == Verb::record) {
-    EgressRecord record = TRY(from_json<EgressRecord>(message.body));
+    const auto record = TRY(from_json<EgressRecord>(message.body));
     if (!is_id(kRecordIdPrefix, record.id)) return fail(Code::invalid, "a record has a bad id");
     pace(records_, limits::kEgressRecordsPerSecond);
-    backend_.record(bounded(std::move(record)));
+    backend_.record(bounded(record));
+    const std::scoped_lock lock(mutex_);
+    tally_.add(record);
     return {};
   }
   if (calls_.running() >= kCallsAtOnce) {

@@ -38,7 +38,8 @@ using OpenGuestSocket =
 
 class Broker {
  public:
-  Broker(Socket gateway, const Services& services, Backend& backend, OpenGuestSocket open_guest_socket);
+  Broker(Socket gateway, const Services& services, Backend& backend, OpenGuestSocket open_guest_socket,
+         const Tally& so_far = {});
 
   // Answers the gateway until either end closes.
   void run();
@@ -46,6 +47,7 @@ class Broker {
   // the link. This and close are safe from any thread.
   Status refresh();
   void close() { link_.close(); }
+  Tally tally();
 
  private:
   Status serve();
@@ -71,6 +73,7 @@ class Broker {
   uint64_t rules_sent_ = 0;
   uint64_t rules_applied_ = 0;
   bool ended_ = false;
+  Tally tally_;
   std::set<HostName> wildcard_names_;
   Tasks calls_;
 };

@@ -132,6 +132,13 @@ void Context::record(const EgressRecord& record) {
   std::ignore = link_.send({.verb = Verb::record, .body = to_json(bounded(record))});
 }
 
+void Context::record_start(EgressRecord& started, const IpAddress& address) {
+  started.address = address.text();
+  started.open = true;
+  record(started);
+  started.open = false;
+}
+
 void Context::remember(const HostName& name, const IpAddress& address) {
   const std::scoped_lock lock(mutex_);
   if (names_.size() >= kCachedNames || addresses_.size() >= kCachedNames) {

@@ -61,6 +61,8 @@ class Context {
   Result<http::TlsContext> identity_for(const Host& host);
   Result<http::TlsContext> upstream_trust();
   void record(const EgressRecord& record);
+  // Notes where it goes, and reports it as open.
+  void record_start(EgressRecord& started, const IpAddress& address);
 
   // Nothing once the sandbox is past its rate of queries.
   std::optional<std::string> answer_query(std::string_view query);

@@ -129,8 +129,7 @@ Status Datagrams::carry(const Route& route, const Target& target, EgressRecord& 
     cut = true;
     dialed.upstream.abort();
   });
-  record.address = dialed.address.text();
-  context_.record(record);
+  context_.record_start(record, dialed.address);
 
   const int guest = dialed.guest.get();
   const int upstream = dialed.upstream.descriptor();

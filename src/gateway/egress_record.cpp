@@ -44,6 +44,17 @@ bool EgressRecord::changes_state() const {
   return verdict != Outcome::refused && address && method && std::ranges::count(safe, *method) == 0;
 }
 
+void Tally::add(const EgressRecord& record) {
+  const bool tcp = record.protocol != Traffic::udp;
+  uint64_t& open = tcp ? open_connections : open_datagram_flows;
+  // Only what had an address was reported when it began.
+  if (record.open) ++open;
+  if (!record.open && record.address && open > 0) --open;
+  if (tcp && (record.open || !record.address)) ++connections;
+  if (tcp && record.verdict == Outcome::refused) ++refused_connections;
+  bytes += record.bytes_sent + record.bytes_received;
+}
+
 EgressRecord bounded(EgressRecord record) {
   const auto cut = [](std::string& text) { text = printable(text.substr(0, kFieldBytes)); };
   cut(record.host);

@@ -36,13 +36,25 @@ struct EgressRecord {
   uint64_t bytes_sent = 0;
   uint64_t bytes_received = 0;
   Names secrets;
+  bool open = false;  // Its end has not been seen, and so neither have its status and byte counts.
 
   // Whether it was a request, with a method that is not safe, that may have reached its server.
   bool changes_state() const;
 };
 BOOST_DESCRIBE_STRUCT(EgressRecord, (),
                       (id, time, protocol, host, port, address, method, path, status, verdict, rule, reason,
-                       bytes_sent, bytes_received, secrets))
+                       bytes_sent, bytes_received, secrets, open))
+
+// Sums over one machine's records. An intercepted request counts as a connection.
+struct Tally {
+  uint64_t open_connections = 0;
+  uint64_t connections = 0;
+  uint64_t refused_connections = 0;
+  uint64_t open_datagram_flows = 0;
+  uint64_t bytes = 0;
+
+  void add(const EgressRecord& record);
+};
 
 // Cuts every text to a length that is fit to store.
 EgressRecord bounded(EgressRecord record);

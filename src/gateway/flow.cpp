@@ -173,8 +173,7 @@ Status Flow::dial() {
 }
 
 Status Flow::pass(EgressRecord& record) {
-  record.address = address_.value().text();
-  context_.record(record);
+  context_.record_start(record, address_.value());
   context_.pace(sniffer_.seen().size());
   TRY(upstream_->write(sniffer_.seen(), kNever));
   record.bytes_sent = sniffer_.seen().size();

@@ -74,8 +74,7 @@ Status Inspection::admit(const Names& authorities, bool websocket, http::Headers
            std::ranges::all_of(used, [&](const Injection& each) { return changed.has(each); });
   };
   watch_.emplace(flow_.context(), still_allowed, [this] { flow_.cut(); });
-  record_.address = flow_.address().value().text();
-  flow_.context().record(record_);
+  flow_.context().record_start(record_, flow_.address().value());
   return {};
 }
 

@@ -1,2 +1,2 @@
-pkg_check_modules(LAUNCHER_LIBRARIES REQUIRED IMPORTED_TARGET libnl-route-3.0 libseccomp)
+pkg_check_modules(LAUNCHER_LIBRARIES REQUIRED IMPORTED_TARGET libnftables libnl-route-3.0 libseccomp)
 space_library(launcher LINK space_base PkgConfig::LAUNCHER_LIBRARIES)

@@ -11,7 +11,6 @@ namespace {
 
 constexpr std::array<std::string_view, 3> kControllers = {"cpu", "memory", "pids"};
 constexpr uint64_t kCpuPeriodMicroseconds = 100'000;
-constexpr int kTasksPerMachine = 256;
 
 std::set<std::string> our_controllers(const std::vector<std::string_view>& names) {
   std::set<std::string> found;
@@ -89,7 +88,7 @@ std::vector<std::pair<std::string, std::string>> limit_files(const Hierarchy& hi
     files.emplace_back(hierarchy.unified ? "memory.max" : "memory.limit_in_bytes",
                        concat(resources.memory_bytes));
   }
-  if (hierarchy.controllers.contains("pids")) files.emplace_back("pids.max", concat(kTasksPerMachine));
+  if (hierarchy.controllers.contains("pids")) files.emplace_back("pids.max", concat(resources.tasks));
   return files;
 }
 

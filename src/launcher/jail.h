@@ -33,8 +33,9 @@ struct Resources {
   uint32_t cpus = 0;
   uint64_t memory_bytes = 0;  // With the scratch folder and the page cache.
   uint64_t scratch_bytes = 0;
+  uint32_t tasks = 256;
 };
-BOOST_DESCRIBE_STRUCT(Resources, (), (cpus, memory_bytes, scratch_bytes))
+BOOST_DESCRIBE_STRUCT(Resources, (), (cpus, memory_bytes, scratch_bytes, tasks))
 
 struct Jail {
   Program program = Program::qemu;

@@ -12,28 +12,13 @@
 #include "base/json.h"
 #include "base/limits.h"
 #include "launcher/network.h"
+#include "launcher/spawn.h"
 
 namespace space::launcher {
 namespace {
 
 constexpr size_t kConsoleBytes = 64 * kKiB;
 constexpr uint64_t kOpenFiles = 512;
-constexpr int kAboveInherited = 64;
-
-Result<std::pair<Fd, Fd>> make_pipe() {
-  std::array<int, 2> ends{};
-  TRY(check(::pipe2(ends.data(), O_CLOEXEC), "make a pipe"));
-  return std::pair(Fd(ends[0]), Fd(ends[1]));
-}
-
-Result<Fd> copy_aside(int descriptor) {
-  return own(::fcntl(descriptor, F_DUPFD_CLOEXEC, kAboveInherited), "copy a descriptor");
-}
-
-[[noreturn]] void report_and_exit(int report, const Error& error) {
-  std::ignore = write_all(report, encode_json(error));
-  ::_exit(1);
-}
 
 // A mount of just that file, not yet attached anywhere. The jail gets no more than the server already had.
 Result<Fd> mount_of(JailFile name, int file, const KeeperPlan& plan, User user) {
@@ -87,15 +72,6 @@ Result<Taps> build_jail(const KeeperPlan& plan, User user) {
   TRY(enter_root(plan.root.folder));
   TRY(limit_resources(kOpenFiles, largest_file));
   return taps;
-}
-
-// Numbers them from 0. No other descriptor passes an exec.
-Status arrange_descriptors(const std::vector<int>& descriptors) {
-  Descriptors copies;
-  for (const int descriptor : descriptors) copies.push_back(TRY(copy_aside(descriptor)));
-  int number = 0;
-  for (const Fd& copy : copies) TRY(check(::dup2(copy.get(), number++), "place a descriptor"));
-  return check(::close_range(number, ~0U, CLOSE_RANGE_CLOEXEC), "close descriptors");
 }
 
 Status exec_vmm(const KeeperPlan& plan, User user, const SyscallFilter& filter, const Taps& taps,
@@ -167,18 +143,8 @@ Status run_keeper(const KeeperPlan& plan, const SyscallFilter& filter, int repor
 }  // namespace
 
 Status start_keeper(const KeeperPlan& plan, const Cgroups& cgroups, const SyscallFilter& filter) {
-  auto [reports, report] = TRY(make_pipe());
-  report = TRY(copy_aside(report.get()));
-  const pid_t parent = ::getpid();
-  const Result<pid_t> keeper = cgroups.fork_into(plan.machine_id);
-  if (::getpid() != parent) {
-    report_and_exit(report.get(), keeper ? run_keeper(plan, filter, report.get()).error() : keeper.error());
-  }
-  TRY(keeper);
-  report.reset();
-  const std::string failure = TRY(read_all(reports.get(), kConsoleBytes));
-  if (failure.empty()) return {};
-  return Failure(TRY(decode_json<Error>(failure)));
+  return start_reporting(cgroups, plan.machine_id,
+                         [&](int report) { return run_keeper(plan, filter, report); });
 }
 
 }  // namespace space::launcher

@@ -117,6 +117,27 @@ Result<Socket> Launcher::dial_agent(const std::string& machine_id, Deadline dead
   }
 }
 
+Result<EgressSockets> Launcher::open_egress(const std::string& machine_id) {
+  Descriptors got = TRY(state_->call({.verb = Verb::open_egress, .machine_id = machine_id}));
+  return EgressSockets{.tcp = std::move(got.at(0)), .udp = std::move(got.at(1))};
+}
+
+Result<Fd> Launcher::transparent_datagram_socket(const std::string& machine_id) {
+  Descriptors got = TRY(state_->call({.verb = Verb::transparent_datagram_socket, .machine_id = machine_id}));
+  return std::move(got.at(0));
+}
+
+Status Launcher::start_gateway(const std::string& machine_id, const EgressSockets& sockets, int link) {
+  TRY(state_->call({.verb = Verb::start_gateway, .machine_id = machine_id},
+                   {sockets.udp.get(), sockets.tcp.get(), link}));
+  return {};
+}
+
+Status Launcher::stop_gateway(const std::string& machine_id) {
+  TRY(state_->call({.verb = Verb::stop_gateway, .machine_id = machine_id}));
+  return {};
+}
+
 Status Launcher::start_vmm(const std::string& machine_id, const Jail& jail,
                            const std::map<JailFile, fs::path>& files, const std::vector<int>& inherited) {
   Request request{.verb = Verb::start_vmm, .machine_id = machine_id, .jail = jail};

@@ -46,6 +46,12 @@ struct AddressSpace {
   Fd bytes;
 };
 
+// Where all of a workload's TCP and UDP arrives, whatever its destination.
+struct EgressSockets {
+  Fd tcp;
+  Fd udp;
+};
+
 struct Ending {
   int wait_status = 0;
   bool out_of_memory = false;
@@ -73,6 +79,13 @@ class Launcher {
   Status destroy(const std::string& machine_id);
   // Keeps trying while the guest is silent. Fails with unavailable if it refuses, or its VMM has ended.
   Result<Socket> dial_agent(const std::string& machine_id, Deadline deadline);
+
+  // For a machine's gateway: see egress.h. These fail with not_found if the VMM has ended.
+
+  Result<EgressSockets> open_egress(const std::string& machine_id);
+  Result<Fd> transparent_datagram_socket(const std::string& machine_id);
+  Status start_gateway(const std::string& machine_id, const EgressSockets& sockets, int link);
+  Status stop_gateway(const std::string& machine_id);
 
   // For the drivers.
 

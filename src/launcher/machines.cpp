@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "base/json.h"
+#include "launcher/egress.h"
 #include "launcher/keeper.h"
 
 namespace space::launcher {
@@ -77,6 +78,21 @@ Result<Descriptors> Machines::perform(const Request& request, Descriptors descri
       return nothing(confine_timer_thread(id, TRY(record.keeper())));
     case Verb::agent_socket:
       return agent_socket(TRY(record.keeper()));
+    case Verb::open_egress:
+      // One that an earlier server left would still hold the ports.
+      TRY(stop_gateway(id, cgroups_));
+      return open_egress(TRY(record.keeper()));
+    case Verb::transparent_datagram_socket:
+      return descriptors_of(TRY(transparent_datagram_socket(TRY(record.keeper()))));
+    case Verb::start_gateway: {
+      const Fd held = TRY(lock(record));
+      TRY(record.keeper());
+      return nothing(start_gateway(id, descriptors, cgroups_));
+    }
+    case Verb::stop_gateway: {
+      const Fd held = TRY(lock(record));
+      return nothing(stop_gateway(id, cgroups_));
+    }
     case Verb::destroy:
       return nothing(destroy(id, record));
   }
@@ -132,6 +148,7 @@ Status Machines::confine_timer_thread(const std::string& machine_id, const Proce
 Status Machines::destroy(const std::string& machine_id, const Record& record) const {
   const Result<Fd> held = lock(record);
   if (!held) return held.error().code == Code::not_found ? Status() : Failure(held.error());
+  TRY(stop_gateway(machine_id, cgroups_));
   TRY(cgroups_.remove(machine_id, after(kDestroyTime)));
   return remove_tree(record.folder());
 }

@@ -18,13 +18,16 @@ namespace space::launcher {
 namespace {
 
 constexpr std::string_view kBasicCalls =
-    "brk clock_getres clock_gettime clock_nanosleep close epoll_create1 epoll_ctl epoll_pwait epoll_pwait2 "
+    "brk clock_getres clock_gettime clock_nanosleep epoll_create1 epoll_ctl epoll_pwait epoll_pwait2 "
     "epoll_wait eventfd2 exit exit_group fcntl fstat futex getegid geteuid getgid getpid getrandom gettid "
     "gettimeofday getuid lseek madvise mmap mprotect mremap munmap nanosleep newfstatat pipe2 poll ppoll "
     "prctl pread64 preadv pwrite64 pwritev read readv recvfrom recvmsg restart_syscall rseq rt_sigaction "
-    "rt_sigprocmask rt_sigreturn rt_sigtimedwait sched_getaffinity sched_yield sendmsg sendto "
+    "rt_sigprocmask rt_sigreturn rt_sigtimedwait sched_getaffinity sched_yield "
     "set_robust_list set_tid_address shutdown sigaltstack statx tgkill timerfd_create timerfd_settime tkill "
     "write writev";
+
+// A gateway has these only with conditions.
+constexpr std::string_view kSendAndCloseCalls = "close sendmsg sendto ";
 
 // The dynamic loader's, the VMMs' own, and those of the process that watches them.
 constexpr std::string_view kVmmCalls =
@@ -89,13 +92,27 @@ Result<std::vector<sock_filter>> compile(std::string_view more, std::vector<Cond
 
 Result<SyscallFilter> SyscallFilter::allowing(const std::vector<std::string>& more) {
   SyscallFilter filter;
-  filter.program_ = TRY(compile(join(more, " "), {}));
+  filter.program_ = TRY(compile(concat(kSendAndCloseCalls, join(more, " ")), {}));
   return filter;
 }
 
 Result<SyscallFilter> SyscallFilter::for_vmm() {
   SyscallFilter filter;
-  filter.program_ = TRY(compile(kVmmCalls, {kVmmConditionals.begin(), kVmmConditionals.end()}));
+  filter.program_ =
+      TRY(compile(concat(kSendAndCloseCalls, kVmmCalls), {kVmmConditionals.begin(), kVmmConditionals.end()}));
+  return filter;
+}
+
+Result<SyscallFilter> SyscallFilter::for_gateway(int datagram_descriptor) {
+  constexpr uint64_t kPointer = ~uint64_t{0};
+  std::vector<Conditional> conditionals{
+      {SCMP_SYS(sendto), 4, kPointer, 0},
+      {SCMP_SYS(sendmsg), 0, kWhole, static_cast<uint64_t>(datagram_descriptor)},
+      {SCMP_SYS(setsockopt), 2, kWhole, SO_LINGER}};
+  // Every descriptor from 4 up has one of these bits.
+  for (uint64_t bit = 4; bit <= 0x10000; bit <<= 1) conditionals.push_back({SCMP_SYS(close), 0, bit, bit});
+  SyscallFilter filter;
+  filter.program_ = TRY(compile("accept4 getsockname splice", std::move(conditionals)));
   return filter;
 }
 

@@ -17,6 +17,9 @@ class SyscallFilter {
   static Result<SyscallFilter> allowing(const std::vector<std::string>& more);
   // No new process, namespace or network socket, and no ioctl but those of KVM and taps.
   static Result<SyscallFilter> for_vmm();
+  // A gateway is handed sockets of the host's network, so it must never give one a new peer. It may name a
+  // peer only on `datagram_descriptor`, which is below 4, and which it can neither close nor replace.
+  static Result<SyscallFilter> for_gateway(int datagram_descriptor);
 
   // For the calling thread and all that it starts. Needs no_new_privs.
   Status install() const;

@@ -17,9 +17,14 @@ enum class Verb : uint8_t {
   open_address_space,
   confine_timer_thread,
   agent_socket,
+  open_egress,
+  transparent_datagram_socket,
+  start_gateway,
+  stop_gateway,
   destroy
 };
-BOOST_DESCRIBE_ENUM(Verb, start_vmm, attach, open_address_space, confine_timer_thread, agent_socket, destroy)
+BOOST_DESCRIBE_ENUM(Verb, start_vmm, attach, open_address_space, confine_timer_thread, agent_socket,
+                    open_egress, transparent_datagram_socket, start_gateway, stop_gateway, destroy)
 
 // Its descriptors are the reply's socket, one for each of `files`, then those that the VMM inherits.
 struct Request {
