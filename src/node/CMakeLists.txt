@@ -1,0 +1,1 @@
+space_library(node LINK space_base space_protocol space_vmm space_storage space_templates)

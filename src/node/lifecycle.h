@@ -1,0 +1,56 @@
+// What happens to a sandbox that nobody uses, and what wakes it.
+#pragma once
+
+#include <boost/describe.hpp>
+#include <optional>
+#include <vector>
+
+#include "base/clock.h"
+
+namespace space::node {
+
+// A command is an access too.
+enum class Activity : uint8_t { access, command };
+BOOST_DESCRIBE_ENUM(Activity, access, command)
+
+// From mildest to hardest.
+enum class IdleAction : uint8_t { pause, suspend, stop, remove };
+BOOST_DESCRIBE_ENUM(IdleAction, pause, suspend, stop, remove)
+
+struct LastUse {
+  Timestamp access;
+  Timestamp command;
+  Timestamp guest;  // When its processors were last seen busy.
+
+  void note(Activity activity, Timestamp at);
+};
+BOOST_DESCRIBE_STRUCT(LastUse, (), (access, command, guest))
+
+struct IdleStage {
+  Activity watches = Activity::access;
+  Duration after{};
+  IdleAction action = IdleAction::suspend;
+  Duration busy_guest_extension{};  // How long a busy guest can put it off.
+
+  Timestamp due(const LastUse& last) const;
+};
+BOOST_DESCRIBE_STRUCT(IdleStage, (), (watches, after, action, busy_guest_extension))
+
+struct Lifecycle {
+  std::vector<Activity> wake_on;
+  std::vector<IdleStage> stages;
+
+  // Suspends after six idle hours, and only a request to wake wakes it.
+  static Lifecycle standard();
+  // One stage; any use wakes it.
+  static Lifecycle idle_timeout(Duration timeout, IdleAction action);
+
+  bool wakes_on(Activity activity) const;
+  // The one stage, if this is no more than an idle timeout.
+  std::optional<IdleStage> as_idle_timeout() const;
+  // The hardest action whose time has come.
+  std::optional<IdleAction> due(const LastUse& last, Timestamp at) const;
+};
+BOOST_DESCRIBE_STRUCT(Lifecycle, (), (wake_on, stages))
+
+}  // namespace space::node

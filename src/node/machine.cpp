@@ -1,0 +1,155 @@
+#include "node/machine.h"
+
+#include <poll.h>
+
+#include <thread>
+
+#include "base/ids.h"
+#include "base/log.h"
+
+namespace space::node {
+namespace {
+
+// Long enough for a boot under emulation on a busy host.
+constexpr Duration kAgentStartTime = 180s;
+constexpr Duration kClockTime = 10s;
+
+// The end of the id is its random part.
+std::string hostname_of(const std::string& sandbox_id) {
+  return sandbox_id.empty() ? "sandbox" : concat("sbx-", sandbox_id.substr(sandbox_id.rfind('-') + 1));
+}
+
+}  // namespace
+
+Machine::Machine(launcher::Launcher& launcher, vmm::Runtime& runtime, vmm::MachineSpec spec,
+                 Capacity::Reservation reservation)
+    : launcher_(launcher),
+      runtime_(runtime),
+      spec_(std::move(spec)),
+      agent_([&launcher, id = spec_.id](Deadline deadline) { return launcher.dial_agent(id, deadline); }),
+      reservation_(std::move(reservation)) {}
+
+Capacity::Reservation Machine::reservation() const {
+  const std::scoped_lock lock(mutex_);
+  return reservation_;
+}
+
+Status Machine::greet(const std::string& sandbox_id, const Origin& origin) {
+  const Deadline deadline = after(kAgentStartTime);
+  protocol::Greet request{.entropy_hex = to_hex(random_bytes(64)),
+                          .sandbox_id = sandbox_id,
+                          .hostname = hostname_of(sandbox_id),
+                          .env = origin.env,
+                          .default_user = origin.default_user,
+                          .default_cwd = origin.default_cwd};
+  // TCP retries ever more slowly, so a guest that is still booting is better dialled afresh.
+  for (Duration patience = 500ms;; patience += 50ms) {
+    request.time = now();
+    auto call = agent_.begin(request, after(patience));
+    const Result<protocol::Greeting> greeted =
+        call ? call->channel().receive_message<protocol::Greeting>(after(limits::kAgentCallTime))
+             : Failure(call.error());
+    if (greeted) {
+      call->finish();
+      if (now() - request.time > 250ms) set_clock();
+      return {};
+    }
+    if (has_ended()) return fail(Code::internal, "the VM ended as it started: ", exit_cause());
+    if (Steady::now() > deadline || (call && !call->channel().broken())) {
+      return fail(Code::unavailable, "the guest's agent did not answer: ", greeted.error().message);
+    }
+    std::this_thread::sleep_for(10ms);
+  }
+}
+
+void Machine::set_clock() {
+  log::if_failed(agent_.call(protocol::SetClock{.time = now()}, after(kClockTime)), id(), ": set the clock");
+}
+
+void Machine::sync() {
+  log::if_failed(agent_.call(protocol::Sync{}), id(), ": sync the disk");
+}
+
+bool Machine::has_ended() const {
+  return !vm_ || killed_ || wait_for(vm_->exit_descriptor(), POLLIN, Steady::now()).has_value();
+}
+
+std::string Machine::exit_cause() const {
+  if (killed_) return "it was killed on request";
+  return vm_ ? vm_->exit_cause() : "its VM ended while the server was down, or the host restarted";
+}
+
+Status Machine::kill() {
+  killed_ = true;
+  agent_.disconnect();
+  const std::scoped_lock lock(mutex_);
+  if (finished_) return {};
+  TRY(launcher_.destroy(id()));
+  reservation_.reset();
+  return {};
+}
+
+void Machine::destroy() {
+  log::if_failed(kill(), "destroy ", id());
+  const std::scoped_lock lock(mutex_);
+  if (!std::exchange(finished_, true)) log::if_failed(remove_tree(spec_.folder), "destroy ", id());
+}
+
+void Machine::abandon() {
+  const std::scoped_lock lock(mutex_);
+  finished_ = true;
+  agent_.disconnect();
+}
+
+vmm::MachineSpec Machines::spec_for(const std::string& id, const Resources& resources) const {
+  return {.id = id, .size = {resources.vcpu, resources.memory_mib}, .folder = pool_.machines() / id};
+}
+
+Result<MachinePtr> Machines::prepare(const fs::path& disk, const Resources& resources,
+                                     Capacity::Reservation reservation) {
+  auto machine = std::make_shared<Machine>(
+      launcher_, runtime(), spec_for(new_id(launcher::kMachineIdPrefix), resources), std::move(reservation));
+  TRY(make_folder(machine->spec().folder));
+  TRY(reflink(disk, machine->spec().disk()));
+  return machine;
+}
+
+Result<MachinePtr> Machines::boot(const fs::path& disk, const vmm::Kernel& kernel, const Resources& resources,
+                                  Capacity::Reservation reservation) {
+  MachinePtr machine = TRY(prepare(disk, resources, std::move(reservation)));
+  const auto size = static_cast<off_t>(resources.disk_mib * kMiB);
+  TRY(check(::truncate(machine->spec().disk().c_str(), size), "size the disk"));
+  machine->vm_ = TRY(runtime().boot(machine->spec(), kernel));
+  return machine;
+}
+
+Result<MachinePtr> Machines::restore(const vmm::SnapshotFiles& from, const Resources& resources,
+                                     Capacity::Reservation reservation) {
+  MachinePtr machine = TRY(prepare(from.disk(), resources, std::move(reservation)));
+  machine->vm_ = TRY(runtime().restore(machine->spec(), from));
+  return machine;
+}
+
+MachinePtr Machines::adopt(const SandboxRecord& record, Capacity::Reservation reservation) {
+  const auto found = runtimes_.all.find(record.runtime);
+  vmm::Runtime& maker = found != runtimes_.all.end() ? *found->second : runtime();
+  auto machine = std::make_shared<Machine>(
+      launcher_, maker, spec_for(record.machine_id, record.origin.resources), std::move(reservation));
+  if (found == runtimes_.all.end()) return machine;
+  auto vm = maker.adopt(machine->spec());
+  if (vm) machine->vm_ = std::move(*vm);
+  if (!vm && vm.error().code != Code::not_found) log::if_failed(vm, "adopt ", record.id);
+  return machine;
+}
+
+Status Machines::remove_orphans(const std::set<std::string>& wanted) {
+  for (const std::string& id : TRY(launcher_.list())) {
+    if (!wanted.contains(id)) TRY(launcher_.destroy(id));
+  }
+  for (const std::string& id : TRY(list_folder(pool_.machines()))) {
+    if (!wanted.contains(id)) TRY(remove_tree(pool_.machines() / id));
+  }
+  return {};
+}
+
+}  // namespace space::node

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <set>
+
+#include "node/capacity.h"
+#include "node/records.h"
+#include "protocol/agent_client.h"
+
+namespace space::node {
+
+// One VM with its disk and its agent. It is destroyed when dropped, so a failure at any step leaves nothing.
+class Machine {
+ public:
+  Machine(launcher::Launcher& launcher, vmm::Runtime& runtime, vmm::MachineSpec spec,
+          Capacity::Reservation reservation);
+  ~Machine() { destroy(); }
+
+  const std::string& id() const { return spec_.id; }
+  const vmm::MachineSpec& spec() const { return spec_; }
+  const vmm::Runtime& runtime() const { return runtime_; }
+  Capacity::Reservation reservation() const;
+  vmm::Vm& vm() { return *vm_; }
+  protocol::AgentClient& agent() { return agent_; }
+
+  // Gives the guest the time, fresh entropy and its identity. Waits for an agent that is still starting.
+  Status greet(const std::string& sandbox_id, const Origin& origin);
+  // A guest's clock stands still while it is frozen. The guest may refuse these two; that harms only itself.
+  void set_clock();
+  void sync();
+
+  // False for an adopted VM that was found dead, of which only the disk is left.
+  bool has_vm() const { return vm_ != nullptr; }
+  bool has_ended() const;
+  std::string exit_cause() const;
+
+  // Ends the VM and every call to it, and keeps the disk. Safe from any thread, as are the next two.
+  Status kill();
+  void destroy();
+  // Leaves it running, for the next server to adopt.
+  void abandon();
+
+ private:
+  friend class Machines;
+
+  launcher::Launcher& launcher_;
+  vmm::Runtime& runtime_;
+  vmm::MachineSpec spec_;
+  protocol::AgentClient agent_;
+  std::unique_ptr<vmm::Vm> vm_;
+  std::atomic<bool> killed_ = false;
+  mutable std::mutex mutex_;
+  Capacity::Reservation reservation_;
+  bool finished_ = false;
+};
+
+using MachinePtr = std::shared_ptr<Machine>;
+
+struct Runtimes {
+  std::map<std::string, std::unique_ptr<vmm::Runtime>, std::less<>> all;
+  std::vector<vmm::Runtime*> candidates;  // Those that new machines may get, best first.
+};
+
+// Makes machines.
+class Machines {
+ public:
+  Machines(launcher::Launcher& launcher, const storage::Pool& pool, Runtimes runtimes)
+      : launcher_(launcher), pool_(pool), runtimes_(std::move(runtimes)) {}
+
+  const Runtimes& runtimes() const { return runtimes_; }
+  // The one that new machines get. Chosen once, before any sandbox is served.
+  vmm::Runtime& runtime() const { return *chosen_; }
+  void choose(vmm::Runtime& runtime) { chosen_ = &runtime; }
+
+  // Each runs on a copy of the disk that it is given. `boot` grows that copy to the size asked for.
+  Result<MachinePtr> boot(const fs::path& disk, const vmm::Kernel& kernel, const Resources& resources,
+                          Capacity::Reservation reservation);
+  Result<MachinePtr> restore(const vmm::SnapshotFiles& from, const Resources& resources,
+                             Capacity::Reservation reservation);
+
+  MachinePtr adopt(const SandboxRecord& record, Capacity::Reservation reservation);
+  // Removes every VM and every machine's folder but those named.
+  Status remove_orphans(const std::set<std::string>& wanted);
+
+ private:
+  vmm::MachineSpec spec_for(const std::string& id, const Resources& resources) const;
+  Result<MachinePtr> prepare(const fs::path& disk, const Resources& resources,
+                             Capacity::Reservation reservation);
+
+  launcher::Launcher& launcher_;
+  const storage::Pool& pool_;
+  Runtimes runtimes_;
+  vmm::Runtime* chosen_ = nullptr;
+};
+
+}  // namespace space::node

@@ -1,0 +1,166 @@
+#include "node/node.h"
+
+#include "base/log.h"
+#include "node/crash_point.h"
+
+namespace space::node {
+namespace {
+
+constexpr Duration kUpkeepPeriod = 500ms;
+constexpr Duration kCollectionPeriod = 5min;
+constexpr size_t kSandboxesAtOnce = 8;
+
+void for_each_in_parallel(const std::vector<SandboxPtr>& sandboxes,
+                          const std::function<void(Sandbox&)>& work) {
+  in_parallel(sandboxes.size(), kSandboxesAtOnce, [&](size_t i) { work(*sandboxes[i]); });
+}
+
+}  // namespace
+
+Node::Node(const NodeOptions& options, launcher::Launcher& launcher, Runtimes runtimes,
+           const storage::Pool& pool, storage::SnapshotStore& store, Ledger& ledger)
+    : capacity_(pool, options.memory_overcommit),
+      machines_(launcher, pool, std::move(runtimes)),
+      snapshots_(ledger, pool, store),
+      templates_(pool, machines_, snapshots_),
+      services_{ledger, pool, capacity_, machines_, snapshots_, templates_, tasks_},
+      next_collection_(after(kCollectionPeriod)) {}
+
+Status Node::start(const templates::BaseImage& image, const templates::Progress& progress) {
+  const std::vector<SandboxRecord> records = TRY(services_.ledger.undeleted_sandboxes());
+  std::set<std::string> wanted;
+  for (const SandboxRecord& record : records) wanted.insert(record.machine_id);
+  TRY(machines_.remove_orphans(wanted));
+  TRY(snapshots_.load());
+  progress("copying the base image into the pool");
+  TRY(templates_.install(image));
+  TRY(choose_runtime(progress));
+  progress("adopting sandboxes");
+  TRY(adopt_all(records));
+
+  sandbox_upkeep_.emplace(kUpkeepPeriod, [this] { tend_sandboxes(); });
+  snapshot_upkeep_.emplace(1s, [this] { tend_snapshots(); });
+  uploads_.emplace(2s, [this] { snapshots_.upload_pending(); });
+  return {};
+}
+
+Status Node::try_runtime(vmm::Runtime& runtime) {
+  machines_.choose(runtime);
+  const Template base = TRY(templates_.resolve("base"));
+  const Resources& size = base.origin.resources;
+  // Making the snapshot is the proof that it boots. A changed host has another fingerprint, so is tried anew.
+  const SnapshotRef snapshot = TRY(templates_.snapshot(base, size));
+  const MachinePtr machine = TRY(machines_.restore(TRY(snapshots_.files(snapshot)), size, nullptr));
+  return machine->greet("", base.origin);
+}
+
+Status Node::choose_runtime(const templates::Progress& progress) {
+  std::vector<std::string> failures;
+  for (vmm::Runtime* runtime : machines_.runtimes().candidates) {
+    const std::string_view name = runtime->name();
+    progress(concat("starting the base template with the runtime ", name));
+    const Status works = try_runtime(*runtime);
+    if (works) return {};
+    failures.push_back(concat(name, ": ", works.error().message));
+    log::warning("the runtime ", failures.back());
+  }
+  return fail(Code::failed_precondition, "no runtime can start a VM here; `space doctor` may say why. ",
+              join(failures, "; "));
+}
+
+Status Node::adopt_all(const std::vector<SandboxRecord>& records) {
+  {
+    const std::scoped_lock lock(mutex_);
+    for (const SandboxRecord& record : records)
+      sandboxes_[record.id] = std::make_shared<Sandbox>(services_, record);
+  }
+  for_each_in_parallel(all(), [](Sandbox& sandbox) {
+    log::if_failed(sandbox.adopt(), "adopt ", sandbox.id());
+    if (sandbox.state() == State::deleting)
+      log::if_failed(sandbox.finish_removal(sandbox.take_turn()), sandbox.id());
+  });
+  // A snapshot that was being taken as its sandbox was deleted.
+  const auto needs_sandbox = [](const SnapshotRecord& snapshot) {
+    return !snapshot.sandbox_id.empty() && !snapshot.label && !snapshot.released;
+  };
+  for (const SnapshotRef& snapshot : snapshots_.select(needs_sandbox)) {
+    if (!find(snapshot->record().sandbox_id)) TRY(snapshots_.release(snapshot));
+  }
+  return {};
+}
+
+void Node::abandon() {
+  sandbox_upkeep_.reset();
+  for (const SandboxPtr& sandbox : all()) sandbox->abandon();
+  snapshots_.stop();
+}
+
+void Node::suspend_all() {
+  for_each_in_parallel(all(), [](Sandbox& sandbox) {
+    if (sandbox.machine()) log::if_failed(sandbox.suspend(sandbox.take_turn()), "suspend ", sandbox.id());
+  });
+}
+
+Result<SandboxPtr> Node::add(SandboxRecord record) {
+  record.state = State::creating;
+  record.machine_id.clear();
+  record.snapshot_id.clear();
+  record.end_reason.reset();
+  record.failure_message.reset();
+  record.recovery.reset();
+  record.created_at = record.updated_at = now();
+  record.last_use.note(Activity::command, record.created_at);
+  record.runtime = machines_.runtime().name();
+  record.isolation = machines_.runtime().isolation();
+  TRY(services_.ledger.save(record, Survives::server_crash));
+  auto sandbox = std::make_shared<Sandbox>(services_, std::move(record));
+  const std::scoped_lock lock(mutex_);
+  return sandboxes_[sandbox->id()] = sandbox;
+}
+
+SandboxPtr Node::find(const std::string& id) const {
+  const std::scoped_lock lock(mutex_);
+  const auto found = sandboxes_.find(id);
+  return found == sandboxes_.end() || found->second->state() == State::deleted ? nullptr : found->second;
+}
+
+std::vector<SandboxPtr> Node::all() const {
+  const std::scoped_lock lock(mutex_);
+  std::vector<SandboxPtr> sandboxes;
+  sandboxes.reserve(sandboxes_.size());
+  for (const auto& [id, sandbox] : sandboxes_) sandboxes.push_back(sandbox);
+  return sandboxes;
+}
+
+void Node::tend_sandboxes() {
+  const Timestamp at = now();
+  for (const SandboxPtr& sandbox : all()) {
+    sandbox->tend(at);
+    if (sandbox->state() != State::deleted) continue;
+    const std::scoped_lock lock(mutex_);
+    sandboxes_.erase(sandbox->id());
+  }
+}
+
+void Node::tend_snapshots() {
+  std::unique_lock lock(collect_mutex_);
+  const Result<size_t> removed = snapshots_.sweep();
+  log::if_failed(removed, "remove snapshots");
+  store_has_garbage_ = store_has_garbage_ || removed.value_or(0) > 0;
+  snapshots_.evict();
+  if (!store_has_garbage_ || Steady::now() < next_collection_) return;
+  lock.unlock();
+  log::if_failed(collect(), "collect the store's garbage");
+}
+
+Result<storage::CollectReport> Node::collect() {
+  const std::scoped_lock lock(collect_mutex_);
+  next_collection_ = after(kCollectionPeriod);
+  TRY(snapshots_.sweep());
+  crash_point("collect.swept");
+  auto report = snapshots_.store().collect();
+  store_has_garbage_ = !report;
+  return report;
+}
+
+}  // namespace space::node

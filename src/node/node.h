@@ -1,0 +1,63 @@
+// The sandboxes of this machine.
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include "node/sandbox.h"
+
+namespace space::node {
+
+struct NodeOptions {
+  double memory_overcommit = 1;
+};
+
+class Node {
+ public:
+  Node(const NodeOptions& options, launcher::Launcher& launcher, Runtimes runtimes, const storage::Pool& pool,
+       storage::SnapshotStore& store, Ledger& ledger);
+
+  // Picks a runtime that really boots, and adopts or removes all that an earlier server left.
+  Status start(const templates::BaseImage& image, const templates::Progress& progress);
+  // Stops working, and leaves every VM running.
+  void abandon();
+  // For a host that is shutting down.
+  void suspend_all();
+
+  // Records a sandbox with these settings, in the state `creating`.
+  Result<SandboxPtr> add(SandboxRecord record);
+  // Null if there is none.
+  SandboxPtr find(const std::string& id) const;
+  std::vector<SandboxPtr> all() const;
+
+  // Removes what no snapshot needs any more from the pool and the store.
+  Result<storage::CollectReport> collect();
+
+  const Services& services() const { return services_; }
+
+ private:
+  Status choose_runtime(const templates::Progress& progress);
+  Status try_runtime(vmm::Runtime& runtime);
+  Status adopt_all(const std::vector<SandboxRecord>& records);
+  void tend_sandboxes();
+  void tend_snapshots();
+
+  Capacity capacity_;
+  Machines machines_;
+  Snapshots snapshots_;
+  TemplateCatalog templates_;
+  Tasks tasks_;
+  Services services_;
+
+  mutable std::mutex mutex_;
+  std::map<std::string, SandboxPtr> sandboxes_;
+
+  std::mutex collect_mutex_;
+  Deadline next_collection_;
+  bool store_has_garbage_ = true;
+  std::optional<Periodic> sandbox_upkeep_;
+  std::optional<Periodic> snapshot_upkeep_;
+  std::optional<Periodic> uploads_;
+};
+
+}  // namespace space::node

@@ -1,0 +1,169 @@
+// What a node remembers. These are stored as JSON, so members are added with a default and never renamed.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/json.h"
+#include "node/lifecycle.h"
+#include "protocol/messages.h"
+#include "vmm/vmm.h"
+
+namespace space::node {
+
+inline constexpr std::string_view kSandboxIdPrefix = "sbx_";
+inline constexpr std::string_view kSnapshotIdPrefix = "snap_";
+// The tag of the commands that a node runs for itself, which users are not shown.
+inline constexpr std::string_view kInternalTag = "spaceport-internal";
+
+struct Resources {
+  uint32_t vcpu = 1;
+  uint32_t memory_mib = 512;
+  uint32_t disk_mib = 10240;
+
+  bool operator==(const Resources&) const = default;
+};
+BOOST_DESCRIBE_STRUCT(Resources, (), (vcpu, memory_mib, disk_mib))
+
+struct RequestedResources {
+  std::optional<uint32_t> vcpu;
+  std::optional<uint32_t> memory_mib;
+  std::optional<uint32_t> disk_mib;
+
+  Resources over(const Resources& defaults) const {
+    return {vcpu.value_or(defaults.vcpu), memory_mib.value_or(defaults.memory_mib),
+            disk_mib.value_or(defaults.disk_mib)};
+  }
+};
+BOOST_DESCRIBE_STRUCT(RequestedResources, (), (vcpu, memory_mib, disk_mib))
+
+// What a sandbox is made from. Its snapshots carry this on, so that they outlive it.
+struct Origin {
+  std::string template_name;
+  std::string template_digest;
+  Resources resources;
+  protocol::Environment env;
+  std::string default_user;
+  std::string default_cwd;
+};
+BOOST_DESCRIBE_STRUCT(Origin, (), (template_name, template_digest, resources, env, default_user, default_cwd))
+
+enum class State : uint8_t {
+  creating,
+  stopped,
+  starting,
+  running,
+  pausing,
+  paused,
+  resuming,
+  suspending,
+  suspended,
+  restoring,
+  stopping,
+  failed,
+  deleting,
+  deleted,
+};
+BOOST_DESCRIBE_ENUM(State, creating, stopped, starting, running, pausing, paused, resuming, suspending,
+                    suspended, restoring, stopping, failed, deleting, deleted)
+
+enum class EndReason : uint8_t { deleted, ttl, idle, killed, stopped, runtime_failure, create_failed };
+BOOST_DESCRIBE_ENUM(EndReason, deleted, ttl, idle, killed, stopped, runtime_failure, create_failed)
+
+struct RollingPolicy {
+  bool enabled = true;
+  Duration interval = 60s;
+  bool after_each_command = false;
+};
+BOOST_DESCRIBE_STRUCT(RollingPolicy, (), (enabled, interval, after_each_command))
+
+// The latest time that a sandbox came back with less than it had.
+struct Recovery {
+  Timestamp at;
+  std::string cause;
+  std::string snapshot_id;
+  bool memory_restored = false;
+};
+BOOST_DESCRIBE_STRUCT(Recovery, (), (at, cause, snapshot_id, memory_restored))
+
+struct Exposure {
+  uint16_t port = 0;
+  bool open = true;
+  Timestamp created_at;
+  Timestamp updated_at;
+};
+BOOST_DESCRIBE_STRUCT(Exposure, (), (port, open, created_at, updated_at))
+
+struct SandboxRecord {
+  std::string id;
+  std::string tenant;
+  std::optional<std::string> name;
+  json::object metadata;
+  Origin origin;
+  RequestedResources requested;
+  std::optional<std::string> forked_from;
+
+  Lifecycle lifecycle;
+  std::optional<Timestamp> ttl_expires_at;
+  RollingPolicy rolling;
+  std::vector<Exposure> exposures;
+
+  State state = State::creating;
+  std::string machine_id;   // Set only once that VM is whole, so any other VM is an orphan.
+  std::string snapshot_id;  // The one it last made or came from: where it wakes or recovers.
+  std::string runtime;
+  vmm::Isolation isolation = vmm::Isolation::emulated;
+  std::optional<EndReason> end_reason;
+  std::optional<std::string> failure_message;
+  std::optional<Recovery> recovery;
+
+  LastUse last_use;
+  Timestamp created_at;
+  Timestamp updated_at;
+};
+BOOST_DESCRIBE_STRUCT(SandboxRecord, (),
+                      (id, tenant, name, metadata, origin, requested, forked_from, lifecycle, ttl_expires_at,
+                       rolling, exposures, state, machine_id, snapshot_id, runtime, isolation, end_reason,
+                       failure_message, recovery, last_use, created_at, updated_at))
+
+enum class SnapshotCause : uint8_t { of_template, checkpoint, rolling, suspend, stop, fork, crash };
+BOOST_DESCRIBE_ENUM(SnapshotCause, of_template, checkpoint, rolling, suspend, stop, fork, crash)
+
+struct SnapshotRecord {
+  std::string id;
+  std::string tenant;  // Empty for a template that all tenants share.
+  std::string sandbox_id;
+  std::string parent_id;  // Its nearest ancestor that still exists. It does not need that one.
+  SnapshotCause cause = SnapshotCause::checkpoint;
+  std::optional<std::string> label;
+  Origin origin;
+  std::string guest_digest;                     // Of the kernel and agent that its memory holds.
+  std::optional<vmm::Fingerprint> fingerprint;  // None if it is a disk alone.
+  bool durable = false;                         // In the store. Until then only this boot's pool has it.
+  bool released = false;                        // Deleted, as users see it; it goes once nothing needs it.
+  uint64_t stored_bytes = 0;                    // What it added to the store.
+  Timestamp created_at;
+};
+BOOST_DESCRIBE_STRUCT(SnapshotRecord, (),
+                      (id, tenant, sandbox_id, parent_id, cause, label, origin, guest_digest, fingerprint,
+                       durable, released, stored_bytes, created_at))
+
+// What a write must survive.
+enum class Survives : uint8_t { server_crash, host_crash };
+
+// Where the records are kept. The control layer has all the SQL.
+class Ledger {
+ public:
+  virtual ~Ledger() = default;
+
+  virtual Status save(const SandboxRecord& record, Survives what) = 0;
+  virtual Result<std::vector<SandboxRecord>> undeleted_sandboxes() = 0;
+
+  virtual Status save(const SnapshotRecord& record, Survives what) = 0;
+  virtual Status erase_snapshot(const std::string& id) = 0;
+  virtual Result<std::vector<SnapshotRecord>> snapshots() = 0;
+};
+
+}  // namespace space::node

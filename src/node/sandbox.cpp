@@ -1,0 +1,192 @@
+// A sandbox's record, and access to it while it runs.
+#include "node/sandbox.h"
+
+#include "base/log.h"
+
+namespace space::node {
+namespace {
+
+constexpr Duration kComingUpTime = 5min;
+
+bool is_coming_up(State state) {
+  return state == State::creating || state == State::starting || state == State::resuming ||
+         state == State::restoring;
+}
+
+bool is_asleep(State state) {
+  return state == State::pausing || state == State::paused || state == State::suspending ||
+         state == State::suspended;
+}
+
+Failure not_running(const SandboxRecord& record) {
+  const std::string state(enum_name(record.state));
+  Error error{.code = Code::conflict,
+              .message = concat("sandbox ", record.id, " is ", state),
+              .details = {{"reason", "sandbox_not_running"}, {"state", state}, {"sandbox_id", record.id}}};
+  if (record.end_reason) error.message += concat(" (", enum_name(*record.end_reason), ")");
+  if (record.failure_message) error.message += concat(": ", *record.failure_message);
+  return Failure(std::move(error));
+}
+
+}  // namespace
+
+Sandbox::Use::~Use() {
+  if (!sandbox_) return;
+  const std::scoped_lock lock(sandbox_->mutex_);
+  --sandbox_->uses_[activity_];
+  sandbox_->record_.last_use.note(activity_, now());
+}
+
+Sandbox::Sandbox(const Services& services, SandboxRecord record)
+    : services_(services), id_(record.id), tenant_(record.tenant), record_(std::move(record)) {}
+
+SandboxRecord Sandbox::record() const {
+  const std::scoped_lock lock(mutex_);
+  return record_;
+}
+
+State Sandbox::state() const {
+  const std::scoped_lock lock(mutex_);
+  return record_.state;
+}
+
+MachinePtr Sandbox::machine() const {
+  const std::scoped_lock lock(mutex_);
+  return machine_ && machine_->has_vm() ? machine_ : nullptr;
+}
+
+Result<MachinePtr> Sandbox::observe() const {
+  const std::scoped_lock lock(mutex_);
+  if (record_.state != State::running) return not_running(record_);
+  return machine_;
+}
+
+SnapshotRef Sandbox::head() const {
+  const std::scoped_lock lock(mutex_);
+  return head_;
+}
+
+Result<SandboxRecord> Sandbox::update(const std::function<Status(SandboxRecord&)>& edit) {
+  const std::scoped_lock lock(mutex_);
+  SandboxRecord edited = record_;
+  TRY(edit(edited));
+  TRY(commit_locked([&](SandboxRecord& record) { record = edited; }, Survives::server_crash));
+  next_rolling_ = std::min(next_rolling_, now() + record_.rolling.interval);
+  return record_;
+}
+
+Status Sandbox::commit_locked(const Edit& edit, Survives what) {
+  if (abandoned_) return fail(Code::unavailable, "the server is stopping");
+  if (record_.state == State::deleting || record_.state == State::deleted) return not_running(record_);
+  SandboxRecord edited = record_;
+  edit(edited);
+  edited.updated_at = now();
+  TRY(services_.ledger.save(edited, what));
+  record_ = std::move(edited);
+  changed_.notify_all();
+  return {};
+}
+
+Status Sandbox::commit(const Edit& edit, Survives what) {
+  const std::scoped_lock lock(mutex_);
+  return commit_locked(edit, what);
+}
+
+Status Sandbox::enter(State state) {
+  return commit([&](SandboxRecord& record) { record.state = state; });
+}
+
+Status Sandbox::commit_machine(MachinePtr machine, const SnapshotRef& head, const Edit& edit) {
+  const std::scoped_lock lock(mutex_);
+  const auto replace = [&](SandboxRecord& record) {
+    record.machine_id = machine ? machine->id() : "";
+    record.snapshot_id = head ? head->id() : "";
+    if (machine) {
+      record.runtime = machine->runtime().name();
+      record.isolation = machine->runtime().isolation();
+    }
+    edit(record);
+  };
+  TRY(commit_locked(replace, machine ? Survives::server_crash : Survives::host_crash));
+  machine_ = std::move(machine);
+  head_ = head;
+  // The first interval is cut short by a share that depends on the id, which spreads a burst's snapshots.
+  const Duration interval = record_.rolling.interval;
+  next_rolling_ =
+      now() + interval - (interval * static_cast<int64_t>(std::hash<std::string>()(id_) % 50) / 100);
+  return {};
+}
+
+Status Sandbox::transition(State during, const std::function<Status()>& work) {
+  const State before = state();
+  TRY(enter(during));
+  Status done = work();
+  if (done) return done;
+  const std::scoped_lock lock(mutex_);
+  if (record_.state == State::deleting) return not_running(record_);
+  if (record_.state == during) {
+    // Even with a ledger that cannot be written: a restart takes `during` back in the same way.
+    record_.state = before;
+    changed_.notify_all();
+    log::if_failed(commit_locked([](SandboxRecord&) {}, Survives::server_crash), id_);
+  }
+  return done;
+}
+
+Failure Sandbox::wrong_state(std::string_view action) const {
+  return fail(Code::conflict, "cannot ", action, " a sandbox that is ", enum_name(state()));
+}
+
+Result<Sandbox::Use> Sandbox::use(Activity activity) {
+  const Deadline deadline = after(kComingUpTime);
+  std::unique_lock lock(mutex_);
+  while (true) {
+    const bool settled = changed_.wait_until(lock, deadline, [&] {
+      const bool recovering = record_.state == State::running && machine_->has_ended();
+      return abandoned_ || !(is_coming_up(record_.state) || falling_asleep_ || recovering);
+    });
+    if (abandoned_) return fail(Code::unavailable, "the server is stopping");
+    if (settled && record_.state == State::running) break;
+    if (!settled || !is_asleep(record_.state) || !record_.lifecycle.wakes_on(activity))
+      return not_running(record_);
+    lock.unlock();
+    TRY(wake(take_turn()));
+    lock.lock();
+  }
+  ++uses_[activity];
+  record_.last_use.note(activity, now());
+  return Use(shared_from_this(), machine_, activity);
+}
+
+Result<MachinePtr> Sandbox::await_running(Deadline deadline) {
+  std::unique_lock lock(mutex_);
+  const auto runs = [&] { return record_.state == State::running && !machine_->has_ended(); };
+  const auto has_ended = [&] {
+    return record_.state != State::running && !is_coming_up(record_.state) && !is_asleep(record_.state);
+  };
+  changed_.wait_until(lock, deadline, [&] { return abandoned_ || runs() || has_ended(); });
+  if (abandoned_) return fail(Code::unavailable, "the server is stopping");
+  if (runs()) return machine_;
+  if (has_ended()) return not_running(record_);
+  return fail(Code::timed_out, "sandbox ", id_, " is ", enum_name(record_.state));
+}
+
+void Sandbox::note_command_ended() {
+  {
+    const std::scoped_lock lock(mutex_);
+    record_.last_use.note(Activity::command, now());
+    if (!record_.rolling.enabled || !record_.rolling.after_each_command) return;
+    next_rolling_ = now();
+  }
+  tend(now());
+}
+
+void Sandbox::abandon() {
+  const std::scoped_lock lock(mutex_);
+  if (machine_) machine_->abandon();
+  log::if_failed(services_.ledger.save(record_, Survives::server_crash), id_);
+  abandoned_ = true;
+  changed_.notify_all();
+}
+
+}  // namespace space::node

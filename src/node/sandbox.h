@@ -1,0 +1,142 @@
+// One sandbox and its state machine.
+//
+// Transitions run one at a time, each under a Turn. One writes its intent, does its work on the side, and
+// commits with a single write; if it fails or the server dies before that write, the sandbox is as it was.
+#pragma once
+
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+
+#include "node/services.h"
+#include "node/turns.h"
+
+namespace space::node {
+
+class Sandbox : public std::enable_shared_from_this<Sandbox> {
+ public:
+  // Access to a running sandbox, which is not idle for as long as this is held.
+  class Use {
+   public:
+    Use(Use&&) = default;
+    Use& operator=(Use&&) = delete;
+    ~Use();
+
+    protocol::AgentClient& agent() const { return machine_->agent(); }
+    const MachinePtr& machine() const { return machine_; }
+
+   private:
+    friend Sandbox;
+    Use(std::shared_ptr<Sandbox> sandbox, MachinePtr machine, Activity activity)
+        : sandbox_(std::move(sandbox)), machine_(std::move(machine)), activity_(activity) {}
+
+    std::shared_ptr<Sandbox> sandbox_;
+    MachinePtr machine_;
+    Activity activity_;
+  };
+
+  Sandbox(const Services& services, SandboxRecord record);
+
+  const std::string& id() const { return id_; }
+  const std::string& tenant() const { return tenant_; }
+  SandboxRecord record() const;
+  State state() const;
+  // Changes its settings. Nothing is changed if `edit` fails.
+  Result<SandboxRecord> update(const std::function<Status(SandboxRecord&)>& edit);
+
+  // Waits for a sandbox that is on its way up, and wakes one whose lifecycle says so. Otherwise it fails
+  // with conflict, with the details reason=sandbox_not_running and state.
+  Result<Use> use(Activity activity);
+  // Its VM, frozen or not, or null. This and the next two are no activity, and wake nothing.
+  MachinePtr machine() const;
+  // Its VM if it runs, and otherwise the error of use().
+  Result<MachinePtr> observe() const;
+  // Waits until it runs on a VM. Fails with timed_out while it still may, and with conflict once it has
+  // ended.
+  Result<MachinePtr> await_running(Deadline deadline);
+  void note_command_ended();
+
+  // Each transition waits for its turn. Asking for the state that it is in succeeds.
+  Turn take_turn() { return turns_.take(); }
+  size_t transitions_waiting() const { return turns_.length(); }
+
+  // After a failure the sandbox is deleted.
+  Status create(const Turn& turn, const std::function<Result<SnapshotRef>()>& source,
+                const Capacity::Reservation& reservation);
+  Status pause(const Turn& turn);
+  // Succeeds only once the snapshot is in the store.
+  Status suspend(const Turn& turn);
+  // From any state in which it is not running: paused, suspended, stopped or failed.
+  Status wake(const Turn& turn);
+  // Keeps the disk alone. With EndReason::killed the guest is not asked to sync first.
+  Status stop(const Turn& turn, EndReason reason);
+
+  // The present state, which a sleeping sandbox gives without waking. It is not yet durable.
+  Result<SnapshotRef> snapshot(const Turn& turn, SnapshotCause cause);
+  // Durable on return. A label moves from the snapshot that had it. Gives up the turn before it uploads.
+  Result<SnapshotRef> checkpoint(Turn& turn, const std::optional<std::string>& label);
+  Status roll_back(const Turn& turn, const SnapshotRef& to);
+
+  // Works from every state. The first part cuts short the transition under way, and needs no turn.
+  Status begin_removal(EndReason reason);
+  Status finish_removal(const Turn& turn);
+
+  // For the node.
+  // Picks up where an earlier server stopped. What is slow is left to tend().
+  Status adopt();
+  // Starts in the background whatever is due: recovery, the end of its ttl, an idle action, a snapshot.
+  void tend(Timestamp at);
+  // Leaves its VM to the next server.
+  void abandon();
+
+ private:
+  using Edit = std::function<void(SandboxRecord&)>;
+
+  // These fail once removal has begun.
+  Status commit(const Edit& edit, Survives what = Survives::server_crash);
+  Status commit_locked(const Edit& edit, Survives what);
+  Status enter(State state);
+  // Commits a new VM, or none, together with the snapshot that it came from or went to.
+  Status commit_machine(MachinePtr machine, const SnapshotRef& head, const Edit& edit);
+  // Runs `work` in the state `during`, and goes back to the present one if it fails.
+  Status transition(State during, const std::function<Status()>& work);
+  Failure wrong_state(std::string_view action) const;
+  SnapshotRef head() const;
+
+  Status run_from(const SnapshotRef& snapshot, Capacity::Reservation reservation, const Edit& edit = {});
+  SnapshotRecord describe_snapshot(SnapshotCause cause) const;
+  Result<SnapshotRef> capture(Machine& machine, SnapshotCause cause, vmm::AfterCapture then);
+  Result<SnapshotRef> save_disk(const fs::path& disk, SnapshotCause cause);
+  Status put_away(State state, const SnapshotRef& snapshot, std::optional<EndReason> reason);
+  void thin_snapshots();
+
+  void start_chore(Status (Sandbox::*chore)(const Turn&), std::string_view doing);
+  Status recover(const Turn& turn);
+  Status act_on_idleness(const Turn& turn);
+  Status take_rolling_snapshot(const Turn& turn);
+  void ask_guest_about_activity();
+  std::optional<IdleAction> idle_action_locked(Timestamp at) const;
+
+  const Services services_;
+  const std::string id_;
+  const std::string tenant_;
+  Turns turns_;
+
+  mutable std::mutex mutex_;
+  std::condition_variable changed_;
+  SandboxRecord record_;
+  MachinePtr machine_;
+  SnapshotRef head_;
+  std::map<Activity, size_t> uses_;
+  bool falling_asleep_ = false;  // An idle action has been decided on.
+  bool abandoned_ = false;
+  bool chore_running_ = false;
+  Timestamp next_chore_;  // After one has failed.
+  Timestamp next_rolling_;
+  std::vector<Timestamp> recoveries_;
+  std::pair<Timestamp, uint64_t> cpu_sample_;
+};
+
+using SandboxPtr = std::shared_ptr<Sandbox>;
+
+}  // namespace space::node

@@ -1,0 +1,138 @@
+// Taking snapshots of a sandbox, and going back to one.
+#include "base/log.h"
+#include "node/crash_point.h"
+#include "node/retention.h"
+#include "node/sandbox.h"
+
+namespace space::node {
+
+SnapshotRecord Sandbox::describe_snapshot(SnapshotCause cause) const {
+  const std::scoped_lock lock(mutex_);
+  return {.tenant = tenant_,
+          .sandbox_id = id_,
+          .parent_id = record_.snapshot_id,
+          .cause = cause,
+          .origin = record_.origin,
+          .guest_digest = head_ && head_->record().fingerprint ? head_->record().guest_digest
+                                                               : services_.templates.guest_digest()};
+}
+
+Result<SnapshotRef> Sandbox::capture(Machine& machine, SnapshotCause cause, vmm::AfterCapture then) {
+  SnapshotRecord description = describe_snapshot(cause);
+  description.fingerprint = machine.runtime().fingerprint();
+  return services_.snapshots.add(std::move(description), [&](const vmm::SnapshotFiles& files) {
+    return machine.vm().capture(files, then);
+  });
+}
+
+Result<SnapshotRef> Sandbox::save_disk(const fs::path& disk, SnapshotCause cause) {
+  return services_.snapshots.add(
+      describe_snapshot(cause), [&](const vmm::SnapshotFiles& files) { return reflink(disk, files.disk()); });
+}
+
+Result<SnapshotRef> Sandbox::snapshot(const Turn& turn, SnapshotCause cause) {
+  turn.wait();
+  const State present = state();
+  const MachinePtr held = machine();
+  SnapshotRef taken;
+  if (held && present == State::running) {
+    held->sync();
+    Result<SnapshotRef> captured = capture(*held, cause, vmm::AfterCapture::run);
+    held->set_clock();
+    taken = TRY(std::move(captured));
+  } else if (held && present == State::paused) {
+    taken = TRY(capture(*held, cause, vmm::AfterCapture::stay_paused));
+  } else if (const SnapshotRef last = head(); last && !held && present != State::deleting) {
+    if (cause != SnapshotCause::checkpoint) return last;
+    // A checkpoint has a label and a life of its own, so it is a copy.
+    const vmm::SnapshotFiles source = TRY(services_.snapshots.files(last));
+    SnapshotRecord description = describe_snapshot(cause);
+    description.fingerprint = last->record().fingerprint;
+    description.origin = last->record().origin;
+    taken =
+        TRY(services_.snapshots.add(std::move(description), [&](const vmm::SnapshotFiles& files) -> Status {
+          for (const std::string& name : TRY(list_folder(source.folder))) {
+            TRY(reflink(source.folder / name, files.folder / name));
+          }
+          return {};
+        }));
+    return taken;
+  } else {
+    return wrong_state("snapshot");
+  }
+  crash_point("snapshot.captured");
+  {
+    const std::scoped_lock lock(mutex_);
+    TRY(commit_locked([&](SandboxRecord& record) { record.snapshot_id = taken->id(); },
+                      Survives::server_crash));
+    head_ = taken;
+  }
+  thin_snapshots();
+  return taken;
+}
+
+Result<SnapshotRef> Sandbox::checkpoint(Turn& turn, const std::optional<std::string>& label) {
+  SnapshotRef taken = TRY(snapshot(turn, SnapshotCause::checkpoint));
+  turn.leave();
+  Snapshots& snapshots = services_.snapshots;
+  if (Status stored = snapshots.make_durable(taken); !stored) {
+    log::if_failed(snapshots.release(taken), id_);
+    return Failure(stored.error());
+  }
+  if (!label) return taken;
+  const Turn labelling = take_turn();
+  labelling.wait();
+  if (state() == State::deleting || state() == State::deleted) return wrong_state("checkpoint");
+  const auto holders = snapshots.select(
+      [&](const SnapshotRecord& other) { return other.sandbox_id == id_ && other.label == label; });
+  TRY(snapshots.set_label(taken, label));
+  for (const SnapshotRef& holder : holders) TRY(snapshots.set_label(holder, std::nullopt));
+  return taken;
+}
+
+Status Sandbox::roll_back(const Turn& turn, const SnapshotRef& to) {
+  turn.wait();
+  const SandboxRecord before = record();
+  if (to->record().origin.resources.disk_mib != before.origin.resources.disk_mib) {
+    return fail(Code::failed_precondition, "snapshot ", to->id(), " has a disk of another size");
+  }
+  const MachinePtr old = machine();
+  return transition(State::restoring, [&]() -> Status {
+    // The old VM is kept, frozen, until the new one answers, so a failure loses nothing.
+    if (old) TRY(old->vm().pause());
+    Status rolled = run_from(to, old ? old->reservation() : nullptr);
+    if (!old) return rolled;
+    if (rolled) {
+      old->agent().disconnect();
+      log::if_failed(services_.tasks.spawn([old] { old->destroy(); }), id_);
+    } else if (before.state == State::running && old->vm().resume()) {
+      old->set_clock();
+    }
+    return rolled;
+  });
+}
+
+Status Sandbox::take_rolling_snapshot(const Turn& turn) {
+  turn.wait();
+  {
+    const std::scoped_lock lock(mutex_);
+    if (record_.state != State::running || !record_.rolling.enabled) return {};
+    next_rolling_ = now() + record_.rolling.interval;
+  }
+  TRY(snapshot(turn, SnapshotCause::rolling));
+  return {};
+}
+
+void Sandbox::thin_snapshots() {
+  const std::vector<SnapshotRef> automatic = services_.snapshots.select([&](const SnapshotRecord& snapshot) {
+    return snapshot.sandbox_id == id_ && snapshot.cause != SnapshotCause::checkpoint && !snapshot.released;
+  });
+  std::vector<Timestamp> taken;
+  taken.reserve(automatic.size());
+  for (const SnapshotRef& snapshot : automatic) taken.push_back(snapshot->record().created_at);
+  for (const size_t index : thin_out(taken, now())) {
+    log::if_failed(services_.snapshots.release(automatic[index]), id_);
+  }
+}
+
+}  // namespace space::node

@@ -1,0 +1,185 @@
+// Create, pause, suspend, wake, stop and remove.
+#include "base/log.h"
+#include "node/crash_point.h"
+#include "node/sandbox.h"
+
+namespace space::node {
+
+Status Sandbox::run_from(const SnapshotRef& snapshot, Capacity::Reservation reservation, const Edit& edit) {
+  const SnapshotRecord saved = snapshot->record();
+  const Origin origin = record().origin;
+  const bool fits_memory = saved.fingerprint == services_.machines.runtime().fingerprint() &&
+                           saved.origin.resources == origin.resources;
+  if (!reservation) reservation = TRY(services_.capacity.admit(origin.resources.memory_mib));
+  const vmm::SnapshotFiles files = TRY(services_.snapshots.files(snapshot));
+  crash_point("run.fetched");
+  const MachinePtr machine =
+      TRY(fits_memory ? services_.machines.restore(files, origin.resources, reservation)
+                      : services_.machines.boot(files.disk(), services_.templates.kernel(), origin.resources,
+                                                reservation));
+  crash_point("run.started");
+  TRY(machine->greet(id_, origin));
+  crash_point("run.greeted");
+  TRY(commit_machine(machine, snapshot, [&](SandboxRecord& record) {
+    record.state = State::running;
+    record.end_reason.reset();
+    record.failure_message.reset();
+    record.last_use.note(Activity::command, now());
+    if (saved.fingerprint && !fits_memory) {
+      record.recovery = {.at = now(),
+                         .cause = concat("its memory was saved with another size, runtime or host (",
+                                         saved.fingerprint->runtime, " ", saved.fingerprint->vmm_version,
+                                         "), so it booted from its disk"),
+                         .snapshot_id = saved.id};
+    }
+    if (edit) edit(record);
+  }));
+  crash_point("run.committed");
+  return {};
+}
+
+Status Sandbox::create(const Turn& turn, const std::function<Result<SnapshotRef>()>& source,
+                       const Capacity::Reservation& reservation) {
+  turn.wait();
+  const Result<SnapshotRef> from = source();
+  Status created = from ? run_from(*from, reservation) : Failure(from.error());
+  if (created) return created;
+  if (commit([&](SandboxRecord& record) { record.failure_message = created.error().message; })) {
+    if (begin_removal(EndReason::create_failed)) log::if_failed(finish_removal(turn), id_);
+  }
+  return created;
+}
+
+Status Sandbox::pause(const Turn& turn) {
+  turn.wait();
+  if (state() == State::paused) return {};
+  const MachinePtr running = machine();
+  if (!running || state() != State::running) return wrong_state("pause");
+  return transition(State::pausing, [&]() -> Status {
+    // A frozen guest cannot sync, and may yet be suspended or stopped.
+    running->sync();
+    TRY(running->vm().pause());
+    Status paused = enter(State::paused);
+    if (!paused) log::if_failed(running->vm().resume(), id_);
+    return paused;
+  });
+}
+
+Status Sandbox::put_away(State state, const SnapshotRef& snapshot, std::optional<EndReason> reason) {
+  crash_point("put_away.captured");
+  TRY(services_.snapshots.make_durable(snapshot));
+  crash_point("put_away.stored");
+  const MachinePtr old = machine();
+  TRY(commit_machine(nullptr, snapshot, [&](SandboxRecord& record) {
+    record.state = state;
+    record.end_reason = reason;
+  }));
+  crash_point("put_away.committed");
+  if (old) old->destroy();
+  thin_snapshots();
+  return {};
+}
+
+Status Sandbox::suspend(const Turn& turn) {
+  turn.wait();
+  const State before = state();
+  if (before == State::suspended) return {};
+  const MachinePtr held = machine();
+  if (!held || (before != State::running && before != State::paused)) return wrong_state("suspend");
+  return transition(State::suspending, [&]() -> Status {
+    if (before == State::running) held->sync();
+    const SnapshotRef saved = TRY(capture(*held, SnapshotCause::suspend, vmm::AfterCapture::stay_paused));
+    Status suspended = put_away(State::suspended, saved, std::nullopt);
+    if (!suspended && before == State::running && held->vm().resume()) held->set_clock();
+    return suspended;
+  });
+}
+
+Status Sandbox::stop(const Turn& turn, EndReason reason) {
+  turn.wait();
+  const State before = state();
+  if (before == State::stopped) return {};
+  const MachinePtr held = machine();
+  if (!held && !head()) return wrong_state("stop");
+  return transition(State::stopping, [&]() -> Status {
+    if (held && before == State::running && reason != EndReason::killed) held->sync();
+    if (held) TRY(held->vm().pause());
+    Status stopped = [&]() -> Status {
+      const fs::path disk = held ? held->spec().disk() : TRY(services_.snapshots.files(head())).disk();
+      return put_away(State::stopped, TRY(save_disk(disk, SnapshotCause::stop)), reason);
+    }();
+    if (!stopped && before == State::running && held && held->vm().resume()) held->set_clock();
+    return stopped;
+  });
+}
+
+Status Sandbox::wake(const Turn& turn) {
+  turn.wait();
+  const State before = state();
+  if (before == State::running) return {};
+  if (const MachinePtr held = machine(); held && before == State::paused) {
+    return transition(State::resuming, [&]() -> Status {
+      TRY(held->vm().resume());
+      held->set_clock();
+      return commit([](SandboxRecord& record) {
+        record.state = State::running;
+        record.last_use.note(Activity::command, now());
+      });
+    });
+  }
+  if (before != State::suspended && before != State::stopped && before != State::failed)
+    return wrong_state("wake");
+  const SnapshotRef from = head();
+  if (!from) return fail(Code::failed_precondition, "nothing is left of sandbox ", id_, " to start from");
+  return transition(before == State::suspended ? State::restoring : State::starting,
+                    [&] { return run_from(from, nullptr); });
+}
+
+Status Sandbox::begin_removal(EndReason reason) {
+  const std::scoped_lock lock(mutex_);
+  if (record_.state == State::deleting || record_.state == State::deleted) return {};
+  const auto mark = [&](SandboxRecord& record) {
+    record.state = State::deleting;
+    record.end_reason = reason;
+  };
+  // A full disk must not stand in the way of the one thing that frees it.
+  if (Status written = commit_locked(mark, Survives::server_crash); !written) {
+    if (abandoned_) return written;
+    mark(record_);
+    changed_.notify_all();
+  }
+  if (machine_) machine_->agent().disconnect();
+  return {};
+}
+
+Status Sandbox::finish_removal(const Turn& turn) {
+  std::unique_lock lock(mutex_);
+  const MachinePtr held = machine_;
+  lock.unlock();
+  if (held) TRY(held->kill());
+  turn.wait();
+  if (held) held->destroy();
+
+  const auto goes_with_it = [&](const SnapshotRecord& snapshot) {
+    return snapshot.sandbox_id == id_ && !snapshot.label;
+  };
+  for (const SnapshotRef& snapshot : services_.snapshots.select(goes_with_it)) {
+    TRY(services_.snapshots.release(snapshot));
+  }
+
+  lock.lock();
+  SandboxRecord ended = record_;
+  ended.state = State::deleted;
+  ended.machine_id.clear();
+  ended.snapshot_id.clear();
+  ended.origin.env.clear();
+  ended.updated_at = now();
+  TRY(services_.ledger.save(ended, Survives::server_crash));
+  record_ = std::move(ended);
+  machine_.reset();
+  head_.reset();
+  changed_.notify_all();
+  return {};
+}
+
+}  // namespace space::node

@@ -1,0 +1,206 @@
+// What happens to a sandbox unasked: adoption, recovery, its ttl, idle actions and rolling snapshots.
+#include "base/log.h"
+#include "base/undo.h"
+#include "node/sandbox.h"
+
+namespace space::node {
+namespace {
+
+constexpr Duration kRetryTime = 10s;
+// A guest that keeps crashing is left failed, and not restored for ever.
+constexpr size_t kRecoveriesAllowed = 3;
+constexpr Duration kRecoveryWindow = 5min;
+constexpr Duration kUseSavedEvery = 60s;
+constexpr uint64_t kBusyPercent = 5;
+
+// The state that a server's death in this one leaves a sandbox in.
+State settled_state(const SandboxRecord& record, const SnapshotRef& head) {
+  if (record.state == State::creating || record.state == State::deleting) return State::deleting;
+  if (!record.machine_id.empty()) return record.state == State::paused ? State::paused : State::running;
+  if (record.failure_message || !head) return State::failed;
+  return record.state == State::stopped || !head->record().fingerprint ? State::stopped : State::suspended;
+}
+
+bool would_change(IdleAction action, State state) {
+  switch (action) {
+    case IdleAction::pause:
+      return state == State::running;
+    case IdleAction::suspend:
+      return state == State::running || state == State::paused;
+    case IdleAction::stop:
+      return state == State::running || state == State::paused || state == State::suspended;
+    case IdleAction::remove:
+      return state != State::creating && state != State::deleting && state != State::deleted;
+  }
+  return false;
+}
+
+}  // namespace
+
+Status Sandbox::adopt() {
+  SandboxRecord found = record();
+  SnapshotRef last = services_.snapshots.find(found.snapshot_id);
+  if (!last) {
+    // Its newest snapshot never reached the store, and the pool has lost it.
+    const auto own = services_.snapshots.select(
+        [&](const SnapshotRecord& snapshot) { return snapshot.sandbox_id == id_; });
+    if (!own.empty()) last = own.back();
+  }
+  if (found.state == State::creating) {
+    found.end_reason = EndReason::create_failed;
+    found.failure_message = "the server stopped while creating it";
+  }
+  found.snapshot_id = last ? last->id() : "";
+  found.state = settled_state(found, last);
+
+  MachinePtr held;
+  if (!found.machine_id.empty()) {
+    held = services_.machines.adopt(found, services_.capacity.account(found.origin.resources.memory_mib));
+  }
+  if (held && held->has_vm() && found.state != State::deleting) {
+    const Status settled = found.state == State::paused ? held->vm().pause() : held->vm().resume();
+    log::if_failed(settled, "adopt ", id_);
+    if (settled && found.state == State::running) held->set_clock();
+  }
+
+  const std::scoped_lock lock(mutex_);
+  machine_ = held;
+  head_ = last;
+  record_ = found;
+  next_rolling_ = now() + (found.rolling.interval *
+                           static_cast<int64_t>(50 + (std::hash<std::string>()(id_) % 50)) / 100);
+  return services_.ledger.save(record_, Survives::server_crash);
+}
+
+std::optional<IdleAction> Sandbox::idle_action_locked(Timestamp at) const {
+  LastUse last = record_.last_use;
+  for (const auto& [activity, count] : uses_) {
+    if (count > 0) last.note(activity, at);
+  }
+  const std::optional<IdleAction> action = record_.lifecycle.due(last, at);
+  return action && would_change(*action, record_.state) ? action : std::nullopt;
+}
+
+void Sandbox::tend(Timestamp at) {
+  std::unique_lock lock(mutex_);
+  if (abandoned_ || record_.state == State::deleted) return;
+  if (record_.state != State::deleting && record_.ttl_expires_at && *record_.ttl_expires_at <= at) {
+    lock.unlock();
+    log::if_failed(begin_removal(EndReason::ttl), id_);
+    lock.lock();
+  }
+  if (chore_running_ || at < next_chore_) return;
+
+  const bool has_vm = record_.state == State::running || record_.state == State::paused;
+  if (record_.state == State::deleting) {
+    start_chore(&Sandbox::finish_removal, "remove");
+  } else if (has_vm && machine_->has_ended()) {
+    start_chore(&Sandbox::recover, "recover");
+  } else if (idle_action_locked(at)) {
+    start_chore(&Sandbox::act_on_idleness, "act on idleness");
+  } else if (record_.state == State::running && record_.rolling.enabled && next_rolling_ <= at) {
+    start_chore(&Sandbox::take_rolling_snapshot, "take a rolling snapshot");
+  } else if (record_.last_use.access - record_.updated_at > kUseSavedEvery) {
+    // So that a server's crash does not make it look idle.
+    log::if_failed(commit_locked([](SandboxRecord&) {}, Survives::server_crash), id_);
+  }
+}
+
+// With the mutex held.
+void Sandbox::start_chore(Status (Sandbox::*chore)(const Turn&), std::string_view doing) {
+  const Status started = services_.tasks.spawn([self = shared_from_this(), turn = take_turn(), chore, doing] {
+    const Status done = (*self.*chore)(turn);
+    const std::scoped_lock lock(self->mutex_);
+    self->chore_running_ = false;
+    const bool was_cut_short = self->record_.state == State::deleting && chore != &Sandbox::finish_removal;
+    if (done || was_cut_short) return;
+    log::if_failed(done, self->id_, ": ", doing);
+    if (chore != &Sandbox::take_rolling_snapshot) self->next_chore_ = now() + kRetryTime;
+  });
+  log::if_failed(started, id_, ": ", doing);
+  chore_running_ = started.has_value();
+}
+
+Status Sandbox::recover(const Turn& turn) {
+  turn.wait();
+  std::unique_lock lock(mutex_);
+  const MachinePtr dead = machine_;
+  const SnapshotRef last = head_;
+  if (!dead || !dead->has_ended() || record_.state == State::deleting) return {};
+  std::erase_if(recoveries_, [](Timestamp at) { return now() - at > kRecoveryWindow; });
+  recoveries_.push_back(now());
+  const bool may_restore = last && last->record().cause != SnapshotCause::of_template &&
+                           last->record().fingerprint && recoveries_.size() <= kRecoveriesAllowed;
+  lock.unlock();
+
+  const std::string cause = dead->exit_cause();
+  log::warning(id_, " lost its VM: ", cause);
+  TRY(enter(State::restoring));
+  log::if_failed(dead->kill(), id_);
+  // The disk is newer than any snapshot, so it is kept as one, whatever happens next.
+  const Result<SnapshotRef> disk = save_disk(dead->spec().disk(), SnapshotCause::crash);
+  if (may_restore) {
+    const Status restored =
+        run_from(last, services_.capacity.account(dead->spec().size.memory_mib), [&](SandboxRecord& record) {
+          const bool booted = last->record().fingerprint != services_.machines.runtime().fingerprint();
+          record.recovery = {
+              .at = now(), .cause = cause, .snapshot_id = last->id(), .memory_restored = !booted};
+        });
+    log::if_failed(restored, "restore ", id_);
+    if (restored) return {};
+  }
+  return commit_machine(nullptr, disk.value_or(last), [&](SandboxRecord& record) {
+    record.state = State::failed;
+    record.end_reason = EndReason::runtime_failure;
+    record.failure_message = cause;
+  });
+}
+
+void Sandbox::ask_guest_about_activity() {
+  const MachinePtr running = machine();
+  if (!running || state() != State::running) return;
+  const Result<protocol::Usage> usage = running->agent().call(protocol::GetUsage{}, after(10s));
+  if (!usage) return;
+  const Timestamp at = now();
+  const std::scoped_lock lock(mutex_);
+  if (usage->running_commands > 0) {
+    record_.last_use.note(Activity::command, at);
+  } else if (usage->since_last_command) {
+    record_.last_use.note(Activity::command,
+                          at - std::clamp<Duration>(*usage->since_last_command, 0s, 365 * 24h));
+  }
+  const auto [sampled_at, sampled_usec] = std::exchange(cpu_sample_, {at, usage->cpu_usage_usec});
+  const auto elapsed_usec =
+      static_cast<uint64_t>((at - std::max(sampled_at, record_.created_at)).count()) * 1000;
+  if (usage->cpu_usage_usec > sampled_usec + (elapsed_usec * kBusyPercent / 100)) record_.last_use.guest = at;
+}
+
+Status Sandbox::act_on_idleness(const Turn& turn) {
+  turn.wait();
+  ask_guest_about_activity();
+  std::unique_lock lock(mutex_);
+  const std::optional<IdleAction> action = idle_action_locked(now());
+  if (!action) return {};
+  // From here a new use waits, and then wakes it, so that none is cut off.
+  falling_asleep_ = true;
+  lock.unlock();
+  const Undo admit_uses([&] {
+    const std::scoped_lock relock(mutex_);
+    falling_asleep_ = false;
+    changed_.notify_all();
+  });
+  switch (*action) {
+    case IdleAction::pause:
+      return pause(turn);
+    case IdleAction::suspend:
+      return suspend(turn);
+    case IdleAction::stop:
+      return stop(turn, EndReason::idle);
+    case IdleAction::remove:
+      TRY(begin_removal(EndReason::idle));
+      return finish_removal(turn);
+  }
+  return {};
+}
+
+}  // namespace space::node

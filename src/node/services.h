@@ -1,0 +1,22 @@
+#pragma once
+
+#include "base/tasks.h"
+#include "node/capacity.h"
+#include "node/machine.h"
+#include "node/snapshots.h"
+#include "node/template_catalog.h"
+
+namespace space::node {
+
+// The parts of a node that its sandboxes share. They outlive every sandbox.
+struct Services {
+  Ledger& ledger;
+  const storage::Pool& pool;
+  Capacity& capacity;
+  Machines& machines;
+  Snapshots& snapshots;
+  TemplateCatalog& templates;
+  Tasks& tasks;
+};
+
+}  // namespace space::node

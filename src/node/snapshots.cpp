@@ -1,0 +1,259 @@
+#include "node/snapshots.h"
+
+#include "base/ids.h"
+#include "base/log.h"
+#include "base/undo.h"
+#include "node/crash_point.h"
+
+namespace space::node {
+namespace {
+
+constexpr Duration kUploadRetryTime = 15s;
+// Files that were just asked for may be about to be restored from.
+constexpr Duration kEvictionGrace = 5min;
+
+std::string key_domain(const SnapshotRecord& record) {
+  return record.tenant.empty() ? "shared" : concat("tenant-", record.tenant);
+}
+
+Status sync_files(const fs::path& folder) {
+  for (const std::string& name : TRY(list_folder(folder))) TRY(sync_path(folder / name));
+  TRY(sync_path(folder));
+  return sync_path(folder.parent_path());
+}
+
+}  // namespace
+
+Status Snapshots::load() {
+  const bool host_restarted = TRY(pool_.host_restarted());
+  std::vector<SnapshotRecord> lost;
+  for (SnapshotRecord& record : TRY(ledger_.snapshots())) {
+    if (!record.durable && (host_restarted || !path_exists(files_of(record.id).folder))) {
+      lost.push_back(std::move(record));
+    } else {
+      const auto snapshot = std::make_shared<Snapshot>(std::move(record));
+      all_[snapshot->id()] = snapshot;
+    }
+  }
+  // Newest first, so that each one's children pass to its parent in turn.
+  for (auto record = lost.rbegin(); record != lost.rend(); ++record) {
+    if (Status removed = remove(*record); !removed) {
+      log::if_failed(removed, "remove the lost snapshot ", record->id);
+      TRY(ledger_.erase_snapshot(record->id));
+    }
+  }
+  for (const std::string& name : TRY(list_folder(pool_.snapshots()))) {
+    if (!all_.contains(name)) TRY(remove_tree(pool_.snapshots() / name));
+  }
+  return pool_.note_boot();
+}
+
+Status Snapshots::write_files(const std::string& id,
+                              const std::function<Status(const vmm::SnapshotFiles&)>& fill) {
+  TRY(pool_.require_room());
+  const vmm::SnapshotFiles draft{pool_.snapshots() / concat(id, ".draft")};
+  const Undo discard([&] { log::if_failed(remove_tree(draft.folder), id); });
+  TRY(make_folder(draft.folder));
+  TRY(fill(draft));
+  crash_point("snapshot.written");
+  return rename_path(draft.folder, files_of(id).folder);
+}
+
+Status Snapshots::drop_files(const std::string& id) {
+  // Renamed first, so that a folder with a snapshot's name is always whole.
+  const fs::path doomed = pool_.snapshots() / concat(id, ".dropped");
+  if (path_exists(files_of(id).folder)) TRY(rename_path(files_of(id).folder, doomed));
+  return remove_tree(doomed);
+}
+
+Result<SnapshotRef> Snapshots::add(SnapshotRecord record,
+                                   const std::function<Status(const vmm::SnapshotFiles&)>& fill) {
+  record.id = new_id(kSnapshotIdPrefix);
+  record.created_at = now();
+  TRY(context(write_files(record.id, fill), "take a snapshot"));
+  if (Status saved = ledger_.save(record, Survives::server_crash); !saved) {
+    log::if_failed(drop_files(record.id), record.id);
+    return Failure(saved.error());
+  }
+  const auto snapshot = std::make_shared<Snapshot>(std::move(record));
+  snapshot->last_used_ = Steady::now();
+  const std::scoped_lock lock(mutex_);
+  return all_[snapshot->id()] = snapshot;
+}
+
+SnapshotRef Snapshots::find(const std::string& id) const {
+  const std::scoped_lock lock(mutex_);
+  const auto found = all_.find(id);
+  return found == all_.end() ? nullptr : found->second;
+}
+
+std::vector<SnapshotRef> Snapshots::select(const std::function<bool(const SnapshotRecord&)>& wanted) const {
+  std::vector<SnapshotRef> selected;
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [id, snapshot] : all_) {
+    const std::scoped_lock reading(snapshot->record_mutex_);
+    if (wanted(snapshot->record_)) selected.push_back(snapshot);
+  }
+  return selected;
+}
+
+SnapshotRef Snapshots::nearest_ancestor(const SnapshotRef& snapshot,
+                                        const std::function<bool(const SnapshotRecord&)>& wanted) const {
+  for (SnapshotRef older = find(snapshot->record().parent_id); older;
+       older = find(older->record().parent_id)) {
+    if (wanted(older->record())) return older;
+  }
+  return nullptr;
+}
+
+SnapshotRecord Snapshots::as_users_see(const SnapshotRef& snapshot) const {
+  const SnapshotRef parent = nearest_ancestor(snapshot, [](const SnapshotRecord& record) {
+    return !record.released && record.cause != SnapshotCause::of_template;
+  });
+  SnapshotRecord record = snapshot->record();
+  record.parent_id = parent ? parent->id() : "";
+  return record;
+}
+
+Status Snapshots::change(const SnapshotRef& snapshot, Survives what,
+                         const std::function<void(SnapshotRecord&)>& edit) {
+  const std::scoped_lock changing(snapshot->change_mutex_);
+  SnapshotRecord edited = snapshot->record();
+  edit(edited);
+  TRY(ledger_.save(edited, what));
+  const std::scoped_lock lock(snapshot->record_mutex_);
+  snapshot->record_ = std::move(edited);
+  return {};
+}
+
+Status Snapshots::release(const SnapshotRef& snapshot) {
+  return change(snapshot, Survives::server_crash, [](SnapshotRecord& record) {
+    record.released = true;
+    record.label.reset();
+  });
+}
+
+Status Snapshots::set_label(const SnapshotRef& snapshot, const std::optional<std::string>& label) {
+  return change(snapshot, Survives::host_crash, [&](SnapshotRecord& record) { record.label = label; });
+}
+
+Result<vmm::SnapshotFiles> Snapshots::files(const SnapshotRef& snapshot) {
+  const vmm::SnapshotFiles local = files_of(snapshot->id());
+  const std::scoped_lock lock(snapshot->download_mutex_);
+  snapshot->last_used_ = Steady::now();
+  if (path_exists(local.folder)) return local;
+
+  std::optional<storage::Relative> relative;
+  const SnapshotRef near = nearest_ancestor(snapshot, [&](const SnapshotRecord& record) {
+    return record.durable && path_exists(files_of(record.id).folder);
+  });
+  if (near) relative = {near->id(), files_of(near->id()).folder};
+  const Status fetched = write_files(snapshot->id(), [&](const vmm::SnapshotFiles& draft) {
+    return store_.get(snapshot->id(), draft.folder, relative, stopping_.get_token());
+  });
+  TRY(context(fetched, "fetch snapshot ", snapshot->id(), " from the store"));
+  return local;
+}
+
+Status Snapshots::upload(const SnapshotRef& snapshot, const SnapshotRef& base) {
+  const std::scoped_lock lock(snapshot->upload_mutex_);
+  const SnapshotRecord record = snapshot->record();
+  if (record.durable) return {};
+  storage::PutRequest request{.id = record.id,
+                              .domain = key_domain(record),
+                              .folder = files_of(record.id).folder,
+                              .metadata = encode_json(record),
+                              .stop = stopping_.get_token()};
+  if (base) request.parent = {base->id(), files_of(base->id()).folder};
+  // The record goes first, so that the store never holds a snapshot that the ledger does not know.
+  TRY(change(snapshot, Survives::host_crash, [](SnapshotRecord&) {}));
+  TRY(sync_files(request.folder));
+  const storage::PutReport report = TRY(store_.put(request));
+  crash_point("snapshot.stored");
+  return change(snapshot, Survives::host_crash, [&](SnapshotRecord& edited) {
+    edited.durable = true;
+    edited.stored_bytes = report.added_bytes;
+  });
+}
+
+Status Snapshots::make_durable(const SnapshotRef& snapshot) {
+  if (snapshot->record().durable) return {};
+  // A template is uploaded when first needed, so that its sandboxes' snapshots can point into it.
+  const SnapshotRef base = nearest_ancestor(snapshot, [](const SnapshotRecord& record) {
+    return record.durable || record.cause == SnapshotCause::of_template;
+  });
+  if (base) TRY(make_durable(base));
+  return context(upload(snapshot, base), "store snapshot ", snapshot->id());
+}
+
+void Snapshots::upload_pending() {
+  if (Steady::now() < next_upload_) return;
+  std::vector<std::string> pending;
+  for (const SnapshotRef& snapshot : select([](const SnapshotRecord& record) {
+         return !record.durable && record.cause != SnapshotCause::of_template;
+       })) {
+    pending.push_back(snapshot->id());
+  }
+  // By id, so that one deleted meanwhile is not kept alive just to be uploaded.
+  for (const std::string& id : pending) {
+    const SnapshotRef snapshot = find(id);
+    const Status stored = snapshot ? make_durable(snapshot) : Status();
+    if (stored || stopping_.stop_requested()) continue;
+    log::if_failed(stored, "in the background");
+    next_upload_ = after(kUploadRetryTime);
+    if (stored.error().code == Code::unavailable || stored.error().code == Code::timed_out) return;
+  }
+}
+
+Status Snapshots::remove(const SnapshotRecord& record) {
+  for (const SnapshotRef& child :
+       select([&](const SnapshotRecord& other) { return other.parent_id == record.id; })) {
+    TRY(change(child, Survives::server_crash,
+               [&](SnapshotRecord& edited) { edited.parent_id = record.parent_id; }));
+  }
+  TRY(drop_files(record.id));
+  crash_point("collect.dropped");
+  TRY(store_.remove(record.id));
+  crash_point("collect.unstored");
+  return ledger_.erase_snapshot(record.id);
+}
+
+Result<size_t> Snapshots::sweep() {
+  std::vector<SnapshotRef> unheld;
+  {
+    const std::scoped_lock lock(mutex_);
+    std::erase_if(all_, [&](const auto& entry) {
+      const bool goes = entry.second.use_count() == 1 && entry.second->record().released;
+      if (goes) unheld.push_back(entry.second);
+      return goes;
+    });
+  }
+  const size_t count = unheld.size();
+  Status removed;
+  // Newest first, so that each one's children pass to its parent in turn.
+  while (!unheld.empty() && (removed = remove(unheld.back()->record()))) unheld.pop_back();
+  const std::scoped_lock lock(mutex_);
+  for (const SnapshotRef& left : unheld) all_[left->id()] = left;
+  TRY(removed);
+  return count;
+}
+
+void Snapshots::evict() {
+  if (!pool_.is_tight()) return;
+  std::vector<std::pair<Steady::time_point, SnapshotRef>> by_use;
+  for (const SnapshotRef& snapshot : select([](const SnapshotRecord& record) {
+         return record.durable && record.cause != SnapshotCause::of_template;
+       })) {
+    by_use.emplace_back(snapshot->last_used_, snapshot);
+  }
+  std::ranges::sort(by_use);
+  for (const auto& [used, snapshot] : by_use) {
+    const std::unique_lock lock(snapshot->download_mutex_, std::try_to_lock);
+    const Steady::time_point last_used = snapshot->last_used_;
+    if (!lock || (last_used != Steady::time_point() && Steady::now() - last_used < kEvictionGrace)) continue;
+    log::if_failed(drop_files(snapshot->id()), "evict ", snapshot->id());
+    if (!pool_.is_tight()) return;
+  }
+}
+
+}  // namespace space::node

@@ -1,0 +1,101 @@
+// Every snapshot of this node: files in the pool for speed, chunks in the store for safety.
+//
+// No snapshot needs another, so any can be deleted. Deleting only marks it released. It is removed once
+// nobody holds a reference to it, which is why deleting one harms no sandbox that would wake from it.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "node/records.h"
+#include "storage/pool.h"
+#include "storage/snapshot_store.h"
+
+namespace space::node {
+
+class Snapshot {
+ public:
+  explicit Snapshot(SnapshotRecord record) : id_(record.id), record_(std::move(record)) {}
+
+  const std::string& id() const { return id_; }
+  SnapshotRecord record() const {
+    const std::scoped_lock lock(record_mutex_);
+    return record_;
+  }
+
+ private:
+  friend class Snapshots;
+
+  const std::string id_;
+  mutable std::mutex record_mutex_;
+  SnapshotRecord record_;
+  std::mutex change_mutex_;
+  std::mutex upload_mutex_;
+  std::mutex download_mutex_;
+  std::atomic<Steady::time_point> last_used_;
+};
+
+// Holding one keeps the snapshot.
+using SnapshotRef = std::shared_ptr<Snapshot>;
+
+class Snapshots {
+ public:
+  Snapshots(Ledger& ledger, const storage::Pool& pool, storage::SnapshotStore& store)
+      : ledger_(ledger), pool_(pool), store_(store) {}
+
+  // Reads the ledger, and removes what a crash left half made.
+  Status load();
+
+  // Has `fill` write the files of a new snapshot, which gets its id and time here.
+  Result<SnapshotRef> add(SnapshotRecord record,
+                          const std::function<Status(const vmm::SnapshotFiles&)>& fill);
+
+  // Null if there is none. Released ones are found too.
+  SnapshotRef find(const std::string& id) const;
+  // Oldest first.
+  std::vector<SnapshotRef> select(const std::function<bool(const SnapshotRecord&)>& wanted) const;
+
+  // Its record, with the nearest ancestor that users can see as the parent, or none.
+  SnapshotRecord as_users_see(const SnapshotRef& snapshot) const;
+
+  // Fetches them from the store if the pool lacks them.
+  Result<vmm::SnapshotFiles> files(const SnapshotRef& snapshot);
+  Status make_durable(const SnapshotRef& snapshot);
+  Status release(const SnapshotRef& snapshot);
+  Status set_label(const SnapshotRef& snapshot, const std::optional<std::string>& label);
+
+  // Background work, from one thread at a time.
+  void upload_pending();
+  // Removes the released snapshots that nobody holds, and gives their count.
+  Result<size_t> sweep();
+  // While the pool is short of room, drops the least used files that the store also has.
+  void evict();
+
+  // Cuts short the uploads and downloads under way.
+  void stop() { stopping_.request_stop(); }
+
+  storage::SnapshotStore& store() { return store_; }
+
+ private:
+  vmm::SnapshotFiles files_of(const std::string& id) const { return {pool_.snapshots() / id}; }
+  Status change(const SnapshotRef& snapshot, Survives what, const std::function<void(SnapshotRecord&)>& edit);
+  Status write_files(const std::string& id, const std::function<Status(const vmm::SnapshotFiles&)>& fill);
+  Status upload(const SnapshotRef& snapshot, const SnapshotRef& base);
+  SnapshotRef nearest_ancestor(const SnapshotRef& snapshot,
+                               const std::function<bool(const SnapshotRecord&)>& wanted) const;
+  Status remove(const SnapshotRecord& record);
+  Status drop_files(const std::string& id);
+
+  Ledger& ledger_;
+  const storage::Pool& pool_;
+  storage::SnapshotStore& store_;
+  mutable std::mutex mutex_;
+  std::map<std::string, SnapshotRef> all_;
+  Deadline next_upload_;
+  std::stop_source stopping_;
+};
+
+}  // namespace space::node
