@@ -1,0 +1,37 @@
+#pragma once
+
+#include "base/log.h"
+#include "control/api_keys.h"
+#include "control/idempotency.h"
+#include "control/sessions.h"
+
+namespace space::control {
+
+// Everything that an API is a translation of.
+struct Control {
+  Control(Database& database, SqlLedger& ledger, node::Node& local_node)
+      : node(local_node),
+        keys(database),
+        idempotency(database),
+        operations(database),
+        sandboxes(local_node, ledger, operations),
+        sessions(database, sandboxes),
+        housekeeping_(60s, [this, &ledger] {
+          log::if_failed(ledger.forget_old(), "forget old sandboxes");
+          log::if_failed(idempotency.forget_old(), "forget old idempotency keys");
+          log::if_failed(operations.forget_old(), "forget old operations");
+          log::if_failed(sessions.forget_old(), "forget old sessions");
+        }) {}
+
+  node::Node& node;
+  ApiKeys keys;
+  Idempotency idempotency;
+  Operations operations;
+  Sandboxes sandboxes;
+  Sessions sessions;
+
+ private:
+  Periodic housekeeping_;
+};
+
+}  // namespace space::control

@@ -1,0 +1,57 @@
+#include "control/migrations.h"
+
+#include <array>
+
+namespace space::control {
+namespace {
+
+// Append only: a released migration never changes. Times are milliseconds since 1970. A `record` is the JSON
+// of a struct, and the other columns are what queries need of it.
+constexpr auto kMigrations = std::to_array<std::string_view>({
+    R"sql(
+CREATE TABLE tenants (id TEXT PRIMARY KEY, name TEXT NOT NULL UNIQUE);
+INSERT INTO tenants VALUES ('default', 'default');
+
+CREATE TABLE api_keys (
+  id TEXT PRIMARY KEY, tenant TEXT NOT NULL REFERENCES tenants, hash TEXT NOT NULL UNIQUE,
+  role TEXT NOT NULL, created_at BIGINT NOT NULL);
+
+CREATE TABLE sandboxes (
+  id TEXT PRIMARY KEY, tenant TEXT NOT NULL REFERENCES tenants, name TEXT, state TEXT NOT NULL,
+  deleted_at BIGINT, record TEXT NOT NULL);
+CREATE INDEX undeleted_sandboxes ON sandboxes (tenant, id) WHERE deleted_at IS NULL;
+CREATE INDEX sandboxes_by_name ON sandboxes (tenant, name) WHERE deleted_at IS NULL;
+CREATE INDEX deleted_sandboxes ON sandboxes (deleted_at) WHERE deleted_at IS NOT NULL;
+
+CREATE TABLE sandbox_metadata (
+  sandbox_id TEXT NOT NULL REFERENCES sandboxes ON DELETE CASCADE, tenant TEXT NOT NULL REFERENCES tenants,
+  name TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (sandbox_id, name));
+CREATE INDEX metadata_by_value ON sandbox_metadata (tenant, name, value);
+
+-- The tenant of a shared template's snapshot is empty.
+CREATE TABLE snapshots (id TEXT PRIMARY KEY, tenant TEXT NOT NULL, record TEXT NOT NULL);
+
+CREATE TABLE operations (
+  id TEXT PRIMARY KEY, tenant TEXT NOT NULL REFERENCES tenants, completed_at BIGINT, record TEXT NOT NULL);
+CREATE INDEX operations_by_end ON operations (completed_at);
+
+CREATE TABLE idempotency_keys (
+  hash TEXT PRIMARY KEY, tenant TEXT NOT NULL REFERENCES tenants, request_hash TEXT NOT NULL,
+  outcome TEXT NOT NULL, expires_at BIGINT NOT NULL);
+CREATE INDEX idempotency_keys_by_expiry ON idempotency_keys (expires_at);
+
+CREATE TABLE sessions (
+  id TEXT PRIMARY KEY, tenant TEXT NOT NULL REFERENCES tenants, sandbox_id TEXT NOT NULL, kind TEXT NOT NULL,
+  token_hash TEXT NOT NULL UNIQUE, expires_at BIGINT NOT NULL, record TEXT NOT NULL);
+CREATE INDEX sessions_by_sandbox ON sessions (sandbox_id, id);
+CREATE INDEX sessions_by_expiry ON sessions (expires_at);
+)sql",
+});
+
+}  // namespace
+
+std::span<const std::string_view> migrations() {
+  return kMigrations;
+}
+
+}  // namespace space::control

@@ -1,0 +1,81 @@
+#include "control/operations.h"
+
+#include "base/limits.h"
+#include "base/log.h"
+
+namespace space::control {
+
+Status Operations::save(const Operation& operation) {
+  const Value completed_at =
+      operation.completed_at ? Value(*operation.completed_at) : Value(std::optional<std::string>());
+  return database_.execute(
+      "INSERT INTO operations VALUES ($1, $2, $3, $4) ON CONFLICT (id) DO UPDATE SET completed_at = $3, "
+      "record = $4",
+      {operation.id, operation.tenant, completed_at, encode_json(operation)});
+}
+
+Status Operations::complete(Operation operation, Result<Outcome> outcome) {
+  operation.completed_at = now();
+  if (outcome) {
+    operation.outcome = std::move(*outcome);
+  } else {
+    log::warning(operation.sandbox_id, ": ", enum_name(operation.action), ": ", outcome.error().message);
+    operation.error = std::move(outcome.error());
+  }
+  Status saved = save(operation);
+  const std::scoped_lock lock(mutex_);
+  unsaved_.erase(operation.id);
+  if (!saved) unsaved_.emplace(operation.id, operation);
+  completed_.notify_all();
+  return saved;
+}
+
+Result<Operation> Operations::start(Operation operation, Work work) {
+  operation.created_at = now();
+  const Status saved = save(operation);
+  // A full disk must not stand in the way of the one thing that frees it.
+  if (operation.action != Action::remove) TRY(saved);
+  {
+    const std::scoped_lock lock(mutex_);
+    unsaved_[operation.id] = operation;
+  }
+  const Status spawned = tasks_.spawn([this, operation, run = std::move(work)]() mutable {
+    Result<Outcome> outcome = run();
+    run = nullptr;  // Whoever sees it completed must find its turn and its reservations given up.
+    log::if_failed(complete(operation, std::move(outcome)), operation.id);
+  });
+  if (!spawned) log::if_failed(complete(operation, Failure(spawned.error())), operation.id);
+  TRY(spawned);
+  return operation;
+}
+
+Result<Operation> Operations::get(const std::string& tenant, const std::string& id) {
+  return wait(tenant, id, Steady::now());
+}
+
+Result<Operation> Operations::wait(const std::string& tenant, const std::string& id, Deadline deadline) {
+  std::unique_lock lock(mutex_);
+  const auto find = [&]() -> const Operation* {
+    const auto found = unsaved_.find(id);
+    return found != unsaved_.end() && found->second.tenant == tenant ? &found->second : nullptr;
+  };
+  completed_.wait_until(lock, deadline, [&] { return find() == nullptr || find()->completed_at; });
+  if (const Operation* operation = find()) return *operation;
+  lock.unlock();
+  return database_.record<Operation>(
+      concat("operation ", id), "SELECT record FROM operations WHERE id = $1 AND tenant = $2", {id, tenant});
+}
+
+Status Operations::settle(const std::function<Result<Outcome>(const Operation&)>& judge) {
+  for (const Operation& operation :
+       TRY(database_.records<Operation>("SELECT record FROM operations WHERE completed_at IS NULL"))) {
+    TRY(complete(operation, judge(operation)));
+  }
+  return {};
+}
+
+Status Operations::forget_old() {
+  return database_.execute("DELETE FROM operations WHERE completed_at < $1", {now() - limits::kHistoryTime});
+}
+
+}  // namespace space::control

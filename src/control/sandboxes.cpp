@@ -1,0 +1,258 @@
+#include "control/sandboxes.h"
+
+#include "base/ids.h"
+#include "base/log.h"
+#include "control/rules.h"
+
+namespace space::control {
+namespace {
+
+using node::Sandbox;
+using node::SandboxRecord;
+using node::State;
+using node::Turn;
+
+Result<Outcome> plain(Status done) {
+  TRY(std::move(done));
+  return Outcome{};
+}
+
+Status check_create(const CreateRequest& request) {
+  if (request.template_reference.has_value() == request.snapshot_id.has_value()) {
+    return invalid_field("template", "or snapshot must be given, and not both");
+  }
+  if (request.template_reference == "") return invalid_field("template", "must not be empty");
+  TRY(check_text("template", request.template_reference.value_or(""), limits::kTemplateNameBytes));
+  TRY(check_text("name", request.name.value_or(""), limits::kNameBytes));
+  TRY(check_environment(request.env));
+  TRY(check_metadata(request.metadata));
+  TRY(check_rolling(request.rolling));
+  return check_lifecycle(request.lifecycle);
+}
+
+Status transit(Sandbox& sandbox, const Turn& turn, Action action) {
+  switch (action) {
+    case Action::pause:
+      return sandbox.pause(turn);
+    case Action::suspend:
+      return sandbox.suspend(turn);
+    case Action::stop:
+      return sandbox.stop(turn, node::EndReason::stopped);
+    case Action::kill:
+      return sandbox.stop(turn, node::EndReason::killed);
+    case Action::wake:
+    case Action::resume:
+    case Action::restore:
+    case Action::start:
+      return sandbox.wake(turn);
+    case Action::remove:
+      return sandbox.finish_removal(turn);
+    default:
+      return fail(Code::internal, enum_name(action), " needs an argument");
+  }
+}
+
+// The state whose being reached shows that an interrupted action did its work.
+std::optional<State> goal_of(Action action) {
+  switch (action) {
+    case Action::create:
+    case Action::wake:
+    case Action::resume:
+    case Action::restore:
+    case Action::start:
+      return State::running;
+    case Action::pause:
+      return State::paused;
+    case Action::suspend:
+      return State::suspended;
+    case Action::stop:
+    case Action::kill:
+      return State::stopped;
+    case Action::remove:
+      return State::deleted;
+    default:
+      return std::nullopt;
+  }
+}
+
+}  // namespace
+
+Result<node::SandboxPtr> Sandboxes::find(const Principal& principal, const std::string& id) const {
+  if (!is_id(node::kSandboxIdPrefix, id)) return invalid_field("sandbox_id", "is malformed");
+  node::SandboxPtr sandbox = node_.find(id);
+  if (sandbox && sandbox->tenant() == principal.tenant) return sandbox;
+  const Result<SandboxRecord> ended = ledger_.sandbox(principal.tenant, id);
+  if (!ended || !ended->end_reason) return fail(Code::not_found, "there is no sandbox ", id);
+  return fail(Code::not_found, "sandbox ", id, " ended at ", to_rfc3339(ended->updated_at), " (",
+              enum_name(*ended->end_reason), ")");
+}
+
+Result<SandboxRecord> Sandboxes::describe(const Principal& principal, const std::string& id,
+                                          bool include_deleted) {
+  const Result<node::SandboxPtr> sandbox = find(principal, id);
+  if (sandbox) return (*sandbox)->record();
+  if (include_deleted && sandbox.error().code == Code::not_found)
+    return ledger_.sandbox(principal.tenant, id);
+  return Failure(sandbox.error());
+}
+
+Result<std::vector<SandboxRecord>> Sandboxes::list(const Principal& principal, const SandboxFilter& filter) {
+  std::vector<SandboxRecord> records = TRY(ledger_.list(principal.tenant, filter));
+  // The time of last use is saved only now and then.
+  for (SandboxRecord& record : records) {
+    if (const node::SandboxPtr live = node_.find(record.id)) record.last_use = live->record().last_use;
+  }
+  return records;
+}
+
+Result<Operation> Sandboxes::start(const Order& order, const node::SandboxPtr& sandbox, Action action,
+                                   Transition transition) {
+  if (action != Action::remove && sandbox->transitions_waiting() >= limits::kQueuedOperations) {
+    return fail(Code::rate_limited, "sandbox ", sandbox->id(), " already has ", limits::kQueuedOperations,
+                " operations waiting");
+  }
+  auto work = [sandbox, turn = sandbox->take_turn(), run = std::move(transition),
+               began = now()]() mutable -> Result<Outcome> {
+    Outcome outcome = TRY(run(*sandbox, turn));
+    const SandboxRecord record = sandbox->record();
+    outcome.state = record.state;
+    if (record.recovery && record.recovery->at >= began) outcome.recovery = record.recovery;
+    return outcome;
+  };
+  return operations_.start(
+      {.id = order.operation_id, .tenant = sandbox->tenant(), .action = action, .sandbox_id = sandbox->id()},
+      std::move(work));
+}
+
+Result<Operation> Sandboxes::create(const Order& order, const CreateRequest& request) {
+  TRY(check_create(request));
+  const node::Services& services = node_.services();
+  if (request.require_hardware_isolation &&
+      services.machines.runtime().isolation() != vmm::Isolation::hardware) {
+    return fail(Code::failed_precondition, "hardware isolation was required, and this server's runtime is ",
+                services.machines.runtime().name());
+  }
+
+  SandboxRecord record{.id = new_id(node::kSandboxIdPrefix),
+                       .tenant = order.principal.tenant,
+                       .name = request.name,
+                       .metadata = request.metadata,
+                       .requested = request.resources,
+                       .lifecycle = request.lifecycle,
+                       .rolling = request.rolling};
+  if (request.ttl) record.ttl_expires_at = now() + *request.ttl;
+
+  node::SnapshotRef snapshot;
+  node::Template image;
+  if (request.snapshot_id) {
+    snapshot = TRY(find_snapshot(order.principal, std::nullopt, *request.snapshot_id));
+    record.origin = snapshot->record().origin;
+    if (request.resources.over(record.origin.resources) != record.origin.resources) {
+      return invalid_field("resources", "must be those of the snapshot");
+    }
+  } else {
+    image = TRY(services.templates.resolve(request.template_reference.value_or("")));
+    record.origin = image.origin;
+    record.origin.resources = request.resources.over(image.origin.resources);
+    TRY(check_resources(record.origin.resources, image.disk_bytes));
+  }
+  for (const auto& [name, value] : request.env) record.origin.env[name] = value;
+
+  const node::Resources resources = record.origin.resources;
+  const node::Capacity::Reservation reservation = TRY(services.capacity.admit(resources.memory_mib));
+  const node::SandboxPtr sandbox = TRY(node_.add(std::move(record)));
+  const auto source = [&services, snapshot, image, resources] {
+    return snapshot ? snapshot : services.templates.snapshot(image, resources);
+  };
+  Result<Operation> operation =
+      start(order, sandbox, Action::create, [source, reservation](Sandbox& made, Turn& turn) {
+        return plain(made.create(turn, source, reservation));
+      });
+  if (!operation) log::if_failed(sandbox->begin_removal(node::EndReason::create_failed), sandbox->id());
+  return operation;
+}
+
+Result<Operation> Sandboxes::update(const Order& order, const std::string& id, const UpdateRequest& request) {
+  const node::SandboxPtr sandbox = TRY(find(order.principal, id));
+  if (request.metadata) TRY(check_metadata(*request.metadata));
+  if (request.lifecycle) TRY(check_lifecycle(*request.lifecycle));
+  if (request.resources) {
+    if (request.resources->disk_mib) return invalid_field("resources.disk_mib", "cannot be changed");
+    TRY(check_resources(request.resources->over(sandbox->record().origin.resources), 0));
+  }
+  const auto edit = [request](SandboxRecord& record) -> Status {
+    if (request.metadata) record.metadata = *request.metadata;
+    if (request.lifecycle) record.lifecycle = *request.lifecycle;
+    const node::Resources resized =
+        request.resources.value_or(node::RequestedResources{}).over(record.origin.resources);
+    if (resized == record.origin.resources) return {};
+    if (record.state != State::stopped)
+      return fail(Code::conflict, "stop the sandbox before changing its resources");
+    record.origin.resources = resized;
+    record.requested.vcpu = resized.vcpu;
+    record.requested.memory_mib = resized.memory_mib;
+    return {};
+  };
+  return start(order, sandbox, Action::update, [edit](Sandbox& target, Turn& turn) -> Result<Outcome> {
+    turn.wait();
+    TRY(target.update(edit));
+    return Outcome{};
+  });
+}
+
+Result<Operation> Sandboxes::act(const Order& order, const std::string& id, Action action) {
+  const node::SandboxPtr sandbox = TRY(find(order.principal, id));
+  if (action == Action::remove) TRY(sandbox->begin_removal(node::EndReason::deleted));
+  return start(order, sandbox, action,
+               [action](Sandbox& target, Turn& turn) { return plain(transit(target, turn, action)); });
+}
+
+Result<SandboxRecord> Sandboxes::set_ttl(const Principal& principal, const std::string& id, Duration ttl) {
+  return TRY(find(principal, id))->update([&](SandboxRecord& record) -> Status {
+    record.ttl_expires_at = now() + ttl;
+    return {};
+  });
+}
+
+Result<SandboxRecord> Sandboxes::set_idle_timeout(const Principal& principal, const std::string& id,
+                                                  Duration timeout) {
+  return TRY(find(principal, id))->update([&](SandboxRecord& record) -> Status {
+    if (!record.lifecycle.as_idle_timeout()) {
+      return fail(Code::failed_precondition, "this sandbox's auto_lifecycle is not a plain idle timeout");
+    }
+    record.lifecycle.stages.front().after = timeout;
+    record.last_use.note(node::Activity::access, now());
+    return {};
+  });
+}
+
+Result<node::Exposure> Sandboxes::set_port_open(const Principal& principal, const std::string& id,
+                                                uint16_t port, bool open) {
+  node::Exposure exposure{.port = port, .open = open, .created_at = now(), .updated_at = now()};
+  const node::SandboxPtr sandbox = TRY(find(principal, id));
+  TRY(sandbox->update([&](SandboxRecord& record) -> Status {
+    const auto place = std::ranges::lower_bound(record.exposures, port, {}, &node::Exposure::port);
+    if (place != record.exposures.end() && place->port == port) {
+      exposure.created_at = place->created_at;
+      *place = exposure;
+    } else if (record.exposures.size() < limits::kListedPorts) {
+      record.exposures.insert(place, exposure);
+    } else {
+      return fail(Code::quota_exceeded, "a sandbox lists at most ", limits::kListedPorts, " ports");
+    }
+    return {};
+  }));
+  return exposure;
+}
+
+Status Sandboxes::settle_operations() {
+  return operations_.settle([&](const Operation& operation) -> Result<Outcome> {
+    const node::SandboxPtr sandbox = node_.find(operation.sandbox_id);
+    const State state = sandbox ? sandbox->state() : State::deleted;
+    if (state == goal_of(operation.action)) return Outcome{.state = state};
+    return fail(Code::unavailable, "the server stopped during this operation; the sandbox is ",
+                enum_name(state));
+  });
+}
+
+}  // namespace space::control

@@ -1,0 +1,97 @@
+// What a tenant may do with sandboxes. Another tenant's is not_found.
+#pragma once
+
+#include "control/api_keys.h"
+#include "control/operations.h"
+#include "control/sql_ledger.h"
+#include "node/node.h"
+
+namespace space::control {
+
+struct CreateRequest {
+  // One of these two.
+  std::optional<std::string> template_reference;
+  std::optional<std::string> snapshot_id;
+
+  std::optional<std::string> name;
+  protocol::Environment env;
+  json::object metadata;
+  node::RequestedResources resources;
+  node::Lifecycle lifecycle = node::Lifecycle::standard();
+  node::RollingPolicy rolling;
+  std::optional<Duration> ttl;
+  bool require_hardware_isolation = false;
+};
+
+struct UpdateRequest {
+  std::optional<json::object> metadata;
+  std::optional<node::RequestedResources> resources;
+  std::optional<node::Lifecycle> lifecycle;
+};
+
+struct ForkRequest {
+  uint32_t count = 1;
+  std::optional<Duration> ttl;  // By default a child ends when its parent would have.
+  node::RollingPolicy rolling{.enabled = false};
+};
+
+// Who asks for an operation, and the id that it is to have.
+struct Order {
+  Principal principal;
+  std::string operation_id;
+};
+
+// Whatever can be refused at once is; the rest fails in the operation.
+class Sandboxes {
+ public:
+  Sandboxes(node::Node& node, SqlLedger& ledger, Operations& operations)
+      : node_(node), ledger_(ledger), operations_(operations) {}
+
+  Result<node::SandboxPtr> find(const Principal& principal, const std::string& id) const;
+  Result<node::SandboxRecord> describe(const Principal& principal, const std::string& id,
+                                       bool include_deleted);
+  Result<std::vector<node::SandboxRecord>> list(const Principal& principal, const SandboxFilter& filter);
+
+  Result<Operation> create(const Order& order, const CreateRequest& request);
+  Result<Operation> update(const Order& order, const std::string& id, const UpdateRequest& request);
+  // For the actions that take no argument.
+  Result<Operation> act(const Order& order, const std::string& id, Action action);
+
+  Result<node::SandboxRecord> set_ttl(const Principal& principal, const std::string& id, Duration ttl);
+  Result<node::SandboxRecord> set_idle_timeout(const Principal& principal, const std::string& id,
+                                               Duration timeout);
+  Result<node::Exposure> set_port_open(const Principal& principal, const std::string& id, uint16_t port,
+                                       bool open);
+
+  // Snapshots
+  Result<Operation> checkpoint(const Order& order, const std::string& id,
+                               const std::optional<std::string>& label);
+  Result<Operation> roll_back(const Order& order, const std::string& id, const std::string& id_or_label);
+  Result<Operation> fork(const Order& order, const std::string& id, const ForkRequest& request);
+  Result<Operation> set_rolling(const Order& order, const std::string& id, const node::RollingPolicy& policy);
+  // A label is looked for among the snapshots of the sandbox, if one is given, and otherwise among all.
+  Result<node::SnapshotRef> find_snapshot(const Principal& principal,
+                                          const std::optional<std::string>& sandbox_id,
+                                          const std::string& id_or_label) const;
+  // Newest first.
+  std::vector<node::SnapshotRecord> snapshots(const Principal& principal,
+                                              const std::optional<std::string>& sandbox_id) const;
+  Status delete_snapshot(const node::SnapshotRef& snapshot);
+
+  // Ends the operations that an earlier server left unfinished.
+  Status settle_operations();
+
+ private:
+  using Transition = std::move_only_function<Result<Outcome>(node::Sandbox&, node::Turn&)>;
+
+  Result<Operation> start(const Order& order, const node::SandboxPtr& sandbox, Action action,
+                          Transition transition);
+  ForkedChild start_child(const node::SandboxRecord& parent, const node::SnapshotRef& from,
+                          const ForkRequest& request);
+
+  node::Node& node_;
+  SqlLedger& ledger_;
+  Operations& operations_;
+};
+
+}  // namespace space::control

@@ -1,0 +1,124 @@
+// Checkpoint, rollback and fork.
+#include "base/ids.h"
+#include "control/rules.h"
+#include "control/sandboxes.h"
+#include "node/crash_point.h"
+
+namespace space::control {
+
+using node::Sandbox;
+using node::SnapshotRecord;
+using node::SnapshotRef;
+using node::Turn;
+
+Result<SnapshotRef> Sandboxes::find_snapshot(const Principal& principal,
+                                             const std::optional<std::string>& sandbox_id,
+                                             const std::string& id_or_label) const {
+  const bool by_id = id_or_label.starts_with(node::kSnapshotIdPrefix);
+  if (by_id && !is_id(node::kSnapshotIdPrefix, id_or_label))
+    return invalid_field("snapshot_id", "is malformed");
+  const std::vector<SnapshotRef> found = node_.services().snapshots.select([&](const SnapshotRecord& record) {
+    if (record.released || record.tenant != principal.tenant) return false;
+    return by_id ? record.id == id_or_label
+                 : record.label == id_or_label && (!sandbox_id || record.sandbox_id == sandbox_id);
+  });
+  if (found.empty()) return fail(Code::not_found, "there is no snapshot '", id_or_label, "'");
+  // One sandbox has a label twice only while it moves, and then the newer one has it.
+  if (found.size() > 1 && !sandbox_id) {
+    return fail(Code::conflict, found.size(), " snapshots have the label '", id_or_label, "'; give one's id");
+  }
+  return found.back();
+}
+
+std::vector<SnapshotRecord> Sandboxes::snapshots(const Principal& principal,
+                                                 const std::optional<std::string>& sandbox_id) const {
+  std::vector<SnapshotRecord> records;
+  for (const SnapshotRef& snapshot : node_.services().snapshots.select([&](const SnapshotRecord& record) {
+         return !record.released && record.tenant == principal.tenant &&
+                (!sandbox_id || record.sandbox_id == sandbox_id);
+       })) {
+    records.push_back(node_.services().snapshots.as_users_see(snapshot));
+  }
+  std::ranges::reverse(records);
+  return records;
+}
+
+Status Sandboxes::delete_snapshot(const SnapshotRef& snapshot) {
+  return node_.services().snapshots.release(snapshot);
+}
+
+Result<Operation> Sandboxes::checkpoint(const Order& order, const std::string& id,
+                                        const std::optional<std::string>& label) {
+  const node::SandboxPtr sandbox = TRY(find(order.principal, id));
+  if (label) TRY(check_label(*label));
+  return start(order, sandbox, Action::checkpoint, [label](Sandbox& target, Turn& turn) -> Result<Outcome> {
+    const SnapshotRef taken = TRY(target.checkpoint(turn, label));
+    return Outcome{.snapshot_id = taken->id()};
+  });
+}
+
+Result<Operation> Sandboxes::roll_back(const Order& order, const std::string& id,
+                                       const std::string& id_or_label) {
+  const node::SandboxPtr sandbox = TRY(find(order.principal, id));
+  const SnapshotRef snapshot = TRY(find_snapshot(order.principal, id, id_or_label));
+  return start(order, sandbox, Action::rollback, [snapshot](Sandbox& target, Turn& turn) -> Result<Outcome> {
+    TRY(target.roll_back(turn, snapshot));
+    return Outcome{.snapshot_id = snapshot->id()};
+  });
+}
+
+Result<Operation> Sandboxes::set_rolling(const Order& order, const std::string& id,
+                                         const node::RollingPolicy& policy) {
+  const node::SandboxPtr sandbox = TRY(find(order.principal, id));
+  TRY(check_rolling(policy));
+  const Action action = policy.enabled ? Action::enable_snapshots : Action::disable_snapshots;
+  return start(order, sandbox, action, [policy](Sandbox& target, Turn& turn) -> Result<Outcome> {
+    turn.wait();
+    TRY(target.update([&](node::SandboxRecord& record) -> Status {
+      record.rolling = policy;
+      return {};
+    }));
+    return Outcome{};
+  });
+}
+
+ForkedChild Sandboxes::start_child(const node::SandboxRecord& parent, const SnapshotRef& from,
+                                   const ForkRequest& request) {
+  // A child has all of its parent's settings but these.
+  node::SandboxRecord record = parent;
+  record.id = new_id(node::kSandboxIdPrefix);
+  record.forked_from = parent.id;
+  record.name.reset();
+  record.rolling = request.rolling;
+  if (request.ttl) record.ttl_expires_at = now() + *request.ttl;
+
+  const Result<std::string> started = [&]() -> Result<std::string> {
+    const auto reservation = TRY(node_.services().capacity.admit(record.origin.resources.memory_mib));
+    const node::SandboxPtr child = TRY(node_.add(std::move(record)));
+    node::crash_point("fork.recorded");
+    TRY(child->create(child->take_turn(), [&] { return from; }, reservation));
+    return child->id();
+  }();
+  if (!started) return {.error = started.error()};
+  return {.sandbox_id = *started};
+}
+
+Result<Operation> Sandboxes::fork(const Order& order, const std::string& id, const ForkRequest& request) {
+  const node::SandboxPtr sandbox = TRY(find(order.principal, id));
+  if (request.count < 1 || request.count > limits::kForkChildren) {
+    return invalid_field("count", concat("must be from 1 to ", limits::kForkChildren));
+  }
+  TRY(check_rolling(request.rolling));
+  return start(order, sandbox, Action::fork, [this, request](Sandbox& parent, Turn& turn) -> Result<Outcome> {
+    const SnapshotRef from = TRY(parent.snapshot(turn, node::SnapshotCause::fork));
+    const node::SandboxRecord record = parent.record();
+    turn.leave();
+    Outcome outcome{.snapshot_id = from->id(), .children = std::vector<ForkedChild>(request.count)};
+    // A start is part waiting, so twice as many as there are processors keeps them all busy.
+    in_parallel(request.count, size_t{2} * std::thread::hardware_concurrency(),
+                [&](size_t i) { outcome.children[i] = start_child(record, from, request); });
+    return outcome;
+  });
+}
+
+}  // namespace space::control

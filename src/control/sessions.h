@@ -1,0 +1,102 @@
+// A session is the right to one stream of a sandbox: a process, a port or a watch. Its short-lived token is
+// all that the data plane accepts, so it can be handed to a browser or a less trusted program.
+#pragma once
+
+#include "control/sandboxes.h"
+#include "node/process_stream.h"
+
+namespace space::control {
+
+enum class SessionKind : uint8_t { process, terminal, file_watch, port };
+BOOST_DESCRIBE_ENUM(SessionKind, process, terminal, file_watch, port)
+
+enum class SessionState : uint8_t { pending, open, closed, revoked, failed };
+BOOST_DESCRIBE_ENUM(SessionState, pending, open, closed, revoked, failed)
+
+// What it leads to. Only the members of its kind are set.
+struct SessionTarget {
+  SessionKind kind = SessionKind::process;
+  protocol::Command command;
+  uint16_t port = 0;
+  std::string port_protocol;
+  std::string path;
+  std::string user;
+  bool recursive = false;
+};
+BOOST_DESCRIBE_STRUCT(SessionTarget, (), (kind, command, port, port_protocol, path, user, recursive))
+
+struct Session {
+  std::string id;  // Also that of its process.
+  std::string tenant;
+  std::string sandbox_id;
+  SessionTarget target;
+  SessionState state = SessionState::pending;
+  uint32_t attachments = 0;
+  std::string token_hash;
+  Timestamp token_expires_at;
+  Timestamp created_at;
+  Timestamp updated_at;
+  Timestamp expires_at;
+};
+BOOST_DESCRIBE_STRUCT(Session, (),
+                      (id, tenant, sandbox_id, target, state, attachments, token_hash, token_expires_at,
+                       created_at, updated_at, expires_at))
+
+struct SessionWithToken {
+  Session session;
+  std::string token;
+};
+
+std::string_view id_prefix(SessionKind kind);
+
+class Sessions {
+ public:
+  // A session that is being used. Streams ask it, now and then, whether they may go on.
+  struct Attachment {
+    Session session;
+    node::SandboxPtr sandbox;
+    std::shared_ptr<const std::atomic<bool>> revoked;
+  };
+
+  Sessions(Database& database, Sandboxes& sandboxes) : database_(database), sandboxes_(sandboxes) {}
+
+  // Nothing runs until the first attach.
+  Result<SessionWithToken> create(const Principal& principal, const std::string& sandbox_id,
+                                  const std::string& id, const SessionTarget& target);
+  // The earlier token stops working.
+  Result<SessionWithToken> renew_token(const Principal& principal, const std::string& sandbox_id,
+                                       const std::string& id);
+  Result<Session> get(const Principal& principal, const std::string& sandbox_id, const std::string& id);
+  // Newest first.
+  Result<std::vector<Session>> list(const Principal& principal, const std::string& sandbox_id,
+                                    std::optional<SessionKind> kind, const std::string& before_id,
+                                    size_t limit);
+  // Ends its streams. Its process runs on.
+  Result<Session> revoke(const Principal& principal, const std::string& sandbox_id, const std::string& id);
+
+  Result<Attachment> authorize(const std::string& id, std::string_view token);
+  // The first one starts the process.
+  Result<node::ProcessStream> open_process(const Attachment& attachment, uint64_t after_seq);
+  Status note_attached(const Attachment& attachment);
+  void note_ended(const Attachment& attachment, SessionState state);
+
+  Status forget_old();
+
+ private:
+  Status save(const Session& session);
+  Result<Session> change(const std::string& id, const std::function<Status(Session&)>& edit);
+
+  Database& database_;
+  Sandboxes& sandboxes_;
+  std::mutex mutex_;
+  std::map<std::string, std::weak_ptr<std::atomic<bool>>> revocations_;
+};
+
+// A connection to a port of the guest, unless the port has been closed to callers.
+struct PortConnection {
+  node::Sandbox::Use use;
+  std::unique_ptr<Stream> stream;
+};
+Result<PortConnection> connect_port(node::Sandbox& sandbox, uint16_t port);
+
+}  // namespace space::control
