@@ -6,8 +6,6 @@ include(cmake/targets.cmake)
 
 # Each folder depends only on those before it.
 foreach(folder base http protocol guest launcher vmm storage keys gateway templates node control api cli)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/src/${folder}/CMakeLists.txt)
-    add_subdirectory(src/${folder})
-  endif()
+  add_subdirectory(src/${folder})
 endforeach()
 add_subdirectory(tests/conformance)

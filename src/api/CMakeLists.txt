@@ -1,0 +1,2 @@
+space_library(api LINK space_control space_http)
+space_embed(space_api openapi_document ${PROJECT_SOURCE_DIR}/api/openapi.json)

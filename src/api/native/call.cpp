@@ -1,0 +1,152 @@
+#include "api/native/call.h"
+
+#include "api/native/errors.h"
+#include "api/native/views.h"
+#include "control/rules.h"
+
+namespace space::api::native {
+namespace {
+
+// The same for the same JSON, whatever the order of its members.
+void append_canonical(std::string& out, const json::value& value) {
+  if (const json::object* object = value.if_object()) {
+    std::map<std::string_view, const json::value*> sorted;
+    for (const auto& member : *object) sorted[member.key()] = &member.value();
+    out += '{';
+    for (const auto& [key, member] : sorted) {
+      out += concat(key.size(), ':', key);
+      append_canonical(out, *member);
+    }
+    out += '}';
+  } else if (const json::array* array = value.if_array()) {
+    out += '[';
+    for (const json::value& element : *array) append_canonical(out, element);
+    out += ']';
+  } else {
+    out += json::serialize(value);
+    out += ',';
+  }
+}
+
+// "wait" or "wait=<seconds>", as in RFC 7240.
+Duration preferred_wait(const http::Headers& headers) {
+  const std::string preferences = to_lower(headers.get("Prefer").value_or(""));
+  for (const std::string_view item : split(preferences, ',')) {
+    const std::string_view preference = trim(item);
+    if (preference == "wait") return limits::kPreferWaitTime;
+    const auto seconds =
+        preference.starts_with("wait=") ? parse_integer<uint32_t>(preference.substr(5)) : std::nullopt;
+    if (seconds) return std::min<Duration>(std::chrono::seconds(*seconds), limits::kPreferWaitTime);
+  }
+  return Duration::zero();
+}
+
+}  // namespace
+
+std::string_view bearer_token(const http::Request& request) {
+  constexpr std::string_view kScheme = "bearer ";
+  const std::string_view header = request.headers.get("Authorization").value_or("");
+  return to_lower(header.substr(0, kScheme.size())) == kScheme ? trim(header.substr(kScheme.size())) : "";
+}
+
+std::optional<std::string> Call::query(const std::string& name) const {
+  return std::optional<std::string>(exchange.request().query_value(name));
+}
+
+Result<bool> Call::query_flag(const std::string& name, bool otherwise) const {
+  const std::optional<std::string> given = query(name);
+  if (!given) return otherwise;
+  const std::string word = to_lower(*given);
+  if (word != "true" && word != "false") return control::invalid_field(name, "must be true or false");
+  return word == "true";
+}
+
+bool Call::accepts_events() const {
+  return exchange.request().headers.has_token("Accept", "text/event-stream");
+}
+
+Status Call::read_body(std::initializer_list<std::string_view> required, size_t limit) {
+  const std::string text = TRY(exchange.read_body(limit));
+  if (!text.empty() && !exchange.request().headers.has_token("Content-Type", "application/json")) {
+    return fail(Code::unsupported_media, "the body must be sent with Content-Type: application/json");
+  }
+  if (text.empty() && required.size() > 0) return fail(Code::invalid, "this route needs a JSON body");
+  body_ = text.empty() ? json::object() : TRY(parse_json(text));
+  if (!body_.is_object()) return fail(Code::unprocessable, "the body must be a JSON object");
+  for (const std::string_view member : required) TRY(require(member));
+  return {};
+}
+
+Status Call::require(std::string_view member) const {
+  if (body_has(member)) return {};
+  return Failure(
+      Error{Code::unprocessable, concat(member, " is required"), {{"field", std::string(member)}}});
+}
+
+Result<std::optional<std::string>> Call::text_member(std::string_view member) const {
+  if (!body_has(member)) return std::nullopt;
+  Result<std::string> text = from_json<std::string>(body_.at(member));
+  if (!text) return detail::inside(member, std::move(text.error()));
+  return std::move(*text);
+}
+
+bool Call::body_has(std::string_view member) const {
+  const json::value* found = body_.is_object() ? body_.get_object().if_contains(member) : nullptr;
+  return found != nullptr && !found->is_null();
+}
+
+Status Call::reply(int status, const json::object& body) const {
+  return exchange.reply(json_response(status, body));
+}
+
+control::Idempotency::Request Call::identity() const {
+  control::Idempotency::Request request{
+      .tenant = principal.tenant,
+      .route = concat(match_.route->method, ' ', match_.route->pattern.text()),
+      .key = std::optional<std::string>(exchange.request().headers.get("Idempotency-Key"))};
+  if (!request.key) return request;
+  for (const auto& [name, value] : match_.parameters) request.content += concat(value, '\n');
+  append_canonical(request.content, body_);
+  return request;
+}
+
+Status Call::reply_once(const std::function<Result<json::object>()>& act) const {
+  http::Response response = json_response(200, {});
+  response.body = TRY(control.idempotency.once(
+      identity(), [&]() -> Result<std::string> { return json::serialize(TRY(act())); }));
+  return exchange.reply(response);
+}
+
+Status Call::reply_operation(
+    const std::function<Result<control::Operation>(const control::Order&)>& start) const {
+  control::Operation operation;
+  TRY(control.idempotency.with_id(
+      identity(), control::kOperationIdPrefix, [&](const std::string& id, bool is_repeat) -> Status {
+        if (is_repeat) {
+          Result<control::Operation> earlier = control.operations.get(principal.tenant, id);
+          if (earlier || earlier.error().code != Code::not_found) {
+            operation = TRY(std::move(earlier));
+            return {};
+          }
+        }
+        operation = TRY(start({principal, id}));
+        return {};
+      }));
+  if (const Duration wait = preferred_wait(exchange.request().headers); wait > Duration::zero()) {
+    operation = TRY(control.operations.wait(principal.tenant, operation.id, after(wait)));
+  }
+  json::object accepted{{"operation_id", operation.id}, {"sandbox_id", operation.sandbox_id}};
+  if (operation.completed_at) accepted["operation"] = view(operation);
+  return reply(202, accepted);
+}
+
+Result<std::optional<Duration>> duration_field(std::string_view field,
+                                               const std::optional<std::string>& text) {
+  if (!text) return std::nullopt;
+  const Result<Duration> duration = parse_duration(*text);
+  if (!duration) return control::invalid_field(field, concat("is wrong: ", duration.error().message));
+  // Beyond this a deadline would overflow its clock, and nobody can tell the difference.
+  return std::min<Duration>(*duration, 100 * 365 * 24h);
+}
+
+}  // namespace space::api::native

@@ -1,0 +1,73 @@
+#pragma once
+
+#include "api/site.h"
+#include "http/router.h"
+#include "http/server.h"
+
+namespace space::api::native {
+
+class Call;
+using Endpoint = std::function<Status(Call&)>;
+using Routes = http::Router<Endpoint>;
+
+// Empty if there is none.
+std::string_view bearer_token(const http::Request& request);
+
+// One request to one route. An endpoint replies, or returns the error to reply with.
+class Call {
+ public:
+  Call(http::Exchange& answered, Site& served, Routes::Match match, control::Principal caller)
+      : exchange(answered),
+        site(served),
+        control(served.control),
+        principal(std::move(caller)),
+        match_(std::move(match)) {}
+
+  http::Exchange& exchange;
+  Site& site;
+  control::Control& control;
+  const control::Principal principal;
+
+  Status run() { return match_.route->target(*this); }
+
+  const std::string& parameter(std::string_view name) const { return match_.parameters.find(name)->second; }
+  const std::string& sandbox_id() const { return parameter("sandbox_id"); }
+  Result<node::SandboxPtr> sandbox() const { return control.sandboxes.find(principal, sandbox_id()); }
+
+  std::optional<std::string> query(const std::string& name) const;
+  Result<bool> query_flag(const std::string& name, bool otherwise = false) const;
+  bool accepts_events() const;
+
+  // An empty body reads as {}. A member named in `required` must be there.
+  template <typename Body>
+  Result<Body> body(std::initializer_list<std::string_view> required = {},
+                    size_t limit = limits::kJsonBodyBytes) {
+    TRY(read_body(required, limit));
+    return from_json<Body>(body_);
+  }
+  bool body_has(std::string_view member) const;
+  Status require(std::string_view member) const;
+  Result<std::optional<std::string>> text_member(std::string_view member) const;
+
+  Status reply(int status, const json::object& body) const;
+  Status reply_ok() const { return reply(200, {{"ok", true}}); }
+
+  // These three honour Idempotency-Key, so the body must have been read first.
+  control::Idempotency::Request identity() const;
+  // Replies 200 with what `act` gives, or gave the first time.
+  Status reply_once(const std::function<Result<json::object>()>& act) const;
+  // Replies 202, after waiting for the operation if the caller prefers that.
+  Status reply_operation(const std::function<Result<control::Operation>(const control::Order&)>& start) const;
+
+ private:
+  Status read_body(std::initializer_list<std::string_view> required, size_t limit);
+
+  Routes::Match match_;
+  json::value body_;
+};
+
+// Absent stays absent.
+Result<std::optional<Duration>> duration_field(std::string_view field,
+                                               const std::optional<std::string>& text);
+
+}  // namespace space::api::native

@@ -1,0 +1,131 @@
+#include "api/native/routes.h"
+#include "api/native/session_socket.h"
+
+namespace space::api::native {
+namespace {
+
+constexpr std::string_view kSubprotocol = "space.v1";
+constexpr std::string_view kTokenSubprotocol = "space.token.";
+constexpr Duration kFirstFrameTime = 10s;
+
+struct AttachFrame {
+  std::string type;
+  std::string token;
+};
+BOOST_DESCRIBE_STRUCT(AttachFrame, (), (type, token))
+
+// URLs end up in logs.
+Status refuse_token_in_query(const Call& call) {
+  for (const char* name : {"token", "access_token", "data_plane_token"}) {
+    if (call.query(name))
+      return fail(Code::invalid, "send the token in the Authorization header, not in the query");
+  }
+  return {};
+}
+
+Result<Attachment> authorize(const Call& call, std::string_view token) {
+  return call.control.sessions.authorize(call.parameter("session_id"), token);
+}
+
+Status events(Call& call) {
+  TRY(refuse_token_in_query(call));
+  Attachment attachment = TRY(authorize(call, bearer_token(call.exchange.request())));
+  const uint64_t after_seq = TRY(last_event_id(call));
+  if (attachment.session.target.command.terminal) {
+    return Failure(Error{Code::invalid, "a terminal needs the WebSocket at attach.url", {{"field", "pty"}}});
+  }
+  EventReply reply(call.exchange);
+  if (call.exchange.request().method == "HEAD") {
+    TRY(reply.begin(200));
+    return reply.end();
+  }
+  // Nothing can be written through this stream, so a process that it starts must not wait for input.
+  attachment.session.target.command.open_stdin = false;
+  SessionEvents opened = TRY(SessionEvents::open(call.control.sessions, attachment, after_seq));
+  TRY(reply.begin(200));
+  TRY(opened.send_to(reply));
+  return reply.end();
+}
+
+Result<Attachment> authorize_by_first_frame(const Call& call, http::WebSocket& socket) {
+  const auto message = TRY(socket.receive(after(kFirstFrameTime)));
+  const auto frame = decode_json<AttachFrame>(message ? message->bytes : "");
+  if (!frame || frame->type != "attach")
+    return fail(Code::unprocessable, "the first frame must be an attach with the token");
+  return authorize(call, frame->token);
+}
+
+std::string_view attach_error_code(const Error& error) {
+  switch (error.code) {
+    case Code::timed_out:
+      return "attach_deadline_exceeded";
+    case Code::unprocessable:
+      return "attach_required";
+    case Code::invalid:
+    case Code::unauthorized:
+      return "invalid_token";
+    case Code::not_found:
+      return "session_not_found";
+    default:
+      return "";
+  }
+}
+
+Status attach(Call& call) {
+  const http::Request& request = call.exchange.request();
+  TRY(refuse_token_in_query(call));
+  const uint64_t after_seq = TRY(last_event_id(call));
+  std::string_view token = bearer_token(request);
+  std::string_view subprotocol;
+  for (const std::string_view offered :
+       split(request.headers.get("Sec-WebSocket-Protocol").value_or(""), ',')) {
+    if (trim(offered) == kSubprotocol) subprotocol = kSubprotocol;
+    if (trim(offered).starts_with(kTokenSubprotocol)) token = trim(offered).substr(kTokenSubprotocol.size());
+  }
+  Result<Attachment> attachment;
+  if (!token.empty() || !call.exchange.wants_websocket()) attachment = TRY(authorize(call, token));
+  if (!call.exchange.wants_websocket()) return fail(Code::invalid, "this route is a WebSocket");
+
+  const std::unique_ptr<http::WebSocket> socket = TRY(call.exchange.accept_websocket(subprotocol));
+  if (token.empty()) attachment = authorize_by_first_frame(call, *socket);
+  if (!attachment) return refuse(*socket, attachment.error(), attach_error_code(attachment.error()));
+  if (attachment->session.target.kind == control::SessionKind::port) return serve_port(*socket, *attachment);
+  return serve_events(*socket, call.control.sessions, *attachment, after_seq);
+}
+
+Status as_upstream_failure(Status result) {
+  if (!result && (result.error().code == Code::unavailable || result.error().code == Code::internal)) {
+    result.error().code = Code::unavailable;
+    result.error().details["reason"] = "upstream";
+  }
+  return result;
+}
+
+Status proxy(Call& call) {
+  const http::Request& request = call.exchange.request();
+  const Attachment attachment = TRY(authorize(call, bearer_token(request)));
+  const control::SessionTarget& target = attachment.session.target;
+  if (target.kind != control::SessionKind::port)
+    return fail(Code::invalid, "only a port session has a proxy");
+  const Result<control::PortConnection> port = control::connect_port(*attachment.sandbox, target.port);
+  if (!port) return as_upstream_failure(Failure(port.error()));
+
+  http::Headers headers = request.headers;
+  headers.remove("Authorization");
+  headers.set("Host", concat("localhost:", target.port));
+  const size_t query = std::min(request.target.find('?'), request.target.size());
+  const std::string path = concat('/', call.parameter("path"), request.target.substr(query));
+  return as_upstream_failure(http::proxy(call.exchange, *port->stream, path, headers));
+}
+
+}  // namespace
+
+Routes data_plane_routes() {
+  Routes routes;
+  routes.add("GET", "/v1/sessions/{session_id}/events", events);
+  routes.add("GET", "/v1/sessions/{session_id}/attach", attach);
+  routes.add("*", "/v1/sessions/{session_id}/proxy/{path...}", proxy);
+  return routes;
+}
+
+}  // namespace space::api::native

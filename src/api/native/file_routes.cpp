@@ -1,0 +1,276 @@
+#include "api/native/routes.h"
+#include "api/native/views.h"
+#include "api/transfers.h"
+#include "base/digest.h"
+#include "control/rules.h"
+
+namespace space::api::native {
+namespace {
+
+using control::check_path;
+using control::invalid_field;
+
+constexpr std::string_view kBytes = "application/octet-stream";
+// Room for the largest file in base64, and the rest of the request.
+constexpr size_t kWriteBodyBytes = (limits::kInlineFileBytes / 3 * 4) + limits::kJsonBodyBytes;
+
+// The members of all the bodies that are about one path.
+struct FileBody {
+  std::string path;
+  std::string user;
+  uint32_t depth = 1;
+  uint64_t offset = 0;
+  uint64_t length = 0;
+  std::string data_base64;
+  bool append = false;
+  std::optional<bool> parents;
+  bool recursive = false;
+};
+BOOST_DESCRIBE_STRUCT(FileBody, (),
+                      (path, user, depth, offset, length, data_base64, append, parents, recursive))
+
+struct BatchBody {
+  std::vector<FileBody> entries;
+  bool parents = false;
+  std::string user;
+};
+BOOST_DESCRIBE_STRUCT(BatchBody, (), (entries, parents, user))
+
+struct RenameBody {
+  std::string old_path;
+  std::string new_path;
+  std::string user;
+};
+BOOST_DESCRIBE_STRUCT(RenameBody, (), (old_path, new_path, user))
+
+struct ModifiedBody {
+  std::optional<uint32_t> window_seconds;
+  std::optional<std::string> since;
+  std::optional<std::string> cursor;
+};
+BOOST_DESCRIBE_STRUCT(ModifiedBody, (), (window_seconds, since, cursor))
+
+Result<FileBody> file_body(Call& call, std::initializer_list<std::string_view> required = {"path"},
+                           size_t limit = limits::kJsonBodyBytes) {
+  FileBody body = TRY(call.body<FileBody>(required, limit));
+  TRY(check_path("path", body.path));
+  return body;
+}
+
+Result<FileBody> file_query(const Call& call) {
+  FileBody named{.path = call.query("path").value_or(""), .user = call.query("user").value_or("")};
+  TRY(check_path("path", named.path));
+  return named;
+}
+
+// Tells a missing file from a missing sandbox.
+template <typename T>
+Result<T> about_a_path(Result<T> result) {
+  if (!result && result.error().code == Code::not_found) result.error().details["resource"] = "path";
+  return result;
+}
+
+template <typename Request>
+Result<typename Request::Reply> ask(const Call& call, const Request& request) {
+  return about_a_path(node::ask(*TRY(call.sandbox()), request));
+}
+
+template <typename Request>
+Result<Upload> put(const Call& call, const Request& request, const Source& source) {
+  const node::Sandbox::Use use = TRY(TRY(call.sandbox())->use(node::Activity::access));
+  return about_a_path(upload(TRY(use.agent().begin(request)), source));
+}
+
+template <typename Request>
+Status fetch(const Call& call, const Request& request, std::string_view content_type) {
+  const node::Sandbox::Use use = TRY(TRY(call.sandbox())->use(node::Activity::access));
+  return about_a_path(download(TRY(use.agent().begin(request)), call.exchange, content_type));
+}
+
+Source request_body(const Call& call) {
+  return [&call](std::span<char> buffer) { return call.exchange.read_some(buffer); };
+}
+
+Result<std::string> decode(const FileBody& body) {
+  Result<std::string> bytes = from_base64(body.data_base64);
+  if (!bytes) return invalid_field("data_base64", "is not base64");
+  if (bytes->size() > limits::kInlineFileBytes) {
+    return invalid_field("data_base64", concat("holds more than ", limits::kInlineFileBytes / kMiB,
+                                               " MiB; PUT files/content takes any size"));
+  }
+  return bytes;
+}
+
+Status stat(Call& call) {
+  const FileBody body = TRY(file_body(call));
+  const protocol::FileEntry entry = TRY(ask(call, protocol::StatFile{{body.user}, body.path}));
+  return call.reply(200, {{"entry", view(entry)}});
+}
+
+Status list(Call& call) {
+  const FileBody body = TRY(file_body(call));
+  const protocol::ListFolder request{{body.user}, body.path, std::max(body.depth, 1U)};
+  json::array entries;
+  for (const protocol::FileEntry& entry : TRY(ask(call, request))) entries.push_back(view(entry));
+  return call.reply(200, {{"entries", std::move(entries)}});
+}
+
+Status read(Call& call) {
+  const FileBody body = TRY(file_body(call, {"path", "length"}));
+  if (body.length > limits::kInlineFileBytes) {
+    return invalid_field(
+        "length", concat("must be at most ", limits::kInlineFileBytes, "; GET files/content takes any size"));
+  }
+  return fetch(call, protocol::ReadFile{{body.user}, body.path, body.offset, body.length}, kBytes);
+}
+
+Status write(Call& call) {
+  const FileBody body = TRY(file_body(call, {"path", "data_base64"}, kWriteBodyBytes));
+  const std::string bytes = TRY(decode(body));
+  return call.reply_once([&]() -> Result<json::object> {
+    TRY(put(call, protocol::WriteFile{{body.user}, body.path, body.append, body.parents.value_or(false)},
+            source_of(bytes)));
+    return json::object{{"bytes_written", bytes.size()}};
+  });
+}
+
+Status write_batch(Call& call) {
+  const auto body = TRY(call.body<BatchBody>({"entries"}, kWriteBodyBytes));
+  if (body.entries.size() > limits::kBatchFiles)
+    return invalid_field("entries", concat("must have at most ", limits::kBatchFiles, " files"));
+  // All are checked before any is written.
+  std::vector<std::string> contents;
+  size_t total = 0;
+  for (const FileBody& entry : body.entries) {
+    TRY(check_path("entries.path", entry.path));
+    total += contents.emplace_back(TRY(decode(entry))).size();
+  }
+  if (total > limits::kBatchBytes)
+    return invalid_field("entries", concat("must hold at most ", limits::kBatchBytes / kMiB, " MiB in all"));
+  return call.reply_once([&]() -> Result<json::object> {
+    TRY(call.sandbox());
+    for (size_t i = 0; i < contents.size(); ++i) {
+      const protocol::WriteFile request{
+          {body.user}, body.entries[i].path, body.entries[i].append, body.parents};
+      TRY(context(put(call, request, source_of(contents[i])), "after ", i, " files"));
+    }
+    return json::object{{"files_written", contents.size()}};
+  });
+}
+
+Status make_folder(Call& call) {
+  const FileBody body = TRY(file_body(call));
+  TRY(ask(call, protocol::MakeFolder{{body.user}, body.path, body.parents.value_or(true)}));
+  return call.reply_ok();
+}
+
+Status remove(Call& call) {
+  const FileBody body = TRY(file_body(call));
+  TRY(ask(call, protocol::RemovePath{{body.user}, body.path, body.recursive}));
+  return call.reply_ok();
+}
+
+Status rename(Call& call) {
+  const auto body = TRY(call.body<RenameBody>({"old_path", "new_path"}));
+  TRY(check_path("old_path", body.old_path));
+  TRY(check_path("new_path", body.new_path));
+  return call.reply_once([&]() -> Result<json::object> {
+    TRY(ask(call, protocol::RenamePath{{body.user}, body.old_path, body.new_path}));
+    return json::object{{"ok", true}};
+  });
+}
+
+json::object tracking_view(const protocol::Tracking& tracking) {
+  return {{"monitoring_enabled", tracking.monitoring_enabled},
+          {"observed_since", view(tracking.observed_since)}};
+}
+
+Status enable_changes(Call& call) {
+  const auto request = TRY(call.body<protocol::TrackChanges>());
+  for (const std::string& root : request.roots) TRY(check_path("roots", root));
+  return call.reply(200, tracking_view(TRY(ask(call, request))));
+}
+
+Status disable_changes(Call& call) {
+  return call.reply(200, tracking_view(TRY(ask(call, protocol::TrackChanges{.enabled = false}))));
+}
+
+Status modified(Call& call) {
+  const auto body = TRY(call.body<ModifiedBody>());
+  if (std::ranges::count(
+          std::array{body.window_seconds.has_value(), body.since.has_value(), body.cursor.has_value()},
+          true) != 1) {
+    return fail(Code::invalid, "give one of window_seconds, since and cursor");
+  }
+  protocol::ListChanges request;
+  if (body.window_seconds) request.since = now() - std::chrono::seconds(*body.window_seconds);
+  if (body.since) request.since = TRY(parse_rfc3339(*body.since));
+  const auto cursor = parse_integer<uint64_t>(body.cursor.value_or("0"));
+  if (!cursor) return invalid_field("cursor", "is not one that this server gave");
+  request.after_cursor = *cursor;
+
+  const protocol::Changes changes = TRY(ask(call, request));
+  json::array files;
+  for (const protocol::ChangedFile& file : changes.files) {
+    files.push_back({{"path", file.path},
+                     {"root", file.root},
+                     {"last_modified_at", view(file.last_modified_at)},
+                     {"kinds", to_json(file.kinds)}});
+  }
+  json::object reply = tracking_view(changes.tracking);
+  reply["files"] = std::move(files);
+  reply["retained_since"] = view(changes.retained_since);
+  reply["cursor"] = concat(changes.cursor);
+  reply["overflowed"] = changes.overflowed;
+  return call.reply(200, reply);
+}
+
+Status get_content(Call& call) {
+  const FileBody named = TRY(file_query(call));
+  return fetch(call, protocol::ReadFile{{named.user}, named.path}, kBytes);
+}
+
+Status put_content(Call& call) {
+  const FileBody named = TRY(file_query(call));
+  protocol::WriteFile request{{named.user}, named.path};
+  request.parents = TRY(call.query_flag("parents"));
+  if (const std::optional<std::string> mode = call.query("mode")) {
+    request.mode = parse_integer<uint32_t>(*mode, 8);
+    if (!request.mode || *request.mode > 07777) return invalid_field("mode", "must be octal, such as 644");
+  }
+  const Upload done = TRY(put(call, request, request_body(call)));
+  return call.reply(200, {{"bytes_written", done.bytes}, {"entry", view(done.entry)}});
+}
+
+Status get_archive(Call& call) {
+  const FileBody named = TRY(file_query(call));
+  return fetch(call, protocol::ReadArchive{{named.user}, named.path}, "application/x-tar");
+}
+
+Status put_archive(Call& call) {
+  const FileBody named = TRY(file_query(call));
+  const Upload done = TRY(put(call, protocol::WriteArchive{{named.user}, named.path}, request_body(call)));
+  return call.reply(200, {{"entry", view(done.entry)}});
+}
+
+}  // namespace
+
+void add_file_routes(Routes& routes) {
+  routes.add("POST", under_sandbox("/files:stat"), stat);
+  routes.add("POST", under_sandbox("/files:list"), list);
+  routes.add("POST", under_sandbox("/files:read"), read);
+  routes.add("POST", under_sandbox("/files:write"), write);
+  routes.add("POST", under_sandbox("/files:write_batch"), write_batch);
+  routes.add("POST", under_sandbox("/files:mkdir"), make_folder);
+  routes.add("POST", under_sandbox("/files:remove"), remove);
+  routes.add("POST", under_sandbox("/files:rename"), rename);
+  routes.add("POST", under_sandbox("/files:changes_enable"), enable_changes);
+  routes.add("POST", under_sandbox("/files:changes_disable"), disable_changes);
+  routes.add("POST", under_sandbox("/files:modified"), modified);
+  routes.add("GET", under_sandbox("/files/content"), get_content);
+  routes.add("PUT", under_sandbox("/files/content"), put_content);
+  routes.add("GET", under_sandbox("/files/archive"), get_archive);
+  routes.add("PUT", under_sandbox("/files/archive"), put_archive);
+}
+
+}  // namespace space::api::native

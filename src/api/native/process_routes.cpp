@@ -1,0 +1,106 @@
+#include <csignal>
+
+#include "api/native/bodies.h"
+#include "api/native/paging.h"
+#include "api/native/routes.h"
+#include "api/native/session_events.h"
+#include "api/native/views.h"
+#include "base/ids.h"
+#include "control/rules.h"
+
+namespace space::api::native {
+namespace {
+
+using Kind = node::ProcessStream::Event::Kind;
+
+struct SignalBody {
+  int64_t signal = 0;
+};
+BOOST_DESCRIBE_STRUCT(SignalBody, (), (signal))
+
+Result<std::string> process_id(const Call& call) {
+  const std::string& id = call.parameter("process_id");
+  TRY(control::check_text("process_id", id, 128));
+  return id;
+}
+
+Status exec(Call& call) {
+  protocol::Command command = TRY(TRY(call.body<CommandBody>({"command"})).translate());
+  command.open_stdin = false;
+  TRY(control::check_command(command));
+  const std::string id = new_id(id_prefix(control::SessionKind::process));
+  node::ProcessStream stream = TRY(node::ProcessStream::start(TRY(call.sandbox()), id, command));
+
+  std::string out;
+  std::string err;
+  bool truncated = false;
+  while (true) {
+    const node::ProcessStream::Event event = TRY(stream.next(after(1s)));
+    if (event.kind == Kind::exited) {
+      return call.reply(200, {{"exit_code", event.exit.code},
+                              {"status", to_json(event.exit.ending)},
+                              {"stdout", to_json(out)},
+                              {"stderr", to_json(err)},
+                              {"truncated", truncated},
+                              {"out_of_memory", event.exit.out_of_memory}});
+    }
+    std::string& kept = event.kind == Kind::standard_error ? err : out;
+    const size_t room = limits::kExecOutputBytes - kept.size();
+    kept += event.bytes.substr(0, room);
+    truncated = truncated || event.kind == Kind::gap || event.bytes.size() > room;
+    if ((event.kind == Kind::quiet || truncated) && call.exchange.client_gone()) {
+      return fail(Code::unavailable, "the caller has left");
+    }
+  }
+}
+
+Status list(Call& call) {
+  Page page = TRY(Page::requested(call));
+  const protocol::ListProcesses request{TRY(call.query_flag("include_ended"))};
+  for (const protocol::Process& process : TRY(node::ask(*TRY(call.sandbox()), request))) {
+    if (process.id > page.last_key() && process.command.tag != node::kInternalTag)
+      page.add(process.id, view(process));
+  }
+  return call.reply(200, page.body());
+}
+
+Status get(Call& call) {
+  const std::string id = TRY(process_id(call));
+  return call.reply(200, view(TRY(node::ask(*TRY(call.sandbox()), protocol::GetProcess{id}))));
+}
+
+Status send_signal(const Call& call, int64_t signal) {
+  const std::string id = TRY(process_id(call));
+  TRY(control::check_signal(signal));
+  TRY(node::ask(*TRY(call.sandbox()), protocol::SignalProcess{id, static_cast<int>(signal)},
+                node::Activity::command));
+  return call.reply_ok();
+}
+
+Status output(Call& call) {
+  protocol::AttachProcess request;
+  request.id = TRY(process_id(call));
+  request.after_seq = TRY(last_event_id(call));
+  request.follow = TRY(call.query_flag("follow"));
+  node::ProcessStream stream = TRY(node::ProcessStream::attach(TRY(call.sandbox()), request));
+  EventReply reply(call.exchange);
+  TRY(reply.begin(200));
+  if (call.exchange.request().method != "HEAD") TRY(send_process_events(stream, reply, false));
+  return reply.end();
+}
+
+}  // namespace
+
+void add_process_routes(Routes& routes) {
+  routes.add("POST", under_sandbox(":exec"), exec);
+  routes.add("GET", under_sandbox("/processes"), list);
+  routes.add("POST", under_sandbox("/processes/{process_id}:kill"),
+             [](Call& call) { return send_signal(call, SIGKILL); });
+  routes.add("POST", under_sandbox("/processes/{process_id}:signal"), [](Call& call) -> Status {
+    return send_signal(call, TRY(call.body<SignalBody>({"signal"})).signal);
+  });
+  routes.add("GET", under_sandbox("/processes/{process_id}"), get);
+  routes.add("GET", under_sandbox("/processes/{process_id}/output"), output);
+}
+
+}  // namespace space::api::native

@@ -1,0 +1,19 @@
+#include "api/native/routes.h"
+
+namespace space::api::native {
+
+Routes control_plane_routes() {
+  Routes routes;
+  add_process_routes(routes);
+  add_session_routes(routes);
+  add_file_routes(routes);
+  add_port_routes(routes);
+  add_snapshot_routes(routes);
+  add_operation_routes(routes);
+  add_template_routes(routes);
+  // Last, since a bare {sandbox_id} would take an ":action" as part of the id.
+  add_sandbox_routes(routes);
+  return routes;
+}
+
+}  // namespace space::api::native

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "api/native/call.h"
+
+namespace space::api::native {
+
+Routes control_plane_routes();
+Routes data_plane_routes();
+
+// The path of a route under one sandbox, such as under_sandbox(":pause").
+inline std::string under_sandbox(std::string_view rest) {
+  return concat("/v1/sandboxes/{sandbox_id}", rest);
+}
+
+// Each is in the file of its name.
+void add_file_routes(Routes& routes);
+void add_operation_routes(Routes& routes);
+void add_port_routes(Routes& routes);
+void add_process_routes(Routes& routes);
+void add_sandbox_routes(Routes& routes);
+void add_session_routes(Routes& routes);
+void add_snapshot_routes(Routes& routes);
+void add_template_routes(Routes& routes);
+
+}  // namespace space::api::native

@@ -1,0 +1,223 @@
+#include "api/native/bodies.h"
+#include "api/native/paging.h"
+#include "api/native/routes.h"
+#include "api/native/views.h"
+#include "control/rules.h"
+
+namespace space::api::native {
+namespace {
+
+using control::Action;
+using control::invalid_field;
+using control::Order;
+
+struct CreateBody {
+  std::optional<std::string> snapshot;
+  std::optional<std::string> runtime;
+  std::optional<vmm::Isolation> require_isolation;
+  std::optional<std::string> name;
+  protocol::Environment env;
+  json::object metadata;
+  node::RequestedResources resources;
+  std::optional<std::string> ttl;
+  std::optional<std::string> idle_timeout;
+  std::optional<std::string> idle_action;
+  std::optional<LifecycleBody> auto_lifecycle;
+  RollingBody snapshots;
+};
+BOOST_DESCRIBE_STRUCT(CreateBody, (),
+                      (snapshot, runtime, require_isolation, name, env, metadata, resources, ttl,
+                       idle_timeout, idle_action, auto_lifecycle, snapshots))
+
+struct LifecycleChange {
+  std::string mode;
+  std::optional<LifecycleBody> policy;
+};
+BOOST_DESCRIBE_STRUCT(LifecycleChange, (), (mode, policy))
+
+struct UpdateBody {
+  std::optional<json::object> metadata;
+  std::optional<node::RequestedResources> resources;
+  std::optional<LifecycleChange> auto_lifecycle;
+};
+BOOST_DESCRIBE_STRUCT(UpdateBody, (), (metadata, resources, auto_lifecycle))
+
+Result<Duration> whole_seconds(std::string_view field, const std::optional<std::string>& text) {
+  const Duration duration = TRY(duration_field(field, text)).value_or(Duration::zero());
+  if (duration % 1s != Duration::zero()) return invalid_field(field, "must come to whole seconds");
+  return duration;
+}
+
+Result<node::Lifecycle> lifecycle_of(const CreateBody& body) {
+  if (body.auto_lifecycle && (body.idle_timeout || body.idle_action)) {
+    return invalid_field("auto_lifecycle", "cannot be combined with idle_timeout or idle_action");
+  }
+  if (body.auto_lifecycle) return body.auto_lifecycle->translate();
+  if (body.idle_action && !body.idle_timeout) return invalid_field("idle_action", "needs idle_timeout");
+  if (!body.idle_timeout) return node::Lifecycle::standard();
+  const std::string action = body.idle_action.value_or("suspend");
+  if (action != "suspend" && action != "delete")
+    return invalid_field("idle_action", "must be suspend or delete");
+  return node::Lifecycle::idle_timeout(
+      TRY(whole_seconds("idle_timeout", body.idle_timeout)),
+      action == "delete" ? node::IdleAction::remove : node::IdleAction::suspend);
+}
+
+// The operator picks the runtime, so a known name is only a wish.
+Status check_runtime_wish(const std::optional<std::string>& wish) {
+  std::vector<std::string> known = vmm::runtime_names();
+  known.insert(known.end(), {"cloud-hypervisor", "gvisor", "fc", "ch", "gv"});
+  if (!wish || std::ranges::find(known, *wish) != known.end()) return {};
+  return invalid_field("runtime", concat("must be one of ", join(known, ", ")));
+}
+
+// Taking these silently would promise what is not there.
+Status refuse_unsupported(const Call& call) {
+  for (const std::string_view member : {"network_policy", "volume_mounts"}) {
+    if (call.body_has(member)) return invalid_field(member, "is not supported by this server");
+  }
+  return {};
+}
+
+Status create(Call& call) {
+  const auto body = TRY(call.body<CreateBody>());
+  if (!body.snapshot) TRY(call.require("template"));
+  TRY(refuse_unsupported(call));
+  TRY(check_runtime_wish(body.runtime));
+  control::CreateRequest request{
+      .snapshot_id = body.snapshot,
+      .name = body.name,
+      .env = body.env,
+      .metadata = body.metadata,
+      .resources = body.resources,
+      .require_hardware_isolation = body.require_isolation == vmm::Isolation::hardware};
+  request.template_reference = TRY(call.text_member("template"));
+  request.lifecycle = TRY(lifecycle_of(body));
+  request.rolling = TRY(body.snapshots.translate());
+  request.ttl = TRY(duration_field("ttl", body.ttl));
+  return call.reply_operation(
+      [&](const Order& order) { return call.control.sandboxes.create(order, request); });
+}
+
+Status update(Call& call) {
+  const auto body = TRY(call.body<UpdateBody>());
+  TRY(refuse_unsupported(call));
+  control::UpdateRequest request{.metadata = body.metadata, .resources = body.resources};
+  if (const std::optional<LifecycleChange>& change = body.auto_lifecycle) {
+    if (change->mode == "set" && change->policy) {
+      request.lifecycle = TRY(change->policy->translate());
+    } else if (change->mode == "inherit_template_default") {
+      request.lifecycle = node::Lifecycle::standard();
+    } else {
+      return invalid_field("auto_lifecycle",
+                           "must have the mode set, with a policy, or inherit_template_default");
+    }
+  }
+  return call.reply_operation(
+      [&](const Order& order) { return call.control.sandboxes.update(order, call.sandbox_id(), request); });
+}
+
+Status list(Call& call) {
+  constexpr std::string_view kMetadata = "metadata.";
+  Page page = TRY(Page::requested(call));
+  control::SandboxFilter filter{
+      .name = call.query("name"), .before_id = page.last_key(), .limit = page.fetch_count()};
+  for (const auto& [name, value] : call.exchange.request().query) {
+    if (name.starts_with(kMetadata)) filter.metadata[name.substr(kMetadata.size())] = value;
+  }
+  if (const std::optional<std::string> states = call.query("state")) {
+    for (const std::string_view name : split(*states, ',')) {
+      const auto state = enum_from_name<node::State>(name);
+      if (!state) return invalid_field("state", concat("cannot be '", name, "'"));
+      filter.states.push_back(*state);
+    }
+  }
+  for (const node::SandboxRecord& sandbox : TRY(call.control.sandboxes.list(call.principal, filter))) {
+    page.add(sandbox.id, view(sandbox));
+  }
+  return call.reply(200, page.body());
+}
+
+Status get(Call& call) {
+  const bool include_deleted = TRY(call.query_flag("include_deleted"));
+  return call.reply(
+      200, view(TRY(call.control.sandboxes.describe(call.principal, call.sandbox_id(), include_deleted))));
+}
+
+Endpoint act(Action action) {
+  return [action](Call& call) {
+    return call.reply_operation(
+        [&](const Order& order) { return call.control.sandboxes.act(order, call.sandbox_id(), action); });
+  };
+}
+
+Status set_timeout(Call& call) {
+  TRY(call.body<json::object>({"timeout"}));
+  const Duration timeout = TRY(whole_seconds("timeout", TRY(call.text_member("timeout"))));
+  return call.reply_once([&]() -> Result<json::object> {
+    const auto sandbox =
+        TRY(call.control.sandboxes.set_idle_timeout(call.principal, call.sandbox_id(), timeout));
+    return json::object{{"sandbox_id", sandbox.id},
+                        {"idle_timeout", format_duration(timeout)},
+                        {"expires_at", view(idle_expiry(sandbox))}};
+  });
+}
+
+Status set_ttl(Call& call) {
+  TRY(call.body<json::object>({"ttl"}));
+  const Duration ttl = TRY(duration_field("ttl", TRY(call.text_member("ttl")))).value_or(Duration::zero());
+  return call.reply_once([&]() -> Result<json::object> {
+    const auto sandbox = TRY(call.control.sandboxes.set_ttl(call.principal, call.sandbox_id(), ttl));
+    return json::object{{"sandbox_id", sandbox.id}, {"ttl_expires_at", view(sandbox.ttl_expires_at)}};
+  });
+}
+
+// Watching a sandbox neither wakes it nor keeps it awake.
+Status stats(Call& call) {
+  const node::SandboxPtr sandbox = TRY(call.sandbox());
+  const node::MachinePtr machine = TRY(sandbox->observe());
+  const protocol::Usage usage = TRY(machine->agent().call(protocol::GetUsage{}));
+  return call.reply(200, {{"sandbox_id", sandbox->id()},
+                          {"cpu_max", concat(machine->spec().size.vcpus * 100000, " 100000")},
+                          {"memory_max", machine->spec().size.memory_mib * kMiB},
+                          {"memory_current", usage.memory_used},
+                          {"pids_max", usage.pids_max},
+                          {"pids_current", usage.pids_current},
+                          {"cpu_usage_usec", usage.cpu_usage_usec},
+                          {"network_tx_bytes", usage.network_tx_bytes},
+                          {"network_rx_bytes", usage.network_rx_bytes},
+                          // Nothing leaves a sandbox's network, so nothing is connected or forwarded.
+                          {"net_gateway_reachable", false},
+                          {"tcp_active_connections", 0},
+                          {"tcp_total_connections", 0},
+                          {"tcp_denied_connections", 0},
+                          {"udp_active_mappings", 0},
+                          {"bytes_forwarded", 0}});
+}
+
+Status console(Call& call) {
+  const node::MachinePtr machine = TRY(call.sandbox())->machine();
+  return call.exchange.reply(
+      {.headers = {{"Content-Type", "text/plain; charset=utf-8"}, {"X-Content-Type-Options", "nosniff"}},
+       .body = machine ? to_valid_utf8(machine->vm().console()) : ""});
+}
+
+}  // namespace
+
+void add_sandbox_routes(Routes& routes) {
+  routes.add("POST", "/v1/sandboxes", create);
+  routes.add("GET", "/v1/sandboxes", list);
+  for (const Action action : {Action::pause, Action::suspend, Action::wake, Action::resume, Action::restore,
+                              Action::start, Action::stop, Action::kill}) {
+    routes.add("POST", under_sandbox(concat(':', enum_name(action))), act(action));
+  }
+  routes.add("POST", under_sandbox(":set_timeout"), set_timeout);
+  routes.add("POST", under_sandbox(":set_ttl"), set_ttl);
+  routes.add("GET", under_sandbox("/stats"), stats);
+  routes.add("GET", under_sandbox("/console"), console);
+  routes.add("GET", under_sandbox(""), get);
+  routes.add("PATCH", under_sandbox(""), update);
+  routes.add("DELETE", under_sandbox(""), act(Action::remove));
+}
+
+}  // namespace space::api::native

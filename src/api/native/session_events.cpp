@@ -1,0 +1,133 @@
+#include "api/native/session_events.h"
+
+#include "api/native/errors.h"
+#include "base/digest.h"
+
+namespace space::api::native {
+namespace {
+
+using Kind = node::ProcessStream::Event::Kind;
+
+// How soon a quiet stream notices that its reader has left or its session was revoked.
+constexpr Duration kLookUpPeriod = 500ms;
+constexpr std::string_view kNodeId = "local";
+
+Status close(EventSink& sink, std::string_view reason) {
+  return sink.emit("closed", {{"reason", reason}});
+}
+
+Status close_with(EventSink& sink, const Error& error) {
+  json::object fault = data_plane_fault(error);
+  fault["code"] = "backend_stream_error";
+  TRY(sink.emit("error", fault));
+  return close(sink, "error");
+}
+
+// Written out directly, since this is most of a stream's bytes and base64 needs no escaping.
+Status send_output(EventSink& sink, std::string_view type, const node::ProcessStream::Event& event) {
+  return sink.send(type,
+                   concat(R"({"type":")", type, R"(","seq":)", event.seq, R"(,"data_base64":")",
+                          to_base64(event.bytes), "\"}"),
+                   event.seq);
+}
+
+}  // namespace
+
+Result<bool> send_process_events(node::ProcessStream& stream, EventSink& sink,
+                                 const std::atomic<bool>& revoked) {
+  const std::string id = stream.process().id;
+  TRY(sink.emit("process_started", {{"process_id", id}, {"pid", stream.process().pid}}));
+  bool truncated = false;
+  int generation = 1;
+  while (!revoked) {
+    const auto event = stream.next(after(kLookUpPeriod));
+    if (!event) {
+      TRY(close_with(sink, event.error()));
+      return false;
+    }
+    switch (event->kind) {
+      case Kind::standard_output:
+        TRY(send_output(sink, "stdout", *event));
+        break;
+      case Kind::standard_error:
+        TRY(send_output(sink, "stderr", *event));
+        break;
+      case Kind::gap:
+        truncated = true;
+        TRY(sink.emit("resync_required", {{"reason", "cursor_out_of_window"}}, event->seq));
+        break;
+      case Kind::reconnecting:
+        TRY(sink.emit("backend_reconnecting",
+                      {{"route_generation", generation}, {"reason", "backend_restart"}}));
+        break;
+      case Kind::reconnected:
+        TRY(sink.emit("backend_reconnected",
+                      {{"route_generation", ++generation}, {"current_node_id", kNodeId}}));
+        break;
+      case Kind::quiet:
+        TRY(sink.idle());
+        break;
+      case Kind::exited:
+        TRY(sink.emit("process_exited", {{"process_id", id},
+                                         {"exit_code", event->exit.code},
+                                         {"status", to_json(event->exit.ending)},
+                                         {"out_of_memory", event->exit.out_of_memory},
+                                         {"output_truncated", truncated}}));
+        [[fallthrough]];
+      case Kind::caught_up:
+        TRY(close(sink, "backend_closed"));
+        return event->kind == Kind::exited;
+    }
+  }
+  TRY(close(sink, "revoked"));
+  return false;
+}
+
+Result<SessionEvents> SessionEvents::open(control::Sessions& sessions, const Attachment& attachment,
+                                          uint64_t after_seq) {
+  const control::SessionTarget& target = attachment.session.target;
+  SessionEvents events(sessions, attachment);
+  if (target.kind == control::SessionKind::port) return fail(Code::invalid, "a port session has no events");
+  if (target.kind != control::SessionKind::file_watch) {
+    events.process_.emplace(TRY(sessions.open_process(attachment, after_seq)));
+    return events;
+  }
+  node::Sandbox::Use use = TRY(attachment.sandbox->use(node::Activity::access));
+  const protocol::WatchFolder request{
+      .actor = {target.user}, .path = target.path, .recursive = target.recursive};
+  auto call = TRY(use.agent().begin(request));
+  TRY(call.channel().receive_message<protocol::FileEntry>(after(limits::kAgentCallTime)));
+  TRY(sessions.note_attached(attachment));
+  events.watch_.emplace(std::move(use), std::move(call));
+  return events;
+}
+
+Status SessionEvents::send_file_events(Watch& watch, EventSink& sink) const {
+  if (attachment_.session.attachments > 0)
+    TRY(sink.emit("resync_required", {{"reason", "file_watch_restarted"}}));
+  uint64_t seq = 0;
+  while (!*attachment_.revoked) {
+    const auto event = watch.call.channel().receive_message<protocol::FileEvent>(after(kLookUpPeriod));
+    if (event) {
+      TRY(sink.emit("file_event", {{"seq", ++seq}, {"path", event->path}, {"kind", to_json(event->kind)}}));
+    } else if (event.error().code == Code::timed_out) {
+      TRY(sink.idle());
+    } else {
+      return close_with(sink, event.error());
+    }
+  }
+  return close(sink, "revoked");
+}
+
+Status SessionEvents::send_to(EventSink& sink) {
+  TRY(sink.emit(
+      "attached",
+      {{"session_id", attachment_.session.id}, {"route_generation", 1}, {"current_node_id", kNodeId}}));
+  if (watch_) return send_file_events(*watch_, sink);
+  if (process_ && TRY(send_process_events(*process_, sink, *attachment_.revoked))) {
+    sessions_.note_ended(attachment_, control::SessionState::closed);
+  }
+  return {};
+}
+
+}  // namespace space::api::native

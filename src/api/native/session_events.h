@@ -1,0 +1,40 @@
+// The events of a session, the same over SSE and WebSocket.
+#pragma once
+
+#include "api/native/event_reply.h"
+
+namespace space::api::native {
+
+using Attachment = control::Sessions::Attachment;
+
+// A process or a watch that has been opened, and whose events have yet to be sent. Opening comes first so
+// that a failure to start can still be an HTTP error.
+class SessionEvents {
+ public:
+  static Result<SessionEvents> open(control::Sessions& sessions, const Attachment& attachment,
+                                    uint64_t after_seq);
+
+  // From `attached` to `closed`. Fails only if the sink does.
+  Status send_to(EventSink& sink);
+
+ private:
+  struct Watch {
+    node::Sandbox::Use use;
+    protocol::AgentClient::Call call;
+  };
+
+  SessionEvents(control::Sessions& sessions, Attachment attachment)
+      : sessions_(sessions), attachment_(std::move(attachment)) {}
+  Status send_file_events(Watch& watch, EventSink& sink) const;
+
+  control::Sessions& sessions_;
+  Attachment attachment_;
+  std::optional<node::ProcessStream> process_;
+  std::optional<Watch> watch_;
+};
+
+// From `process_started` to `closed`. Gives whether the process has ended.
+Result<bool> send_process_events(node::ProcessStream& stream, EventSink& sink,
+                                 const std::atomic<bool>& revoked);
+
+}  // namespace space::api::native

@@ -1,0 +1,236 @@
+#include "api/native/session_socket.h"
+
+#include <deque>
+
+#include "api/native/errors.h"
+#include "base/digest.h"
+#include "base/undo.h"
+#include "control/rules.h"
+
+namespace space::api::native {
+namespace {
+
+struct ClientFrame {
+  std::string type;
+  uint64_t seq = 0;
+  std::string data_base64;
+  int64_t signal = 0;
+  int64_t cols = 0;
+  int64_t rows = 0;
+};
+BOOST_DESCRIBE_STRUCT(ClientFrame, (), (type, seq, data_base64, signal, cols, rows))
+
+class SocketSink final : public EventSink {
+ public:
+  explicit SocketSink(http::WebSocket& socket) : socket_(socket) {}
+
+  Status send(std::string_view /*type*/, std::string_view data, std::optional<uint64_t> /*id*/) override {
+    return socket_.send_text(data);
+  }
+
+  Status idle() override {
+    if (ended) return fail(Code::unavailable, "the reader has left");
+    if (Steady::now() < next_ping_) return {};
+    next_ping_ = after(kKeepAlivePeriod);
+    return socket_.ping();
+  }
+
+  Status report(const Error& error, std::string_view code) {
+    json::object fault = data_plane_fault(error);
+    if (!code.empty()) fault["code"] = code;
+    return emit("error", fault);
+  }
+
+  std::atomic<bool> ended = false;
+
+ private:
+  http::WebSocket& socket_;
+  Deadline next_ping_ = after(kKeepAlivePeriod);
+};
+
+// Acts on what the client sends. Input waits in a bounded queue of its own, so that a process that does not
+// read can still be signalled.
+class ClientFrames {
+ public:
+  ClientFrames(http::WebSocket& socket, SocketSink& sink, const Attachment& attachment)
+      : socket_(socket), sink_(sink), attachment_(attachment), reader_([this] { read(); }) {}
+
+  ~ClientFrames() {
+    end();
+    socket_.close();
+  }
+
+ private:
+  void end() {
+    const std::scoped_lock lock(mutex_);
+    sink_.ended = true;
+    changed_.notify_all();
+  }
+
+  void read() {
+    std::jthread writer;
+    for (auto message = socket_.receive(kNever); message && *message; message = socket_.receive(kNever)) {
+      if ((*message)->binary) {
+        (void)sink_.report({Code::invalid, "frames must be JSON text"}, "binary_client_frames_not_supported");
+        continue;
+      }
+      Result<ClientFrame> frame = decode_json<ClientFrame>((*message)->bytes);
+      if (!frame) {
+        (void)sink_.report(frame.error(), "attach_frame_invalid");
+      } else if (frame->type == "close") {
+        (void)sink_.emit("closed", {{"reason", "client_closed"}});
+        break;
+      } else if (frame->type == "input" || frame->type == "close_stdin") {
+        if (!writer.joinable()) writer = std::jthread([this] { write_queued(); });
+        enqueue(std::move(*frame));
+      } else {
+        control(*frame);
+      }
+    }
+    end();
+  }
+
+  static size_t weight_of(const ClientFrame& frame) { return sizeof frame + frame.data_base64.size(); }
+
+  void enqueue(ClientFrame frame) {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return sink_.ended || queued_bytes_ < limits::kQueuedInputBytes; });
+    if (sink_.ended) return;
+    queued_bytes_ += weight_of(frame);
+    queue_.push_back(std::move(frame));
+    changed_.notify_all();
+  }
+
+  void write_queued() {
+    std::unique_lock lock(mutex_);
+    while (true) {
+      changed_.wait(lock, [&] { return sink_.ended || !queue_.empty(); });
+      if (queue_.empty()) return;
+      const ClientFrame frame = std::move(queue_.front());
+      queue_.pop_front();
+      lock.unlock();
+      const Status written = write(frame);
+      answer(frame, written, frame.type == "input" ? "input_accepted" : "control_accepted",
+             "input_not_supported");
+      lock.lock();
+      queued_bytes_ -= weight_of(frame);
+      changed_.notify_all();
+      if (!written && sink_.ended) return;
+    }
+  }
+
+  Status write(const ClientFrame& frame) {
+    const auto still_wanted = [this] { return !sink_.ended; };
+    if (frame.type == "input") {
+      return node::write_input(attachment_.sandbox, id(), TRY(from_base64(frame.data_base64)), still_wanted);
+    }
+    return ask(protocol::CloseInput{.id = id()});
+  }
+
+  void control(const ClientFrame& frame) {
+    if (frame.type == "heartbeat") {
+      answer(frame, {}, "control_accepted", "");
+    } else if (frame.type == "signal") {
+      Status sent = control::check_signal(frame.signal);
+      if (sent) sent = ask(protocol::SignalProcess{.id = id(), .signal = static_cast<int>(frame.signal)});
+      answer(frame, sent, "control_accepted", "");
+    } else if (frame.type == "resize") {
+      resize(frame);
+    } else {
+      (void)sink_.report({Code::invalid, concat("a frame of type '", frame.type, "' is not expected here")},
+                         frame.type == "attach" ? "already_attached" : "attach_frame_invalid");
+    }
+  }
+
+  void resize(const ClientFrame& frame) {
+    if (frame.cols < 1 || frame.cols > UINT16_MAX || frame.rows < 1 || frame.rows > UINT16_MAX) {
+      (void)sink_.report({Code::invalid, "cols and rows must be from 1 to 65535"}, "invalid_resize");
+      return;
+    }
+    const protocol::TerminalSize size{static_cast<uint16_t>(frame.cols), static_cast<uint16_t>(frame.rows)};
+    const Status resized = ask(protocol::ResizeTerminal{.id = id(), .size = size});
+    if (!resized) (void)sink_.report(resized.error(), "resize_not_supported");
+  }
+
+  void answer(const ClientFrame& frame, const Status& done, std::string_view accepted,
+              std::string_view code) {
+    (void)(done ? sink_.emit(accepted, {{"seq", frame.seq}}) : sink_.report(done.error(), code));
+  }
+
+  template <typename Request>
+  Status ask(const Request& request) {
+    TRY(node::ask(*attachment_.sandbox, request, node::Activity::command));
+    return {};
+  }
+
+  const std::string& id() const { return attachment_.session.id; }
+
+  http::WebSocket& socket_;
+  SocketSink& sink_;
+  const Attachment& attachment_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<ClientFrame> queue_;
+  size_t queued_bytes_ = 0;
+  std::jthread reader_;
+};
+
+Status copy_to_guest(http::WebSocket& socket, Stream& guest, std::atomic<int>& open_halves) {
+  while (const auto message = TRY(socket.receive(kNever))) {
+    if (message->binary) {
+      TRY(guest.write(message->bytes, kNever));
+    } else if (TRY(decode_json<ClientFrame>(message->bytes)).type == "close_stdin") {
+      guest.close_write();
+      if (--open_halves <= 0) return {};
+    }
+  }
+  return fail(Code::unavailable, "the client has left");
+}
+
+Status copy_from_guest(Stream& guest, http::WebSocket& socket, const std::atomic<bool>& revoked) {
+  std::vector<char> buffer(64 * kKiB);
+  while (!revoked) {
+    const Result<size_t> size = guest.read(buffer, after(1s));
+    if (!size && size.error().code == Code::timed_out) continue;
+    if (TRY(size) == 0) return socket.send_text(R"({"type":"eof"})");
+    TRY(socket.send_binary({buffer.data(), *size}));
+  }
+  return fail(Code::forbidden, "the session was revoked");
+}
+
+}  // namespace
+
+Status refuse(http::WebSocket& socket, const Error& error, std::string_view code) {
+  const Undo close([&] { socket.close(); });
+  SocketSink sink(socket);
+  TRY(sink.report(error, code));
+  return sink.emit("closed", {{"reason", "error"}});
+}
+
+Status serve_events(http::WebSocket& socket, control::Sessions& sessions, const Attachment& attachment,
+                    uint64_t after_seq) {
+  Result<SessionEvents> events = SessionEvents::open(sessions, attachment, after_seq);
+  if (!events) return refuse(socket, events.error());
+  SocketSink sink(socket);
+  const ClientFrames frames(socket, sink, attachment);
+  return events->send_to(sink);
+}
+
+Status serve_port(http::WebSocket& socket, const Attachment& attachment) {
+  const Result<control::PortConnection> port =
+      control::connect_port(*attachment.sandbox, attachment.session.target.port);
+  if (!port) return refuse(socket, port.error());
+  std::atomic<int> open_halves = 2;
+  const std::jthread inward([&] {
+    if (!copy_to_guest(socket, *port->stream, open_halves)) port->stream->abort();
+  });
+  if (!copy_from_guest(*port->stream, socket, *attachment.revoked)) {
+    port->stream->abort();
+    socket.close();
+  } else if (--open_halves <= 0) {
+    socket.close();
+  }
+  return {};
+}
+
+}  // namespace space::api::native

@@ -1,0 +1,109 @@
+#include "api/native/bodies.h"
+#include "api/native/paging.h"
+#include "api/native/routes.h"
+#include "api/native/views.h"
+#include "control/rules.h"
+
+namespace space::api::native {
+namespace {
+
+using control::Order;
+
+struct CheckpointBody {
+  std::optional<std::string> label;
+};
+BOOST_DESCRIBE_STRUCT(CheckpointBody, (), (label))
+
+struct RollbackBody {
+  std::optional<std::string> snapshot;
+  std::optional<std::string> snapshot_name;  // SPACE's name for it.
+};
+BOOST_DESCRIBE_STRUCT(RollbackBody, (), (snapshot, snapshot_name))
+
+struct ForkBody {
+  uint32_t count = 1;
+  std::optional<std::string> ttl;
+  std::optional<RollingBody> snapshots;
+};
+BOOST_DESCRIBE_STRUCT(ForkBody, (), (count, ttl, snapshots))
+
+Status checkpoint(Call& call) {
+  const auto body = TRY(call.body<CheckpointBody>());
+  return call.reply_operation([&](const Order& order) {
+    return call.control.sandboxes.checkpoint(order, call.sandbox_id(), body.label);
+  });
+}
+
+Status roll_back(Call& call) {
+  const auto body = TRY(call.body<RollbackBody>());
+  if (!body.snapshot_name) TRY(call.require("snapshot"));
+  if (body.snapshot && body.snapshot_name)
+    return control::invalid_field("snapshot", "cannot be combined with snapshot_name");
+  const std::string target = body.snapshot.value_or(body.snapshot_name.value_or(""));
+  return call.reply_operation(
+      [&](const Order& order) { return call.control.sandboxes.roll_back(order, call.sandbox_id(), target); });
+}
+
+Status fork(Call& call) {
+  const auto body = TRY(call.body<ForkBody>());
+  control::ForkRequest request{.count = body.count};
+  request.ttl = TRY(duration_field("ttl", body.ttl));
+  if (body.snapshots) request.rolling = TRY(body.snapshots->translate());
+  return call.reply_operation(
+      [&](const Order& order) { return call.control.sandboxes.fork(order, call.sandbox_id(), request); });
+}
+
+Status set_rolling(Call& call, bool enabled) {
+  node::RollingPolicy policy = TRY(TRY(call.body<RollingBody>()).translate());
+  policy.enabled = enabled;
+  return call.reply_operation([&](const Order& order) {
+    return call.control.sandboxes.set_rolling(order, call.sandbox_id(), policy);
+  });
+}
+
+Status list(const Call& call, const std::optional<std::string>& sandbox_id) {
+  Page page = TRY(Page::requested(call));
+  for (const node::SnapshotRecord& snapshot : call.control.sandboxes.snapshots(call.principal, sandbox_id)) {
+    if (page.last_key().empty() || snapshot.id < page.last_key()) page.add(snapshot.id, view(snapshot));
+  }
+  return call.reply(200, page.body());
+}
+
+Result<node::SnapshotRef> find(const Call& call, const std::optional<std::string>& sandbox_id) {
+  node::SnapshotRef snapshot =
+      TRY(call.control.sandboxes.find_snapshot(call.principal, sandbox_id, call.parameter("snapshot_id")));
+  if (sandbox_id && snapshot->record().sandbox_id != sandbox_id) {
+    return fail(Code::not_found, "snapshot ", snapshot->id(), " is not of sandbox ", *sandbox_id);
+  }
+  return snapshot;
+}
+
+Status get(const Call& call, const std::optional<std::string>& sandbox_id) {
+  return call.reply(200,
+                    view(call.control.node.services().snapshots.as_users_see(TRY(find(call, sandbox_id)))));
+}
+
+Status remove(Call& call) {
+  TRY(call.control.sandboxes.delete_snapshot(TRY(find(call, std::nullopt))));
+  return call.reply_ok();
+}
+
+}  // namespace
+
+void add_snapshot_routes(Routes& routes) {
+  routes.add("POST", under_sandbox(":checkpoint"), checkpoint);
+  routes.add("POST", under_sandbox(":rollback"), roll_back);
+  routes.add("POST", under_sandbox(":fork"), fork);
+  routes.add("POST", under_sandbox(":enable_snapshots"), [](Call& call) { return set_rolling(call, true); });
+  routes.add("POST", under_sandbox(":disable_snapshots"),
+             [](Call& call) { return set_rolling(call, false); });
+  routes.add("GET", under_sandbox("/snapshots"),
+             [](Call& call) -> Status { return list(call, TRY(call.sandbox())->id()); });
+  routes.add("GET", under_sandbox("/snapshots/{snapshot_id}"),
+             [](Call& call) -> Status { return get(call, TRY(call.sandbox())->id()); });
+  routes.add("GET", "/v1/snapshots", [](Call& call) { return list(call, std::nullopt); });
+  routes.add("GET", "/v1/snapshots/{snapshot_id}", [](Call& call) { return get(call, std::nullopt); });
+  routes.add("DELETE", "/v1/snapshots/{snapshot_id}", remove);
+}
+
+}  // namespace space::api::native

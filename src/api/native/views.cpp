@@ -1,0 +1,233 @@
+#include "api/native/views.h"
+
+#include "api/native/errors.h"
+
+namespace space::api::native {
+namespace {
+
+using control::Action;
+using node::State;
+
+json::value text_or_null(const std::string& text) {
+  return text.empty() ? json::value() : to_json(text);
+}
+
+json::value view_of(const std::optional<node::Recovery>& recovery) {
+  if (!recovery) return nullptr;
+  return {{"at", view(recovery->at)},
+          {"cause", to_json(recovery->cause)},
+          {"snapshot_id", recovery->snapshot_id},
+          {"memory_restored", recovery->memory_restored}};
+}
+
+json::array conditions_of(const node::SandboxRecord& sandbox) {
+  const bool runs = sandbox.state == State::running;
+  json::array conditions;
+  for (const char* type : {"ready", "network_ready"}) {
+    conditions.push_back({{"condition_type", type},
+                          {"status", runs ? "true" : "false"},
+                          {"reason", runs ? json::value() : to_json(sandbox.state)},
+                          {"message", to_json(sandbox.failure_message)}});
+  }
+  return conditions;
+}
+
+std::string_view name_of(Action action) {
+  return action == Action::remove ? "delete" : enum_name(action);
+}
+
+std::string kind_of(Action action) {
+  if (action == Action::enable_snapshots) return "enable_sandbox_snapshots";
+  if (action == Action::disable_snapshots) return "disable_sandbox_snapshots";
+  return concat(name_of(action), "_sandbox");
+}
+
+json::value view_of(const std::optional<Error>& error) {
+  if (!error) return nullptr;
+  return {{"code", error_code(*error)}, {"message", to_json(error->message)}};
+}
+
+json::value result_of(const control::Operation& operation) {
+  if (!operation.outcome) return nullptr;
+  const control::Outcome& outcome = *operation.outcome;
+  json::object result;
+  if (operation.action == Action::fork) {
+    json::array children;
+    for (const control::ForkedChild& child : outcome.children) {
+      children.push_back({{"sandbox_id", to_json(child.sandbox_id)}, {"error", view_of(child.error)}});
+    }
+    result = {{"type", "fork"}, {"results", std::move(children)}};
+  } else {
+    const bool has_action = operation.action != Action::create && operation.action != Action::update;
+    result = {{"type", "sandbox"},
+              {"sandbox_id", operation.sandbox_id},
+              {"state", to_json(outcome.state)},
+              {"action", has_action ? json::value(name_of(operation.action)) : json::value()},
+              {"controller_response", nullptr}};
+  }
+  if (outcome.snapshot_id) result["snapshot_id"] = *outcome.snapshot_id;
+  if (outcome.recovery) result["recovery"] = view_of(outcome.recovery);
+  return result;
+}
+
+}  // namespace
+
+json::value view(const std::optional<Timestamp>& time) {
+  return time ? json::value(to_rfc3339(*time)) : json::value();
+}
+
+std::optional<Timestamp> idle_expiry(const node::SandboxRecord& sandbox) {
+  const std::optional<node::IdleStage> idle = sandbox.lifecycle.as_idle_timeout();
+  const bool is_awake =
+      sandbox.state != State::suspended && sandbox.state != State::stopped && sandbox.state != State::failed;
+  if (!idle || sandbox.state == State::deleted || (!is_awake && idle->action == node::IdleAction::suspend))
+    return std::nullopt;
+  return idle->due(sandbox.last_use);
+}
+
+json::object view(const node::SandboxRecord& sandbox) {
+  const std::optional<node::IdleStage> idle = sandbox.lifecycle.as_idle_timeout();
+  return {
+      {"id", sandbox.id},
+      {"name", to_json(sandbox.name)},
+      {"state", to_json(sandbox.state)},
+      {"failure_code", sandbox.state == State::failed ? json::value("runtime_failure") : json::value()},
+      {"failure_message", to_json(sandbox.failure_message)},
+      {"end_reason", to_json(sandbox.end_reason)},
+      {"conditions", conditions_of(sandbox)},
+      {"template", sandbox.origin.template_name},
+      {"template_digest", sandbox.origin.template_digest},
+      {"resources", to_json(sandbox.requested)},
+      {"metadata", sandbox.metadata},
+      {"runtime", sandbox.runtime},
+      {"isolation", to_json(sandbox.isolation)},
+      {"created_at", view(sandbox.created_at)},
+      {"updated_at", view(sandbox.updated_at)},
+      {"expires_at", view(idle_expiry(sandbox))},
+      {"idle_timeout", idle ? json::value(format_duration(idle->after)) : json::value()},
+      {"idle_action",
+       idle ? json::value(idle->action == node::IdleAction::remove ? "delete" : "suspend") : json::value()},
+      {"ttl_expires_at", view(sandbox.ttl_expires_at)},
+      {"snapshots", json::object{{"enabled", sandbox.rolling.enabled},
+                                 {"interval", format_duration(sandbox.rolling.interval)},
+                                 {"after_each_command", sandbox.rolling.after_each_command}}},
+      {"forked_from", to_json(sandbox.forked_from)},
+      {"recovery", view_of(sandbox.recovery)},
+  };
+}
+
+json::object view(const node::SnapshotRecord& snapshot) {
+  const bool is_automatic = snapshot.cause != node::SnapshotCause::checkpoint;
+  return {
+      {"id", snapshot.id},
+      {"sandbox_id", snapshot.sandbox_id},
+      {"parent_id", text_or_null(snapshot.parent_id)},
+      {"snapshot_type", snapshot.fingerprint ? "full" : "disk"},
+      {"state", "ready"},
+      {"cause", to_json(snapshot.cause)},
+      {"label", to_json(snapshot.label)},
+      {"retention_tier", snapshot.label ? "labelled"
+                         : is_automatic ? "rolling"
+                                        : "sandbox"},
+      {"durable", snapshot.durable},
+      {"size_bytes", snapshot.stored_bytes},
+      {"resources", to_json(snapshot.origin.resources)},
+      {"template", snapshot.origin.template_name},
+      {"template_digest", snapshot.origin.template_digest},
+      {"failure_reason", nullptr},
+      {"created_at", view(snapshot.created_at)},
+  };
+}
+
+json::object view(const node::Exposure& exposure) {
+  return {
+      {"port", exposure.port},
+      {"protocol", "tcp"},
+      {"visibility", "private"},
+      {"desired_state", exposure.open ? "open" : "closed"},
+      {"apply_state", "applied"},
+      {"last_error", nullptr},
+      {"last_bridge_status", nullptr},
+      {"last_applied_bridge_generation", nullptr},
+      {"last_observed_at", nullptr},
+      {"created_at", view(exposure.created_at)},
+      {"updated_at", view(exposure.updated_at)},
+  };
+}
+
+json::object view(const control::Operation& operation) {
+  const char* ending = operation.error ? "failed" : "succeeded";
+  return {
+      {"id", operation.id},
+      {"kind", kind_of(operation.action)},
+      {"state", operation.completed_at ? ending : "running"},
+      {"target_type", "sandbox"},
+      {"target_id", operation.sandbox_id},
+      {"progress_message", nullptr},
+      {"terminal_error_code", operation.error ? json::value(error_code(*operation.error)) : json::value()},
+      {"terminal_error", view_of(operation.error)},
+      {"result", result_of(operation)},
+      {"created_at", view(operation.created_at)},
+      {"started_at", view(operation.created_at)},
+      {"completed_at", view(operation.completed_at)},
+      {"updated_at", view(operation.completed_at.value_or(operation.created_at))},
+  };
+}
+
+json::object view(const control::Session& session) {
+  const control::SessionTarget& target = session.target;
+  return {
+      {"id", session.id},
+      {"sandbox_id", session.sandbox_id},
+      {"kind", to_json(target.kind)},
+      {"state", to_json(session.state)},
+      {"reconnect_count", std::max(session.attachments, 1U) - 1},
+      {"last_reconnect_reason", nullptr},
+      {"scopes", json::array{json::value(concat(enum_name(target.kind), ":connect"))}},
+      {"target_port", target.port == 0 ? json::value() : json::value(target.port)},
+      {"target_protocol", text_or_null(target.port_protocol)},
+      {"target_path", text_or_null(target.path)},
+      {"attach", nullptr},
+      {"created_at", view(session.created_at)},
+      {"updated_at", view(session.updated_at)},
+      {"expires_at", view(session.expires_at)},
+  };
+}
+
+json::object view(const protocol::Process& process) {
+  json::object shown{
+      {"process_id", process.id},
+      {"pid", process.pid},
+      {"command", to_json(process.command.argv)},
+      {"cwd", text_or_null(process.command.cwd)},
+      {"user", text_or_null(process.command.user)},
+      {"tag", text_or_null(process.command.tag)},
+      {"state", process.exit ? "exited" : "running"},
+      {"started_at", view(process.started_at)},
+  };
+  if (const std::optional<protocol::Exit>& exit = process.exit) {
+    shown["exit_code"] = exit->code;
+    shown["exit_status"] = to_json(exit->ending);
+    shown["signal"] = exit->signal == 0 ? json::value() : json::value(exit->signal);
+    shown["out_of_memory"] = exit->out_of_memory;
+    shown["ended_at"] = view(exit->at);
+  }
+  return shown;
+}
+
+json::object view(const protocol::FileEntry& entry) {
+  return {
+      {"path", entry.path},
+      {"name", fs::path(entry.path).filename().native()},
+      {"file_type", to_json(entry.type)},
+      {"size_bytes", entry.size},
+      {"mode", entry.mode},
+      {"modified_at", view(entry.modified_at)},
+      {"owner_uid", entry.uid},
+      {"owner_gid", entry.gid},
+      {"symlink_target", to_json(entry.symlink_target)},
+      {"link_count", entry.link_count},
+  };
+}
+
+}  // namespace space::api::native

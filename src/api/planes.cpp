@@ -1,0 +1,122 @@
+#include "api/planes.h"
+
+#include "api/native/errors.h"
+#include "api/native/openapi.h"
+#include "api/native/routes.h"
+#include "base/ids.h"
+
+namespace space::api {
+namespace {
+
+// SPACE's shared hosts serve everything under /api as well.
+std::string_view route_path(const http::Request& request) {
+  const std::string_view path = request.path;
+  return path.starts_with("/api/") ? path.substr(4) : path;
+}
+
+std::string request_id_of(const http::Request& request) {
+  const auto is_plain = [](char c) {
+    return std::isalnum(static_cast<unsigned char>(c)) != 0 || std::string_view("._:-").contains(c);
+  };
+  for (const std::string_view header : {"x-request-id", "x-correlation-id"}) {
+    const std::string_view given = request.headers.get(header).value_or("");
+    if (!given.empty() && given.size() <= 128 && std::ranges::all_of(given, is_plain))
+      return std::string(given);
+  }
+  return new_id("req_");
+}
+
+Result<native::Routes::Match> find_route(const native::Routes& routes, http::Exchange& exchange) {
+  const http::Request& request = exchange.request();
+  native::Routes::Match match = routes.find(request.method, route_path(request));
+  if (match.route != nullptr) return match;
+  if (match.other_methods.empty()) return fail(Code::not_found, "there is no route ", request.path);
+  // An unknown action reads as part of an id, which only the routes without an action take.
+  const std::string_view last = std::string_view(request.path).substr(request.path.rfind('/'));
+  if (request.method == "POST" && last.contains(':')) {
+    return fail(Code::invalid, "there is no action ", last.substr(last.find(':')));
+  }
+  exchange.common_headers().set("Allow", join(match.other_methods, ", "));
+  return Failure(Error{Code::invalid,
+                       concat(request.path, " does not take ", request.method),
+                       {{"reason", std::string(native::kWrongMethod)}}});
+}
+
+void report(const http::Exchange& exchange, std::string_view request_id, const Error& error) {
+  if (error.code != Code::internal && error.code != Code::corrupt) return;
+  log::error(request_id, ' ', exchange.request().method, ' ', exchange.request().path, ": ", error.message);
+}
+
+}  // namespace
+
+ControlPlane::ControlPlane(Site& site) : site_(site), routes_(native::control_plane_routes()) {}
+
+Status ControlPlane::answer_probe(http::Exchange& exchange) const {
+  if (!site_.is_ready()) {
+    return exchange.reply(native::json_response(503, {{"ready", false},
+                                                      {"message", to_json(site_.step())},
+                                                      {"runtime", nullptr},
+                                                      {"isolation", nullptr}}));
+  }
+  const vmm::Runtime& runtime = site_.control.node.services().machines.runtime();
+  return exchange.reply(native::json_response(200, {{"ready", true},
+                                                    {"message", "ready"},
+                                                    {"runtime", runtime.name()},
+                                                    {"isolation", to_json(runtime.isolation())}}));
+}
+
+Status ControlPlane::dispatch(http::Exchange& exchange) {
+  const http::Request& request = exchange.request();
+  const std::string_view path = route_path(request);
+  const auto authenticate = [&] { return site_.control.keys.authenticate(native::bearer_token(request)); };
+  if (request.method == "GET" || request.method == "HEAD") {
+    if (path == "/readyz") return answer_probe(exchange);
+    if (path == "/healthz") return exchange.reply(native::json_response(200, {{"ok", true}}));
+    if (path == "/openapi-m1.json")
+      return exchange.reply(native::json_response(200, native::supported_openapi()));
+    if (path == "/openapi-full.json") TRY(authenticate());
+    if (path == "/openapi.json" || path == "/openapi-full.json") {
+      return exchange.reply(native::json_response(200, native::openapi()));
+    }
+  }
+  control::Principal principal = TRY(authenticate());
+  native::Routes::Match match = TRY(find_route(routes_, exchange));
+  TRY(site_.require_ready());
+  native::Call call(exchange, site_, std::move(match), std::move(principal));
+  return call.run();
+}
+
+void ControlPlane::handle(http::Exchange& exchange) {
+  const std::string request_id = request_id_of(exchange.request());
+  exchange.common_headers().set("x-request-id", request_id);
+  const Status handled = dispatch(exchange);
+  if (handled) return;
+  report(exchange, request_id, handled.error());
+  if (!exchange.replied()) (void)exchange.reply(native::control_plane_error(handled.error(), request_id));
+}
+
+http::Response ControlPlane::refuse(const Error& error) {
+  const std::string request_id = new_id("req_");
+  http::Response response = native::control_plane_error(error, request_id);
+  response.headers.set("x-request-id", request_id);
+  return response;
+}
+
+DataPlane::DataPlane(Site& site) : site_(site), routes_(native::data_plane_routes()) {}
+
+void DataPlane::handle(http::Exchange& exchange) {
+  const Status handled = [&]() -> Status {
+    native::Routes::Match match = TRY(find_route(routes_, exchange));
+    TRY(site_.require_ready());
+    return native::Call(exchange, site_, std::move(match), {}).run();
+  }();
+  if (handled) return;
+  report(exchange, "data plane", handled.error());
+  if (!exchange.replied()) (void)exchange.reply(refuse(handled.error()));
+}
+
+http::Response DataPlane::refuse(const Error& error) {
+  return native::data_plane_error(error);
+}
+
+}  // namespace space::api

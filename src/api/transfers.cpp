@@ -1,0 +1,60 @@
+#include "api/transfers.h"
+
+namespace space::api {
+namespace {
+
+using protocol::FrameKind;
+
+constexpr size_t kPieceBytes = 256 * kKiB;
+// The guest may have to write back much of its page cache before it answers.
+constexpr Duration kFinishTime = 5min;
+
+}  // namespace
+
+Source source_of(std::string_view bytes) {
+  return [bytes](std::span<char> buffer) mutable -> Result<size_t> {
+    const size_t size = bytes.copy(buffer.data(), buffer.size());
+    bytes.remove_prefix(size);
+    return size;
+  };
+}
+
+Result<Upload> upload(protocol::AgentClient::Call call, const Source& source) {
+  protocol::Channel& channel = call.channel();
+  TRY(channel.receive_message<protocol::Nothing>(after(limits::kAgentCallTime)));
+  Upload done;
+  const auto buffer = std::make_unique_for_overwrite<std::array<char, kPieceBytes>>();
+  while (true) {
+    const size_t size = TRY(source(*buffer));
+    const protocol::Frame frame{.kind = size == 0 ? FrameKind::end : FrameKind::data,
+                                .bytes = {buffer->data(), size}};
+    if (Status sent = channel.send(frame, after(limits::kAgentCallTime)); !sent) {
+      // The agent says why before it hangs up.
+      TRY(channel.receive(after(1s)));
+      return Failure(sent.error());
+    }
+    if (size == 0) break;
+    done.bytes += size;
+  }
+  done.entry = TRY(channel.receive_message<protocol::FileEntry>(after(kFinishTime)));
+  call.finish();
+  return done;
+}
+
+Status download(protocol::AgentClient::Call call, http::Exchange& exchange, std::string_view content_type) {
+  protocol::Channel& channel = call.channel();
+  TRY(channel.receive_message<protocol::FileEntry>(after(limits::kAgentCallTime)));
+  protocol::Frame frame = TRY(channel.receive(after(limits::kAgentCallTime)));
+  TRY(exchange.begin_reply(
+      200, {{"Content-Type", std::string(content_type)}, {"X-Content-Type-Options", "nosniff"}}));
+  if (exchange.request().method == "HEAD") return exchange.end_reply();
+  while (frame.kind == FrameKind::data) {
+    TRY(exchange.write(frame.bytes));
+    frame = TRY(channel.receive(after(limits::kAgentCallTime)));
+  }
+  if (frame.kind != FrameKind::end) return fail(Code::internal, "the guest sent an unexpected frame");
+  call.finish();
+  return exchange.end_reply();
+}
+
+}  // namespace space::api

@@ -1,0 +1,144 @@
+// The server from start to stop: what needs root comes first, then root is dropped, then threads begin.
+#include "cli/serve.h"
+
+#include <poll.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+
+#include <csignal>
+
+#include "api/planes.h"
+#include "base/subprocess.h"
+#include "cli/serve_connection_file.h"
+#include "cli/serve_host.h"
+#include "cli/serve_image.h"
+#include "keys/local_master_key.h"
+
+namespace space::cli {
+namespace {
+
+constexpr Duration kDrainTime = 20s;
+
+Result<std::unique_ptr<storage::ObjectStore>> open_store(const Settings& settings,
+                                                         const launcher::Folders& folders) {
+  if (settings.store.empty()) return storage::open_object_store({.location = folders.store});
+  const auto variable = [](const char* name) {
+    const char* value = std::getenv(name);
+    return std::string(value != nullptr ? value : "");
+  };
+  return storage::open_object_store({.location = settings.store,
+                                     .endpoint = settings.s3_endpoint,
+                                     .region = settings.s3_region,
+                                     .access_key_id = variable("AWS_ACCESS_KEY_ID"),
+                                     .secret_access_key = storage::Secret(variable("AWS_SECRET_ACCESS_KEY")),
+                                     .session_token = storage::Secret(variable("AWS_SESSION_TOKEN")),
+                                     .call_time = std::chrono::seconds(settings.s3_timeout_seconds)});
+}
+
+Result<Fd> catch_signals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int number : {SIGTERM, SIGINT, SIGPWR}) sigaddset(&signals, number);
+  TRY(check(::sigprocmask(SIG_BLOCK, &signals, nullptr), "block signals"));
+  (void)std::signal(SIGPIPE, SIG_IGN);
+  (void)std::signal(SIGHUP, SIG_IGN);
+  return own(::signalfd(-1, &signals, SFD_CLOEXEC), "signalfd");
+}
+
+// Each sandbox and each connection takes a few.
+void allow_many_descriptors() {
+  rlimit limit{};
+  if (::getrlimit(RLIMIT_NOFILE, &limit) < 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  ::setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+bool host_is_shutting_down() {
+  bool stopping = false;
+  (void)run_program({"systemctl", "is-system-running"},
+                    [&](std::string_view line) { stopping = line == "stopping"; });
+  return stopping;
+}
+
+Status start_node(const Settings& settings, ImageBuild& build, api::Site& site) {
+  const templates::Progress progress = [&](std::string_view step) {
+    log::info(step);
+    site.set_step(step);
+  };
+  node::Node& node = site.control.node;
+  TRY(node.start(TRY(build.finish(progress)), progress));
+  TRY(site.control.sandboxes.settle_operations());
+  const vmm::Runtime& runtime = node.services().machines.runtime();
+  if (runtime.isolation() == vmm::Isolation::emulated) {
+    log::warning(
+        "sandboxes are emulated: they are slower, and QEMU makes no security promise without KVM. "
+        "Do not run code that you distrust here");
+  }
+  log::info("ready on ", settings.listen, " with the runtime ", runtime.name());
+  return {};
+}
+
+// Every step of the server survives its sudden end, so it does not wait for its threads.
+[[noreturn]] void stop(api::Site& site, bool suspend_sandboxes, int exit_code) {
+  const bool was_ready = site.is_ready();
+  site.set_step("stopping");
+  if (was_ready) {
+    site.control.operations.drain(after(exit_code == 0 ? kDrainTime : Duration::zero()));
+    log::info(suspend_sandboxes ? "suspending every sandbox" : "stopping; sandboxes run on");
+    if (suspend_sandboxes) site.control.node.suspend_all();
+    site.control.node.abandon();
+  }
+  std::_Exit(exit_code);
+}
+
+[[noreturn]] void run_until_stopped(api::Site& site, int signals, int launcher_death) {
+  std::array<pollfd, 2> watched{{{signals, POLLIN, 0}, {launcher_death, POLLIN, 0}}};
+  while (::poll(watched.data(), watched.size(), -1) < 0) {
+  }
+  signalfd_siginfo caught{};
+  if (watched[0].revents == 0 || ::read(signals, &caught, sizeof caught) < 0) {
+    log::error("the launcher has ended, so this server cannot go on; start it again");
+    stop(site, false, 1);
+  }
+  stop(site, caught.ssi_signo == SIGPWR || host_is_shutting_down(), 0);
+}
+
+}  // namespace
+
+Status serve(const Settings& given) {
+  allow_many_descriptors();
+  Host host = TRY(claim_host(given));
+  const Settings& settings = host.settings;
+  const launcher::Folders& folders = host.launcher->folders();
+  ImageBuild build = TRY(ImageBuild::begin({settings.cache_dir, settings.debian_mirror}));
+  ConnectionFile connection_file = TRY(ConnectionFile::open(folders.root));
+  TRY(host.launcher->drop_root());
+  const Fd signals = TRY(catch_signals());
+
+  const auto database = TRY(control::Database::open(folders.state / "spaceport.db"));
+  const auto pool = TRY(storage::Pool::open({folders.pool, folders.root, settings.min_free_disk_mib * kMiB}));
+  const auto objects = TRY(open_store(settings, folders));
+  const auto key_ring = TRY(keys::open_local_key_ring(folders.state / "master.key", *objects));
+  storage::SnapshotStore store(*objects, *key_ring);
+  control::SqlLedger ledger(*database);
+  node::Node node({.memory_overcommit = settings.memory_overcommit}, *host.launcher, std::move(host.runtimes),
+                  pool, store, ledger);
+  control::Control control(*database, ledger, node);
+  TRY(connection_file.write(settings, control.keys));
+
+  api::Site site(control, settings.public_data_url);
+  api::ControlPlane control_plane(site);
+  api::DataPlane data_plane(site);
+  const http::Server control_server(std::move(host.control_listener), control_plane);
+  const http::Server data_server(std::move(host.data_listener), data_plane);
+  const std::jthread starting([&] {
+    if (const Status started = start_node(settings, build, site); !started) {
+      log::error(started.error().message);
+      stop(site, false, 1);
+    }
+    site.set_ready();
+  });
+  run_until_stopped(site, signals.get(), host.launcher->death_descriptor());
+}
+
+}  // namespace space::cli

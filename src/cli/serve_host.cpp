@@ -1,0 +1,106 @@
+#include "cli/serve_host.h"
+
+#include "base/log.h"
+#include "base/subprocess.h"
+#include "templates/firecracker_release.h"
+#include "vmm/host.h"
+
+namespace space::cli {
+namespace {
+
+Status check_settings(const Settings& settings) {
+  if (settings.role != "all") {
+    return fail(Code::invalid, "role must be all: this release runs on one machine");
+  }
+  std::vector<std::string> runtimes = vmm::runtime_names();
+  runtimes.emplace_back("auto");
+  if (std::ranges::find(runtimes, settings.runtime) == runtimes.end()) {
+    return fail(Code::invalid, "runtime must be one of ", join(runtimes, ", "));
+  }
+  if (!(settings.memory_overcommit > 0 && settings.memory_overcommit <= 1000)) {
+    return fail(Code::invalid, "memory_overcommit must be above 0 and at most 1000");
+  }
+  if (!settings.store.empty() && !settings.store.starts_with("s3://")) {
+    return fail(Code::invalid, "store must be s3://BUCKET[/PREFIX], or empty for the data folder");
+  }
+  if (::geteuid() != 0)
+    return fail(Code::forbidden, "the server starts as root and then gives it up: use sudo");
+  return {};
+}
+
+Result<Listener> listen_on(std::string& address, std::string_view flag) {
+  Result<Listener> listener = Listener::bind(TRY(context(Endpoint::parse(address), flag)));
+  if (!listener && listener.error().code == Code::conflict) {
+    return fail(Code::conflict, address,
+                " is already in use. Stop what listens there, or choose another port with ", flag);
+  }
+  if (listener) address = listener->endpoint().to_string();
+  return listener;
+}
+
+// Empty where it cannot be had and was not asked for.
+Result<fs::path> find_firecracker(const Settings& settings) {
+  const templates::FirecrackerSearch search{.cache_dir = settings.cache_dir, .setting = settings.firecracker};
+  const bool is_named = settings.runtime == "firecracker";
+  const bool is_wanted = (is_named || settings.runtime == "auto") && vmm::check_kvm();
+  Result<fs::path> program =
+      is_wanted ? templates::find_or_fetch_firecracker(search, [](std::string_view step) { log::info(step); })
+                : templates::find_firecracker(search);
+  if (program || !settings.firecracker.empty() || (is_named && is_wanted)) return program;
+  if (is_wanted) log::warning("falling back to qemu-kvm: ", program.error().message);
+  return fs::path();
+}
+
+Result<launcher::Options> find_programs(const Settings& settings) {
+  launcher::Options programs{.data_dir = fs::absolute(settings.data_dir)};
+  programs.qemu =
+      find_program(settings.qemu.empty() ? "qemu-system-x86_64" : settings.qemu).value_or(settings.qemu);
+  programs.firecracker = TRY(find_firecracker(settings));
+  return programs;
+}
+
+}  // namespace
+
+Result<Host> claim_host(Settings settings) {
+  TRY(check_settings(settings));
+  settings.cache_dir = fs::absolute(settings.cache_dir);
+  const launcher::Options programs = TRY(find_programs(settings));
+  const vmm::RuntimeOptions options{
+      .programs = programs,
+      .rate_limits = {settings.disk_mib_per_second, settings.disk_operations_per_second,
+                      settings.network_mib_per_second}};
+  const bool is_auto = settings.runtime == "auto";
+  if (!is_auto)
+    TRY(context(vmm::check_runtime(settings.runtime, options.programs), "the runtime ", settings.runtime));
+
+  // The launcher is forked before the ports are bound, so that it never holds them.
+  auto launcher = TRY(launcher::Launcher::start(options.programs));
+  Listener control = TRY(listen_on(settings.listen, "--listen"));
+  Listener data = TRY(listen_on(settings.data_listen, "--data-listen"));
+
+  // All that work are made: sandboxes left by an earlier server may run on any of them.
+  node::Runtimes runtimes;
+  std::vector<std::string> lacks;
+  for (const std::string& name : vmm::runtime_names()) {
+    const Status usable = vmm::check_runtime(name, options.programs);
+    auto runtime = usable ? vmm::make_runtime(name, options, *launcher) : Failure(usable.error());
+    if (!runtime) {
+      lacks.push_back(concat(name, ": ", runtime.error().message));
+      continue;
+    }
+    const bool is_exposed = !control.is_loopback() || !data.is_loopback();
+    if (is_auto && is_exposed && (*runtime)->isolation() == vmm::Isolation::emulated) {
+      lacks.push_back(concat(
+          name, ": it is no security boundary, so it serves beyond loopback only with --runtime ", name));
+    } else if (is_auto || name == settings.runtime) {
+      runtimes.candidates.push_back(runtime->get());
+    }
+    runtimes.all.emplace(name, std::move(*runtime));
+  }
+  if (runtimes.candidates.empty())
+    return fail(Code::failed_precondition, "no runtime can be used. ", join(lacks, "; "));
+  return Host{std::move(settings), std::move(launcher), std::move(control), std::move(data),
+              std::move(runtimes)};
+}
+
+}  // namespace space::cli
