@@ -49,7 +49,7 @@ offline() {
 use_test_tools() {
   local folder
   for folder in "$cache_dir"/conda/*/bin; do PATH=$PATH:$folder; done
-  PATH=$venv/bin:$PATH
+  export PATH=$venv/bin:$PATH SPACE_CACHE_DIR=$cache_dir
 }
 
 # list_files PATTERN...: the project's files, one a line, whether or not they are committed yet.

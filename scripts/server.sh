@@ -1,6 +1,5 @@
 # shellcheck shell=bash disable=SC2034 # Sourced by run and stop, which use the variables.
 installed=/usr/local/bin/space
-data_dir=${SPACE_DATA_DIR:-/var/lib/spaceport}
 pid_file=/run/spaceport.pid
 log_file=/var/log/spaceport.log
 

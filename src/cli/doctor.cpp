@@ -28,11 +28,12 @@ struct Finding {
 BOOST_DESCRIBE_STRUCT(Finding, (), (name, verdict, message))
 
 struct Report {
+  std::string data_dir;
   std::optional<std::string> runtime;
   std::optional<json::value> server;  // Its /readyz.
   std::vector<Finding> checks;
 };
-BOOST_DESCRIBE_STRUCT(Report, (), (runtime, server, checks))
+BOOST_DESCRIBE_STRUCT(Report, (), (data_dir, runtime, server, checks))
 
 void check_runtimes(const Settings& settings, Report& report) {
   const launcher::Options programs{
@@ -186,7 +187,7 @@ void check_server(const Arguments& arguments, const Settings& settings, Report& 
 
 Result<int> doctor(const Arguments& arguments) {
   const Settings settings = TRY(load_settings(arguments));
-  Report report;
+  Report report{.data_dir = settings.data_dir};
   check_runtimes(settings, report);
   report.checks.push_back(check_cgroups());
   report.checks.push_back(check_device("tun", "/dev/net/tun", "tun"));
