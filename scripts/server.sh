@@ -15,9 +15,10 @@ server_runs() {
     [[ -n $started && $(started_at "$server_pid") == "$started" ]]
 }
 
+# stop_server SIGNAL: TERM leaves the sandboxes running, and PWR suspends them first.
 stop_server() {
-  local deadline=$((SECONDS + 60))
-  kill "$server_pid"
+  local deadline=$((SECONDS + 600))
+  kill -s "$1" "$server_pid"
   while server_runs; do
     ((SECONDS < deadline)) || kill -KILL "$server_pid"
     sleep 0.1
