@@ -1,5 +1,6 @@
 #include "api/planes.h"
 
+#include "api/admin/routes.h"
 #include "api/native/errors.h"
 #include "api/native/openapi.h"
 #include "api/native/routes.h"
@@ -49,7 +50,9 @@ void report(const http::Exchange& exchange, std::string_view request_id, const E
 
 }  // namespace
 
-ControlPlane::ControlPlane(Site& site) : site_(site), routes_(native::control_plane_routes()) {}
+ControlPlane::ControlPlane(Site& site) : site_(site), routes_(native::control_plane_routes()) {
+  admin::add_routes(routes_);
+}
 
 Status ControlPlane::answer_probe(http::Exchange& exchange) const {
   if (!site_.is_ready()) {

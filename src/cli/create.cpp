@@ -37,6 +37,14 @@ Result<json::object> resources_from(const Arguments& arguments) {
   return resources;
 }
 
+Result<json::object> rolling_from(const Arguments& arguments) {
+  const std::string when = arguments.text("snapshots");
+  if (when == "off") return json::object{{"enabled", false}};
+  if (when == "each-command") return json::object{{"after_each_command", true}};
+  const Duration interval = TRY(duration_from(arguments, "snapshots"));
+  return json::object{{"interval", format_duration(interval)}};
+}
+
 Result<int> create(const Arguments& arguments) {
   const json::object body = TRY(create_body(arguments));
   Api api = TRY(Api::connect(arguments));
@@ -83,6 +91,7 @@ Result<json::object> env_from(const Arguments& arguments) {
 std::vector<Option> create_options() {
   return {
       {"template", "NAME", "The template to start from [base]", 't'},
+      {"from", "SNAPSHOT", "Start from this snapshot, by id or label, with its memory"},
       {"name", "NAME", "A name that serves as its id"},
       {"cpus", "N", "Virtual processors"},
       {"memory", "SIZE", "Memory, such as 512M or 2G", 'm'},
@@ -91,12 +100,16 @@ std::vector<Option> create_options() {
       {"label", "K=V", "Attach metadata", 'l'},
       {"ttl", "TIME", "Delete it after this long, such as 90s or 2h"},
       {"idle-timeout", "TIME", "Suspend it after this long without use"},
+      {"snapshots", "WHEN", "Rolling snapshots: off, each-command, or a time such as 5s [60s]"},
   };
 }
 
 Result<json::object> create_body(const Arguments& arguments) {
   json::object body;
-  body["template"] = arguments.get("template").value_or("base");
+  if (const auto snapshot = arguments.get("from")) body["snapshot"] = *snapshot;
+  if (!arguments.get("from") || arguments.get("template"))
+    body["template"] = arguments.get("template").value_or("base");
+  if (arguments.get("snapshots")) body.emplace("snapshots", TRY(rolling_from(arguments)));
   if (const auto name = arguments.get("name")) body["name"] = *name;
   body.emplace("env", TRY(env_from(arguments)));
   body.emplace("metadata", TRY(labels_from(arguments)));

@@ -117,6 +117,7 @@ Result<int> run(const Arguments& arguments) {
   const json::object command = TRY(
       command_body(arguments, arguments.all("COMMAND"), {.input = true, .terminal = arguments.flag("tty")}));
   json::object body = TRY(create_body(arguments));
+  body.emplace("snapshots", json::object{{"enabled", false}});
   std::optional<Duration> ttl;
   if (arguments.get("ttl")) ttl = TRY(duration_from(arguments, "ttl"));
   const Connection connection = TRY(find_connection(arguments));

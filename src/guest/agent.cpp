@@ -3,7 +3,9 @@
 #include "base/undo.h"
 #include "guest/links.h"
 #include "guest/tar.h"
+#include "guest/walk.h"
 #include "protocol/channel.h"
+#include "protocol/file_walk.h"
 
 namespace space::guest {
 
@@ -69,7 +71,7 @@ class Agent::Conversation {
     return dispatch<StartProcess, Greet, SetClock, Sync, GetUsage, ConnectPort, AttachProcess, GetProcess,
                     ListProcesses, SignalProcess, WriteInput, CloseInput, ResizeTerminal, StatFile,
                     ListFolder, ReadFile, WriteFile, ReadArchive, WriteArchive, MakeFolder, RemovePath,
-                    RenamePath, WatchFolder, TrackChanges, ListChanges>(verb->get_string(), *body);
+                    RenamePath, WatchFolder, TrackChanges, ListChanges, WalkFiles>(verb->get_string(), *body);
   } catch (const std::exception& error) {
     // If the first process ends, the whole machine does.
     over_ = true;
@@ -239,6 +241,12 @@ class Agent::Conversation {
     TRY(unpack_into(path, source));
     while (uploading_) TRY(source());  // An archive may be padded past its end.
     return reply(stat_folder(path));
+  }
+
+  Status answer(const WalkFiles& request) {
+    TRY(reply(Nothing()));
+    TRY(walk_files(request.root, download()));
+    return send_end();
   }
 
   Status send_end() { return channel_.send({.kind = FrameKind::end}, kNever); }

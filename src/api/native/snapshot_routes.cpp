@@ -2,7 +2,9 @@
 #include "api/native/paging.h"
 #include "api/native/routes.h"
 #include "api/native/views.h"
+#include "api/transfers.h"
 #include "control/rules.h"
+#include "node/past.h"
 
 namespace space::api::native {
 namespace {
@@ -83,6 +85,28 @@ Status get(const Call& call, const std::optional<std::string>& sandbox_id) {
                     view(call.control.node.services().snapshots.as_users_see(TRY(find(call, sandbox_id)))));
 }
 
+// As for a rollback, an id may be of any of the tenant's snapshots, such as the one that a fork came from.
+Result<node::SnapshotRef> find_for(const Call& call, const node::Sandbox& sandbox) {
+  return call.control.sandboxes.find_snapshot(call.principal, sandbox.id(), call.parameter("snapshot_id"));
+}
+
+Status read_file(Call& call, const node::SnapshotRef& snapshot) {
+  const protocol::ReadFile request{{call.query("user").value_or("")}, call.query("path").value_or("")};
+  TRY(control::check_path("path", request.path));
+  const node::MachinePtr viewer = TRY(node::open_viewer(call.control.node.services(), snapshot));
+  return download(TRY(viewer->agent().begin(request)), call.exchange, "application/octet-stream");
+}
+
+Status diff(Call& call) {
+  const node::SandboxPtr sandbox = TRY(call.sandbox());
+  const node::SnapshotRef snapshot = TRY(find_for(call, *sandbox));
+  const std::string root = call.query("path").value_or("/");
+  TRY(control::check_path("path", root));
+  if (!root.starts_with('/')) return control::invalid_field("path", "must be absolute");
+  return call.reply(
+      200, to_json(TRY(node::compare(call.control.node.services(), snapshot, *sandbox, root))).as_object());
+}
+
 Status remove(Call& call) {
   TRY(call.control.sandboxes.delete_snapshot(TRY(find(call, std::nullopt))));
   return call.reply_ok();
@@ -101,6 +125,11 @@ void add_snapshot_routes(Routes& routes) {
              [](Call& call) -> Status { return list(call, TRY(call.sandbox())->id()); });
   routes.add("GET", under_sandbox("/snapshots/{snapshot_id}"),
              [](Call& call) -> Status { return get(call, TRY(call.sandbox())->id()); });
+  routes.add("GET", under_sandbox("/snapshots/{snapshot_id}/diff"), diff);
+  routes.add("GET", under_sandbox("/snapshots/{snapshot_id}/files/content"),
+             [](Call& call) -> Status { return read_file(call, TRY(find_for(call, *TRY(call.sandbox())))); });
+  routes.add("GET", "/v1/snapshots/{snapshot_id}/files/content",
+             [](Call& call) -> Status { return read_file(call, TRY(find(call, std::nullopt))); });
   routes.add("GET", "/v1/snapshots", [](Call& call) { return list(call, std::nullopt); });
   routes.add("GET", "/v1/snapshots/{snapshot_id}", [](Call& call) { return get(call, std::nullopt); });
   routes.add("DELETE", "/v1/snapshots/{snapshot_id}", remove);

@@ -1,0 +1,53 @@
+// The operator's commands.
+#include "base/limits.h"
+#include "cli/api.h"
+#include "cli/commands.h"
+#include "cli/output.h"
+
+namespace space::cli {
+namespace {
+
+Result<int> verify(const Arguments& arguments) {
+  const json::value report = TRY(TRY(Api::connect(arguments)).post("/admin/api/v1/store:verify", nullptr));
+  const auto damage = TRY(from_json<std::vector<json::value>>(value_at(report, "/damage")));
+  if (arguments.json()) {
+    TRY(print_json(report));
+  } else if (damage.empty()) {
+    TRY(print_line(concat(number_at(report, "/snapshots"), " snapshots and ", number_at(report, "/chunks"),
+                          " chunks are whole")));
+  } else {
+    std::vector<std::vector<std::string>> rows{{"OBJECT", "PROBLEM", "HARMS"}};
+    for (const json::value& found : damage) {
+      const auto harmed = TRY(from_json<std::vector<std::string>>(value_at(found, "/snapshots")));
+      rows.push_back({text_at(found, "/object"), text_at(found, "/problem"), join(harmed, " ")});
+    }
+    TRY(print_table(rows));
+  }
+  return damage.empty() ? 0 : 1;
+}
+
+Result<int> collect(const Arguments& arguments) {
+  const json::value report = TRY(TRY(Api::connect(arguments)).post("/admin/api/v1/store:collect", nullptr));
+  TRY(arguments.json() ? print_json(report)
+                       : print_line(concat("freed ", number_at(report, "/freed_bytes") / kMiB, " MiB")));
+  return 0;
+}
+
+}  // namespace
+
+Command admin_command() {
+  return {.name = "admin",
+          .summary = "Operate the server",
+          .subcommands = {
+              {.name = "verify",
+               .summary = "Check every manifest and chunk of the store",
+               .options = client_options(),
+               .run = verify},
+              {.name = "gc",
+               .summary = "Free what no snapshot needs, now",
+               .options = client_options(),
+               .run = collect},
+          }};
+}
+
+}  // namespace space::cli

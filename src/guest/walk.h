@@ -1,0 +1,10 @@
+#pragma once
+
+#include "guest/file_ops.h"
+
+namespace space::guest {
+
+// Sends the entries of protocol::WalkFiles. A root that does not exist has none.
+Status walk_files(const std::string& root, const Sink& sink);
+
+}  // namespace space::guest

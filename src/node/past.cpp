@@ -1,0 +1,115 @@
+#include "node/past.h"
+
+#include "protocol/file_walk.h"
+
+namespace space::node {
+namespace {
+
+using protocol::FileType;
+
+// One guest's listing, read an entry at a time.
+class Walk {
+ public:
+  static Result<Walk> begin(Machine& machine, const std::string& root) {
+    return Walk(TRY(machine.agent().begin(protocol::WalkFiles{root})));
+  }
+
+  Status start() {
+    TRY(call_.channel().receive_message<protocol::Nothing>(after(limits::kAgentCallTime)));
+    return advance();
+  }
+
+  // Valid until the next advance.
+  std::string_view header() const { return entry_.substr(0, protocol::kWalkHeaderBytes); }
+  std::string_view path() const { return entry_.substr(protocol::kWalkHeaderBytes); }
+  FileType type() const { return std::min(static_cast<FileType>(entry_.front()), FileType::other); }
+  bool done() const { return entry_.empty(); }
+
+  Status advance() {
+    if (++entries_ > limits::kComparedFiles) {
+      return fail(Code::invalid, "there are more than ", limits::kComparedFiles,
+                  " files to compare; give a narrower path");
+    }
+    if (unread_.empty()) {
+      const protocol::Frame frame = TRY(call_.channel().receive(after(limits::kAgentCallTime)));
+      entry_ = {};
+      if (frame.kind == protocol::FrameKind::end) return {};
+      unread_ = frame.bytes;
+    }
+    const size_t end = unread_.find('\0', protocol::kWalkHeaderBytes);
+    if (end == std::string_view::npos) return fail(Code::internal, "the guest sent a malformed listing");
+    entry_ = unread_.substr(0, end);
+    unread_.remove_prefix(end + 1);
+    return {};
+  }
+
+ private:
+  explicit Walk(protocol::AgentClient::Call call) : call_(std::move(call)) {}
+
+  protocol::AgentClient::Call call_;
+  std::string_view unread_;
+  std::string_view entry_;
+  size_t entries_ = 0;
+};
+
+// Depth-first order is byte order with '/' ahead of every other byte.
+bool comes_before(std::string_view first, std::string_view second) {
+  const auto rank = [](char c) { return c == '/' ? 0 : static_cast<unsigned char>(c); };
+  return std::ranges::lexicographical_compare(first, second, {}, rank, rank);
+}
+
+Result<Differences> merge(Walk& then, Walk& present) {
+  Differences found;
+  size_t bytes = 0;
+  const auto note = [&](const Walk& walk, Difference::Change change) {
+    bytes += walk.path().size();
+    found.truncated = found.changes.size() == limits::kListedDifferences || bytes > 2 * limits::kPageBytes;
+    if (!found.truncated) found.changes.push_back({std::string(walk.path()), change, walk.type()});
+  };
+  while (!(then.done() && present.done()) && !found.truncated) {
+    if (present.done() || (!then.done() && comes_before(then.path(), present.path()))) {
+      note(then, Difference::Change::removed);
+      TRY(then.advance());
+    } else if (then.done() || then.path() != present.path()) {
+      note(present, Difference::Change::added);
+      TRY(present.advance());
+    } else {
+      if (then.header() != present.header()) note(present, Difference::Change::changed);
+      TRY(then.advance());
+      TRY(present.advance());
+    }
+  }
+  return found;
+}
+
+Result<MachinePtr> view_of_present(const Services& services, Sandbox& sandbox) {
+  if (Result<MachinePtr> running = sandbox.observe()) return running;
+  return open_viewer(services, TRY(sandbox.snapshot(sandbox.take_turn(), SnapshotCause::rolling)));
+}
+
+}  // namespace
+
+Result<MachinePtr> open_viewer(const Services& services, const SnapshotRef& snapshot) {
+  Origin origin = snapshot->record().origin;
+  origin.resources.vcpu = 1;
+  origin.resources.memory_mib = limits::kMinMemoryMib;
+  const Capacity::Reservation reservation = TRY(services.capacity.admit(origin.resources.memory_mib));
+  const vmm::SnapshotFiles files = TRY(services.snapshots.files(snapshot));
+  MachinePtr viewer =
+      TRY(services.machines.boot(files.disk(), services.templates.kernel(), origin.resources, reservation));
+  TRY(viewer->greet(snapshot->record().sandbox_id, origin));
+  return viewer;
+}
+
+Result<Differences> compare(const Services& services, const SnapshotRef& then, Sandbox& sandbox,
+                            const std::string& root) {
+  const MachinePtr old_machine = TRY(open_viewer(services, then));
+  const MachinePtr new_machine = TRY(view_of_present(services, sandbox));
+  Walk old_files = TRY(Walk::begin(*old_machine, root));
+  Walk new_files = TRY(Walk::begin(*new_machine, root));
+  TRY(old_files.start());
+  TRY(new_files.start());
+  return merge(old_files, new_files);
+}
+
+}  // namespace space::node

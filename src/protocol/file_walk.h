@@ -1,0 +1,23 @@
+// A listing of a whole tree, compact enough to compare two disks.
+#pragma once
+
+#include "protocol/messages.h"
+
+namespace space::protocol {
+
+// Everything below a folder on the same file system, less the files that the agent itself maintains. It is
+// read with root's rights. The reply is followed by data frames of whole entries, then an end frame.
+//
+// An entry is a FileType byte, an 8-byte stamp that changes when the file does, the path and a NUL. Entries
+// come depth first, with the names of each folder in byte order.
+struct WalkFiles {
+  static constexpr std::string_view kVerb = "walk_files";
+  using Reply = Nothing;
+
+  std::string root;
+};
+BOOST_DESCRIBE_STRUCT(WalkFiles, (), (root))
+
+inline constexpr size_t kWalkHeaderBytes = 9;
+
+}  // namespace space::protocol
