@@ -1,5 +1,6 @@
 """How the server starts, and what it refuses."""
 
+import json
 import socket
 
 import pytest
@@ -35,11 +36,11 @@ def test_emulation_is_announced(server, api):
     assert ("no security promise" in server.log()) == (api.get("/readyz").json["isolation"] == "emulated")
 
 
-def test_a_config_file_saved_on_windows_reads_the_same(server, shared_sandbox, tmp_path):
+def test_a_config_file_saved_on_windows_reads_the_same(server, tmp_path):
     config = tmp_path / "space.toml"
-    config.write_bytes(b'\xef\xbb\xbf# Saved by Notepad\r\npublic_data_url = "http://localhost:1"\r\n')
+    config.write_bytes(b'\xef\xbb\xbf# Saved by Notepad\r\ndomain = "notepad.localhost"\r\n')
     server.restart(config=config)
-    assert shared_sandbox.command("true").attach["events_url"].startswith("http://localhost:1/v1/sessions/")
+    assert json.loads((server.data_dir / "connection.json").read_text())["domain"] == "notepad.localhost"
     server.stop()
 
 

@@ -94,7 +94,8 @@ class Server:
 
         def is_ready() -> bool:
             assert self.is_running, f"the server ended:\n{self.log()[-4000:]}"
-            if not connection_file.exists() or connection_file.stat().st_mtime_ns == stale:
+            written = connection_file.stat() if connection_file.exists() else None
+            if not written or written.st_size == 0 or written.st_mtime_ns == stale:
                 return False
             self._connect(json.loads(connection_file.read_text()))
             return self.api.get("/readyz").status == 200
