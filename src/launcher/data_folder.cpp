@@ -51,7 +51,11 @@ Result<std::string> claim(const fs::path& path) {
   const bool shared = status.st_uid != 0 || (status.st_mode & (S_IWGRP | S_IWOTH)) != 0;
   const auto names = TRY(list_folder(path));
   const bool unused = std::ranges::all_of(names, [](const auto& name) { return name == "lost+found"; });
-  if (shared && !unused && !path_exists(path / kServerLock)) {
+  // Anybody could have left a file of that name, beside a pool image for root to mount.
+  struct stat lock{};
+  const bool ours =
+      ::lstat((path / kServerLock).c_str(), &lock) == 0 && S_ISREG(lock.st_mode) && lock.st_uid == 0;
+  if (shared && !unused && !ours) {
     return fail(Code::failed_precondition, "the data folder ", path,
                 " holds other files, and users other than root can write it: name a new or empty folder");
   }

@@ -61,7 +61,6 @@ Result<Taps> build_jail(const KeeperPlan& plan, User user) {
     if (name == JailFile::disk) largest_file = std::max(largest_file, TRY(file_size(file.get())));
   }
   TRY(leave_host_namespaces());
-  TRY(check(::unshare(CLONE_NEWNET), "make a network namespace"));
   Taps taps = TRY(make_sealed_network(user.uid));
   for (const auto& [name, mount] : mounts) {
     const std::string place = concat(plan.root.folder, jail_path(name));
@@ -120,6 +119,8 @@ Status run_keeper(const KeeperPlan& plan, const SyscallFilter& filter, int repor
   const User user = jail_user(pid);
   const Fd console = TRY(open_file(plan.record.console(), O_WRONLY | O_CREAT, 0644));
   const Fd wait_status = TRY(open_file(plan.record.wait_status(), O_WRONLY | O_CREAT, 0644));
+  // Once it is on record, the launcher acts as root in this process's network. That must never be the host's.
+  TRY(check(::unshare(CLONE_NEWNET), "make a network namespace"));
   TRY(plan.record.set_keeper(pid, TRY(parse_process_facts(TRY(read_file("/proc/self/stat"))))));
   Taps taps = TRY(build_jail(plan, user));
 

@@ -14,8 +14,9 @@ void detach_from_server(int requests, int launcher_lock) {
   ::prctl(PR_SET_NAME, "space-launcher");
   // Keepers fall to this process when their workers end, and are reaped at once.
   ::prctl(PR_SET_CHILD_SUBREAPER, 1);
-  // A server that is told to stop still needs its launcher.
-  for (const int number : {SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGPIPE})
+  // A server that is told to stop still needs its launcher, though its group or its whole service was told.
+  ::setsid();
+  for (const int number : {SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGPWR, SIGPIPE})
     std::ignore = std::signal(number, SIG_IGN);
   sigset_t none;
   sigemptyset(&none);

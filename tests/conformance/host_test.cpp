@@ -199,6 +199,33 @@ TEST_F(Conformance, ASecondServerAndABadIdAreRefused) {
   });
 }
 
+TEST_F(Conformance, AFolderThatAnotherUserPreparedIsRefused) {
+  const testing::TempFolder folder;
+  const fs::path lock = folder.path() / "server.lock";
+  must(write_file(lock, ""));
+  for (const fs::path& path : {folder.path(), lock})
+    must(check(::chown(path.c_str(), 65534, 65534), "chown"));
+  EXPECT_THAT(launcher::Launcher::start({.data_dir = folder.path()}),
+              FailsWith(Code::failed_precondition, "other than root"));
+}
+
+TEST_F(Conformance, TheLauncherOutlastsTheSignalsThatStopAServer) {
+  const auto serve = [](Server& server) {
+    must(server.launcher().destroy(Server::new_machine_id()));
+    ::raise(SIGSTOP);
+    EXPECT_TRUE(server.launcher().destroy(Server::new_machine_id()));
+  };
+  const auto signal_launcher = [](pid_t server) {
+    siginfo_t stopped{};
+    must(check(::waitid(P_PID, server, &stopped, WSTOPPED | WEXITED | WNOWAIT), "wait"));
+    const pid_t launcher = launcher_pid(server);
+    EXPECT_NE(::getsid(launcher), ::getsid(server));
+    for (const int number : {SIGTERM, SIGINT, SIGHUP, SIGPWR}) ::kill(launcher, number);
+    ::kill(server, SIGCONT);
+  };
+  EXPECT_EQ(run_server(serve, signal_launcher), 0);
+}
+
 TEST_F(Conformance, NothingIsLeftEvenIfServerAndLauncherAreKilledInAStart) {
   std::vector<std::string> ids = {Server::new_machine_id()};
   as_server([&](Server& server) { server.restore(server.template_files(), ids.front()); });
