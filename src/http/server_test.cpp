@@ -224,6 +224,17 @@ TEST(Proxy, RelaysAnUpgrade) {
   EXPECT_EQ(must(socket->receive(after(30s))).value().bytes, "through");
 }
 
+TEST(Proxy, GivesUpOnAnEndlessPreamble) {
+  for (const std::string_view filler : {"\r\n", "HTTP/1.1 102 Processing\r\n\r\n"}) {
+    const TestServer upstream([&](Exchange& exchange) -> Status {
+      Stream& stream = exchange.hijack();
+      while (true) TRY(stream.write(filler, after(30s)));
+    });
+    const TestServer front(proxy_to(upstream));
+    EXPECT_THAT(must(front.client().call({.target = "/"})).body, StartsWith("invalid: "));
+  }
+}
+
 TEST(Proxy, EndsTheUpstreamWhenTheClientLeaves) {
   std::promise<std::string> left;
   const TestServer upstream([&](Exchange& exchange) -> Status {

@@ -21,8 +21,10 @@ Failure ended_early() {
 // Waits until a whole head is buffered, and gives it.
 Result<std::string_view> await_head(BufferedStream& stream, Deadline deadline) {
   size_t checked = 0;
+  size_t skipped = 0;
   while (true) {
-    while (checked == 0 && stream.buffered().starts_with("\r\n")) stream.consume(2);
+    for (; checked == 0 && stream.buffered().starts_with("\r\n"); skipped += 2) stream.consume(2);
+    if (skipped > limits::kHeaderBytes) return fail(Code::invalid, "there are only empty lines");
     const std::string_view bytes = stream.buffered().substr(0, limits::kHeaderBytes);
     if (!bytes.empty() && bytes[0] != '\r' && std::isalpha(static_cast<unsigned char>(bytes[0])) == 0) {
       return fail(Code::invalid, "this is not plain HTTP");
@@ -169,11 +171,14 @@ Result<std::unique_ptr<Incoming>> Incoming::request(BufferedStream& stream, Dead
 
 Result<std::unique_ptr<Incoming>> Incoming::response(BufferedStream& stream, std::string_view to_method,
                                                      Deadline deadline) {
-  while (true) {
+  // A proxy waits with no deadline, so an endless run of these would hold its thread for good.
+  constexpr int kInterimReplies = 100;
+  for (int interim = 0; interim <= kInterimReplies; ++interim) {
     auto parser = std::make_unique<Parser<false>>(stream, to_method == "HEAD");
     TRY(parser->read_head(deadline));
     if (const int status = parser->head().status; status >= 200 || status == 101) return parser;
   }
+  return fail(Code::invalid, "the server sent more than ", kInterimReplies, " interim replies");
 }
 
 Status Incoming::check_length(size_t limit) const {
