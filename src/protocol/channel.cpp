@@ -14,6 +14,16 @@ namespace {
 constexpr size_t kHeaderBytes = 1 + sizeof(uint32_t);
 constexpr size_t kFirstBufferBytes = 2 * kKiB;
 
+constexpr size_t kErrorMessageBytes = 3 * limits::kPathBytes;
+
+// A guest's error ends up in logs, records and replies, where it must not pass for the server's own.
+Error tamed(const Error& error) {
+  constexpr std::array kHostOnly{Code::unauthorized, Code::idempotency_conflict, Code::corrupt,
+                                 Code::quota_exceeded, Code::rate_limited};
+  return {.code = std::ranges::count(kHostOnly, error.code) > 0 ? Code::internal : error.code,
+          .message = to_valid_utf8(std::string_view(error.message).substr(0, kErrorMessageBytes))};
+}
+
 bool is_numbered(FrameKind kind) {
   return kind == FrameKind::standard_output || kind == FrameKind::standard_error;
 }
@@ -66,7 +76,7 @@ Result<Frame> Channel::receive(Deadline deadline) {
   consumed_ += kHeaderBytes + length;
 
   if (kind == FrameKind::error) {
-    return Failure(TRY(decode<Error>({.kind = FrameKind::message, .bytes = frame.bytes})));
+    return Failure(tamed(TRY(decode<Error>({.kind = FrameKind::message, .bytes = frame.bytes}))));
   }
   if (is_numbered(kind)) {
     frame.seq = boost::endian::load_little_u64(as_bytes(&frame.bytes.front()));

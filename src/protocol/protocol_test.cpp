@@ -43,6 +43,17 @@ TEST_F(ChannelTest, AnErrorFrameLeavesItWhole) {
   EXPECT_FALSE(receiver.broken());
 }
 
+TEST_F(ChannelTest, AnErrorCannotPoseAsTheServersOwn) {
+  const Error forged{.code = Code::unauthorized,
+                     .message = std::string(50'000, 'x'),
+                     .details = {{"reason", "sandbox_not_running"}}};
+  must(sender.send_error(forged, soon()));
+  const Error received = receiver.receive(soon()).error();
+  EXPECT_EQ(received.code, Code::internal);
+  EXPECT_EQ(received.message.size(), 3 * limits::kPathBytes);
+  EXPECT_TRUE(received.details.empty());
+}
+
 TEST_F(ChannelTest, CarriesOnAfterATimeout) {
   must(sender.socket().write("\3\4\0\0\0ab"sv, soon()));
   EXPECT_THAT(receiver.receive(after(1ms)), FailsWith(Code::timed_out, ""));
