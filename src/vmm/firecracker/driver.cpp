@@ -23,6 +23,18 @@ struct Reply {
 };
 BOOST_DESCRIBE_STRUCT(Reply, (), (state, fault_message))
 
+// Client::call is patient anew with each piece of a body, which a hostile VMM could send for weeks.
+Result<http::Response> call_by(Deadline deadline, Socket& socket, const http::Call& call) {
+  http::Client client(socket);
+  http::Response response = TRY(client.open(call));
+  std::array<char, 4096> buffer;
+  while (const size_t size = TRY(client.read_some(buffer, deadline))) {
+    response.body.append(buffer.data(), size);
+    if (response.body.size() > kReplyBytes) return fail(Code::internal, "its reply is too long");
+  }
+  return response;
+}
+
 // Firecracker writes the pages that changed to the scratch folder, where its fsync costs nothing, and then
 // forgets that they changed. So that file is emptied only once they are in the memory image: until then,
 // later captures add to it.
@@ -65,15 +77,15 @@ class FirecrackerVm final : public JailedVm {
 
   // On a new connection, so that a late reply is never taken for the next one.
   Result<Reply> send(const Request& request, Duration patience = kCommandTime) const {
-    Socket socket = TRY(connect(after(patience)));
-    http::Call call{
-        .method = request.method, .target = request.path, .patience = patience, .reply_limit = kReplyBytes};
+    const Deadline deadline = after(patience);
+    Socket socket = TRY(connect(deadline));
+    http::Call call{.method = request.method, .target = request.path, .patience = patience};
     if (request.body) {
       call.headers.set("Content-Type", "application/json");
       call.body = json::serialize(*request.body);
     }
     const std::string what = concat(request.method, ' ', request.path);
-    const http::Response response = TRY(context(http::Client(socket).call(call), "Firecracker's ", what));
+    const http::Response response = TRY(context(call_by(deadline, socket, call), "Firecracker's ", what));
     Reply reply = decode_json<Reply>(response.body).value_or(Reply());
     if (response.status / 100 == 2) return reply;
     return fail(Code::internal, "Firecracker refused ", what, ": ", printable(reply.fault_message));
