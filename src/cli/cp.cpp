@@ -89,6 +89,11 @@ class Copier {
     const Found found = TRY(find_remote(source));
     const Kind here = destination == "-" ? Kind::missing : TRY(find_local(destination)).kind;
     fs::path target = TRY(choose_target(source, found.kind, destination, here));
+    // An earlier copy out of a guest may have left it there.
+    std::error_code missing;
+    if (found.kind == Kind::folder && target != destination && fs::is_symlink(target, missing)) {
+      return fail(Code::invalid, target, " is a symbolic link. Remove it, or copy to another folder");
+    }
     TRY(api_.open({.target = route(found.kind == Kind::folder ? "archive" : "content", source)}));
     if (destination == "-") {
       TRY(api_.read_into(std::bind_front(write_out, STDOUT_FILENO)));
