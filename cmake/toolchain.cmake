@@ -6,7 +6,9 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 add_compile_options(
-  -Wall -Wextra -Wshadow -Werror
+  -Wall -Wextra -Wshadow
+  # Errors with the compiler that CI has. A newer one's new warnings must not stop a user's build.
+  $<$<VERSION_LESS:$<CXX_COMPILER_VERSION>,13>:-Werror>
   # Designated initialisers leave members at their defaults on purpose.
   -Wno-missing-field-initializers
   # GCC 12 reports these falsely inside std::string and std::optional when it optimises.
