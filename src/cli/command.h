@@ -60,6 +60,7 @@ struct Command {
   std::vector<Command> subcommands;
   // For a command that passes on another program's exit code, and must keep its own failures apart.
   std::optional<int> failure_code;
+  std::string advice;  // Ends the help, and any message about wrong usage.
 };
 
 // Parses, runs, reports any error on stderr, and gives the exit code: 1 for a failure, 2 for wrong usage.

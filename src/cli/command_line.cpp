@@ -80,7 +80,7 @@ Arguments::Values values_of(const CLI::App& app) {
 
 int run_one(const Command& command, const std::string& path, std::vector<std::string> words) {
   const auto wrong_usage = [&](std::string_view message) {
-    say(message, "\nSee '", path, " --help'.");
+    say(message, "\nSee '", path, " --help'.", command.advice.empty() ? "" : " ", command.advice);
     return command.failure_code.value_or(kWrongUsage);
   };
   if (!command.run && !words.empty() && !words[0].starts_with('-')) {
@@ -92,6 +92,7 @@ int run_one(const Command& command, const std::string& path, std::vector<std::st
 
   CLI::App app(command.summary, path);
   declare(command, app);
+  app.footer(command.advice);
   if (!command.run) app.set_version_flag("--version", "space " SPACE_VERSION);
   std::vector<std::string> guest = take_guest_command(command, words);
   try {

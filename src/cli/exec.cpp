@@ -149,7 +149,8 @@ Command run_command() {
           .operands = {{"COMMAND", "The program and its arguments", Operand::Count::command}},
           .options = client_options(std::move(options)),
           .run = run,
-          .failure_code = kOwnFailure};
+          .failure_code = kOwnFailure,
+          .advice = "Here -t is the template. For a terminal: space run --tty -- bash"};
 }
 
 Command exec_command() {
