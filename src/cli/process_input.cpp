@@ -13,6 +13,10 @@ constexpr int64_t kUnacknowledgedPieces = 4;
 
 ProcessInput::~ProcessInput() {
   disconnect();
+  stop();
+}
+
+void ProcessInput::stop() {
   const std::scoped_lock lock(mutex_);
   stopping_ = true;
   changed_.notify_all();
@@ -36,7 +40,7 @@ void ProcessInput::connect(std::shared_ptr<http::WebSocket> socket) {
 bool ProcessInput::disconnect() {
   const std::scoped_lock lock(mutex_);
   if (socket_) std::exchange(socket_, nullptr)->abort();
-  return std::exchange(acknowledged_, sent_) >= sent_;
+  return std::exchange(acknowledged_, sent_) >= sent_ || stopping_;
 }
 
 void ProcessInput::acknowledge(int64_t sequence) {

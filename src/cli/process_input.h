@@ -16,6 +16,7 @@ class ProcessInput {
   ~ProcessInput();
 
   void read_stdin();
+  void stop();
 
   void connect(std::shared_ptr<http::WebSocket> socket);
   // Whether all that was sent is known to have arrived.

@@ -91,8 +91,18 @@ Status RemoteProcess::take_event(const json::value& event) {
     stream_.truncated = true;
     say("some output was lost: the sandbox no longer had it");
   }
-  if (type != "error") return {};
+  return type == "error" ? take_error(event) : Status();
+}
+
+Status RemoteProcess::take_error(const json::value& event) {
   Error error = error_from(event);
+  const std::string code = text_at(event, "/code");
+  if (code == "resize_not_supported") return {};
+  // The command has closed its stdin, or ended: as with a local pipe, the rest is not wanted.
+  if (code == "input_not_supported" && value_at(event, "/retryable") == false && !is_asleep(error)) {
+    input_.stop();
+    return {};
+  }
   error.details.emplace(kFromEvent, "");
   return Failure(std::move(error));
 }
@@ -126,8 +136,10 @@ Status RemoteProcess::resume(Error cause) {
       return fail(Code::conflict, "the sandbox ended while the command ran (",
                   text_at(*sandbox, "/end_reason"), ')');
     }
-    // Whoever put it to sleep meant to: the command goes on when it wakes.
+    // Whoever put it to sleep meant to, so the command goes on when it wakes. But someone at a terminal is
+    // using it.
     if (state != "running") {
+      if (has_terminal_) TRY(api_.complete("POST", sandbox_path_ + ":wake"));
       last_try = after(kResumeTime);
       continue;
     }

@@ -37,6 +37,7 @@ class RemoteProcess {
   // Succeeds once the command has ended or its output has nowhere to go.
   Status follow(const json::value& attach);
   Status take_event(const json::value& event);
+  Status take_error(const json::value& event);
   Status take_output(const std::string& name, const json::value& event);
   // Attaches again for as long as that can help.
   Status resume(Error cause);

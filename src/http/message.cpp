@@ -1,14 +1,13 @@
 #include "http/message.h"
 
-#include <strings.h>
-
 #include <algorithm>
 
 namespace space::http {
 namespace {
 
 bool same_name(std::string_view first, std::string_view second) {
-  return first.size() == second.size() && ::strncasecmp(first.data(), second.data(), first.size()) == 0;
+  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
+  return std::ranges::equal(first, second, {}, lower, lower);
 }
 
 }  // namespace

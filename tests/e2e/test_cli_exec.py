@@ -108,6 +108,7 @@ def test_exec_carries_large_input_byte_for_byte(cli, shared_sandbox):
     content = random.Random(1).randbytes(5_000_000)
     assert cli.run("exec", "-i", "shared", "cat", stdin=content).stdout == content
     assert cli.output("exec", "-i", "shared", "head", "-c", "2", stdin=b"ab" + content) == "ab"
+    assert cli.output("exec", "-i", "shared", "sh", "-c", "exec <&-; sleep 1; echo on", stdin=content) == "on"
 
 
 @pytest.mark.parametrize(
