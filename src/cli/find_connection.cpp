@@ -36,6 +36,8 @@ std::vector<Option> client_options(std::vector<Option> own) {
 Result<Connection> read_connection(const std::string& folder) {
   const fs::path path = fs::path(folder) / kConnectionFile;
   const Result<std::string> text = read_file(path);
+  if (text && text->empty())
+    return fail(Code::unavailable, "the server of ", folder, " has not finished its first start");
   if (text) return context(decode_json<Connection>(*text), path);
   const std::string_view remedy =
       text.error().code == Code::forbidden
