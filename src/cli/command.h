@@ -23,7 +23,7 @@ struct Operand {
   enum class Count : uint8_t {
     one,
     optional,
-    many,
+    many,     // The last: one or more.
     command,  // The last: a program and its arguments, word for word, with or without "--" before them.
   };
 

@@ -18,10 +18,7 @@ void declare(const Command& command, CLI::App& app) {
   }
   if (!command.run) return;
   for (const Operand& operand : command.operands) {
-    CLI::Option* added = app.add_option(operand.name)->description(operand.help);
-    added->required(operand.count == Count::one || operand.count == Count::many);
-    if (operand.count == Count::many || operand.count == Count::command)
-      added->expected(-1)->allow_extra_args();
+    app.add_option(operand.name)->description(operand.help)->required(operand.count == Count::one);
   }
   for (const Option& option : command.options) {
     const std::string names =
@@ -47,29 +44,43 @@ bool takes_next_word(const Command& command, std::string_view word) {
   return false;
 }
 
-// Takes a guest's command off the end. CLI11 must not see it: it would split "[a,b]" and drop "++".
-std::vector<std::string> take_guest_command(const Command& command, std::vector<std::string>& words) {
-  const bool has_one = !command.operands.empty() && command.operands.back().count == Count::command;
+// The last operand, if it takes any number of words.
+const Operand* list_operand(const Command& command) {
+  if (command.operands.empty()) return nullptr;
+  const Operand& last = command.operands.back();
+  return last.count == Count::many || last.count == Count::command ? &last : nullptr;
+}
+
+struct Words {
+  std::vector<std::string> for_parser;
+  std::vector<std::string> list;
+};
+
+// CLI11 must not see a list of names or a guest's command: it would split "[a,b]" and drop "++".
+Words set_list_apart(const Command& command, const std::vector<std::string>& words) {
+  const Operand* list = list_operand(command);
+  Words sorted;
   size_t operands = 0;
-  for (size_t at = 0; at < words.size(); ++at) {
-    const std::string word = words[at];
-    const auto here = words.begin() + static_cast<ptrdiff_t>(at);
-    const bool is_option = word.size() > 1 && word[0] == '-';
-    if (word == "--" && !has_one) break;
-    if (word == "--" || (!is_option && has_one && ++operands == command.operands.size())) {
-      std::vector<std::string> guest(word == "--" ? here + 1 : here, words.end());
-      words.resize(at);
-      return guest;
+  for (auto word = words.begin(); word != words.end(); ++word) {
+    const bool is_option = word->size() > 1 && word->starts_with('-');
+    const bool in_list = !is_option && list != nullptr && ++operands >= command.operands.size();
+    if (*word == "--" || (in_list && list->count == Count::command)) {
+      auto& rest = list != nullptr ? sorted.list : sorted.for_parser;
+      rest.insert(rest.end(), list != nullptr && !in_list ? word + 1 : word, words.end());
+      break;
     }
-    // CLI11 would give "--name=" the next word for a value.
-    if (word.starts_with("--") && word.ends_with('=') &&
-        takes_next_word(command, word.substr(0, word.size() - 1))) {
-      here->pop_back();
-      words.insert(here + 1, "");
+    (in_list ? sorted.list : sorted.for_parser).push_back(*word);
+    if (!is_option) continue;
+    if (takes_next_word(command, *word) && word + 1 != words.end()) {
+      sorted.for_parser.push_back(*++word);
+    } else if (word->starts_with("--") && word->ends_with('=') &&
+               takes_next_word(command, word->substr(0, word->size() - 1))) {
+      // CLI11 would give "--name=" the next word for a value.
+      sorted.for_parser.back().pop_back();
+      sorted.for_parser.emplace_back();
     }
-    if (is_option && takes_next_word(command, words[at])) ++at;
   }
-  return {};
+  return sorted;
 }
 
 Arguments::Values values_of(const CLI::App& app) {
@@ -94,10 +105,10 @@ int run_one(const Command& command, const std::string& path, std::vector<std::st
   declare(command, app);
   app.footer(command.advice);
   if (!command.run) app.set_version_flag("--version", "space " SPACE_VERSION);
-  std::vector<std::string> guest = take_guest_command(command, words);
+  Words sorted = set_list_apart(command, words);
   try {
-    std::ranges::reverse(words);
-    app.parse(words);
+    std::ranges::reverse(sorted.for_parser);
+    app.parse(sorted.for_parser);
   } catch (const CLI::Success& asked) {
     return app.exit(asked);
   } catch (const CLI::ParseError& error) {
@@ -109,9 +120,9 @@ int run_one(const Command& command, const std::string& path, std::vector<std::st
   }
 
   Arguments::Values values = values_of(app);
-  if (!command.operands.empty() && command.operands.back().count == Count::command) {
-    if (guest.empty()) return wrong_usage("a command to run is required");
-    values[command.operands.back().name] = std::move(guest);
+  if (const Operand* list = list_operand(command)) {
+    if (sorted.list.empty()) return wrong_usage(concat(list->name, " is required"));
+    values[list->name] = std::move(sorted.list);
   }
   const Result<int> code = command.run(Arguments(std::move(values)));
   if (!code) say(code.error().message);

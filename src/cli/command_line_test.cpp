@@ -49,6 +49,14 @@ TEST(CommandLine, PassesAGuestsCommandWordForWord) {
   }
 }
 
+TEST(CommandLine, TakesAListOfNamesAsTyped) {
+  const Command command{.operands = {{"NAME", "", Operand::Count::many}}};
+  const Arguments arguments = parse(command, {"a", "--json", "[b,c]", "--", "-d"}).value();
+  EXPECT_THAT(arguments.all("NAME"), ElementsAre("a", "[b,c]", "-d"));
+  EXPECT_TRUE(arguments.json());
+  EXPECT_FALSE(parse(command, {"--json"}));
+}
+
 TEST(CommandLine, RefusesWrongUsage) {
   EXPECT_FALSE(parse_exec({"box"}));
   EXPECT_FALSE(parse_exec({"--", "ls"}));

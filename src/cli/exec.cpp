@@ -73,6 +73,7 @@ class Lease {
   Result<std::string> create(Api& api) {
     const std::string id = TRY(create_sandbox(api, request_));
     const std::scoped_lock lock(mutex_);
+    created_ = true;
     return id_ = id;
   }
 
@@ -95,7 +96,9 @@ class Lease {
  private:
   Status remove() {
     Api api = TRY(Api::connect(connection_));
-    TRY(api.complete("DELETE", TRY(find_path(api))));
+    const http::Call request = Api::request("DELETE", TRY(find_path(api)), nullptr);
+    // Behind a create that is still booting, the delete would take as long as the boot.
+    TRY(created_ ? api.complete(request) : api.send(request));
     return {};
   }
 
@@ -111,6 +114,7 @@ class Lease {
   http::Call request_;
   std::mutex mutex_;
   std::string id_;
+  std::atomic<bool> created_ = false;
 };
 
 Result<int> run(const Arguments& arguments) {

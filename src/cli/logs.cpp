@@ -60,18 +60,27 @@ Status print_console(Api& api, const std::string& sandbox, bool as_json) {
   return {};
 }
 
+bool has_stopped(Api& api, const std::string& sandbox) {
+  const Result<json::value> shown = api.get(sandbox + "?include_deleted=true");
+  return shown && text_at(*shown, "/state") != "running";
+}
+
 // Oldest first. With `follow`, later commands too, until the sandbox sleeps or ends.
 Status print_all(Api& api, const std::string& sandbox, Printer& printer, bool follow) {
   const std::string list_path = sandbox + "/processes?include_ended=true";
   // A command's record may expire between the list and the read.
   const auto print = [&](Api& through, const std::string& id, bool keep_on) {
     const Status printed = printer.print(through, sandbox, id, keep_on);
-    return printed || printed.error().code == Code::not_found ? Status() : printed;
+    const bool is_gone =
+        !printed && (printed.error().code == Code::not_found || (follow && has_stopped(through, sandbox)));
+    return is_gone ? Status() : printed;
   };
   Tasks followers;
   std::set<std::string> seen;
   while (true) {
-    const json::array processes = TRY(api.list(list_path));
+    const Result<json::array> listed = api.list(list_path);
+    if (!listed && follow && !seen.empty() && has_stopped(api, sandbox)) return {};
+    const json::array processes = TRY(listed);
     for (const json::value& process : processes) {
       const std::string id = text_at(process, "/process_id");
       if (!seen.insert(id).second) continue;
@@ -86,7 +95,7 @@ Status print_all(Api& api, const std::string& sandbox, Printer& printer, bool fo
     }
     if (!follow) return {};
     std::this_thread::sleep_for(kNewCommandPollTime);
-    if (text_at(TRY(api.get(sandbox + "?include_deleted=true")), "/state") != "running") return {};
+    if (has_stopped(api, sandbox)) return {};
   }
 }
 

@@ -63,9 +63,10 @@ class PortSession {
   }
 
   Status forward(Socket& local) {
+    TRY(wake());
     const json::value attach = TRY(renew(nullptr));
     auto socket = api_.attach(attach);
-    // The token may have expired, or the sandbox fallen asleep.
+    // The token may have expired.
     if (!socket) socket = api_.attach(TRY(renew(attach)));
     Tunnel tunnel(TRY(std::move(socket)));
     relay(local, tunnel);
@@ -73,6 +74,14 @@ class PortSession {
   }
 
  private:
+  // Beforehand: the server says that a sandbox sleeps only once bytes are under way.
+  Status wake() {
+    const std::scoped_lock lock(mutex_);
+    const std::string path = sandbox_path(sandbox_id_);
+    if (text_at(TRY(api_.get(path)), "/state") != "running") TRY(api_.complete("POST", path + ":wake"));
+    return {};
+  }
+
   Api& api_;
   std::string sandbox_id_;
   uint16_t port_;

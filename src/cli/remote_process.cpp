@@ -214,7 +214,11 @@ Status RemoteProcess::send_signal(Api& api, int number) {
 // The main thread may be stuck in a write to stdout, so this one ends the program.
 void RemoteProcess::give_up(int signal_number) {
   RawTerminal::restore();
-  ::alarm(kGraceTime / 1s);  // In case the server hangs too.
+  // In case the server hangs too.
+  std::thread([signal_number] {
+    std::this_thread::sleep_for(kGraceTime);
+    std::_Exit(kSignalBase + signal_number);
+  }).detach();
   if (before_exit_) before_exit_();
   std::_Exit(kSignalBase + signal_number);
 }

@@ -56,7 +56,7 @@ def test_run_gives_up_on_a_command_that_ignores_interrupts(cli, server):
             assert child.stdout.readline() == b"no\n"
         child.send_signal(signal.SIGINT)
         assert child.wait(PATIENCE) == 130
-    assert server.sandbox_ids() == before
+    eventually(lambda: server.sandbox_ids() == before, "the sandbox to go")
 
 
 def test_run_interrupted_in_its_create_leaves_nothing(cli, server):
