@@ -56,6 +56,18 @@ class Sandbox:
         """The result of an action, such as "pause", that must succeed."""
         return self.api.complete("POST", f"{self.path}:{action}", body)
 
+    def checkpoint(self, label: str | None = None) -> str:
+        return self.act("checkpoint", {"label": label})["snapshot_id"]
+
+    def snapshots(self) -> list[Any]:
+        """Newest first."""
+        return self.api.list_all(f"{self.path}/snapshots")
+
+    def fork(self, count: int = 1) -> list["Sandbox"]:
+        results = self.act("fork", {"count": count})["results"]
+        assert [child["error"] for child in results] == [None] * count
+        return [Sandbox(child["sandbox_id"], self.api, self.data) for child in results]
+
     def delete(self) -> None:
         self.api.complete("DELETE", self.path)
 

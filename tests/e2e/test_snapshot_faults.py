@@ -1,0 +1,198 @@
+"""Crashes, lost pools, damaged stores, full disks and an unreachable S3."""
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+
+import pytest
+from harness.s3 import S3
+from harness.server import Server
+from harness.timing import eventually
+
+NO_ROLLING = {"enabled": False}
+STARTING = ["run.fetched", "run.started", "run.greeted", "run.committed"]
+STEPS = {
+    "suspend": [
+        "snapshot.written",
+        "put_away.captured",
+        "snapshot.stored",
+        "put_away.stored",
+        "put_away.committed",
+    ],
+    "wake": STARTING,
+    "fork": ["snapshot.written", "snapshot.captured", "fork.recorded", *STARTING],
+    "collect": ["collect.dropped", "collect.unstored", "collect.swept"],
+}
+
+
+@pytest.fixture(scope="module")
+def own_server():
+    with Server() as server:
+        yield server
+
+
+@pytest.fixture
+def server(own_server):
+    yield own_server
+    own_server.env = {}
+    if not own_server.is_running:
+        own_server.start()
+    own_server.delete_sandboxes()
+
+
+def marked(server, mark=b"first"):
+    sandbox = server.create(snapshots=NO_ROLLING)
+    sandbox.write("/dev/shm/mark", mark)
+    return sandbox
+
+
+def stored_files(server):
+    return {path for path in (server.data_dir / "store").rglob("*") if path.is_file()}
+
+
+def lose_power(server):
+    server.kill()
+    for process in server.processes():
+        process.kill()
+    eventually(lambda: not server.processes(), "every process to end")
+
+
+def wipe_pool(server):
+    lose_power(server)
+    (server.data_dir / "pool.img").unlink(missing_ok=True)
+    shutil.rmtree(server.data_dir / "pool")
+
+
+def failure_of(sandbox, action):
+    operation = sandbox.api.operation("POST", f"{sandbox.path}:{action}")
+    assert operation["state"] == "failed", operation
+    return operation["terminal_error"]["message"]
+
+
+def crash_during(server, step, request):
+    server.env = {"SPACEPORT_CRASH_AT": step}
+    server.restart()
+    server.env = {}
+    with contextlib.suppress(ConnectionError):
+        request()
+    eventually(lambda: not server.is_running, f"the crash at {step}")
+    server.start()
+
+
+@pytest.mark.parametrize("action", STEPS)
+def test_a_crash_at_each_step_loses_and_leaks_nothing(server, action):
+    api = server.api
+    sandbox = marked(server)
+    acknowledged = sandbox.checkpoint()
+    for step in STEPS[action]:
+        sandbox.write("/dev/shm/mark", step.encode())
+        if action == "wake":
+            sandbox.act("suspend")
+        if action == "collect":
+            doomed = sandbox.checkpoint()
+            sandbox.checkpoint()
+
+            def collect(doomed=doomed):
+                api.delete(f"/v1/snapshots/{doomed}")
+                api.post("/admin/api/v1/store:collect")
+
+            crash_during(server, step, collect)
+        else:
+            crash_during(server, step, lambda: sandbox.post(f":{action}"))
+
+        sandbox.act("wake")
+        for survivor in server.sandbox_ids():
+            assert server.sandbox(survivor).read("/dev/shm/mark") == step.encode()
+        server.delete_sandboxes(keep={sandbox.id})
+        assert len(os.listdir(server.pool / "machines")) == len(os.listdir(server.data_dir / "machines")) == 1
+
+    sandbox.act("rollback", {"snapshot": acknowledged})
+    assert sandbox.read("/dev/shm/mark") == b"first"
+    sandbox.delete()
+
+    def only_the_template_is_left():
+        api.post("/admin/api/v1/store:collect").expect()
+        return len(os.listdir(server.pool / "snapshots")) == 1
+
+    eventually(only_the_template_is_left, "its snapshots to go")
+    eventually(lambda: len(server.processes()) == 2, "only the server and its launcher to be left")
+    assert len(os.listdir(server.data_dir / "store/snapshots")) == 1
+
+
+def test_after_a_host_crash_a_sandbox_comes_back_from_its_newest_snapshot(server):
+    sandbox = marked(server)
+    saved = sandbox.checkpoint()
+    sandbox.write("/dev/shm/mark", b"never saved")
+    (server.pool / "boot_id").write_text("an earlier boot")
+    lose_power(server)
+    server.start()
+    assert sandbox.read("/dev/shm/mark") == b"first"
+    assert sandbox.info()["recovery"]["snapshot_id"] == saved
+
+
+def test_the_store_alone_wakes_a_sandbox_and_damage_is_named(server):
+    sandbox = marked(server, b"a marker that must never be stored in the clear")
+    sandbox.checkpoint()
+    sandbox.write("/dev/shm/noise", os.urandom(1 << 20))
+    before = stored_files(server)
+    sandbox.act("suspend")
+    added = stored_files(server) - before
+    assert not any(b"a marker that" in path.read_bytes() for path in stored_files(server))
+    wipe_pool(server)
+    server.start()
+
+    pack = max(added, key=lambda path: path.stat().st_size)
+    whole = pack.read_bytes()
+    middle = len(whole) // 2
+    pack.write_bytes(whole[:middle] + bytes([whole[middle] ^ 1]) + whole[middle + 1 :])
+    assert pack.name in failure_of(sandbox, "wake")
+    verified = server.cli.run("admin", "verify")
+    assert verified.returncode == 1
+    assert pack.name.encode() in verified.stdout
+    assert sandbox.snapshots()[0]["id"].encode() in verified.stdout
+    pack.unlink()
+    assert pack.name in failure_of(sandbox, "wake")
+    assert sandbox.state == "suspended"
+
+    pack.write_bytes(whole)
+    sandbox.act("wake")
+    assert sandbox.read("/dev/shm/mark").startswith(b"a marker")
+    assert "are whole" in server.cli.output("admin", "verify")
+
+
+def test_a_full_disk_fails_a_suspend_and_nothing_else(server):
+    sandbox = marked(server)
+    good = sandbox.checkpoint()
+    sandbox.write("/dev/shm/noise", os.urandom(4 << 20))
+    inside = ["nsenter", f"--target={server.pid}", "--mount"]
+    packs = "/run/spaceport/data/store/packs"
+    subprocess.run([*inside, "mount", "-t", "tmpfs", "-o", "size=4k,mode=777", "full", packs], check=True)
+    try:
+        assert "No space left" in failure_of(sandbox, "suspend")
+        assert sandbox.run("cat /dev/shm/mark") == "first"
+    finally:
+        subprocess.run([*inside, "umount", "--lazy", packs], check=True)
+    sandbox.act("suspend")
+    sandbox.act("rollback", {"snapshot": good})
+    assert sandbox.run("ls /dev/shm") == "mark"
+
+
+def test_s3_keeps_snapshots_and_its_outage_loses_nothing():
+    with S3() as s3, Server(s3.credentials, **s3.settings, s3_timeout_seconds=5) as server:
+        sandbox = marked(server)
+        sandbox.checkpoint()
+        sandbox.write("/dev/shm/mark", b"second")
+        s3.process.send_signal(signal.SIGSTOP)
+        try:
+            assert "s3://snapshots" in failure_of(sandbox, "suspend")
+            assert sandbox.run("cat /dev/shm/mark") == "second"
+        finally:
+            s3.process.send_signal(signal.SIGCONT)
+        sandbox.act("suspend")
+        assert not stored_files(server)
+        wipe_pool(server)
+        server.start(s3_timeout_seconds=60)
+        sandbox.act("wake")
+        assert sandbox.read("/dev/shm/mark") == b"second"
