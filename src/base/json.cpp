@@ -3,6 +3,22 @@
 #include "base/limits.h"
 
 namespace space {
+namespace {
+
+// Three bytes of text, "{},", can become a struct of hundreds.
+constexpr size_t kJsonObjects = 200'000;
+
+bool fits(const json::value& value, size_t& room) {
+  if (value.is_array()) {
+    return std::ranges::all_of(value.get_array(),
+                               [&](const json::value& element) { return fits(element, room); });
+  }
+  if (!value.is_object()) return true;
+  return room-- > 0 && std::ranges::all_of(value.get_object(),
+                                           [&](const auto& member) { return fits(member.value(), room); });
+}
+
+}  // namespace
 
 Result<json::value> parse_json(std::string_view text) {
   json::error_code error;
@@ -13,6 +29,8 @@ Result<json::value> parse_json(std::string_view text) {
     return fail(Code::invalid, "the JSON is nested more than ", limits::kJsonDepth, " deep");
   }
   if (error) return fail(Code::invalid, "malformed JSON: ", error.message());
+  if (size_t room = kJsonObjects; !fits(value, room))
+    return fail(Code::invalid, "the JSON has more than ", kJsonObjects, " objects");
   return value;
 }
 

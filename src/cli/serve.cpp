@@ -87,6 +87,8 @@ Status start_node(const Settings& settings, ImageBuild& build, api::Site& site) 
     log::info(suspend_sandboxes ? "suspending every sandbox" : "stopping; sandboxes run on");
     if (suspend_sandboxes) site.control.node.suspend_all();
     site.control.node.abandon();
+    const auto has_vm = [](const node::SandboxPtr& sandbox) { return sandbox->machine() != nullptr; };
+    if (suspend_sandboxes && std::ranges::any_of(site.control.node.all(), has_vm)) exit_code = 1;
   }
   std::_Exit(exit_code);
 }

@@ -63,7 +63,9 @@ Status Idempotency::with_id(const Request& request, std::string_view id_prefix,
   return hold(request, [&](const Entry& entry) -> Status {
     if (entry.outcome) return find_or_make(*entry.outcome, true);
     const std::string id = new_id(id_prefix);
-    TRY(remember(request, entry, id));
+    // A full disk must not stand in the way of the one thing that frees it.
+    if (Status kept = remember(request, entry, id); !kept && !request.route.starts_with("DELETE"))
+      return kept;
     Status made = find_or_make(id, false);
     if (!made) TRY(database_.execute("DELETE FROM idempotency_keys WHERE hash = $1", {entry.hash}));
     return made;

@@ -250,8 +250,17 @@ Status Sandboxes::settle_operations() {
     const node::SandboxPtr sandbox = node_.find(operation.sandbox_id);
     const State state = sandbox ? sandbox->state() : State::deleted;
     if (state == goal_of(operation.action)) return Outcome{.state = state};
+    std::vector<std::string> children;
+    for (const node::SandboxPtr& other :
+         operation.action == Action::fork ? node_.all() : std::vector<node::SandboxPtr>()) {
+      const SandboxRecord child = other->record();
+      if (child.forked_from == operation.sandbox_id && child.created_at >= operation.created_at &&
+          child.state != State::deleted)
+        children.push_back(child.id);
+    }
     return fail(Code::unavailable, "the server stopped during this operation; the sandbox is ",
-                enum_name(state));
+                enum_name(state),
+                children.empty() ? "" : ", and these children had started: ", join(children, ", "));
   });
 }
 

@@ -136,7 +136,12 @@ MachinePtr Machines::adopt(const SandboxRecord& record, Capacity::Reservation re
   auto machine = std::make_shared<Machine>(
       launcher_, maker, spec_for(record.machine_id, record.origin.resources), std::move(reservation));
   if (found == runtimes_.all.end()) return machine;
+  // A VM that cannot be adopted is taken for dead, so a slow host gets several chances.
   auto vm = maker.adopt(machine->spec());
+  for (int tries = 1; tries < 5 && !vm && vm.error().code != Code::not_found; ++tries) {
+    std::this_thread::sleep_for(1s);
+    vm = maker.adopt(machine->spec());
+  }
   if (vm) machine->vm_ = std::move(*vm);
   if (!vm && vm.error().code != Code::not_found) log::if_failed(vm, "adopt ", record.id);
   return machine;

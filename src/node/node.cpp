@@ -27,11 +27,30 @@ Node::Node(const NodeOptions& options, launcher::Launcher& launcher, Runtimes ru
       next_collection_(after(kCollectionPeriod)) {}
 
 Status Node::start(const templates::BaseImage& image, const templates::Progress& progress) {
-  const std::vector<SandboxRecord> records = TRY(services_.ledger.undeleted_sandboxes());
+  std::vector<SandboxRecord> records = TRY(services_.ledger.undeleted_sandboxes());
+  const bool vms_may_live = !TRY(services_.pool.host_restarted());
   std::set<std::string> wanted;
-  for (const SandboxRecord& record : records) wanted.insert(record.machine_id);
+  for (const SandboxRecord& record : records) {
+    if (vms_may_live && !record.machine_id.empty() && !machines_.runtimes().all.contains(record.runtime)) {
+      return fail(Code::failed_precondition, "sandbox ", record.id, " runs on ", record.runtime,
+                  ", which this server cannot use; `space doctor` says why");
+    }
+    wanted.insert(record.machine_id);
+  }
   TRY(machines_.remove_orphans(wanted));
+
+  // A sandbox whose newest snapshot never reached the store, and was lost, falls back along its own line.
+  std::map<std::string, std::string> parents;
+  for (const SnapshotRecord& snapshot : TRY(services_.ledger.snapshots()))
+    parents[snapshot.id] = snapshot.parent_id;
   TRY(snapshots_.load());
+  for (SandboxRecord& record : records) {
+    if (record.snapshot_id.empty() || snapshots_.find(record.snapshot_id)) continue;
+    while (!record.snapshot_id.empty() && !snapshots_.find(record.snapshot_id))
+      record.snapshot_id = parents[record.snapshot_id];
+    TRY(services_.ledger.save(record, Survives::host_crash));
+  }
+
   progress("copying the base image into the pool");
   TRY(templates_.install(image));
   TRY(choose_runtime(progress));
@@ -97,7 +116,10 @@ void Node::abandon() {
 
 void Node::suspend_all() {
   for_each_in_parallel(all(), [](Sandbox& sandbox) {
-    if (sandbox.machine()) log::if_failed(sandbox.suspend(sandbox.take_turn()), "suspend ", sandbox.id());
+    const Turn turn = sandbox.take_turn();
+    turn.wait();
+    if (sandbox.machine()) log::if_failed(sandbox.suspend(turn), "suspend ", sandbox.id());
+    sandbox.abandon();  // So that nothing wakes it again.
   });
 }
 

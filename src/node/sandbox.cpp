@@ -107,7 +107,8 @@ Status Sandbox::commit_machine(MachinePtr machine, const SnapshotRef& head, cons
     }
     edit(record);
   };
-  TRY(commit_locked(replace, machine ? Survives::server_crash : Survives::host_crash));
+  // The VM that this replaces is about to be destroyed, so the write must not be undone.
+  TRY(commit_locked(replace, machine && !machine_ ? Survives::server_crash : Survives::host_crash));
   machine_ = std::move(machine);
   head_ = head;
   // The first interval is cut short by a share that depends on the id, which spreads a burst's snapshots.

@@ -6,6 +6,8 @@
 
 namespace space::node {
 
+constexpr Duration kCommandLookPeriod = 2s;
+
 SnapshotRecord Sandbox::describe_snapshot(SnapshotCause cause) const {
   const std::scoped_lock lock(mutex_);
   return {.tenant = tenant_,
@@ -114,10 +116,22 @@ Status Sandbox::roll_back(const Turn& turn, const SnapshotRef& to) {
 
 Status Sandbox::take_rolling_snapshot(const Turn& turn) {
   turn.wait();
-  {
-    const std::scoped_lock lock(mutex_);
-    if (record_.state != State::running || !record_.rolling.enabled) return {};
-    next_rolling_ = now() + record_.rolling.interval;
+  std::unique_lock lock(mutex_);
+  const RollingPolicy policy = record_.rolling;
+  if (record_.state != State::running || !policy.enabled) return {};
+  next_rolling_ = now() + (policy.after_each_command ? kCommandLookPeriod : policy.interval);
+  const Timestamp last =
+      head_ ? std::max(head_->record().created_at, record_.created_at) : record_.created_at;
+  const MachinePtr running = machine_;
+  lock.unlock();
+
+  if (policy.after_each_command && now() < last + policy.interval) {
+    // Only the agent knows of the commands that nobody waits for.
+    const auto processes = TRY(running->agent().call(protocol::ListProcesses{.include_ended = true}));
+    const auto ended_since = [&](const protocol::Process& process) {
+      return process.exit && process.exit->at >= last;
+    };
+    if (std::ranges::none_of(processes, ended_since)) return {};
   }
   TRY(snapshot(turn, SnapshotCause::rolling));
   return {};

@@ -67,7 +67,10 @@ Status Sandbox::pause(const Turn& turn) {
 
 Status Sandbox::put_away(State state, const SnapshotRef& snapshot, std::optional<EndReason> reason) {
   crash_point("put_away.captured");
-  TRY(services_.snapshots.make_durable(snapshot));
+  if (Status stored = services_.snapshots.make_durable(snapshot); !stored) {
+    log::if_failed(services_.snapshots.release(snapshot), id_);
+    return stored;
+  }
   crash_point("put_away.stored");
   const MachinePtr old = machine();
   TRY(commit_machine(nullptr, snapshot, [&](SandboxRecord& record) {
@@ -102,7 +105,10 @@ Status Sandbox::stop(const Turn& turn, EndReason reason) {
   const MachinePtr held = machine();
   if (!held && !head()) return wrong_state("stop");
   return transition(State::stopping, [&]() -> Status {
-    if (held && before == State::running && reason != EndReason::killed) held->sync();
+    if (held && before == State::running && reason != EndReason::killed) {
+      TRY(context(held->agent().call(protocol::Sync{}),
+                  "the guest did not sync, so only a kill can stop it"));
+    }
     if (held) TRY(held->vm().pause());
     Status stopped = [&]() -> Status {
       const fs::path disk = held ? held->spec().disk() : TRY(services_.snapshots.files(head())).disk();

@@ -39,13 +39,7 @@ bool would_change(IdleAction action, State state) {
 
 Status Sandbox::adopt() {
   SandboxRecord found = record();
-  SnapshotRef last = services_.snapshots.find(found.snapshot_id);
-  if (!last) {
-    // Its newest snapshot never reached the store, and the pool has lost it.
-    const auto own = services_.snapshots.select(
-        [&](const SnapshotRecord& snapshot) { return snapshot.sandbox_id == id_; });
-    if (!own.empty()) last = own.back();
-  }
+  const SnapshotRef last = services_.snapshots.find(found.snapshot_id);
   if (found.state == State::creating) {
     found.end_reason = EndReason::create_failed;
     found.failure_message = "the server stopped while creating it";
@@ -98,7 +92,9 @@ void Sandbox::tend(Timestamp at) {
     start_chore(&Sandbox::recover, "recover");
   } else if (idle_action_locked(at)) {
     start_chore(&Sandbox::act_on_idleness, "act on idleness");
-  } else if (record_.state == State::running && record_.rolling.enabled && next_rolling_ <= at) {
+  } else if (record_.state == State::running && record_.rolling.enabled &&
+             (next_rolling_ <= at || (record_.rolling.after_each_command &&
+                                      next_rolling_ > at + limits::kShortestSnapshotInterval))) {
     start_chore(&Sandbox::take_rolling_snapshot, "take a rolling snapshot");
   } else if (record_.last_use.access - record_.updated_at > kUseSavedEvery) {
     // So that a server's crash does not make it look idle.
@@ -135,24 +131,30 @@ Status Sandbox::recover(const Turn& turn) {
 
   const std::string cause = dead->exit_cause();
   log::warning(id_, " lost its VM: ", cause);
-  TRY(enter(State::restoring));
-  log::if_failed(dead->kill(), id_);
-  // The disk is newer than any snapshot, so it is kept as one, whatever happens next.
-  const Result<SnapshotRef> disk = save_disk(dead->spec().disk(), SnapshotCause::crash);
-  if (may_restore) {
-    const Status restored =
-        run_from(last, services_.capacity.account(dead->spec().size.memory_mib), [&](SandboxRecord& record) {
-          const bool booted = last->record().fingerprint != services_.machines.runtime().fingerprint();
-          record.recovery = {
-              .at = now(), .cause = cause, .snapshot_id = last->id(), .memory_restored = !booted};
-        });
-    log::if_failed(restored, "restore ", id_);
-    if (restored) return {};
-  }
-  return commit_machine(nullptr, disk.value_or(last), [&](SandboxRecord& record) {
-    record.state = State::failed;
-    record.end_reason = EndReason::runtime_failure;
-    record.failure_message = cause;
+  return transition(State::restoring, [&]() -> Status {
+    TRY(dead->kill());
+    // The disk is newer than any snapshot, so it is kept as one before its machine is dropped.
+    const bool has_disk = path_exists(dead->spec().disk());
+    const SnapshotRef disk = has_disk ? TRY(save_disk(dead->spec().disk(), SnapshotCause::crash)) : nullptr;
+    if (may_restore) {
+      const auto say_so = [&](SandboxRecord& record) {
+        const bool has_memory = last->record().fingerprint == services_.machines.runtime().fingerprint();
+        record.recovery = {
+            .at = now(), .cause = cause, .snapshot_id = last->id(), .memory_restored = has_memory};
+      };
+      const Status restored =
+          run_from(last, services_.capacity.account(dead->spec().size.memory_mib), say_so);
+      log::if_failed(restored, "restore ", id_);
+      if (restored) return {};
+    }
+    if (disk) log::if_failed(services_.snapshots.make_durable(disk), id_);
+    // To start from the template would pass off a blank sandbox as this one.
+    const SnapshotRef own = last && last->record().cause != SnapshotCause::of_template ? last : nullptr;
+    return commit_machine(nullptr, disk ? disk : own, [&](SandboxRecord& record) {
+      record.state = State::failed;
+      record.end_reason = EndReason::runtime_failure;
+      record.failure_message = cause;
+    });
   });
 }
 
@@ -160,9 +162,13 @@ void Sandbox::ask_guest_about_activity() {
   const MachinePtr running = machine();
   if (!running || state() != State::running) return;
   const Result<protocol::Usage> usage = running->agent().call(protocol::GetUsage{}, after(10s));
-  if (!usage) return;
   const Timestamp at = now();
   const std::scoped_lock lock(mutex_);
+  if (!usage) {
+    // A guest too busy to answer is not idle.
+    record_.last_use.note(Activity::command, at);
+    return;
+  }
   if (usage->running_commands > 0) {
     record_.last_use.note(Activity::command, at);
   } else if (usage->since_last_command) {

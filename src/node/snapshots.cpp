@@ -50,7 +50,6 @@ Status Snapshots::load() {
 
 Status Snapshots::write_files(const std::string& id,
                               const std::function<Status(const vmm::SnapshotFiles&)>& fill) {
-  TRY(pool_.require_room());
   const vmm::SnapshotFiles draft{pool_.snapshots() / concat(id, ".draft")};
   const Undo discard([&] { log::if_failed(remove_tree(draft.folder), id); });
   TRY(make_folder(draft.folder));
@@ -68,6 +67,8 @@ Status Snapshots::drop_files(const std::string& id) {
 
 Result<SnapshotRef> Snapshots::add(SnapshotRecord record,
                                    const std::function<Status(const vmm::SnapshotFiles&)>& fill) {
+  // A disk alone is only a reflink, and may be all that is left of a sandbox.
+  if (record.fingerprint) TRY(pool_.require_room());
   record.id = new_id(kSnapshotIdPrefix);
   record.created_at = now();
   TRY(context(write_files(record.id, fill), "take a snapshot"));
@@ -143,6 +144,7 @@ Result<vmm::SnapshotFiles> Snapshots::files(const SnapshotRef& snapshot) {
   snapshot->last_used_ = Steady::now();
   if (path_exists(local.folder)) return local;
 
+  TRY(pool_.require_room());
   std::optional<storage::Relative> relative;
   const SnapshotRef near = nearest_ancestor(snapshot, [&](const SnapshotRecord& record) {
     return record.durable && path_exists(files_of(record.id).folder);
@@ -192,7 +194,7 @@ void Snapshots::upload_pending() {
   for (const SnapshotRef& snapshot : select([](const SnapshotRecord& record) {
          return !record.durable && record.cause != SnapshotCause::of_template;
        })) {
-    pending.push_back(snapshot->id());
+    if (path_exists(files_of(snapshot->id()).folder)) pending.push_back(snapshot->id());
   }
   // By id, so that one deleted meanwhile is not kept alive just to be uploaded.
   for (const std::string& id : pending) {
@@ -213,6 +215,8 @@ Status Snapshots::remove(const SnapshotRecord& record) {
   }
   TRY(drop_files(record.id));
   crash_point("collect.dropped");
+  // No power cut may bring back a ledger that still counts on it. A full disk must not stop the removal.
+  log::if_failed(ledger_.save(record, Survives::host_crash), record.id);
   TRY(store_.remove(record.id));
   crash_point("collect.unstored");
   return ledger_.erase_snapshot(record.id);
@@ -228,6 +232,8 @@ Result<size_t> Snapshots::sweep() {
       return goes;
     });
   }
+  // The pool's room is given back even while the store cannot be reached.
+  for (const SnapshotRef& snapshot : unheld) log::if_failed(drop_files(snapshot->id()), snapshot->id());
   const size_t count = unheld.size();
   Status removed;
   // Newest first, so that each one's children pass to its parent in turn.

@@ -11,6 +11,8 @@ namespace {
 // What a template has already run stays in its page cache, shared by all of its sandboxes.
 constexpr std::string_view kWarmUp = "python3 -c 'import json, os, re, subprocess'; ls; cat /etc/os-release";
 
+constexpr size_t kSizesKept = 16;
+
 Status warm_up(Machine& machine) {
   const protocol::StartProcess request{
       .id = "warm-up",
@@ -94,7 +96,20 @@ Result<SnapshotRef> TemplateCatalog::snapshot(const Template& of, const Resource
   for (const SnapshotRef& made : snapshots(of)) {
     if (made->record().origin.resources == resources) slot.snapshot = made;
   }
-  if (!slot.snapshot) slot.snapshot = TRY(boot_and_capture(of, resources));
+  if (slot.snapshot) return slot.snapshot;
+  slot.snapshot = TRY(boot_and_capture(of, resources));
+
+  // Each size costs the pool a memory image, so the oldest go. One is made again if it is asked for.
+  std::vector<SnapshotRef> sizes = snapshots(of);
+  std::erase_if(
+      sizes, [&](const SnapshotRef& made) { return made->record().origin.resources == of.origin.resources; });
+  for (size_t i = 0; i + kSizesKept < sizes.size(); ++i) TRY(snapshots_.release(sizes[i]));
+  finding.lock();
+  for (auto& [key, other] : slots_) {
+    if (&other == &slot) continue;
+    const std::unique_lock unused(other.mutex, std::try_to_lock);
+    if (unused && other.snapshot && other.snapshot->record().released) other.snapshot.reset();
+  }
   return slot.snapshot;
 }
 

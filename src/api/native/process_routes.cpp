@@ -48,7 +48,7 @@ Status exec(Call& call) {
     const size_t room = limits::kExecOutputBytes - kept.size();
     kept += event.bytes.substr(0, room);
     truncated = truncated || event.kind == Kind::gap || event.bytes.size() > room;
-    if ((event.kind == Kind::quiet || truncated) && call.exchange.client_gone()) {
+    if (call.exchange.client_gone()) {
       return fail(Code::unavailable, "the caller has left");
     }
   }

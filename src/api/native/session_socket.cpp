@@ -189,9 +189,14 @@ Status copy_to_guest(http::WebSocket& socket, Stream& guest, std::atomic<int>& o
 
 Status copy_from_guest(Stream& guest, http::WebSocket& socket, const std::atomic<bool>& revoked) {
   std::vector<char> buffer(64 * kKiB);
+  int64_t quiet_seconds = 0;
   while (!revoked) {
     const Result<size_t> size = guest.read(buffer, after(1s));
-    if (!size && size.error().code == Code::timed_out) continue;
+    if (!size && size.error().code == Code::timed_out) {
+      // While the guest takes no input, only a write shows that the client has left.
+      if (++quiet_seconds % (kKeepAlivePeriod / 1s) == 0) TRY(socket.ping());
+      continue;
+    }
     if (TRY(size) == 0) return socket.send_text(R"({"type":"eof"})");
     TRY(socket.send_binary({buffer.data(), *size}));
   }
