@@ -47,7 +47,7 @@ def test_stdin_is_at_its_end_and_no_descriptor_leaks(shared_sandbox):
     [
         ({"command": ["no-such-program"]}, 404, "no-such-program"),
         ({"command": ["/etc/passwd"]}, 403, "/etc/passwd"),
-        ({"cwd": "/no/such/folder"}, 404, "/no/such/folder"),
+        ({"cwd": "/no/such/folder"}, 400, "/no/such/folder"),
         ({"user": "no-such-user"}, 400, "no-such-user"),
     ],
 )

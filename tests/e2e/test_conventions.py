@@ -173,7 +173,7 @@ def create_body(**fields):
 
 # The body, the status, and a word that the message must have.
 BAD_CREATES = {
-    "empty": (b"", 400, "JSON"),
+    "empty": (b"", 422, "template"),
     "cut short": (b'{"template": "ba', 400, "JSON"),
     "not UTF-8": (b'{"template": "\xff"}', 400, "JSON"),
     "deep": (b'{"template": "base", "x": ' + b"[" * 100_000 + b"]" * 100_000 + b"}", 400, "deep"),

@@ -5,7 +5,7 @@ from harness.events import exit_of
 
 def test_an_out_of_memory_kill_is_reported_as_such(sandbox):
     bystander = sandbox.start(["sleep", "999"])
-    result = sandbox.exec(["dd", "if=/dev/zero", "of=/dev/null", "bs=1G", "count=1"])
+    result = sandbox.exec(["python3", "-c", "[b'x' * 2**24 for _ in range(999)]"])
     assert (result["out_of_memory"], result["status"], result["exit_code"]) == (True, "signaled", 137)
     assert [process["process_id"] for process in sandbox.get("/processes").json["data"]] == [bystander.id]
     assert sandbox.exec("kill -9 $$")["out_of_memory"] is False

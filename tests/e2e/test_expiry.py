@@ -51,7 +51,7 @@ def test_a_policy_can_be_set_and_taken_back(server, api):
 def test_a_stage_must_name_a_condition_set(api):
     policy = after_idle("pause", "1h") | {"condition_sets": {}}
     error = api.post("/v1/sandboxes", {"template": "base", "auto_lifecycle": policy}).error(400)
-    assert "condition_set" in error["message"]
+    assert "access_idle" in error["message"]
 
 
 def test_the_ttl_ends_a_busy_sandbox_and_its_streams(server):

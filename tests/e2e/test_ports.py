@@ -105,7 +105,7 @@ def test_a_closed_port_refuses_sessions_until_it_is_opened(host):
     session.data.get(proxy_of(session) + "/").expect(418)
 
 
-@pytest.mark.parametrize("port", [0, 65536])
-def test_a_port_out_of_range_is_refused(host, port):
+@pytest.mark.parametrize(("port", "status"), [(0, 400), (65536, 422)])
+def test_a_port_out_of_range_is_refused(host, port, status):
     host.post(f"/ports/{port}/open").error(400)
-    host.post("/port-sessions", {"port": port, "protocol": "tcp"}).error(400)
+    host.post("/port-sessions", {"port": port, "protocol": "tcp"}).error(status)

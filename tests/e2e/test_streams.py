@@ -6,7 +6,6 @@ import re
 
 from harness.events import EventStream, exit_of, output_of
 from harness.sandbox import command_body
-from harness.timing import eventually
 
 WAIT_FOR_GO = "until [ -e go ]; do sleep 0.1; done"
 
@@ -94,16 +93,23 @@ def test_a_session_can_be_read_renewed_and_revoked(api, shared_sandbox):
     stream.until("process_started")
     assert api.delete(path).expect().json["state"] == "revoked"
     assert stream.rest()[-1].data == {"type": "closed", "reason": "revoked"}
-    renewed.get(url).error(401)
+    assert "revoked" in renewed.get(url).error(403)["message"]
     shared_sandbox.post(f"/processes/{session.id}:kill")
 
 
 def test_50_mb_of_binary_and_multibyte_output_arrive_exactly(shared_sandbox, folder):
     block = (random.Random(2).randbytes(500_000) + "aé€😀漢".encode() * 40_000)[:1_000_003]
     shared_sandbox.write(f"{folder}/block", block)
-    events = shared_sandbox.command(["cat", *["block"] * 50], cwd=folder).events().rest()
+    session = shared_sandbox.command(["cat", *["block"] * 50], cwd=folder)
+    events = session.events().rest()
     assert [event.id for event in events[2:-2]] == list(range(1, len(events) - 3))
     assert hashlib.sha256(output_of(events)).hexdigest() == hashlib.sha256(block * 50).hexdigest()
+
+    # It is more than the journal keeps, and a later reader is told so.
+    with session.events() as late:
+        _, _, gap, first = late.until("stdout")
+    assert (gap.name, gap.data["reason"]) == ("resync_required", "cursor_out_of_window")
+    assert first == events[gap.id + 2]
 
 
 def test_a_dropped_stream_resumes_with_no_gap_or_repeat(shared_sandbox, folder):
@@ -130,16 +136,6 @@ def test_a_stuck_reader_stalls_nobody_and_is_told_of_any_gap(shared_sandbox, fol
         late = stuck.rest()
     was_told = any(event.name == "resync_required" for event in late)
     assert was_told == (len(output_of(late)) < size)
-
-
-def test_output_beyond_the_journal_is_reported_as_lost(shared_sandbox, folder):
-    session = shared_sandbox.start(f"{WAIT_FOR_GO}; head -c 18000000 /dev/zero; echo end", cwd=folder)
-    shared_sandbox.write(f"{folder}/go", b"")
-    eventually(lambda: shared_sandbox.get(f"/processes/{session.id}").json.get("ended_at"), "the command")
-    events = session.events().rest()
-    assert (events[2].name, events[2].data["reason"]) == ("resync_required", "cursor_out_of_window")
-    assert events[2].id < events[3].id
-    assert output_of(events).endswith(b"\0end\n")
 
 
 def test_the_api_key_reads_output_with_or_without_following(shared_sandbox, folder):

@@ -30,6 +30,7 @@ class EventStream:
     def __init__(self, response: http.client.HTTPResponse) -> None:
         assert response.status in (200, 201), f"{response.status} {response.read()!r}"
         self.response = response
+        self._lines = iter(response)
 
     def __enter__(self) -> "EventStream":
         return self
@@ -39,7 +40,7 @@ class EventStream:
 
     def __iter__(self) -> Iterator[Event]:
         fields: dict[str, str] = {}
-        for line in self.response:
+        for line in self._lines:
             name, _, value = line.decode().rstrip("\n").partition(":")
             if name:
                 fields[name] = value.removeprefix(" ")
