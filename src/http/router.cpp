@@ -15,7 +15,10 @@ std::optional<PathParameters> PathPattern::match(std::string_view path) const {
   PathParameters parameters;
   std::string_view pattern = text_;
   for (size_t open = pattern.find('{'); open != std::string_view::npos; open = pattern.find('{')) {
-    if (!path.starts_with(pattern.substr(0, open))) return std::nullopt;
+    const std::string_view literal = pattern.substr(0, open);
+    // An empty {name...} needs no slash before it. Any other name refuses to be empty below.
+    if (literal.ends_with('/') && path == literal.substr(0, open - 1)) path = literal;
+    if (!path.starts_with(literal)) return std::nullopt;
     path.remove_prefix(open);
     const size_t close = pattern.find('}');
     const std::string_view name = pattern.substr(open + 1, close - open - 1);
