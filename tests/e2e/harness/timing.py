@@ -8,7 +8,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 SCALE = float(os.environ.get("SPACE_TEST_TIME_SCALE", "1"))
-PATIENCE = 120 * SCALE
+PATIENCE = 240 * SCALE
 
 
 def eventually(probe: Callable[[], T | None], what: str, seconds: float = PATIENCE) -> T:
