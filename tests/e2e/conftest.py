@@ -89,8 +89,8 @@ def cli(server: Server) -> Cli:
 
 @pytest.fixture(scope="session")
 def shared_sandbox(shared_server: Server, lasting_ids: set[str]) -> Sandbox:
-    """For tests that do it no harm."""
-    sandbox = shared_server.create(name="shared")
+    """For tests that do it no harm. Rolling snapshots of it would change the pool under other tests."""
+    sandbox = shared_server.create(name="shared", snapshots={"enabled": False})
     lasting_ids.add(sandbox.id)
     return sandbox
 

@@ -91,7 +91,7 @@ def test_creates_cut_short_by_a_crash_end_and_leave_nothing(server, api):
 
 
 def test_a_killed_vmm_gives_a_recorded_cause_and_keeps_the_disk(server):
-    sandbox, vmm = server.create_with_vmm()
+    sandbox, vmm = server.create_with_vmm(snapshots={"enabled": False})
     sandbox.run("echo kept > file; sync")
     stream = sandbox.command("sleep 999").events()
     stream.until("process_started")
@@ -107,7 +107,7 @@ def test_a_killed_vmm_gives_a_recorded_cause_and_keeps_the_disk(server):
 
 
 def test_what_happened_while_the_server_was_down_is_noticed(server):
-    lost, vmm = server.create_with_vmm()
+    lost, vmm = server.create_with_vmm(snapshots={"enabled": False})
     expired = server.create()
     expired.post(":set_ttl", {"ttl": "1s"}).expect()
     assert server.stop() == 0
