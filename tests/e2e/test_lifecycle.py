@@ -1,7 +1,7 @@
 """The least that shows a runtime to work. It needs only pytest and the standard library."""
 
-import os
 import random
+from pathlib import Path
 
 import pytest
 from harness.events import exit_of, output_of
@@ -11,6 +11,7 @@ pytestmark = pytest.mark.lifecycle
 # What it prints in the end has only ever been in its memory.
 KEEPER = 'id=$(cat /proc/sys/kernel/random/uuid); trap "echo $id; exit" USR1; echo $id; sleep 9999 & wait'
 SIGUSR1 = 10
+BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
 def start_keeper(sandbox):
@@ -30,7 +31,9 @@ def assert_kept(sandbox, keeper, before):
 
 def test_python_runs_on_the_guests_own_kernel(shared_sandbox):
     assert shared_sandbox.python("print(6*7)") == "42"
-    assert shared_sandbox.run(["uname", "-r"]) != os.uname().release
+    assert shared_sandbox.run(["uname", "-r"]).startswith("6.12.")
+    # The host may run the same release, as the KVM lab does.
+    assert shared_sandbox.run(["cat", str(BOOT_ID)]) != BOOT_ID.read_text().strip()
 
 
 def test_a_sandbox_says_what_it_runs_on(server, shared_sandbox):
