@@ -1,5 +1,6 @@
 // The operator's commands.
 #include "base/limits.h"
+#include "cli/admin_warm_pool.h"
 #include "cli/api.h"
 #include "cli/commands.h"
 #include "cli/output.h"
@@ -39,6 +40,7 @@ Command admin_command() {
   return {.name = "admin",
           .summary = "Operate the server",
           .subcommands = {
+              warm_pool_command(),
               {.name = "verify",
                .summary = "Check every manifest and chunk of the store",
                .options = client_options(),

@@ -21,6 +21,16 @@ Result<json::object> labels_from(const Arguments& arguments) {
   return labels;
 }
 
+Result<int> create(const Arguments& arguments) {
+  const json::object body = TRY(create_body(arguments));
+  Api api = TRY(Api::connect(arguments));
+  const std::string id = TRY(create_sandbox(api, Api::request("POST", "/v1/sandboxes", body)));
+  TRY(arguments.json() ? print_json(TRY(api.get(sandbox_path(id)))) : print_line(id));
+  return 0;
+}
+
+}  // namespace
+
 Result<json::object> resources_from(const Arguments& arguments) {
   json::object resources;
   if (const auto text = arguments.get("cpus")) {
@@ -44,16 +54,6 @@ Result<json::object> rolling_from(const Arguments& arguments) {
   const Duration interval = TRY(duration_from(arguments, "snapshots"));
   return json::object{{"interval", format_duration(interval)}};
 }
-
-Result<int> create(const Arguments& arguments) {
-  const json::object body = TRY(create_body(arguments));
-  Api api = TRY(Api::connect(arguments));
-  const std::string id = TRY(create_sandbox(api, Api::request("POST", "/v1/sandboxes", body)));
-  TRY(arguments.json() ? print_json(TRY(api.get(sandbox_path(id)))) : print_line(id));
-  return 0;
-}
-
-}  // namespace
 
 Result<uint32_t> parse_mib(std::string_view text) {
   static const std::map<std::string, double> kUnits = {{"", 1},      {"m", 1},     {"mb", 1},

@@ -11,6 +11,9 @@ Result<json::object> create_body(const Arguments& arguments);
 // Waits for the create, says why if it is slow, and gives the sandbox's id.
 Result<std::string> create_sandbox(Api& api, const http::Call& request);
 
+// --cpus, --memory and --disk.
+Result<json::object> resources_from(const Arguments& arguments);
+
 // Each --env K=V; a bare K takes its value from here.
 Result<json::object> env_from(const Arguments& arguments);
 

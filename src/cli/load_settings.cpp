@@ -33,6 +33,8 @@ std::string help_for(std::string_view key) {
       {"s3_region", "The region that S3 requests are signed for"},
       {"s3_timeout_seconds", "How long one S3 request is retried"},
       {"memory_overcommit", "How many times the host's memory may be promised to sandboxes"},
+      {"warm_pool_min", "The fewest VMs that the default warm pool keeps ready"},
+      {"warm_pool_max", "The most that it keeps ready under demand; 0 is no default pool"},
       {"min_free_disk_mib", "New work is refused with less free disk than this"},
       {"disk_mib_per_second", "Each sandbox's disk bandwidth; 0 is no limit"},
       {"disk_operations_per_second", "Each sandbox's disk operations; 0 is no limit"},

@@ -68,6 +68,7 @@ Status start_node(const Settings& settings, ImageBuild& build, api::Site& site) 
   node::Node& node = site.control.node;
   TRY(node.start(TRY(build.finish(progress)), progress));
   TRY(site.control.sandboxes.settle_operations());
+  TRY(site.control.warm_pools.load(settings.warm_pool_min, settings.warm_pool_max));
   const vmm::Runtime& runtime = node.services().machines.runtime();
   if (runtime.isolation() == vmm::Isolation::emulated) {
     log::warning(

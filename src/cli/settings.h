@@ -26,6 +26,8 @@ struct Settings {
   std::string s3_region = "us-east-1";
   uint32_t s3_timeout_seconds = 60;
   double memory_overcommit = 2;
+  uint32_t warm_pool_min = 2;
+  uint32_t warm_pool_max = 8;
   uint32_t min_free_disk_mib = 1024;
   uint32_t disk_mib_per_second = 0;
   uint32_t disk_operations_per_second = 0;
@@ -34,7 +36,7 @@ struct Settings {
 BOOST_DESCRIBE_STRUCT(Settings, (),
                       (data_dir, cache_dir, listen, data_listen, public_url, public_data_url, domain, role,
                        runtime, qemu, firecracker, debian_mirror, store, s3_endpoint, s3_region,
-                       s3_timeout_seconds, memory_overcommit, min_free_disk_mib, disk_mib_per_second,
-                       disk_operations_per_second, network_mib_per_second))
+                       s3_timeout_seconds, memory_overcommit, warm_pool_min, warm_pool_max, min_free_disk_mib,
+                       disk_mib_per_second, disk_operations_per_second, network_mib_per_second))
 
 }  // namespace space::cli

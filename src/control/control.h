@@ -4,6 +4,7 @@
 #include "control/api_keys.h"
 #include "control/idempotency.h"
 #include "control/sessions.h"
+#include "control/warm_pools.h"
 
 namespace space::control {
 
@@ -16,6 +17,7 @@ struct Control {
         operations(database),
         sandboxes(local_node, ledger, operations),
         sessions(database, sandboxes),
+        warm_pools(database, local_node),
         housekeeping_(60s, [this, &ledger] {
           log::if_failed(ledger.forget_old(), "forget old sandboxes");
           log::if_failed(idempotency.forget_old(), "forget old idempotency keys");
@@ -29,6 +31,7 @@ struct Control {
   Operations operations;
   Sandboxes sandboxes;
   Sessions sessions;
+  WarmPools warm_pools;
 
  private:
   Periodic housekeeping_;

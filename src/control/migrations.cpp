@@ -46,6 +46,10 @@ CREATE TABLE sessions (
 CREATE INDEX sessions_by_sandbox ON sessions (sandbox_id, id);
 CREATE INDEX sessions_by_expiry ON sessions (expires_at);
 )sql",
+    R"sql(
+CREATE TABLE warm_pools (
+  name TEXT PRIMARY KEY, deleted INTEGER NOT NULL, created_at BIGINT NOT NULL, record TEXT NOT NULL);
+)sql",
 });
 
 }  // namespace

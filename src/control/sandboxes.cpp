@@ -3,6 +3,7 @@
 #include "base/ids.h"
 #include "base/log.h"
 #include "control/rules.h"
+#include "node/metrics.h"
 
 namespace space::control {
 namespace {
@@ -159,8 +160,11 @@ Result<Operation> Sandboxes::create(const Order& order, const CreateRequest& req
   for (const auto& [name, value] : request.env) record.origin.env[name] = value;
 
   const node::Resources resources = record.origin.resources;
+  node::Metrics::Stopwatch stopwatch(services.metrics, "create");
   const node::Capacity::Reservation reservation = TRY(services.capacity.admit(resources.memory_mib));
+  stopwatch.lap("admit");
   const node::SandboxPtr sandbox = TRY(node_.add(std::move(record)));
+  stopwatch.lap("record");
   const auto source = [&services, snapshot, image, resources] {
     return snapshot ? snapshot : services.templates.snapshot(image, resources);
   };

@@ -53,7 +53,7 @@ Status mount_scratch(const KeeperPlan& plan) {
                "mount the scratch folder");
 }
 
-Result<Taps> build_jail(const KeeperPlan& plan, User user) {
+Status build_jail(const KeeperPlan& plan, User user) {
   std::map<JailFile, Fd> mounts;
   uint64_t largest_file = plan.jail.resources.scratch_bytes;
   for (const auto& [name, file] : plan.files) {
@@ -61,7 +61,6 @@ Result<Taps> build_jail(const KeeperPlan& plan, User user) {
     if (name == JailFile::disk) largest_file = std::max(largest_file, TRY(file_size(file.get())));
   }
   TRY(leave_host_namespaces());
-  Taps taps = TRY(make_sealed_network(user.uid));
   for (const auto& [name, mount] : mounts) {
     const std::string place = concat(plan.root.folder, jail_path(name));
     TRY(check(::move_mount(mount.get(), "", AT_FDCWD, place.c_str(), MOVE_MOUNT_F_EMPTY_PATH), "mount ",
@@ -69,8 +68,7 @@ Result<Taps> build_jail(const KeeperPlan& plan, User user) {
   }
   TRY(mount_scratch(plan));
   TRY(enter_root(plan.root.folder));
-  TRY(limit_resources(kOpenFiles, largest_file));
-  return taps;
+  return limit_resources(kOpenFiles, largest_file);
 }
 
 Status exec_vmm(const KeeperPlan& plan, User user, const SyscallFilter& filter, const Taps& taps,
@@ -120,9 +118,9 @@ Status run_keeper(const KeeperPlan& plan, const SyscallFilter& filter, int repor
   const Fd console = TRY(open_file(plan.record.console(), O_WRONLY | O_CREAT, 0644));
   const Fd wait_status = TRY(open_file(plan.record.wait_status(), O_WRONLY | O_CREAT, 0644));
   // Once it is on record, the launcher acts as root in this process's network. That must never be the host's.
-  TRY(check(::unshare(CLONE_NEWNET), "make a network namespace"));
+  const Taps taps = TRY(plan.networks->enter(user.uid));
   TRY(plan.record.set_keeper(pid, TRY(parse_process_facts(TRY(read_file("/proc/self/stat"))))));
-  Taps taps = TRY(build_jail(plan, user));
+  TRY(build_jail(plan, user));
 
   const auto [output, vmm_output] = TRY(make_pipe());
   // KVM names a guest's timer thread after the VMM's pid in here, so that must differ from other jails'.

@@ -8,6 +8,7 @@
 #include "launcher/confine.h"
 #include "launcher/program_root.h"
 #include "launcher/record.h"
+#include "launcher/spare_networks.h"
 #include "launcher/syscall_filter.h"
 #include "launcher/wire.h"
 
@@ -21,6 +22,7 @@ struct KeeperPlan {
   User server;
   std::map<JailFile, Fd> files;
   Descriptors inherited;
+  const SpareNetworks* networks = nullptr;
 };
 
 // Returns once the VMM's program runs, or with the reason that it does not.

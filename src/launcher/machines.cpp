@@ -60,6 +60,7 @@ Result<Machines> Machines::open(const DataFolder& data, const Options& options) 
     machines.roots_.emplace(kind, context(make_program_root(kind, program, data.roots / enum_name(kind)),
                                           "jail ", enum_name(kind)));
   }
+  machines.networks_ = TRY(SpareNetworks::open());
   machines.cgroups_ = TRY(Cgroups::open(concat("spaceport-", data.key)));
   return machines;
 }
@@ -106,6 +107,7 @@ Status Machines::start_vmm(const Request& request, const Record& record, Descrip
   }
   KeeperPlan plan{
       .machine_id = request.machine_id, .record = record, .jail = request.jail, .server = server_};
+  plan.networks = &networks_;
   plan.root = TRY(roots_.at(request.jail.program));
   auto next = descriptors.begin();
   for (const JailFile name : request.files) plan.files[name] = std::move(*next++);

@@ -7,6 +7,7 @@
 #include "launcher/data_folder.h"
 #include "launcher/program_root.h"
 #include "launcher/record.h"
+#include "launcher/spare_networks.h"
 #include "launcher/syscall_filter.h"
 #include "launcher/wire.h"
 
@@ -21,6 +22,7 @@ class Machines {
   Result<Descriptors> perform(const Request& request, Descriptors descriptors) const;
 
   const Cgroups& cgroups() const { return cgroups_; }
+  const SpareNetworks& networks() const { return networks_; }
 
  private:
   Status start_vmm(const Request& request, const Record& record, Descriptors descriptors) const;
@@ -31,6 +33,7 @@ class Machines {
   fs::path records_;
   User server_;
   Cgroups cgroups_;
+  SpareNetworks networks_;
   SyscallFilter vmm_filter_;
   std::map<Program, Result<ProgramRoot>> roots_;
 };

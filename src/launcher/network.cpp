@@ -56,13 +56,12 @@ Status set_sysctls() {
   return write_file("/proc/sys/net/ipv4/icmp_echo_ignore_all", "1");
 }
 
-Result<Fd> make_tap(const Link& link, uid_t owner) {
+Result<Fd> make_tap(const Link& link) {
   Fd tap = TRY(open_file("/dev/net/tun", O_RDWR | O_NONBLOCK));
   ifreq request{};
   link.tap.copy(request.ifr_name, IFNAMSIZ - 1);
   request.ifr_flags = IFF_TAP | IFF_NO_PI | IFF_VNET_HDR;
   TRY(check(::ioctl(tap.get(), TUNSETIFF, &request), "make a tap"));
-  TRY(check(::ioctl(tap.get(), TUNSETOWNER, static_cast<unsigned long>(owner)), "give a tap away"));
   // It then goes with the namespace, in the background, and not slowly as the VMM exits.
   TRY(check(::ioctl(tap.get(), TUNSETPERSIST, 1UL), "keep a tap"));
   return tap;
@@ -113,11 +112,11 @@ Status configure(nl_sock* netlink, const Link& link) {
 
 }  // namespace
 
-Result<Taps> make_sealed_network(uid_t owner) {
+Result<Taps> make_sealed_network() {
   TRY(set_sysctls());
   Taps taps;
-  taps.workload = TRY(make_tap(protocol::kWorkloadLink, owner));
-  taps.agent = TRY(make_tap(protocol::kAgentLink, owner));
+  taps.workload = TRY(make_tap(protocol::kWorkloadLink));
+  taps.agent = TRY(make_tap(protocol::kAgentLink));
 
   const auto netlink = hold(nl_socket_alloc(), nl_socket_free);
   TRY(check_netlink(nl_connect(netlink.get(), NETLINK_ROUTE), "open netlink"));

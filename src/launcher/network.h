@@ -9,10 +9,10 @@ struct Taps {
   Fd agent;
 };
 
-// Furnishes the caller's new network namespace with the two taps, which only `owner` may open.
+// Furnishes the caller's new network namespace with the two taps, which have no owner yet.
 //
 // Every address but the guest's two is local there. So nothing can be forwarded, a connection that no socket
 // takes is refused at once, and TPROXY needs no routing rule.
-Result<Taps> make_sealed_network(uid_t owner);
+Result<Taps> make_sealed_network();
 
 }  // namespace space::launcher

@@ -10,7 +10,10 @@
 namespace space::launcher {
 namespace {
 
-void detach_from_server(int requests, int launcher_lock) {
+// Spare networks are made once nothing has been asked for this long.
+constexpr Duration kIdleTime = 400ms;
+
+void detach_from_server(const Machines& machines, int requests, int launcher_lock) {
   ::prctl(PR_SET_NAME, "space-launcher");
   // Keepers fall to this process when their workers end, and are reaped at once.
   ::prctl(PR_SET_CHILD_SUBREAPER, 1);
@@ -22,7 +25,8 @@ void detach_from_server(int requests, int launcher_lock) {
   sigemptyset(&none);
   ::sigprocmask(SIG_SETMASK, &none, nullptr);
   std::ignore = ::chdir("/");
-  close_all_except({STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO, requests, launcher_lock});
+  const auto [in, out] = machines.networks().descriptors();
+  close_all_except({STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO, requests, launcher_lock, in, out});
 }
 
 void answer(const Machines& machines, Packet packet, int requests) {
@@ -53,11 +57,16 @@ void answer(const Machines& machines, Packet packet, int requests) {
 }  // namespace
 
 void serve(const Machines& machines, int requests, int launcher_lock) {
-  detach_from_server(requests, launcher_lock);
-  while (true) {
-    Result<Packet> packet = receive_packet(requests, kNever);
+  detach_from_server(machines, requests, launcher_lock);
+  const SpareNetworks& spares = machines.networks();
+  for (Deadline idle = after(kIdleTime);;) {
+    Result<Packet> packet = receive_packet(requests, idle);
     if (packet) {
       answer(machines, std::move(*packet), requests);
+      idle = after(kIdleTime);
+    } else if (packet.error().code == Code::timed_out) {
+      // What goes wrong here is reported to the next start that has to make its own.
+      idle = !spares.is_full() && spares.add_one() ? after(1ms) : kNever;
     } else if (packet.error().code == Code::unavailable) {
       break;
     } else {

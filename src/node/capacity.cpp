@@ -7,6 +7,9 @@ namespace {
 
 // What a new VM and the host itself need at the least, whatever has been promised.
 constexpr uint64_t kHeadroomMib = 256;
+constexpr Duration kQueueTime = 5s;
+// Once a wait has been in vain, those right behind it, such as the rest of a fork, are spared theirs.
+constexpr Duration kQueueClosedTime = 1s;
 
 uint64_t host_memory_mib() {
   return static_cast<uint64_t>(::sysconf(_SC_PHYS_PAGES)) * ::sysconf(_SC_PAGESIZE) / kMiB;
@@ -28,22 +31,56 @@ Result<uint64_t> available_memory_mib() {
 Capacity::Capacity(const storage::Pool& pool, double overcommit)
     : pool_(pool), limit_mib_(static_cast<uint64_t>(static_cast<double>(host_memory_mib()) * overcommit)) {}
 
-Result<Capacity::Reservation> Capacity::admit(uint32_t memory_mib) {
+Status Capacity::check_possible(uint32_t memory_mib) const {
   TRY(pool_.require_room());
   if (memory_mib > host_memory_mib()) {
     return fail(Code::no_capacity, "not enough memory: ", memory_mib,
                 " MiB were asked for, and this host has ", host_memory_mib());
   }
-  if (const uint64_t available = TRY(available_memory_mib()); available < kHeadroomMib) {
+  if (memory_mib <= limit_mib_) return {};
+  return fail(Code::no_capacity, "not enough memory: ", memory_mib,
+              " MiB were asked for, and memory_overcommit allows ", limit_mib_, " in all");
+}
+
+Status Capacity::check_memory_locked(uint64_t memory_mib, uint64_t headroom_mib) const {
+  if (const uint64_t available = TRY(available_memory_mib()); available < headroom_mib) {
     return fail(Code::no_capacity, "not enough memory: this host has only ", available, " MiB free");
   }
-  const std::scoped_lock lock(mutex_);
-  if (reserved_mib_ + memory_mib > limit_mib_) {
-    return fail(Code::no_capacity, "not enough memory: ", memory_mib,
-                " MiB were asked for, and sandboxes hold ", reserved_mib_, " of the ", limit_mib_,
-                " MiB allowed. Suspend or delete some, or raise memory_overcommit");
+  if (reserved_mib_ + memory_mib <= limit_mib_) return {};
+  return fail(Code::no_capacity, "not enough memory: ", memory_mib,
+              " MiB were asked for, and sandboxes hold ", reserved_mib_, " of the ", limit_mib_,
+              " MiB allowed. Suspend or delete some, or raise memory_overcommit");
+}
+
+Result<Capacity::Reservation> Capacity::admit(uint32_t memory_mib) {
+  Status room = check_possible(memory_mib);
+  std::unique_lock lock(mutex_);
+  if (room) {
+    const Deadline deadline = Steady::now() < queue_reopens_ ? Steady::now() : after(kQueueTime);
+    ++waiting_;
+    bool waited = false;
+    while (!(room = check_memory_locked(memory_mib, kHeadroomMib)) && Steady::now() < deadline) {
+      // Nothing announces what the rest of the host frees.
+      freed_.wait_until(lock, std::min(deadline, after(200ms)));
+      waited = true;
+    }
+    --waiting_;
+    if (room) return reserve_locked(memory_mib);
+    if (waited) queue_reopens_ = after(kQueueClosedTime);
   }
-  return reserve_locked(memory_mib);
+  ++refused_;
+  return Failure(room.error());
+}
+
+Status Capacity::check_spare(uint64_t memory_mib, Spare purpose) {
+  if (purpose == Spare::add) TRY(pool_.require_room());
+  const std::scoped_lock lock(mutex_);
+  return check_memory_locked(memory_mib, (purpose == Spare::add ? 3 : 2) * kHeadroomMib);
+}
+
+Capacity::Report Capacity::report() {
+  const std::scoped_lock lock(mutex_);
+  return {.promised_mib = reserved_mib_, .limit_mib = limit_mib_, .waiting = waiting_, .refused = refused_};
 }
 
 Capacity::Reservation Capacity::account(uint32_t memory_mib) {
@@ -56,6 +93,7 @@ Capacity::Reservation Capacity::reserve_locked(uint32_t memory_mib) {
   return {this, [memory_mib](Capacity* self) {
             const std::scoped_lock lock(self->mutex_);
             self->reserved_mib_ -= memory_mib;
+            self->freed_.notify_all();
           }};
 }
 

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <condition_variable>
 #include <memory>
 #include <mutex>
 
+#include "base/clock.h"
 #include "storage/pool.h"
 
 namespace space::node {
@@ -16,18 +18,37 @@ class Capacity {
   // Guests may together be promised `overcommit` times the host's memory, since they touch far less.
   Capacity(const storage::Pool& pool, double overcommit);
 
-  // Fails with no_capacity.
+  // Waits briefly for memory that others hold. Fails with no_capacity, at once if it could never fit.
   Result<Reservation> admit(uint32_t memory_mib);
   // For a VM that already runs.
   Reservation account(uint32_t memory_mib);
 
+  // Whether VMs of this much memory in all may wait for sandboxes that do not yet exist. Adding one takes
+  // more room than keeping it, so that none is made only to be dropped.
+  enum class Spare : uint8_t { keep, add };
+  Status check_spare(uint64_t memory_mib, Spare purpose);
+
+  struct Report {
+    uint64_t promised_mib = 0;
+    uint64_t limit_mib = 0;
+    uint64_t waiting = 0;
+    uint64_t refused = 0;
+  };
+  Report report();
+
  private:
+  Status check_possible(uint32_t memory_mib) const;
+  Status check_memory_locked(uint64_t memory_mib, uint64_t headroom_mib) const;
   Reservation reserve_locked(uint32_t memory_mib);
 
   const storage::Pool& pool_;
   uint64_t limit_mib_;
   std::mutex mutex_;
+  std::condition_variable freed_;
   uint64_t reserved_mib_ = 0;
+  uint64_t waiting_ = 0;
+  uint64_t refused_ = 0;
+  Deadline queue_reopens_;
 };
 
 }  // namespace space::node

@@ -34,6 +34,11 @@ Capacity::Reservation Machine::reservation() const {
   return reservation_;
 }
 
+void Machine::hold(Capacity::Reservation reservation) {
+  const std::scoped_lock lock(mutex_);
+  reservation_ = std::move(reservation);
+}
+
 Status Machine::greet(const std::string& sandbox_id, const Origin& origin) {
   const Deadline deadline = after(kAgentStartTime);
   protocol::Greet request{.entropy_hex = to_hex(random_bytes(64)),
@@ -68,6 +73,19 @@ void Machine::set_clock() {
 
 void Machine::sync() {
   log::if_failed(agent_.call(protocol::Sync{}), id(), ": sync the disk");
+}
+
+Status Machine::run(std::vector<std::string> argv) {
+  const protocol::StartProcess request{.id = new_id("own_"),
+                                       .command = {.argv = std::move(argv), .tag = std::string(kInternalTag)},
+                                       .attach = true};
+  const Deadline deadline = after(kAgentStartTime);
+  auto call = TRY(agent_.begin(request, deadline));
+  TRY(call.channel().receive_message<protocol::Process>(deadline));
+  while (TRY(call.channel().receive(deadline)).kind != protocol::FrameKind::message) {
+  }
+  call.finish();
+  return {};
 }
 
 bool Machine::has_ended() const {

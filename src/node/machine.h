@@ -23,6 +23,8 @@ class Machine {
   const vmm::MachineSpec& spec() const { return spec_; }
   const vmm::Runtime& runtime() const { return runtime_; }
   Capacity::Reservation reservation() const;
+  // For one from a warm pool, which was made without.
+  void hold(Capacity::Reservation reservation);
   vmm::Vm& vm() { return *vm_; }
   protocol::AgentClient& agent() { return agent_; }
 
@@ -31,6 +33,8 @@ class Machine {
   // A guest's clock stands still while it is frozen. The guest may refuse these two; that harms only itself.
   void set_clock();
   void sync();
+  // Runs a command of the node's own to its end, whatever that is. Users are not shown it.
+  Status run(std::vector<std::string> argv);
 
   // False for an adopted VM that was found dead, of which only the disk is left.
   bool has_vm() const { return vm_ != nullptr; }

@@ -2,6 +2,8 @@
 
 #include "base/log.h"
 #include "node/crash_point.h"
+#include "node/metrics.h"
+#include "node/warm_pools.h"
 
 namespace space::node {
 namespace {
@@ -23,7 +25,9 @@ Node::Node(const NodeOptions& options, launcher::Launcher& launcher, Runtimes ru
       machines_(launcher, pool, std::move(runtimes)),
       snapshots_(ledger, pool, store),
       templates_(pool, machines_, snapshots_),
-      services_{ledger, pool, capacity_, machines_, snapshots_, templates_, tasks_},
+      warm_pools_(std::make_shared<WarmPools>(capacity_, machines_, snapshots_, templates_)),
+      metrics_(std::make_shared<Metrics>()),
+      services_{ledger, pool, capacity_, machines_, snapshots_, templates_, tasks_, *warm_pools_, *metrics_},
       next_collection_(after(kCollectionPeriod)) {}
 
 Status Node::start(const templates::BaseImage& image, const templates::Progress& progress) {
@@ -112,6 +116,7 @@ void Node::abandon() {
   sandbox_upkeep_.reset();
   for (const SandboxPtr& sandbox : all()) sandbox->abandon();
   snapshots_.stop();
+  warm_pools_->stop();
 }
 
 void Node::suspend_all() {

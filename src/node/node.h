@@ -46,6 +46,8 @@ class Node {
   Machines machines_;
   Snapshots snapshots_;
   TemplateCatalog templates_;
+  std::shared_ptr<WarmPools> warm_pools_;
+  std::shared_ptr<Metrics> metrics_;
   Tasks tasks_;
   Services services_;
 

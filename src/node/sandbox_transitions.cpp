@@ -1,24 +1,48 @@
 // Create, pause, suspend, wake, stop and remove.
 #include "base/log.h"
 #include "node/crash_point.h"
+#include "node/metrics.h"
 #include "node/sandbox.h"
+#include "node/warm_pools.h"
 
 namespace space::node {
+namespace {
+
+std::string_view kind_of_start(const SandboxRecord& record) {
+  if (record.state == State::creating) return record.forked_from ? "fork" : "create";
+  return record.machine_id.empty() ? "wake" : "rollback";
+}
+
+}  // namespace
 
 Status Sandbox::run_from(const SnapshotRef& snapshot, Capacity::Reservation reservation, const Edit& edit) {
   const SnapshotRecord saved = snapshot->record();
-  const Origin origin = record().origin;
+  const SandboxRecord before = record();
+  const Origin& origin = before.origin;
   const bool fits_memory = saved.fingerprint == services_.machines.runtime().fingerprint() &&
                            saved.origin.resources == origin.resources;
-  if (!reservation) reservation = TRY(services_.capacity.admit(origin.resources.memory_mib));
-  const vmm::SnapshotFiles files = TRY(services_.snapshots.files(snapshot));
-  crash_point("run.fetched");
-  const MachinePtr machine =
-      TRY(fits_memory ? services_.machines.restore(files, origin.resources, reservation)
-                      : services_.machines.boot(files.disk(), services_.templates.kernel(), origin.resources,
-                                                reservation));
+  const WarmPools::Precedence precedence = services_.warm_pools.take_precedence();
+  Metrics::Stopwatch stopwatch(services_.metrics, kind_of_start(before));
+  if (!reservation) {
+    reservation = TRY(services_.capacity.admit(origin.resources.memory_mib));
+    stopwatch.lap("admit");
+  }
+  MachinePtr machine = fits_memory ? services_.warm_pools.claim(*snapshot) : nullptr;
+  if (machine) {
+    machine->hold(std::move(reservation));
+    stopwatch.lap("claim");
+  } else {
+    const vmm::SnapshotFiles files = TRY(services_.snapshots.files(snapshot));
+    stopwatch.lap("fetch");
+    crash_point("run.fetched");
+    machine = TRY(fits_memory ? services_.machines.restore(files, origin.resources, reservation)
+                              : services_.machines.boot(files.disk(), services_.templates.kernel(),
+                                                        origin.resources, reservation));
+    stopwatch.lap(fits_memory ? "restore" : "boot");
+  }
   crash_point("run.started");
   TRY(machine->greet(id_, origin));
+  stopwatch.lap("greet");
   crash_point("run.greeted");
   TRY(commit_machine(machine, snapshot, [&](SandboxRecord& record) {
     record.state = State::running;
@@ -34,6 +58,7 @@ Status Sandbox::run_from(const SnapshotRef& snapshot, Capacity::Reservation rese
     }
     if (edit) edit(record);
   }));
+  stopwatch.lap("commit");
   crash_point("run.committed");
   return {};
 }
@@ -41,7 +66,9 @@ Status Sandbox::run_from(const SnapshotRef& snapshot, Capacity::Reservation rese
 Status Sandbox::create(const Turn& turn, const std::function<Result<SnapshotRef>()>& source,
                        const Capacity::Reservation& reservation) {
   turn.wait();
+  Metrics::Stopwatch stopwatch(services_.metrics, kind_of_start(record()));
   const Result<SnapshotRef> from = source();
+  stopwatch.lap("template");
   Status created = from ? run_from(*from, reservation) : Failure(from.error());
   if (created) return created;
   if (commit([&](SandboxRecord& record) { record.failure_message = created.error().message; })) {

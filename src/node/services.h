@@ -8,6 +8,9 @@
 
 namespace space::node {
 
+class Metrics;
+class WarmPools;
+
 // The parts of a node that its sandboxes share. They outlive every sandbox.
 struct Services {
   Ledger& ledger;
@@ -17,6 +20,8 @@ struct Services {
   Snapshots& snapshots;
   TemplateCatalog& templates;
   Tasks& tasks;
+  WarmPools& warm_pools;
+  Metrics& metrics;
 };
 
 }  // namespace space::node

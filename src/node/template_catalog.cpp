@@ -13,19 +13,6 @@ constexpr std::string_view kWarmUp = "python3 -c 'import json, os, re, subproces
 
 constexpr size_t kSizesKept = 16;
 
-Status warm_up(Machine& machine) {
-  const protocol::StartProcess request{
-      .id = "warm-up",
-      .command = {.argv = {"/bin/bash", "-l", "-c", std::string(kWarmUp)}, .tag = std::string(kInternalTag)},
-      .attach = true};
-  const Deadline deadline = after(120s);
-  auto call = TRY(machine.agent().begin(request, deadline));
-  TRY(call.channel().receive_message<protocol::Process>(deadline));
-  while (TRY(call.channel().receive(deadline)).kind != protocol::FrameKind::message) {
-  }
-  return {};
-}
-
 }  // namespace
 
 Status TemplateCatalog::install(const templates::BaseImage& image) {
@@ -126,7 +113,7 @@ Result<SnapshotRef> TemplateCatalog::boot_and_capture(const Template& of, const 
 
   const MachinePtr machine = TRY(machines_.boot(of.disk, kernel_, resources, nullptr));
   TRY(machine->greet("", record.origin));
-  TRY(warm_up(*machine));
+  TRY(machine->run({"/bin/bash", "-l", "-c", std::string(kWarmUp)}));
   machine->sync();
   return snapshots_.add(std::move(record), [&](const vmm::SnapshotFiles& files) {
     return machine->vm().capture(files, vmm::AfterCapture::stay_paused);

@@ -119,15 +119,16 @@ void AgentClient::disconnect() {
 }
 
 Result<AgentClient::Call> AgentClient::begin(std::string_view verb, json::value body, Deadline deadline) {
-  if (verb == Greet::kVerb) {
-    // The agent is about to reset them, and its resets may arrive after the next request has left.
-    const std::scoped_lock lock(connections_->mutex);
-    connections_->retire_all();
-  }
   json::object request;
   request["verb"] = verb;
   request["body"] = std::move(body);
   std::unique_ptr<Channel> channel = TRY(connections_->lease(deadline));
+  if (verb == Greet::kVerb) {
+    // The agent is about to reset the others, and its resets may arrive after the next request has left.
+    const std::scoped_lock lock(connections_->mutex);
+    connections_->retire_all();
+    connections_->reusable_by_live[channel.get()] = true;
+  }
   Call call(connections_, std::move(channel));
   TRY(call.channel().send({.kind = FrameKind::message, .bytes = json::serialize(request)}, deadline));
   return call;

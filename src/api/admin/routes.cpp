@@ -1,5 +1,7 @@
 #include "api/admin/routes.h"
 
+#include "node/metrics.h"
+
 namespace space::api::admin {
 namespace {
 
@@ -11,20 +13,33 @@ Status collect(native::Call& call) {
   return call.reply(200, to_json(TRY(call.control.node.collect())).as_object());
 }
 
+Status metrics(native::Call& call) {
+  const node::Node& node = call.control.node;
+  std::vector<node::SandboxRecord> sandboxes;
+  for (const node::SandboxPtr& sandbox : node.all()) sandboxes.push_back(sandbox->record());
+  return call.exchange.reply({.headers = {{"Content-Type", "text/plain; version=0.0.4; charset=utf-8"}},
+                              .body = node.services().metrics.render(node.services(), sandboxes)});
+}
+
+native::Endpoint for_operators(native::Endpoint endpoint) {
+  return [run = std::move(endpoint)](native::Call& call) -> Status {
+    if (!call.principal.is_operator) return fail(Code::forbidden, "this needs an operator's key");
+    return run(call);
+  };
+}
+
 }  // namespace
 
 void add_route(native::Routes& routes, std::string_view method, std::string_view path,
                native::Endpoint endpoint) {
-  routes.add(method, concat("/admin/api/v1", path),
-             [run = std::move(endpoint)](native::Call& call) -> Status {
-               if (!call.principal.is_operator) return fail(Code::forbidden, "this needs an operator's key");
-               return run(call);
-             });
+  routes.add(method, concat("/admin/api/v1", path), for_operators(std::move(endpoint)));
 }
 
 void add_routes(native::Routes& routes) {
   add_route(routes, "POST", "/store:verify", verify);
   add_route(routes, "POST", "/store:collect", collect);
+  add_warm_pool_routes(routes);
+  routes.add("GET", "/metrics", for_operators(metrics));
 }
 
 }  // namespace space::api::admin

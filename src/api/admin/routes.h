@@ -11,4 +11,7 @@ void add_route(native::Routes& routes, std::string_view method, std::string_view
 
 void add_routes(native::Routes& routes);
 
+// Each is in the file of its name.
+void add_warm_pool_routes(native::Routes& routes);
+
 }  // namespace space::api::admin

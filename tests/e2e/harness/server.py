@@ -41,6 +41,8 @@ class Server:
             "listen": "127.0.0.1:0",
             "data_listen": "127.0.0.1:0",
             "runtime": RUNTIME,
+            # VMs that come and go by themselves would confuse the tests that count processes.
+            "warm_pool_max": 0,
         }
         if cache_dir := os.environ.get("SPACE_CACHE_DIR"):
             self.settings["cache_dir"] = cache_dir

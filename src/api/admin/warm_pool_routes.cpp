@@ -1,0 +1,85 @@
+#include "api/admin/routes.h"
+#include "control/rules.h"
+#include "node/warm_pools.h"
+
+namespace space::api::admin {
+namespace {
+
+using native::Call;
+
+struct PoolBody {
+  node::RequestedResources resources;
+  std::optional<uint32_t> target_ready_slots;
+  std::optional<uint32_t> max_ready_slots;
+};
+BOOST_DESCRIBE_STRUCT(PoolBody, (), (resources, target_ready_slots, max_ready_slots))
+
+json::object view(const node::WarmPoolStatus& pool) {
+  return {{"template", pool.settings.template_name},
+          {"resources", to_json(pool.settings.resources)},
+          {"target_ready_slots", pool.settings.min_ready},
+          {"max_ready_slots", pool.settings.max_ready},
+          {"wanted_slots", pool.wanted},
+          {"ready_slots", pool.ready},
+          {"hits", pool.hits},
+          {"misses", pool.misses},
+          {"snapshot_id", to_json(pool.snapshot_id)},
+          {"problem", to_json(pool.problem)}};
+}
+
+Result<std::optional<uint32_t>> number_in_query(const Call& call, const std::string& name) {
+  const std::optional<std::string> text = call.query(name);
+  if (!text) return std::nullopt;
+  if (const auto number = parse_integer<uint32_t>(*text)) return number;
+  return control::invalid_field(name, "must be a whole number");
+}
+
+Result<control::WarmPoolName> name_in_url(const Call& call) {
+  control::WarmPoolName name{.template_reference = call.parameter("template_name")};
+  name.resources.vcpu = TRY(number_in_query(call, "vcpu"));
+  name.resources.memory_mib = TRY(number_in_query(call, "memory_mib"));
+  name.resources.disk_mib = TRY(number_in_query(call, "disk_mib"));
+  return name;
+}
+
+Status list(Call& call) {
+  json::array pools;
+  for (const node::WarmPoolStatus& pool : call.control.warm_pools.list()) pools.push_back(view(pool));
+  return call.reply(200, {{"data", pools}, {"next_cursor", nullptr}});
+}
+
+Status put(Call& call) {
+  const PoolBody body = TRY(call.body<PoolBody>({"template", "target_ready_slots"}));
+  const std::string reference = TRY(call.text_member("template")).value_or("");
+  return call.reply(200, view(TRY(call.control.warm_pools.put(
+                             {reference, body.resources}, {body.target_ready_slots, body.max_ready_slots}))));
+}
+
+Status get(Call& call) {
+  return call.reply(200, view(TRY(call.control.warm_pools.get(TRY(name_in_url(call))))));
+}
+
+Status update(Call& call) {
+  const PoolBody body = TRY(call.body<PoolBody>());
+  if (call.body_has("resources")) return control::invalid_field("resources", "cannot be changed");
+  const control::WarmPoolName name = TRY(name_in_url(call));
+  return call.reply(
+      200, view(TRY(call.control.warm_pools.update(name, {body.target_ready_slots, body.max_ready_slots}))));
+}
+
+Status remove(Call& call) {
+  TRY(call.control.warm_pools.remove(TRY(name_in_url(call))));
+  return call.reply_ok();
+}
+
+}  // namespace
+
+void add_warm_pool_routes(native::Routes& routes) {
+  add_route(routes, "GET", "/warm-pools", list);
+  add_route(routes, "PUT", "/warm-pools", put);
+  add_route(routes, "GET", "/warm-pools/{template_name}", get);
+  add_route(routes, "PATCH", "/warm-pools/{template_name}", update);
+  add_route(routes, "DELETE", "/warm-pools/{template_name}", remove);
+}
+
+}  // namespace space::api::admin

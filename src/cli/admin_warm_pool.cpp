@@ -1,0 +1,106 @@
+#include "cli/admin_warm_pool.h"
+
+#include "cli/create.h"
+#include "cli/output.h"
+
+namespace space::cli {
+namespace {
+
+constexpr std::string_view kPools = "/admin/api/v1/warm-pools";
+
+std::string template_of(const Arguments& arguments) {
+  return arguments.get("template").value_or("base");
+}
+
+Result<std::string> path_of(const Arguments& arguments) {
+  std::vector<std::string> size;
+  for (const auto& part : TRY(resources_from(arguments))) {
+    size.push_back(concat(std::string(part.key()), '=', json::serialize(part.value())));
+  }
+  return concat(kPools, '/', http::percent_encode(template_of(arguments)), size.empty() ? "" : "?",
+                join(size, "&"));
+}
+
+Result<json::object> bounds_from(const Arguments& arguments) {
+  json::object bounds;
+  for (const auto& [option, member] : {std::pair("target-ready-slots", "target_ready_slots"),
+                                       std::pair("max-ready-slots", "max_ready_slots")}) {
+    const auto text = arguments.get(option);
+    if (!text) continue;
+    const auto count = parse_integer<uint32_t>(*text);
+    if (!count) return fail(Code::invalid, "--", option, ": '", *text, "' is not a whole number");
+    bounds[member] = *count;
+  }
+  return bounds;
+}
+
+// One pool, or an array of them.
+Result<int> show(const json::value& found, const Arguments& arguments) {
+  std::vector<std::vector<std::string>> rows{
+      {"TEMPLATE", "CPUS", "MEMORY", "DISK", "READY", "TARGET", "MAX", "HITS", "MISSES", "PROBLEM"}};
+  for (const json::value& pool : found.is_array() ? found.get_array() : json::array(1, found)) {
+    const auto number = [&](std::string_view pointer) { return concat(number_at(pool, pointer)); };
+    rows.push_back({text_at(pool, "/template"), number("/resources/vcpu"),
+                    number("/resources/memory_mib") + 'M', number("/resources/disk_mib") + 'M',
+                    number("/ready_slots"), number("/target_ready_slots"), number("/max_ready_slots"),
+                    number("/hits"), number("/misses"), text_at(pool, "/problem")});
+  }
+  TRY(arguments.json() ? print_json(found) : print_table(rows));
+  return 0;
+}
+
+Result<int> list(const Arguments& arguments) {
+  return show(TRY(TRY(Api::connect(arguments)).list(std::string(kPools))), arguments);
+}
+
+Result<int> get(const Arguments& arguments) {
+  const std::string path = TRY(path_of(arguments));
+  return show(TRY(TRY(Api::connect(arguments)).get(path)), arguments);
+}
+
+Result<int> create(const Arguments& arguments) {
+  if (!arguments.get("target-ready-slots")) return fail(Code::invalid, "give --target-ready-slots");
+  json::object body = TRY(bounds_from(arguments));
+  body["template"] = template_of(arguments);
+  body["resources"] = TRY(resources_from(arguments));
+  return show(TRY(TRY(Api::connect(arguments)).send("PUT", std::string(kPools), body)), arguments);
+}
+
+Result<int> update(const Arguments& arguments) {
+  const json::object body = TRY(bounds_from(arguments));
+  if (body.empty()) return fail(Code::invalid, "give --target-ready-slots or --max-ready-slots");
+  const std::string path = TRY(path_of(arguments));
+  return show(TRY(TRY(Api::connect(arguments)).send("PATCH", path, body)), arguments);
+}
+
+Result<int> remove(const Arguments& arguments) {
+  const std::string path = TRY(path_of(arguments));
+  const json::value reply = TRY(TRY(Api::connect(arguments)).send("DELETE", path, nullptr));
+  if (arguments.json()) TRY(print_json(reply));
+  return 0;
+}
+
+}  // namespace
+
+Command warm_pool_command() {
+  std::vector<Option> options{{"template", "NAME", "The pool's template (default: base)", 't'},
+                              {"cpus", "N", "Its size, if not the template's own"},
+                              {"memory", "SIZE", "Such as 512M or 2G"},
+                              {"disk", "SIZE", "Such as 20G"}};
+  const std::vector<Option> naming = client_options(options);
+  options.push_back({"target-ready-slots", "N", "The fewest VMs to keep ready"});
+  options.push_back({"max-ready-slots", "N", "The most to keep ready while creates are frequent"});
+  const std::vector<Option> sizing = client_options(options);
+  return {
+      .name = "warm-pool",
+      .summary = "Keep VMs ready, so that a create does not wait for a restore",
+      .subcommands = {
+          {.name = "list", .summary = "List the warm pools", .options = client_options(), .run = list},
+          {.name = "get", .summary = "Show a warm pool", .options = naming, .run = get},
+          {.name = "create", .summary = "Make or replace a warm pool", .options = sizing, .run = create},
+          {.name = "update", .summary = "Change a warm pool's bounds", .options = sizing, .run = update},
+          {.name = "delete", .summary = "Delete a warm pool and its VMs", .options = naming, .run = remove},
+      }};
+}
+
+}  // namespace space::cli

@@ -1,0 +1,114 @@
+#include "control/warm_pools.h"
+
+#include "control/rules.h"
+#include "node/node.h"
+#include "node/warm_pools.h"
+
+namespace space::control {
+namespace {
+
+using node::WarmPoolSettings;
+using node::WarmPoolStatus;
+
+constexpr uint32_t kMostReady = 1000;
+// A node keeps the snapshots of no more sizes than this.
+constexpr size_t kMostPools = 16;
+
+std::string title_of(const WarmPoolSettings& pool) {
+  const node::Resources& size = pool.resources;
+  return concat(pool.template_name, " with ", size.vcpu, " vCPU, ", size.memory_mib, " MiB and ",
+                size.disk_mib, " MiB of disk");
+}
+
+}  // namespace
+
+Result<WarmPoolSettings> WarmPools::resolve(const WarmPoolName& name) const {
+  const node::Template image = TRY(node_.services().templates.resolve(name.template_reference));
+  const node::Resources size = name.resources.over(image.origin.resources);
+  TRY(check_resources(size, image.disk_bytes));
+  return WarmPoolSettings{.template_name = image.name, .resources = size};
+}
+
+Status WarmPools::load(uint32_t min_ready, uint32_t max_ready) {
+  node::WarmPools& pools = node_.services().warm_pools;
+  WarmPoolSettings standard = TRY(resolve({.template_reference = "base"}));
+  standard.min_ready = std::min({min_ready, max_ready, kMostReady});
+  standard.max_ready = std::min(max_ready, kMostReady);
+  if (max_ready > 0) pools.set(standard);
+  for (const auto& pool :
+       TRY(database_.records<WarmPoolSettings>("SELECT record FROM warm_pools WHERE deleted = 1"))) {
+    pools.remove(pool);
+  }
+  for (const auto& pool : TRY(database_.records<WarmPoolSettings>(
+           "SELECT record FROM warm_pools WHERE deleted = 0 ORDER BY created_at"))) {
+    pools.set(pool);
+  }
+  return pools.start();
+}
+
+std::vector<WarmPoolStatus> WarmPools::list() const {
+  return node_.services().warm_pools.list();
+}
+
+Result<WarmPoolStatus> WarmPools::get(const WarmPoolName& name) const {
+  const WarmPoolSettings wanted = TRY(resolve(name));
+  for (const WarmPoolStatus& pool : list()) {
+    if (pool.settings.is_same_pool(wanted)) return pool;
+  }
+  return fail(Code::not_found, "there is no warm pool of ", title_of(wanted));
+}
+
+Status WarmPools::save(const WarmPoolSettings& settings, bool deleted) {
+  return database_.transaction(Survives::host_crash, [&] {
+    return database_.execute(
+        "INSERT INTO warm_pools VALUES ($1, $2, $3, $4) "
+        "ON CONFLICT (name) DO UPDATE SET deleted = $2, record = $4",
+        {concat(settings.template_name, encode_json(settings.resources)), static_cast<int64_t>(deleted),
+         now(), encode_json(settings)});
+  });
+}
+
+Status WarmPools::apply(const WarmPoolSettings& settings) {
+  const std::string too_many = concat("must be at most ", kMostReady);
+  if (settings.min_ready > kMostReady) return invalid_field("target_ready_slots", too_many);
+  if (settings.max_ready > kMostReady) return invalid_field("max_ready_slots", too_many);
+  if (settings.max_ready < settings.min_ready) {
+    return invalid_field("max_ready_slots", "must be at least target_ready_slots");
+  }
+  TRY(save(settings, false));
+  node_.services().warm_pools.set(settings);
+  return {};
+}
+
+Result<WarmPoolStatus> WarmPools::put(const WarmPoolName& name, const WarmPoolBounds& bounds) {
+  const std::scoped_lock lock(mutex_);
+  WarmPoolSettings settings = TRY(resolve(name));
+  if (list().size() >= kMostPools && !get(name)) {
+    return fail(Code::quota_exceeded, "a server has at most ", kMostPools, " warm pools");
+  }
+  settings.min_ready = bounds.min_ready.value_or(0);
+  settings.max_ready = bounds.max_ready.value_or(settings.min_ready);
+  TRY(apply(settings));
+  return get(name);
+}
+
+Result<WarmPoolStatus> WarmPools::update(const WarmPoolName& name, const WarmPoolBounds& bounds) {
+  const std::scoped_lock lock(mutex_);
+  WarmPoolSettings settings = TRY(get(name)).settings;
+  settings.min_ready =
+      bounds.min_ready.value_or(std::min(settings.min_ready, bounds.max_ready.value_or(UINT32_MAX)));
+  settings.max_ready = bounds.max_ready.value_or(std::max(settings.max_ready, settings.min_ready));
+  TRY(apply(settings));
+  return get(name);
+}
+
+Status WarmPools::remove(const WarmPoolName& name) {
+  const std::scoped_lock lock(mutex_);
+  const WarmPoolSettings settings = TRY(get(name)).settings;
+  // The row stays, or the default pool would be back after a restart.
+  TRY(save(settings, true));
+  node_.services().warm_pools.remove(settings);
+  return {};
+}
+
+}  // namespace space::control

@@ -1,0 +1,228 @@
+#include "node/warm_pools.h"
+
+#include "base/log.h"
+
+namespace space::node {
+namespace {
+
+// A pool aims at as many VMs as there were creates in this time.
+constexpr Duration kDemandTime = 60s;
+// Filling leaves the processors to a new sandbox and its first command, though not for ever.
+constexpr Duration kLullTime = 250ms;
+constexpr Duration kLongestDelay = 2s;
+constexpr Duration kReviewPeriod = 1s;
+constexpr Duration kRetryTime = 10s;
+constexpr Duration kStopTime = 15s;
+
+// The second time round, the code and the pages that a claim and a first command need are already in place.
+Status rehearse(Machine& machine, const Origin& origin) {
+  TRY(machine.greet(machine.id(), origin));
+  TRY(machine.run({"/bin/sh", "-c", "/bin/echo"}));
+  TRY(machine.greet("", origin));
+  return machine.run({"echo"});
+}
+
+}  // namespace
+
+size_t WarmPools::Pool::wanted() const {
+  return std::clamp<size_t>(demand.size(), status.settings.min_ready, status.settings.max_ready);
+}
+
+Status WarmPools::start() {
+  return filler_.spawn([this] { keep_filled(); });
+}
+
+void WarmPools::stop() {
+  std::unique_lock lock(mutex_);
+  stopping_ = true;
+  const std::vector<MachinePtr> surplus = take_surplus_locked();
+  lock.unlock();
+  changed_.notify_all();
+  in_parallel(surplus.size(), std::thread::hardware_concurrency(), [&](size_t i) { surplus[i]->destroy(); });
+  if (!filler_.wait(after(kStopTime))) log::warning("a VM for a warm pool is left to the next server");
+}
+
+WarmPools::Pool* WarmPools::find_locked(const WarmPoolSettings& which) {
+  const auto found = std::ranges::find_if(
+      pools_, [&](const Pool& pool) { return pool.status.settings.is_same_pool(which); });
+  return found == pools_.end() ? nullptr : &*found;
+}
+
+void WarmPools::set(const WarmPoolSettings& settings) {
+  const std::scoped_lock lock(mutex_);
+  Pool* pool = find_locked(settings);
+  if (pool == nullptr) pool = &pools_.emplace_back();
+  pool->status.settings = settings;
+  pool->next_try = {};
+  changed_.notify_all();
+}
+
+void WarmPools::remove(const WarmPoolSettings& which) {
+  const std::scoped_lock lock(mutex_);
+  Pool* pool = find_locked(which);
+  if (pool == nullptr) return;
+  std::ranges::move(pool->ready, std::back_inserter(discarded_));
+  pools_.remove_if([&](const Pool& other) { return &other == pool; });
+  changed_.notify_all();
+}
+
+std::vector<WarmPoolStatus> WarmPools::list() const {
+  const std::scoped_lock lock(mutex_);
+  std::vector<WarmPoolStatus> all;
+  for (const Pool& pool : pools_) {
+    WarmPoolStatus& status = all.emplace_back(pool.status);
+    status.ready = pool.ready.size();
+    status.wanted = pool.wanted();
+    if (status.ready >= status.wanted) status.problem.reset();
+  }
+  return all;
+}
+
+MachinePtr WarmPools::claim(const Snapshot& snapshot) {
+  const SnapshotRecord source = snapshot.record();
+  if (source.cause != SnapshotCause::of_template) return nullptr;
+  const WarmPoolSettings which{source.origin.template_name, source.origin.resources};
+  std::unique_lock lock(mutex_);
+  while (Pool* pool = find_locked(which)) {
+    MachinePtr machine;
+    if (pool->status.snapshot_id == source.id && !pool->ready.empty()) {
+      machine = std::move(pool->ready.front());
+      pool->ready.pop_front();
+      lock.unlock();
+      const Status resumed = machine->vm().resume();
+      log::if_failed(resumed, "take ", machine->id(), " from its warm pool");
+      lock.lock();
+      if (!resumed) {
+        discarded_.push_back(std::move(machine));
+        continue;
+      }
+      pool = find_locked(which);
+      if (pool == nullptr) return machine;
+    }
+    ++(machine ? pool->status.hits : pool->status.misses);
+    pool->demand.push_back(after(kDemandTime));
+    if (pool->demand.size() > pool->status.settings.max_ready) pool->demand.pop_front();
+    return machine;
+  }
+  return nullptr;
+}
+
+WarmPools::Precedence WarmPools::take_precedence() {
+  const std::scoped_lock lock(mutex_);
+  ++starts_under_way_;
+  fill_by_ = std::min(fill_by_, after(kLongestDelay));
+  return {this, [](WarmPools* self) {
+            const std::scoped_lock ending(self->mutex_);
+            --self->starts_under_way_;
+            self->lull_begins_ = after(kLullTime);
+            self->changed_.notify_all();
+          }};
+}
+
+uint64_t WarmPools::waiting_memory_locked() const {
+  uint64_t mib = 0;
+  for (const Pool& pool : pools_) mib += pool.ready.size() * pool.status.settings.resources.memory_mib;
+  return mib;
+}
+
+std::vector<MachinePtr> WarmPools::take_surplus_locked() {
+  std::vector<MachinePtr> surplus = std::exchange(discarded_, {});
+  // The newest pool gives way first.
+  for (auto pool = pools_.rbegin(); pool != pools_.rend(); ++pool) {
+    std::erase_if(pool->demand, [](Deadline until) { return until < Steady::now(); });
+    std::erase_if(pool->ready, [&](const MachinePtr& machine) {
+      if (!machine->has_ended()) return false;
+      surplus.push_back(machine);
+      return true;
+    });
+    while (!pool->ready.empty() && (stopping_ || pool->ready.size() > pool->wanted() ||
+                                    !capacity_.check_spare(waiting_memory_locked(), Capacity::Spare::keep))) {
+      surplus.push_back(std::move(pool->ready.back()));
+      pool->ready.pop_back();
+    }
+  }
+  return surplus;
+}
+
+WarmPools::Pool* WarmPools::neediest_locked() {
+  Pool* neediest = nullptr;
+  for (Pool& pool : pools_) {
+    if (pool.ready.size() >= pool.wanted() || Steady::now() < pool.next_try) continue;
+    const Status room = capacity_.check_spare(
+        waiting_memory_locked() + pool.status.settings.resources.memory_mib, Capacity::Spare::add);
+    if (!room) {
+      pool.status.problem = room.error().message;
+    } else if (neediest == nullptr || pool.ready.size() < neediest->ready.size()) {
+      neediest = &pool;
+    }
+  }
+  return neediest;
+}
+
+Status WarmPools::add_one(const WarmPoolSettings& to) {
+  const Template image = TRY(templates_.resolve(to.template_name));
+  const SnapshotRef snapshot = TRY(templates_.snapshot(image, to.resources));
+  const MachinePtr machine = TRY(machines_.restore(TRY(snapshots_.files(snapshot)), to.resources, nullptr));
+  TRY(rehearse(*machine, image.origin));
+  TRY(machine->vm().pause());
+
+  const std::scoped_lock lock(mutex_);
+  Pool* pool = find_locked(to);
+  if (pool == nullptr || stopping_) return {};
+  if (std::exchange(pool->status.snapshot_id, snapshot->id()) != snapshot->id()) {
+    std::ranges::move(std::exchange(pool->ready, {}), std::back_inserter(discarded_));
+  }
+  pool->ready.push_back(machine);
+  pool->status.problem.reset();
+  return {};
+}
+
+// A VM of a template's earlier version would never be claimed.
+void WarmPools::follow_templates() {
+  for (const WarmPoolStatus& status : list()) {
+    if (status.ready == 0) continue;
+    const Result<Template> image = templates_.resolve(status.settings.template_name);
+    const SnapshotRef source = snapshots_.find(status.snapshot_id.value_or(""));
+    const bool is_current = image && source && !source->record().released &&
+                            source->record().origin.template_digest == image->origin.template_digest;
+    if (is_current) continue;
+    const std::scoped_lock lock(mutex_);
+    if (Pool* pool = find_locked(status.settings)) {
+      std::ranges::move(std::exchange(pool->ready, {}), std::back_inserter(discarded_));
+    }
+  }
+}
+
+void WarmPools::keep_filled() {
+  while (true) {
+    follow_templates();
+    std::unique_lock lock(mutex_);
+    if (std::vector<MachinePtr> surplus = take_surplus_locked(); !surplus.empty()) {
+      lock.unlock();
+      continue;
+    }
+    if (stopping_) return;
+    if (const Deadline due = std::min(fill_by_, starts_under_way_ > 0 ? kNever : lull_begins_);
+        Steady::now() < due) {
+      changed_.wait_until(lock, std::min(due, after(kReviewPeriod)));
+      continue;
+    }
+    fill_by_ = starts_under_way_ > 0 ? after(kLongestDelay) : kNever;
+    const Pool* needy = neediest_locked();
+    if (needy == nullptr) {
+      changed_.wait_for(lock, kReviewPeriod);
+      continue;
+    }
+    const WarmPoolSettings settings = needy->status.settings;
+    lock.unlock();
+    const Status added = add_one(settings);
+    log::if_failed(added, "fill the warm pool of ", settings.template_name);
+    lock.lock();
+    if (Pool* pool = find_locked(settings); pool != nullptr && !added) {
+      pool->status.problem = added.error().message;
+      pool->next_try = after(kRetryTime);
+    }
+  }
+}
+
+}  // namespace space::node

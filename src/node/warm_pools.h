@@ -1,0 +1,98 @@
+// VMs that are restored, warmed and paused ahead of the creates that will take them.
+//
+// A waiting VM belongs to nobody and is in no ledger, so after a crash it is an orphan like any other. It
+// leaves its pool once and never comes back. It is promised no memory until then, and so never stands in the
+// way of a sandbox: the pools hold only what could still be admitted.
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <list>
+
+#include "base/tasks.h"
+#include "node/template_catalog.h"
+
+namespace space::node {
+
+// Stored as JSON. A template and a size name a pool.
+struct WarmPoolSettings {
+  std::string template_name;
+  Resources resources;
+  uint32_t min_ready = 0;
+  uint32_t max_ready = 0;
+
+  bool is_same_pool(const WarmPoolSettings& other) const {
+    return template_name == other.template_name && resources == other.resources;
+  }
+};
+BOOST_DESCRIBE_STRUCT(WarmPoolSettings, (), (template_name, resources, min_ready, max_ready))
+
+struct WarmPoolStatus {
+  WarmPoolSettings settings;
+  std::optional<std::string> snapshot_id;  // What its VMs are restored from.
+  size_t ready = 0;
+  size_t wanted = 0;
+  uint64_t hits = 0;  // These two count from the server's start.
+  uint64_t misses = 0;
+  std::optional<std::string> problem;  // Why it is not filling.
+};
+
+// Safe from any thread.
+class WarmPools {
+ public:
+  // Filling waits for as long as one of these is held.
+  using Precedence = std::shared_ptr<const void>;
+
+  WarmPools(Capacity& capacity, Machines& machines, Snapshots& snapshots, TemplateCatalog& templates)
+      : capacity_(capacity), machines_(machines), snapshots_(snapshots), templates_(templates) {}
+  ~WarmPools() { stop(); }
+
+  // Call once a runtime has been chosen.
+  Status start();
+  // Destroys every waiting VM.
+  void stop();
+
+  // Adds a pool, or changes its bounds.
+  void set(const WarmPoolSettings& settings);
+  void remove(const WarmPoolSettings& which);
+  std::vector<WarmPoolStatus> list() const;
+
+  // A running VM of this snapshot that nobody has used, or null.
+  MachinePtr claim(const Snapshot& snapshot);
+  Precedence take_precedence();
+
+ private:
+  struct Pool {
+    WarmPoolStatus status;
+    std::deque<MachinePtr> ready;
+    std::deque<Deadline> demand;  // For each recent create, when it stops counting.
+    Deadline next_try;
+
+    size_t wanted() const;
+  };
+
+  void keep_filled();
+  std::vector<MachinePtr> take_surplus_locked();
+  uint64_t waiting_memory_locked() const;
+  Pool* neediest_locked();
+  Pool* find_locked(const WarmPoolSettings& which);
+  Status add_one(const WarmPoolSettings& to);
+  void follow_templates();
+
+  Capacity& capacity_;
+  Machines& machines_;
+  Snapshots& snapshots_;
+  TemplateCatalog& templates_;
+
+  mutable std::mutex mutex_;
+  std::condition_variable changed_;
+  std::list<Pool> pools_;
+  std::vector<MachinePtr> discarded_;
+  size_t starts_under_way_ = 0;
+  Deadline lull_begins_;
+  Deadline fill_by_ = kNever;
+  bool stopping_ = false;
+  Tasks filler_;
+};
+
+}  // namespace space::node

@@ -1,0 +1,202 @@
+"""Warm pools, the queue for memory, and what /metrics says of both."""
+
+import json
+import os
+import re
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from harness.server import VMM_NAMES
+from harness.timing import eventually
+
+POOLS = "/admin/api/v1/warm-pools"
+BASE = f"{POOLS}/base"
+
+
+def vmms(server):
+    found = set()
+    for process in server.processes():
+        try:
+            if process.status()["Name"].startswith(VMM_NAMES):
+                found.add(process)
+        except (FileNotFoundError, ProcessLookupError):
+            pass
+    return found
+
+
+def pool(server):
+    return server.api.get(BASE).expect().json
+
+
+def filled(server, count):
+    eventually(lambda: pool(server)["ready_slots"] == count, f"{count} ready VMs")
+    return pool(server)
+
+
+def metric(server, name):
+    text = server.api.get("/metrics").expect().body.decode()
+    found = re.search(rf"^{re.escape(name)} (\S+)$", text, re.MULTILINE)
+    return float(found[1]) if found else 0
+
+
+def overcommit_for(mib):
+    return mib / (os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20)
+
+
+@pytest.fixture
+def keep_ready(server):
+    """Gives the shared server a pool for one test, and returns the pool's VMMs."""
+    others = vmms(server)
+
+    def fill(count, **more):
+        server.api.put(POOLS, {"template": "base", "target_ready_slots": count} | more).expect()
+        filled(server, count)
+        return vmms(server) - others
+
+    yield fill
+    server.api.delete(BASE)
+    server.delete_sandboxes(keep={s["id"] for s in server.api.list_all("/v1/sandboxes", name="shared")})
+    eventually(lambda: vmms(server) <= others, "the pool's VMs to end")
+
+
+def test_a_claimed_vm_has_its_own_identity_and_is_never_used_again(server, keep_ready):
+    waiting = keep_ready(2)
+    first, second = server.create(env={"WHO": "first"}), server.create()
+    assert (pool(server)["hits"], pool(server)["misses"]) == (2, 0)
+    for sandbox in (first, second):
+        assert sandbox.run("cat /run/spaceport/sandbox_id") == sandbox.id
+        assert sandbox.run("hostname") == "sbx-" + sandbox.id.rpartition("-")[2]
+        before = int(time.time())
+        assert before - 1 <= int(sandbox.run("date +%s")) <= time.time() + 1
+    assert (first.run("echo $WHO"), second.run("echo $WHO")) == ("first", "")
+    random = "od -An -N16 -tx1 /dev/urandom"
+    assert first.run(random) != second.run(random)
+
+    first.run("touch ~/left-behind")
+    for sandbox in (first, second):
+        server.api.complete("DELETE", sandbox.path)
+    assert not any(vmm.is_alive() for vmm in waiting)
+    filled(server, 2)
+    third = server.create()
+    assert third.get("/processes", query={"include_ended": "true"}).json["data"] == []
+    assert third.exec("test -e ~/left-behind")["exit_code"] == 1
+
+
+def test_a_claimed_vm_suspends_and_wakes(server, keep_ready):
+    keep_ready(1)
+    sandbox = server.create()
+    sandbox.run("echo kept > /dev/shm/note")
+    for action in ("suspend", "wake"):
+        server.api.complete("POST", f"{sandbox.path}:{action}")
+    assert sandbox.run("cat /dev/shm/note") == "kept"
+    assert (pool(server)["hits"], pool(server)["misses"]) == (1, 0)
+
+
+def test_a_miss_restores_and_the_pool_follows_demand_to_its_maximum(server, keep_ready):
+    keep_ready(0, max_ready_slots=2)
+    assert server.create().run("echo restored") == "restored"
+    assert filled(server, 1)["misses"] == 1
+    for _ in range(2):
+        server.create()
+    assert filled(server, 2)["wanted_slots"] == 2
+    server.api.request("PATCH", BASE, {"max_ready_slots": 1}).expect()
+    filled(server, 1)
+
+
+def test_a_waiting_vm_that_dies_harms_no_create(server, keep_ready):
+    (vmm,) = keep_ready(1)
+    vmm.kill()
+    assert server.create().run("echo fine") == "fine"
+    filled(server, 1)
+
+
+def test_the_commands(server, cli, keep_ready):
+    def admin(*words):
+        return json.loads(cli.output("admin", "warm-pool", *words, "--json"))
+
+    keep_ready(0)
+    made = admin("create", "--template", "seed", "--target-ready-slots", 0, "--max-ready-slots", 3)
+    assert (made["template"], made["target_ready_slots"], made["max_ready_slots"]) == ("base", 0, 3)
+    assert admin("update", "--template", "base", "--target-ready-slots", 1)["max_ready_slots"] == 3
+    large = admin("create", "--memory", "1G", "--target-ready-slots", 0)
+    assert admin("get", "--memory", "1024") == large
+    assert [each["resources"]["memory_mib"] for each in admin("list")] == [512, 1024]
+    assert re.search(r"^base +1 +1024M", cli.output("admin", "warm-pool", "list"), re.MULTILINE)
+    admin("delete", "--memory", "1G")
+    for words, complaint in (
+        (["get", "--memory", "1G"], "no warm pool of base with 1 vCPU, 1024 MiB"),
+        (["update", "--cpus", "2", "--target-ready-slots", "1"], "no warm pool"),
+        (["create"], "give --target-ready-slots"),
+        (["create", "--target-ready-slots", "many"], "not a whole number"),
+        (["create", "--target-ready-slots", "1001"], "at most 1000"),
+        (["create", "--target-ready-slots", "2", "--max-ready-slots", "1"], "at least"),
+        (["create", "--target-ready-slots", "1", "--template", "nothing"], "no template"),
+        (["create", "--target-ready-slots", "1", "--memory", "1"], "memory_mib"),
+    ):
+        done = cli.run("admin", "warm-pool", *words)
+        assert (done.returncode, complaint in done.stderr.decode()) == (1, True), done.stderr
+
+
+def test_metrics_need_a_key_and_time_each_phase(server, keep_ready):
+    def counts():
+        series = 'spaceport_start_phase_seconds_count{{kind="create",phase="{}"}}'
+        phases = ("admit", "record", "template", "claim", "restore", "greet", "commit")
+        return [metric(server, series.format(phase)) for phase in phases]
+
+    server.api.with_token(None).get("/metrics").error(401)
+    before = counts()
+    server.create()
+    keep_ready(1)
+    server.create()
+    assert [new - old for new, old in zip(counts(), before, strict=True)] == [2, 2, 2, 1, 1, 2, 2]
+    assert metric(server, 'spaceport_sandboxes{state="running"}') == len(server.sandbox_ids())
+    labels = 'disk_mib="10240",memory_mib="512",template="base",vcpu="1"'
+    assert metric(server, f"spaceport_warm_pool_hits_total{{{labels}}}") == 1
+
+
+def test_pools_outlast_a_restart_and_their_vms_do_not(new_server):
+    server = new_server(warm_pool_min=1, warm_pool_max=1)
+    filled(server, 1)
+    sandbox = server.create()
+    server.api.request("PATCH", BASE, {"target_ready_slots": 2}).expect()
+    filled(server, 2)
+    server.stop()
+    (claimed,) = vmms(server)
+
+    server.start()
+    filled(server, 2)
+    orphans = vmms(server) - {claimed}
+    server.kill()
+    server.start()
+    assert len(orphans) == 2
+    assert not any(vmm.is_alive() for vmm in orphans)
+    assert claimed.is_alive()
+    assert sandbox.run("echo still") == "still"
+
+    server.api.delete(BASE).expect()
+    server.restart()
+    assert server.api.get(POOLS).json["data"] == []
+
+
+def test_a_burst_takes_the_pools_room_then_queues_and_is_refused(new_server):
+    def ask(**fields):
+        return server.api.post("/v1/sandboxes", {"template": "base"} | fields, headers={"Prefer": "wait"})
+
+    server = new_server(memory_overcommit=overcommit_for(1100), warm_pool_min=3, warm_pool_max=3)
+    eventually(lambda: "not enough memory" in (pool(server)["problem"] or ""), "the pool to be out of room")
+    assert pool(server)["ready_slots"] == 2
+    small = server.create(resources={"memory_mib": 256})
+    filled(server, 1)
+    server.create()
+
+    assert "in all" in ask(resources={"memory_mib": 1200}).error(503, "capacity_unavailable")["message"]
+    with ThreadPoolExecutor() as threads:
+        queued = threads.submit(ask)
+        eventually(lambda: metric(server, "spaceport_starts_queued") == 1, "the create to queue")
+        server.api.delete(small.path).expect(202)
+        assert queued.result().expect(202).json["operation"]["state"] == "succeeded"
+    refused = ask()
+    refused.error(503, "capacity_unavailable")
+    assert int(refused.headers["Retry-After"]) > 0
+    assert metric(server, "spaceport_starts_refused_total") == 2
