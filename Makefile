@@ -1,5 +1,5 @@
 # Each target is a script of the same name; its head says what it does.
-TARGETS := build run stop test test-kvm lint format
+TARGETS := build run stop test test-kvm bench lint format
 
 .PHONY: $(TARGETS)
 $(TARGETS):

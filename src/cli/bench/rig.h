@@ -1,0 +1,64 @@
+// The server under test, driven through its public API, and the baseline beside it.
+#pragma once
+
+#include "cli/api.h"
+#include "cli/bench/host.h"
+#include "cli/bench/report.h"
+
+namespace space::cli::bench {
+
+class Stopwatch {
+ public:
+  double milliseconds() const {
+    return std::chrono::duration<double, std::milli>(Steady::now() - began_).count();
+  }
+
+ private:
+  Steady::time_point began_ = Steady::now();
+};
+
+// Its sandboxes have a size, and so a warm pool, of their own: the operator's pools are left as they are.
+class Rig {
+ public:
+  Rig(Api client, std::string template_name) : api(std::move(client)), template_(std::move(template_name)) {}
+  ~Rig();
+
+  // Learns the size, and has the server make its snapshot.
+  Status prepare(const std::string& vmm);
+
+  Api api;
+  std::string runtime;
+  vmm::Size size;
+  Result<ServerHost> host = fail(Code::internal, "not prepared");
+
+  // Of the template's snapshot, unless another is named. Null if there is no host.
+  Result<std::unique_ptr<Baseline>> baseline() const { return baseline(snapshot_id_, size); }
+  Result<std::unique_ptr<Baseline>> baseline(const std::string& snapshot_id, vmm::Size of) const;
+
+  // The pool holds one VM, and only while creates keep coming: so it costs nothing if this is killed.
+  Status open_pool();
+  Status close_pool();
+  // Waits until the pool holds its VM, and gives its count of hits.
+  Result<int64_t> await_pool();
+
+  Result<std::string> create() { return create(size.memory_mib); }
+  Result<std::string> create(uint32_t memory_mib);
+  // Gives the operation's result. The children of a fork are noted for deletion.
+  Result<json::value> act(const std::string& id, std::string_view action, const json::object& body = {});
+  // The command must succeed.
+  Status run(const std::string& id, const json::array& argv);
+  // Deletes all but the first `kept` of its sandboxes.
+  Status delete_sandboxes(size_t kept = 0);
+
+ private:
+  json::object resources(uint32_t memory_mib) const;
+  std::string pool_path() const;
+  Status set_pool(uint32_t most);
+
+  std::string template_;
+  int64_t disk_mib_ = 0;
+  std::string snapshot_id_;
+  std::vector<std::string> sandboxes_;
+};
+
+}  // namespace space::cli::bench
