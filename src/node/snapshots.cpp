@@ -153,7 +153,7 @@ Result<vmm::SnapshotFiles> Snapshots::files(const SnapshotRef& snapshot) {
   const Status fetched = write_files(snapshot->id(), [&](const vmm::SnapshotFiles& draft) {
     return store_.get(snapshot->id(), draft.folder, relative, stopping_.get_token());
   });
-  TRY(context(fetched, "fetch snapshot ", snapshot->id(), " from the store"));
+  TRY(fetched);
   return local;
 }
 
@@ -185,7 +185,7 @@ Status Snapshots::make_durable(const SnapshotRef& snapshot) {
     return record.durable || record.cause == SnapshotCause::of_template;
   });
   if (base) TRY(make_durable(base));
-  return context(upload(snapshot, base), "store snapshot ", snapshot->id());
+  return upload(snapshot, base);
 }
 
 void Snapshots::upload_pending() {

@@ -167,13 +167,15 @@ def test_a_full_disk_fails_a_suspend_and_nothing_else(server):
     good = sandbox.checkpoint()
     sandbox.write("/dev/shm/noise", os.urandom(4 << 20))
     inside = ["nsenter", f"--target={server.pid}", "--mount"]
-    packs = "/run/spaceport/data/store/packs"
-    subprocess.run([*inside, "mount", "-t", "tmpfs", "-o", "size=4k,mode=777", "full", packs], check=True)
+    store = "/run/spaceport/data/store"
+    # The shell stays in the real folder, and copies it into a file system with no room to spare.
+    fill = 'cd "$0"; mount -t tmpfs -o size=$(($(du -sk . | cut -f1) + 64))k full "$0"; cp -a ./. "$0"'
+    subprocess.run([*inside, "sh", "-ec", fill, store], check=True)
     try:
         assert "No space left" in failure_of(sandbox, "suspend")
         assert sandbox.run("cat /dev/shm/mark") == "first"
     finally:
-        subprocess.run([*inside, "umount", "--lazy", packs], check=True)
+        subprocess.run([*inside, "umount", "--lazy", store], check=True)
     sandbox.act("suspend")
     sandbox.act("rollback", {"snapshot": good})
     assert sandbox.run("ls /dev/shm") == "mark"

@@ -133,7 +133,7 @@ def test_the_past_can_be_read_and_compared(server, cli):
     expected = ["C edited", "D gone", "D gone/file", "A same/é"]
     expected = [line.replace(" ", " /home/user/") for line in expected]
 
-    assert cli.output("diff", sandbox.id, "before").splitlines() == expected
+    assert cli.output("diff", sandbox.id, "before", "/home").splitlines() == expected
     sandbox.act("suspend")
     assert cli.output("diff", sandbox.id, snapshot, "/home").splitlines() == expected
     assert cli.output("diff", sandbox.id, "before", "--show", "edited") == "old"
@@ -142,6 +142,7 @@ def test_the_past_can_be_read_and_compared(server, cli):
     assert cli.output("rollback", sandbox.id, "before") == snapshot
     children = cli.output("fork", sandbox.id, "-n", 2).splitlines()
     assert [server.sandbox(child).read("edited") for child in children] == [b"old\n"] * 2
+    assert cli.output("diff", children[0], snapshot, "/etc") == ""
     assert cli.output("run", "--from", "before", "--", "cat", "edited") == "old"
     assert snapshot in cli.output("snapshots", sandbox.id)
     assert cli.output("snapshots", "--rm", "before") == snapshot
