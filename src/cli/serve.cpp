@@ -1,6 +1,7 @@
 // The server from start to stop: what needs root comes first, then root is dropped, then threads begin.
 #include "cli/serve.h"
 
+#include <malloc.h>
 #include <poll.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
@@ -51,6 +52,12 @@ void allow_many_descriptors() {
   if (::getrlimit(RLIMIT_NOFILE, &limit) < 0) return;
   limit.rlim_cur = limit.rlim_max;
   ::setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+// Left to itself, glibc raises this threshold, and then each thread's arena keeps the largest buffers it saw.
+void return_large_buffers() {
+  ::mallopt(M_MMAP_THRESHOLD, kMiB);
+  ::mallopt(M_TRIM_THRESHOLD, 2 * kMiB);
 }
 
 bool host_is_shutting_down() {
@@ -110,6 +117,7 @@ Status start_node(const Settings& settings, ImageBuild& build, api::Site& site) 
 
 Status serve(const Settings& given) {
   allow_many_descriptors();
+  return_large_buffers();
   Host host = TRY(claim_host(given));
   const Settings& settings = host.settings;
   const launcher::Folders& folders = host.launcher->folders();

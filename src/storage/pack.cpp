@@ -34,7 +34,10 @@ Result<PackIndex> read_pack_index(ObjectStore& objects, KeyRing& keys, const std
 }
 
 PackBuilder::PackBuilder(const Sealing& sealing)
-    : index_{.name = new_id(concat(kPacksFolder, '/', sealing.domain, '/')), .sealing = sealing} {}
+    : index_{.name = new_id(concat(kPacksFolder, '/', sealing.domain, '/')), .sealing = sealing} {
+  // With room for the last chunk and the envelope. Growing would copy; untouched pages cost nothing.
+  chunks_.reserve(kFullPackBytes + kMiB);
+}
 
 void PackBuilder::add(const ChunkId& id, std::string_view stored) {
   index_.entries.push_back({.id = id,
