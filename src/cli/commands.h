@@ -25,6 +25,8 @@ Command snapshots_command();
 Command rollback_command();
 Command fork_command();
 Command diff_command();
+Command policy_command();
+Command secret_command();
 Command admin_command();
 Command serve_command();
 Command prepare_command();

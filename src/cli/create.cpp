@@ -4,6 +4,7 @@
 
 #include "base/tasks.h"
 #include "cli/commands.h"
+#include "cli/network.h"
 #include "cli/output.h"
 
 namespace space::cli {
@@ -89,7 +90,7 @@ Result<json::object> env_from(const Arguments& arguments) {
 }
 
 std::vector<Option> create_options() {
-  return {
+  std::vector<Option> options{
       {"template", "NAME", "The template to start from [base]", 't'},
       {"from", "SNAPSHOT", "Start from this snapshot, by id or label, with its memory"},
       {"name", "NAME", "A name that serves as its id"},
@@ -102,6 +103,8 @@ std::vector<Option> create_options() {
       {"idle-timeout", "TIME", "Suspend it after this long without use"},
       {"snapshots", "WHEN", "Rolling snapshots: off, each-command, or a time such as 5s [60s]"},
   };
+  std::ranges::move(network_options(), std::back_inserter(options));
+  return options;
 }
 
 Result<json::object> create_body(const Arguments& arguments) {
@@ -118,6 +121,7 @@ Result<json::object> create_body(const Arguments& arguments) {
   if (arguments.get("idle-timeout")) {
     body.emplace("idle_timeout", format_duration(TRY(duration_from(arguments, "idle-timeout"))));
   }
+  TRY(add_network_fields(arguments, body));
   return body;
 }
 

@@ -7,6 +7,7 @@
 #include "cli/commands.h"
 #include "cli/find_connection.h"
 #include "cli/load_settings.h"
+#include "cli/network.h"
 #include "cli/output.h"
 #include "http/client.h"
 #include "launcher/cgroups.h"
@@ -186,6 +187,7 @@ void check_server(const Arguments& arguments, const Settings& settings, Report& 
 }
 
 Result<int> doctor(const Arguments& arguments) {
+  if (arguments.flag("isolation")) return check_isolation(arguments);
   const Settings settings = TRY(load_settings(arguments));
   Report report{.data_dir = settings.data_dir};
   check_runtimes(settings, report);
@@ -208,9 +210,12 @@ Result<int> doctor(const Arguments& arguments) {
 }  // namespace
 
 Command doctor_command() {
+  std::vector<Option> options = setting_options();
+  options.push_back(
+      {"isolation", "", "Instead, have a root guest of the running server try to reach this machine"});
   return {.name = "doctor",
           .summary = "Show what this host can do, which runtime it gets, and how to mend each lack",
-          .options = setting_options(),
+          .options = options,
           .run = doctor};
 }
 

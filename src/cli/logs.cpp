@@ -2,6 +2,7 @@
 #include "base/tasks.h"
 #include "cli/api.h"
 #include "cli/commands.h"
+#include "cli/network.h"
 #include "cli/output.h"
 #include "http/sse.h"
 
@@ -105,10 +106,15 @@ Result<int> logs(const Arguments& arguments) {
   if (arguments.flag("console") && (follow || process_id)) {
     return fail(Code::invalid, "--console goes with neither --follow nor a process");
   }
+  if (arguments.flag("egress") && (follow || process_id || arguments.flag("console"))) {
+    return fail(Code::invalid, "--egress goes with none of --follow, --console and a process");
+  }
   Api api = TRY(Api::connect(arguments));
   const std::string sandbox = sandbox_path(TRY(api.resolve(arguments.text("SANDBOX"))));
   Printer printer(arguments.json());
-  if (arguments.flag("console")) {
+  if (arguments.flag("egress")) {
+    TRY(print_egress_log(api, sandbox, arguments.json()));
+  } else if (arguments.flag("console")) {
     TRY(print_console(api, sandbox, arguments.json()));
   } else {
     TRY(process_id ? printer.print(api, sandbox, *process_id, follow)
@@ -125,7 +131,8 @@ Command logs_command() {
           .operands = {{"SANDBOX", "An id or a name"},
                        {"PROCESS", "Only this command's", Operand::Count::optional}},
           .options = client_options({{"follow", "", "Go on printing as more comes", 'f'},
-                                     {"console", "", "Print the guest kernel's console instead"}}),
+                                     {"console", "", "Print the guest kernel's console instead"},
+                                     {"egress", "", "Print its outbound connections and requests instead"}}),
           .run = logs};
 }
 

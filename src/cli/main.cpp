@@ -1,8 +1,12 @@
 #include <filesystem>
 
 #include "cli/commands.h"
+#include "gateway/supervisor.h"
+#include "launcher/gateway_jail.h"
 
 int main(int argc, char** argv) {
+  if (argc == 1 && std::string_view(argv[0]) == space::launcher::kGatewayProgramName)
+    space::gateway::gateway_main();
   std::vector<std::string> words(argv + 1, argv + argc);
   // SPACE's name for the operator's commands.
   if (std::filesystem::path(argv[0]).filename() == "space-admin-cli") words.insert(words.begin(), "admin");

@@ -11,6 +11,7 @@
 #include "api/planes.h"
 #include "base/subprocess.h"
 #include "cli/serve_connection_file.h"
+#include "cli/serve_egress.h"
 #include "cli/serve_host.h"
 #include "cli/serve_image.h"
 #include "keys/local_master_key.h"
@@ -118,6 +119,7 @@ Status start_node(const Settings& settings, ImageBuild& build, api::Site& site) 
 Status serve(const Settings& given) {
   allow_many_descriptors();
   return_large_buffers();
+  const control::EgressOptions egress_options = TRY(load_egress_options(given));
   Host host = TRY(claim_host(given));
   const Settings& settings = host.settings;
   const launcher::Folders& folders = host.launcher->folders();
@@ -132,9 +134,11 @@ Status serve(const Settings& given) {
   const auto key_ring = TRY(keys::open_local_key_ring(folders.state / "master.key", *objects));
   storage::SnapshotStore store(*objects, *key_ring);
   control::SqlLedger ledger(*database);
-  node::Node node({.memory_overcommit = settings.memory_overcommit}, *host.launcher, std::move(host.runtimes),
-                  pool, store, ledger);
-  control::Control control(*database, ledger, node);
+  const auto egress =
+      TRY(control::Egress::open(egress_options, *database, ledger, *key_ring, *host.launcher));
+  node::Node node({.memory_overcommit = settings.memory_overcommit}, *host.launcher, *egress,
+                  std::move(host.runtimes), pool, store, ledger);
+  control::Control control(*database, ledger, *egress, node);
   TRY(connection_file.write(settings, control.keys));
 
   api::Site site(control, settings.public_data_url);

@@ -5,6 +5,7 @@
 #include <boost/describe.hpp>
 #include <cstdint>
 #include <string>
+#include <vector>
 
 namespace space::cli {
 
@@ -32,11 +33,23 @@ struct Settings {
   uint32_t disk_mib_per_second = 0;
   uint32_t disk_operations_per_second = 0;
   uint32_t network_mib_per_second = 0;
+  std::vector<std::string> egress_open_ranges;
+  std::string egress_resolver;
+  std::string egress_ca_file;
+  std::string egress_proxy;
+  std::string egress_profiles_file;
+  std::string vault_address;
+  std::string vault_secret_prefix = "secret/data/spaceport/{tenant}";
+  std::string aws_secret_prefix;
+  std::string aws_secrets_endpoint;
 };
 BOOST_DESCRIBE_STRUCT(Settings, (),
                       (data_dir, cache_dir, listen, data_listen, public_url, public_data_url, domain, role,
                        runtime, qemu, firecracker, debian_mirror, store, s3_endpoint, s3_region,
                        s3_timeout_seconds, memory_overcommit, warm_pool_min, warm_pool_max, min_free_disk_mib,
-                       disk_mib_per_second, disk_operations_per_second, network_mib_per_second))
+                       disk_mib_per_second, disk_operations_per_second, network_mib_per_second,
+                       egress_open_ranges, egress_resolver, egress_ca_file, egress_proxy,
+                       egress_profiles_file, vault_address, vault_secret_prefix, aws_secret_prefix,
+                       aws_secrets_endpoint))
 
 }  // namespace space::cli

@@ -1,2 +1,2 @@
 find_package(SQLite3 REQUIRED)
-space_library(control LINK space_node SQLite::SQLite3)
+space_library(control LINK space_node space_keys SQLite::SQLite3)

@@ -10,12 +10,14 @@ namespace space::control {
 
 // Everything that an API is a translation of.
 struct Control {
-  Control(Database& database, SqlLedger& ledger, node::Node& local_node)
+  Control(Database& database, SqlLedger& ledger, Egress& all_egress, node::Node& local_node)
       : node(local_node),
+        egress(all_egress),
+        networks(all_egress, local_node),
         keys(database),
         idempotency(database),
         operations(database),
-        sandboxes(local_node, ledger, operations),
+        sandboxes(local_node, ledger, operations, networks, all_egress.log),
         sessions(database, sandboxes),
         warm_pools(database, local_node),
         housekeeping_(60s, [this, &ledger] {
@@ -23,9 +25,12 @@ struct Control {
           log::if_failed(idempotency.forget_old(), "forget old idempotency keys");
           log::if_failed(operations.forget_old(), "forget old operations");
           log::if_failed(sessions.forget_old(), "forget old sessions");
+          log::if_failed(egress.names.forget_old(), "forget old names");
         }) {}
 
   node::Node& node;
+  Egress& egress;
+  Networks networks;
   ApiKeys keys;
   Idempotency idempotency;
   Operations operations;

@@ -50,6 +50,25 @@ CREATE INDEX sessions_by_expiry ON sessions (expires_at);
 CREATE TABLE warm_pools (
   name TEXT PRIMARY KEY, deleted INTEGER NOT NULL, created_at BIGINT NOT NULL, record TEXT NOT NULL);
 )sql",
+    R"sql(
+CREATE TABLE server_secrets (name TEXT PRIMARY KEY, record TEXT NOT NULL);
+
+CREATE TABLE secrets (
+  tenant TEXT NOT NULL REFERENCES tenants, name TEXT NOT NULL, record TEXT NOT NULL, PRIMARY KEY (tenant, name));
+
+CREATE TABLE credential_references (
+  id TEXT PRIMARY KEY, tenant TEXT NOT NULL REFERENCES tenants, request_id TEXT NOT NULL, record TEXT NOT NULL,
+  UNIQUE (tenant, request_id));
+
+CREATE TABLE dns_names (
+  tenant TEXT NOT NULL REFERENCES tenants, address TEXT NOT NULL, name TEXT NOT NULL, used_at BIGINT NOT NULL,
+  PRIMARY KEY (tenant, address));
+
+CREATE TABLE egress_log (
+  sandbox_id TEXT NOT NULL REFERENCES sandboxes ON DELETE CASCADE, id TEXT NOT NULL, began_at BIGINT NOT NULL,
+  kind TEXT NOT NULL, record TEXT NOT NULL, PRIMARY KEY (sandbox_id, id));
+CREATE INDEX egress_log_by_kind ON egress_log (sandbox_id, kind, id);
+)sql",
 });
 
 }  // namespace

@@ -5,6 +5,7 @@
 
 #include "base/tasks.h"
 #include "control/database.h"
+#include "control/egress_log.h"
 
 namespace space::control {
 
@@ -41,9 +42,10 @@ struct Outcome {
   node::State state = node::State::running;
   std::optional<std::string> snapshot_id;
   std::vector<ForkedChild> children;
-  std::optional<node::Recovery> recovery;  // If it came up with less than it had.
+  std::optional<node::Recovery> recovery;         // If it came up with less than it had.
+  std::optional<OutsideEffects> outside_effects;  // Of a rollback.
 };
-BOOST_DESCRIBE_STRUCT(Outcome, (), (state, snapshot_id, children, recovery))
+BOOST_DESCRIBE_STRUCT(Outcome, (), (state, snapshot_id, children, recovery, outside_effects))
 
 // Once it has completed, it has either an outcome or an error.
 struct Operation {

@@ -140,7 +140,8 @@ Result<Operation> Sandboxes::create(const Order& order, const CreateRequest& req
                        .metadata = request.metadata,
                        .requested = request.resources,
                        .lifecycle = request.lifecycle,
-                       .rolling = request.rolling};
+                       .rolling = request.rolling,
+                       .network = request.network};
   if (request.ttl) record.ttl_expires_at = now() + *request.ttl;
 
   node::SnapshotRef snapshot;
@@ -163,7 +164,7 @@ Result<Operation> Sandboxes::create(const Order& order, const CreateRequest& req
   node::Metrics::Stopwatch stopwatch(services.metrics, "create");
   const node::Capacity::Reservation reservation = TRY(services.capacity.admit(resources.memory_mib));
   stopwatch.lap("admit");
-  const node::SandboxPtr sandbox = TRY(node_.add(std::move(record)));
+  const node::SandboxPtr sandbox = TRY(networks_.add_sandbox(std::move(record)));
   stopwatch.lap("record");
   const auto source = [&services, snapshot, image, resources] {
     return snapshot ? snapshot : services.templates.snapshot(image, resources);
@@ -184,6 +185,7 @@ Result<Operation> Sandboxes::update(const Order& order, const std::string& id, c
     if (request.resources->disk_mib) return invalid_field("resources.disk_mib", "cannot be changed");
     TRY(check_resources(request.resources->over(sandbox->record().origin.resources), 0));
   }
+  if (request.network_policy) TRY(networks_.check_policy(sandbox->record(), *request.network_policy));
   const auto edit = [request](SandboxRecord& record) -> Status {
     if (request.metadata) record.metadata = *request.metadata;
     if (request.lifecycle) record.lifecycle = *request.lifecycle;
@@ -197,11 +199,17 @@ Result<Operation> Sandboxes::update(const Order& order, const std::string& id, c
     record.requested.memory_mib = resized.memory_mib;
     return {};
   };
-  return start(order, sandbox, Action::update, [edit](Sandbox& target, Turn& turn) -> Result<Outcome> {
-    turn.wait();
-    TRY(target.update(edit));
-    return Outcome{};
-  });
+  return start(order, sandbox, Action::update,
+               [this, edit, policy = request.network_policy](Sandbox& target, Turn& turn) -> Result<Outcome> {
+                 turn.wait();
+                 TRY(target.update(edit));
+                 if (!policy) return Outcome{};
+                 TRY(networks_.change(target, [&](node::NetworkSettings& settings) -> Status {
+                   settings.policy = *policy;
+                   return {};
+                 }));
+                 return Outcome{};
+               });
 }
 
 Result<Operation> Sandboxes::act(const Order& order, const std::string& id, Action action) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "control/api_keys.h"
+#include "control/networks.h"
 #include "control/operations.h"
 #include "control/sql_ledger.h"
 #include "node/node.h"
@@ -20,6 +21,7 @@ struct CreateRequest {
   node::Lifecycle lifecycle = node::Lifecycle::standard();
   node::RollingPolicy rolling;
   std::optional<Duration> ttl;
+  node::NetworkSettings network;
   bool require_hardware_isolation = false;
 };
 
@@ -27,6 +29,8 @@ struct UpdateRequest {
   std::optional<json::object> metadata;
   std::optional<node::RequestedResources> resources;
   std::optional<node::Lifecycle> lifecycle;
+  // An empty inner value goes back to the default.
+  std::optional<std::optional<gateway::Policy>> network_policy;
 };
 
 struct ForkRequest {
@@ -44,8 +48,9 @@ struct Order {
 // Whatever can be refused at once is; the rest fails in the operation.
 class Sandboxes {
  public:
-  Sandboxes(node::Node& node, SqlLedger& ledger, Operations& operations)
-      : node_(node), ledger_(ledger), operations_(operations) {}
+  Sandboxes(node::Node& node, SqlLedger& ledger, Operations& operations, Networks& networks,
+            EgressLog& egress_log)
+      : node_(node), ledger_(ledger), operations_(operations), networks_(networks), egress_log_(egress_log) {}
 
   Result<node::SandboxPtr> find(const Principal& principal, const std::string& id) const;
   Result<node::SandboxRecord> describe(const Principal& principal, const std::string& id,
@@ -92,6 +97,8 @@ class Sandboxes {
   node::Node& node_;
   SqlLedger& ledger_;
   Operations& operations_;
+  Networks& networks_;
+  EgressLog& egress_log_;
 };
 
 }  // namespace space::control

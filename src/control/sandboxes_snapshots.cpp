@@ -61,10 +61,12 @@ Result<Operation> Sandboxes::roll_back(const Order& order, const std::string& id
                                        const std::string& id_or_label) {
   const node::SandboxPtr sandbox = TRY(find(order.principal, id));
   const SnapshotRef snapshot = TRY(find_snapshot(order.principal, id, id_or_label));
-  return start(order, sandbox, Action::rollback, [snapshot](Sandbox& target, Turn& turn) -> Result<Outcome> {
-    TRY(target.roll_back(turn, snapshot));
-    return Outcome{.snapshot_id = snapshot->id()};
-  });
+  return start(
+      order, sandbox, Action::rollback, [this, snapshot](Sandbox& target, Turn& turn) -> Result<Outcome> {
+        TRY(target.roll_back(turn, snapshot));
+        OutsideEffects effects = TRY(egress_log_.effects_since(target.id(), snapshot->record().created_at));
+        return Outcome{.snapshot_id = snapshot->id(), .outside_effects = std::move(effects)};
+      });
 }
 
 Result<Operation> Sandboxes::set_rolling(const Order& order, const std::string& id,
@@ -94,7 +96,7 @@ ForkedChild Sandboxes::start_child(const node::SandboxRecord& parent, const Snap
 
   const Result<std::string> started = [&]() -> Result<std::string> {
     const auto reservation = TRY(node_.services().capacity.admit(record.origin.resources.memory_mib));
-    const node::SandboxPtr child = TRY(node_.add(std::move(record)));
+    const node::SandboxPtr child = TRY(networks_.add_sandbox(std::move(record)));
     node::crash_point("fork.recorded");
     TRY(child->create(child->take_turn(), [&] { return from; }, reservation));
     return child->id();

@@ -15,6 +15,8 @@ namespace {
 
 // After this much silence the server is dialled, in case it is the one to speak first.
 constexpr Duration kClientFirstTime = 30ms;
+// After this much, a connection that cannot be passed on is given up, and one that can is recorded as open.
+constexpr Duration kSilenceTime = 2s;
 // How long a client may pause in the middle of something that only might be HTTP or TLS.
 constexpr Duration kUnsureTime = 250ms;
 
@@ -65,29 +67,31 @@ Flow::Flow(Context& context, Socket guest, Target addressed)
       guest_(std::make_shared<Socket>(std::move(guest))) {}
 
 void Flow::run() {
+  const auto allowed = [&](const Rules& changed) { return still_allowed(changed); };
+  Opening opening;
   {
-    const Context::Watch until_closed(context_, [](const Rules&) { return true; }, [&] { cut(); });
-    read_opening();
+    const Context::Watch watch(context_, allowed, [&] { cut(); });
+    opening = read_opening();
   }
+  opening_ = std::move(opening);
   const auto rules = context_.rules();
   plan_ = rules->plan(addressed_, opening_);
   if (plan_.handling != Handling::pass || plan_.target != addressed_) {
+    // What was dialled ahead of time is of no use.
+    if (passed_) context_.record(*passed_);
+    passed_.reset();
     upstream_.reset();
     address_.reset();
     health_ = {};
   }
   if (plan_.handling == Handling::refuse) health_ = refusal(plan_.verdict);
 
-  const Context::Watch watch(
-      context_, [&](const Rules& changed) { return still_allowed(changed); }, [&] { cut(); });
-  EgressRecord record = new_record(traffic_of(opening_.protocol), plan_.target, plan_.verdict);
+  const Context::Watch watch(context_, allowed, [&] { cut(); });
   if (plan_.handling == Handling::pass) {
     if (health_ && !upstream_) health_ = dial();
-    if (health_) {
-      if (!pass(record)) reset();
-      return context_.record(record);
-    }
+    if (health_) return pass();
   }
+  EgressRecord record = new_record(traffic_of(opening_.protocol), plan_.target, plan_.verdict);
   const bool explained =
       !health_ && health_.error().details.contains(kRuleDetail) && rules->explains_refusals();
   const bool readable = opening_.protocol != Protocol::other && (health_ || explained);
@@ -98,8 +102,8 @@ void Flow::run() {
   if (record.verdict != Outcome::allowed) context_.record(record);
 }
 
-void Flow::read_opening() {
-  if (upstream_speaks_first()) return;
+Opening Flow::read_opening() {
+  if (upstream_speaks_first()) return {};
   const bool web_port = addressed_.port == 80 || addressed_.port == 443;
   const Deadline deadline = after(limits::kOpeningTime);
   std::array<char, 4096> buffer{};
@@ -108,8 +112,7 @@ void Flow::read_opening() {
     const size_t size =
         guest_->read(buffer, patient ? deadline : std::min(deadline, after(kUnsureTime))).value_or(0);
     if (auto opening = size == 0 ? sniffer_.give_up() : sniffer_.feed({buffer.data(), size})) {
-      opening_ = std::move(*opening);
-      return;
+      return std::move(*opening);
     }
   }
 }
@@ -118,17 +121,30 @@ void Flow::read_opening() {
 bool Flow::upstream_speaks_first() {
   if (addressed_.port == 80 || addressed_.port == 443) return false;
   if (wait_for(guest_->descriptor(), POLLIN, after(kClientFirstTime))) return false;
-  if (context_.rules()->plan(addressed_, {}).handling == Handling::pass) {
+  const Plan blind = context_.rules()->plan(addressed_, {});
+  if (blind.handling == Handling::pass) {
+    std::unique_lock lock(mutex_);
+    plan_ = blind;
+    lock.unlock();
     health_ = dial();
-    if (health_) {
-      std::array either{pollfd{.fd = guest_->descriptor(), .events = POLLIN},
-                        pollfd{.fd = upstream_->descriptor(), .events = POLLIN}};
-      ::poll(either.data(), either.size(), -1);
-      return either[0].revents == 0;
-    }
   }
-  // A client that is slow to name an allowed host gets a moment, and one that awaits a greeting soon fails.
-  return !wait_for(guest_->descriptor(), POLLIN, after(3s));
+  if (blind.handling != Handling::pass || !health_)
+    return !wait_for(guest_->descriptor(), POLLIN, after(kSilenceTime));
+
+  std::array either{pollfd{.fd = guest_->descriptor(), .events = POLLIN},
+                    pollfd{.fd = upstream_->descriptor(), .events = POLLIN}};
+  for (int wait = kSilenceTime.count(); ::poll(either.data(), either.size(), wait) <= 0; wait = -1)
+    record_passing();
+  return either[0].revents == 0;
+}
+
+EgressRecord& Flow::record_passing() {
+  if (!passed_) {
+    context_.record_start(
+        passed_.emplace(new_record(traffic_of(opening_.protocol), plan_.target, plan_.verdict)),
+        address_.value());
+  }
+  return *passed_;
 }
 
 bool Flow::still_allowed(const Rules& rules) const {
@@ -172,12 +188,14 @@ Status Flow::dial() {
   return {};
 }
 
-Status Flow::pass(EgressRecord& record) {
-  context_.record_start(record, address_.value());
-  context_.pace(sniffer_.seen().size());
-  TRY(upstream_->write(sniffer_.seen(), kNever));
+void Flow::pass() {
+  EgressRecord& record = record_passing();
+  record.protocol = traffic_of(opening_.protocol);
   record.bytes_sent = sniffer_.seen().size();
-  return splice_both_ways(context_, *guest_, *upstream_, record);
+  context_.pace(record.bytes_sent);
+  if (!upstream_->write(sniffer_.seen(), kNever) || !splice_both_ways(context_, *guest_, *upstream_, record))
+    reset();
+  context_.record(record);
 }
 
 Result<std::unique_ptr<Stream>> Flow::connect_upstream(const Names& protocols, std::string* agreed) {

@@ -33,11 +33,12 @@ class Flow {
   void note_request() { has_requests_ = true; }
 
  private:
-  void read_opening();
+  Opening read_opening();
   bool upstream_speaks_first();
   bool still_allowed(const Rules& rules) const;
   Status dial();
-  Status pass(EgressRecord& record);
+  EgressRecord& record_passing();
+  void pass();
   Status inspect();
   void reset();
 
@@ -46,6 +47,7 @@ class Flow {
   Sniffer sniffer_;
   Status health_;
   bool has_requests_ = false;
+  std::optional<EgressRecord> passed_;
 
   mutable std::mutex mutex_;  // For these, against a change of rules. The flow's own thread reads freely.
   Opening opening_;

@@ -21,9 +21,10 @@ std::string hostname_of(const std::string& sandbox_id) {
 
 }  // namespace
 
-Machine::Machine(launcher::Launcher& launcher, vmm::Runtime& runtime, vmm::MachineSpec spec,
+Machine::Machine(launcher::Launcher& launcher, Network& network, vmm::Runtime& runtime, vmm::MachineSpec spec,
                  Capacity::Reservation reservation)
     : launcher_(launcher),
+      network_(network),
       runtime_(runtime),
       spec_(std::move(spec)),
       agent_([&launcher, id = spec_.id](Deadline deadline) { return launcher.dial_agent(id, deadline); }),
@@ -46,7 +47,8 @@ Status Machine::greet(const std::string& sandbox_id, const Origin& origin) {
                           .hostname = hostname_of(sandbox_id),
                           .env = origin.env,
                           .default_user = origin.default_user,
-                          .default_cwd = origin.default_cwd};
+                          .default_cwd = origin.default_cwd,
+                          .trusted_cas_pem = network_.trusted_cas()};
   // TCP retries ever more slowly, so a guest that is still booting is better dialled afresh.
   for (Duration patience = 500ms;; patience += 50ms) {
     request.time = now();
@@ -65,6 +67,24 @@ Status Machine::greet(const std::string& sandbox_id, const Origin& origin) {
     }
     std::this_thread::sleep_for(10ms);
   }
+}
+
+Status Machine::open_exit() {
+  const std::scoped_lock lock(mutex_);
+  if (!exit_) exit_ = TRY(context(network_.gateways().open(id()), "connect the sandbox's network"));
+  return {};
+}
+
+Status Machine::connect(const std::string& tenant, const std::string& sandbox_id) {
+  TRY(open_exit());
+  const std::scoped_lock lock(mutex_);
+  if (!exit_) return fail(Code::unavailable, "the VM has ended");
+  return exit_->serve(sandbox_id, network_.backend(tenant, sandbox_id));
+}
+
+std::optional<gateway::Tally> Machine::traffic() const {
+  const std::scoped_lock lock(mutex_);
+  return exit_ ? std::optional(exit_->tally()) : std::nullopt;
 }
 
 void Machine::set_clock() {
@@ -101,6 +121,7 @@ Status Machine::kill() {
   killed_ = true;
   agent_.disconnect();
   const std::scoped_lock lock(mutex_);
+  exit_.reset();
   if (finished_) return {};
   TRY(launcher_.destroy(id()));
   reservation_.reset();
@@ -125,8 +146,9 @@ vmm::MachineSpec Machines::spec_for(const std::string& id, const Resources& reso
 
 Result<MachinePtr> Machines::prepare(const fs::path& disk, const Resources& resources,
                                      Capacity::Reservation reservation) {
-  auto machine = std::make_shared<Machine>(
-      launcher_, runtime(), spec_for(new_id(launcher::kMachineIdPrefix), resources), std::move(reservation));
+  auto machine = std::make_shared<Machine>(launcher_, network_, runtime(),
+                                           spec_for(new_id(launcher::kMachineIdPrefix), resources),
+                                           std::move(reservation));
   TRY(make_folder(machine->spec().folder));
   TRY(reflink(disk, machine->spec().disk()));
   return machine;
@@ -151,8 +173,9 @@ Result<MachinePtr> Machines::restore(const vmm::SnapshotFiles& from, const Resou
 MachinePtr Machines::adopt(const SandboxRecord& record, Capacity::Reservation reservation) {
   const auto found = runtimes_.all.find(record.runtime);
   vmm::Runtime& maker = found != runtimes_.all.end() ? *found->second : runtime();
-  auto machine = std::make_shared<Machine>(
-      launcher_, maker, spec_for(record.machine_id, record.origin.resources), std::move(reservation));
+  auto machine =
+      std::make_shared<Machine>(launcher_, network_, maker,
+                                spec_for(record.machine_id, record.origin.resources), std::move(reservation));
   if (found == runtimes_.all.end()) return machine;
   // A VM that cannot be adopted is taken for dead, so a slow host gets several chances.
   auto vm = maker.adopt(machine->spec());

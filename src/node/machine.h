@@ -7,6 +7,7 @@
 #include <set>
 
 #include "node/capacity.h"
+#include "node/network.h"
 #include "node/records.h"
 #include "protocol/agent_client.h"
 
@@ -15,7 +16,7 @@ namespace space::node {
 // One VM with its disk and its agent. It is destroyed when dropped, so a failure at any step leaves nothing.
 class Machine {
  public:
-  Machine(launcher::Launcher& launcher, vmm::Runtime& runtime, vmm::MachineSpec spec,
+  Machine(launcher::Launcher& launcher, Network& network, vmm::Runtime& runtime, vmm::MachineSpec spec,
           Capacity::Reservation reservation);
   ~Machine() { destroy(); }
 
@@ -36,6 +37,13 @@ class Machine {
   // Runs a command of the node's own to its end, whatever that is. Users are not shown it.
   Status run(std::vector<std::string> argv);
 
+  // The slow part of connect, which needs no sandbox yet.
+  Status open_exit();
+  // Gives it that sandbox's way out. Until then, nothing that it sends is answered.
+  Status connect(const std::string& tenant, const std::string& sandbox_id);
+  // Empty if it is not connected.
+  std::optional<gateway::Tally> traffic() const;
+
   // False for an adopted VM that was found dead, of which only the disk is left.
   bool has_vm() const { return vm_ != nullptr; }
   bool has_ended() const;
@@ -51,6 +59,7 @@ class Machine {
   friend class Machines;
 
   launcher::Launcher& launcher_;
+  Network& network_;
   vmm::Runtime& runtime_;
   vmm::MachineSpec spec_;
   protocol::AgentClient agent_;
@@ -58,6 +67,7 @@ class Machine {
   std::atomic<bool> killed_ = false;
   mutable std::mutex mutex_;
   Capacity::Reservation reservation_;
+  std::unique_ptr<gateway::Exit> exit_;
   bool finished_ = false;
 };
 
@@ -71,8 +81,8 @@ struct Runtimes {
 // Makes machines.
 class Machines {
  public:
-  Machines(launcher::Launcher& launcher, const storage::Pool& pool, Runtimes runtimes)
-      : launcher_(launcher), pool_(pool), runtimes_(std::move(runtimes)) {}
+  Machines(launcher::Launcher& launcher, Network& network, const storage::Pool& pool, Runtimes runtimes)
+      : launcher_(launcher), network_(network), pool_(pool), runtimes_(std::move(runtimes)) {}
 
   const Runtimes& runtimes() const { return runtimes_; }
   // The one that new machines get. Chosen once, before any sandbox is served.
@@ -95,6 +105,7 @@ class Machines {
                              Capacity::Reservation reservation);
 
   launcher::Launcher& launcher_;
+  Network& network_;
   const storage::Pool& pool_;
   Runtimes runtimes_;
   vmm::Runtime* chosen_ = nullptr;

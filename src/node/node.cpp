@@ -19,10 +19,10 @@ void for_each_in_parallel(const std::vector<SandboxPtr>& sandboxes,
 
 }  // namespace
 
-Node::Node(const NodeOptions& options, launcher::Launcher& launcher, Runtimes runtimes,
+Node::Node(const NodeOptions& options, launcher::Launcher& launcher, Network& network, Runtimes runtimes,
            const storage::Pool& pool, storage::SnapshotStore& store, Ledger& ledger)
     : capacity_(pool, options.memory_overcommit),
-      machines_(launcher, pool, std::move(runtimes)),
+      machines_(launcher, network, pool, std::move(runtimes)),
       snapshots_(ledger, pool, store),
       templates_(pool, machines_, snapshots_),
       warm_pools_(std::make_shared<WarmPools>(capacity_, machines_, snapshots_, templates_)),

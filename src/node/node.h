@@ -14,8 +14,8 @@ struct NodeOptions {
 
 class Node {
  public:
-  Node(const NodeOptions& options, launcher::Launcher& launcher, Runtimes runtimes, const storage::Pool& pool,
-       storage::SnapshotStore& store, Ledger& ledger);
+  Node(const NodeOptions& options, launcher::Launcher& launcher, Network& network, Runtimes runtimes,
+       const storage::Pool& pool, storage::SnapshotStore& store, Ledger& ledger);
 
   // Picks a runtime that really boots, and adopts or removes all that an earlier server left.
   Status start(const templates::BaseImage& image, const templates::Progress& progress);

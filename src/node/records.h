@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/json.h"
+#include "gateway/policy.h"
 #include "node/lifecycle.h"
 #include "protocol/messages.h"
 #include "vmm/vmm.h"
@@ -96,6 +97,13 @@ struct Exposure {
 };
 BOOST_DESCRIBE_STRUCT(Exposure, (), (port, open, created_at, updated_at))
 
+// These are in no snapshot, so going back to one revives nothing.
+struct NetworkSettings {
+  std::optional<gateway::Policy> policy;  // Without one, the public internet.
+  std::vector<std::string> secrets;
+};
+BOOST_DESCRIBE_STRUCT(NetworkSettings, (), (policy, secrets))
+
 struct SandboxRecord {
   std::string id;
   std::string tenant;
@@ -109,6 +117,7 @@ struct SandboxRecord {
   std::optional<Timestamp> ttl_expires_at;
   RollingPolicy rolling;
   std::vector<Exposure> exposures;
+  NetworkSettings network;
 
   State state = State::creating;
   std::string machine_id;   // Set only once that VM is whole, so any other VM is an orphan.
@@ -125,8 +134,8 @@ struct SandboxRecord {
 };
 BOOST_DESCRIBE_STRUCT(SandboxRecord, (),
                       (id, tenant, name, metadata, origin, requested, forked_from, lifecycle, ttl_expires_at,
-                       rolling, exposures, state, machine_id, snapshot_id, runtime, isolation, end_reason,
-                       failure_message, recovery, last_use, created_at, updated_at))
+                       rolling, exposures, network, state, machine_id, snapshot_id, runtime, isolation,
+                       end_reason, failure_message, recovery, last_use, created_at, updated_at))
 
 enum class SnapshotCause : uint8_t { of_template, checkpoint, rolling, suspend, stop, fork, crash };
 BOOST_DESCRIBE_ENUM(SnapshotCause, of_template, checkpoint, rolling, suspend, stop, fork, crash)

@@ -66,13 +66,23 @@ SnapshotRef Sandbox::head() const {
   return head_;
 }
 
-Result<SandboxRecord> Sandbox::update(const std::function<Status(SandboxRecord&)>& edit) {
+Result<SandboxRecord> Sandbox::update(const std::function<Status(SandboxRecord&)>& edit, Survives what) {
   const std::scoped_lock lock(mutex_);
   SandboxRecord edited = record_;
   TRY(edit(edited));
-  TRY(commit_locked([&](SandboxRecord& record) { record = edited; }, Survives::server_crash));
+  TRY(commit_locked([&](SandboxRecord& record) { record = edited; }, what));
   next_rolling_ = std::min(next_rolling_, now() + record_.rolling.interval);
   return record_;
+}
+
+void Sandbox::renew_environment() {
+  std::unique_lock lock(mutex_);
+  environment_is_stale_ = record_.state != State::running;
+  if (environment_is_stale_) return;
+  const MachinePtr running = machine_;
+  const Origin origin = record_.origin;
+  lock.unlock();
+  log::if_failed(running->greet(id_, origin), id_, ": renew its variables");
 }
 
 Status Sandbox::commit_locked(const Edit& edit, Survives what) {

@@ -42,7 +42,10 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   SandboxRecord record() const;
   State state() const;
   // Changes its settings. Nothing is changed if `edit` fails.
-  Result<SandboxRecord> update(const std::function<Status(SandboxRecord&)>& edit);
+  Result<SandboxRecord> update(const std::function<Status(SandboxRecord&)>& edit,
+                               Survives what = Survives::server_crash);
+  // Tells the guest of a change to its variables, at once or as soon as it runs.
+  void renew_environment();
 
   // Waits for a sandbox that is on its way up, and wakes one whose lifecycle says so. Otherwise it fails
   // with conflict, with the details reason=sandbox_not_running and state.
@@ -130,6 +133,7 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   std::map<Activity, size_t> uses_;
   bool falling_asleep_ = false;  // An idle action has been decided on.
   bool abandoned_ = false;
+  bool environment_is_stale_ = false;
   bool chore_running_ = false;
   Timestamp next_chore_;  // After one has failed.
   Timestamp next_rolling_;

@@ -41,8 +41,15 @@ Status Sandbox::run_from(const SnapshotRef& snapshot, Capacity::Reservation rese
     stopwatch.lap(fits_memory ? "restore" : "boot");
   }
   crash_point("run.started");
-  TRY(machine->greet(id_, origin));
-  stopwatch.lap("greet");
+  Status connected;
+  {
+    // The host sets up the network while the guest is busy with its greeting.
+    const std::jthread connecting([&] { connected = machine->connect(tenant_, id_); });
+    TRY(machine->greet(id_, origin));
+    stopwatch.lap("greet");
+  }
+  TRY(connected);
+  stopwatch.lap("network");
   crash_point("run.greeted");
   TRY(commit_machine(machine, snapshot, [&](SandboxRecord& record) {
     record.state = State::running;
@@ -154,6 +161,10 @@ Status Sandbox::wake(const Turn& turn) {
     return transition(State::resuming, [&]() -> Status {
       TRY(held->vm().resume());
       held->set_clock();
+      std::unique_lock lock(mutex_);
+      const bool is_stale = std::exchange(environment_is_stale_, false);
+      lock.unlock();
+      if (is_stale) log::if_failed(held->greet(id_, record().origin), id_, ": renew its variables");
       return commit([](SandboxRecord& record) {
         record.state = State::running;
         record.last_use.note(Activity::command, now());

@@ -52,6 +52,7 @@ Status Sandbox::adopt() {
     held = services_.machines.adopt(found, services_.capacity.account(found.origin.resources.memory_mib));
   }
   if (held && held->has_vm() && found.state != State::deleting) {
+    log::if_failed(held->connect(tenant_, id_), "adopt ", id_);
     const Status settled = found.state == State::paused ? held->vm().pause() : held->vm().resume();
     log::if_failed(settled, "adopt ", id_);
     if (settled && found.state == State::running) held->set_clock();

@@ -163,6 +163,7 @@ Status WarmPools::add_one(const WarmPoolSettings& to) {
   const Template image = TRY(templates_.resolve(to.template_name));
   const SnapshotRef snapshot = TRY(templates_.snapshot(image, to.resources));
   const MachinePtr machine = TRY(machines_.restore(TRY(snapshots_.files(snapshot)), to.resources, nullptr));
+  TRY(machine->open_exit());
   TRY(rehearse(*machine, image.origin));
   TRY(machine->vm().pause());
 

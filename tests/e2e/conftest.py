@@ -57,7 +57,7 @@ def shared_server() -> Iterator[Server]:
 
 @pytest.fixture(scope="session")
 def lasting_ids() -> set[str]:
-    """Sandboxes of the shared server that outlive a test."""
+    """Sandboxes of the shared servers that outlive a test."""
     return set()
 
 
@@ -107,3 +107,38 @@ def folder(shared_sandbox: Sandbox) -> str:
 def sandbox(server: Server) -> Sandbox:
     """This test's own."""
     return server.create()
+
+
+@pytest.fixture(scope="session")
+def shared_world() -> Iterator[tuple[Any, Server]]:
+    with ExitStack() as stack:
+        world = stack.enter_context(importlib.import_module("harness.world").World())
+        yield world, _open_server(stack, **world.settings)
+
+
+@pytest.fixture
+def world(shared_world: tuple[Any, Server]) -> Any:
+    """Mock hosts, which have seen nothing yet."""
+    shared_world[0].forget()
+    return shared_world[0]
+
+
+@pytest.fixture
+def online(shared_world: tuple[Any, Server], lasting_ids: set[str]) -> Iterator[Server]:
+    """A server whose sandboxes reach the mock hosts. As with `server`, a test may restart it."""
+    server = shared_world[1]
+    yield server
+    if not server.is_running:
+        server.start()
+    server.delete_sandboxes(keep=lasting_ids)
+
+
+@pytest.fixture
+def token(online: Server, world: Any) -> str:
+    """The value of the secret "key", which is bound to api.mock.test and h2.mock.test."""
+    world.site.token = f"tok-{uuid.uuid4().hex}"
+    hosts = ("--host", "api.mock.test", "--host", "h2.mock.test")
+    online.cli.output(
+        "secret", "set", "key", *hosts, "--env", "API_KEY", stdin=f"{world.site.token}\n".encode()
+    )
+    return world.site.token

@@ -14,6 +14,7 @@ inline std::string under_sandbox(std::string_view rest) {
 
 // Each is in the file of its name.
 void add_file_routes(Routes& routes);
+void add_network_routes(Routes& routes);
 void add_operation_routes(Routes& routes);
 void add_port_routes(Routes& routes);
 void add_process_routes(Routes& routes);

@@ -24,10 +24,12 @@ struct CreateBody {
   std::optional<std::string> idle_action;
   std::optional<LifecycleBody> auto_lifecycle;
   RollingBody snapshots;
+  std::optional<json::value> network_policy;
+  std::vector<std::string> secrets;
 };
 BOOST_DESCRIBE_STRUCT(CreateBody, (),
                       (snapshot, runtime, require_isolation, name, env, metadata, resources, ttl,
-                       idle_timeout, idle_action, auto_lifecycle, snapshots))
+                       idle_timeout, idle_action, auto_lifecycle, snapshots, network_policy, secrets))
 
 struct LifecycleChange {
   std::string mode;
@@ -35,12 +37,19 @@ struct LifecycleChange {
 };
 BOOST_DESCRIBE_STRUCT(LifecycleChange, (), (mode, policy))
 
+struct PolicyChange {
+  std::string mode;
+  std::optional<json::value> policy;
+};
+BOOST_DESCRIBE_STRUCT(PolicyChange, (), (mode, policy))
+
 struct UpdateBody {
   std::optional<json::object> metadata;
   std::optional<node::RequestedResources> resources;
   std::optional<LifecycleChange> auto_lifecycle;
+  std::optional<PolicyChange> network_policy;
 };
-BOOST_DESCRIBE_STRUCT(UpdateBody, (), (metadata, resources, auto_lifecycle))
+BOOST_DESCRIBE_STRUCT(UpdateBody, (), (metadata, resources, auto_lifecycle, network_policy))
 
 Result<Duration> whole_seconds(std::string_view field, const std::optional<std::string>& text) {
   const Duration duration = TRY(duration_field(field, text)).value_or(Duration::zero());
@@ -73,10 +82,16 @@ Status check_runtime_wish(const std::optional<std::string>& wish) {
 
 // Taking these silently would promise what is not there.
 Status refuse_unsupported(const Call& call) {
-  for (const std::string_view member : {"network_policy", "volume_mounts"}) {
-    if (call.body_has(member)) return invalid_field(member, "is not supported by this server");
-  }
+  if (call.body_has("volume_mounts"))
+    return invalid_field("volume_mounts", "is not supported by this server");
   return {};
+}
+
+Result<std::optional<gateway::Policy>> policy_of(const std::optional<json::value>& document) {
+  if (!document) return std::nullopt;
+  Result<gateway::Policy> policy = gateway::read_policy(*document);
+  if (!policy) return detail::inside("network_policy", std::move(policy.error()));
+  return std::move(*policy);
 }
 
 Status create(Call& call) {
@@ -93,6 +108,8 @@ Status create(Call& call) {
       .require_hardware_isolation = body.require_isolation == vmm::Isolation::hardware};
   request.template_reference = TRY(call.text_member("template"));
   request.lifecycle = TRY(lifecycle_of(body));
+  request.network.policy = TRY(policy_of(body.network_policy));
+  request.network.secrets = body.secrets;
   request.rolling = TRY(body.snapshots.translate());
   request.ttl = TRY(duration_field("ttl", body.ttl));
   return call.reply_operation(
@@ -103,6 +120,13 @@ Status update(Call& call) {
   const auto body = TRY(call.body<UpdateBody>());
   TRY(refuse_unsupported(call));
   control::UpdateRequest request{.metadata = body.metadata, .resources = body.resources};
+  if (const std::optional<PolicyChange>& change = body.network_policy) {
+    if (change->mode != (change->policy ? "set" : "inherit_template_default")) {
+      return invalid_field("network_policy",
+                           "must have the mode set, with a policy, or inherit_template_default");
+    }
+    request.network_policy.emplace(TRY(policy_of(change->policy)));
+  }
   if (const std::optional<LifecycleChange>& change = body.auto_lifecycle) {
     if (change->mode == "set" && change->policy) {
       request.lifecycle = TRY(change->policy->translate());
@@ -177,6 +201,7 @@ Status stats(Call& call) {
   const node::SandboxPtr sandbox = TRY(call.sandbox());
   const node::MachinePtr machine = TRY(sandbox->observe());
   const protocol::Usage usage = TRY(machine->agent().call(protocol::GetUsage{}));
+  const gateway::Tally traffic = machine->traffic().value_or(gateway::Tally{});
   return call.reply(200, {{"sandbox_id", sandbox->id()},
                           {"cpu_max", concat(machine->spec().size.vcpus * 100000, " 100000")},
                           {"memory_max", machine->spec().size.memory_mib * kMiB},
@@ -186,13 +211,12 @@ Status stats(Call& call) {
                           {"cpu_usage_usec", usage.cpu_usage_usec},
                           {"network_tx_bytes", usage.network_tx_bytes},
                           {"network_rx_bytes", usage.network_rx_bytes},
-                          // Nothing leaves a sandbox's network, so nothing is connected or forwarded.
-                          {"net_gateway_reachable", false},
-                          {"tcp_active_connections", 0},
-                          {"tcp_total_connections", 0},
-                          {"tcp_denied_connections", 0},
-                          {"udp_active_mappings", 0},
-                          {"bytes_forwarded", 0}});
+                          {"net_gateway_reachable", machine->traffic().has_value()},
+                          {"tcp_active_connections", traffic.open_connections},
+                          {"tcp_total_connections", traffic.connections},
+                          {"tcp_denied_connections", traffic.refused_connections},
+                          {"udp_active_mappings", traffic.open_datagram_flows},
+                          {"bytes_forwarded", traffic.bytes}});
 }
 
 Status console(Call& call) {

@@ -67,6 +67,13 @@ json::value result_of(const control::Operation& operation) {
   }
   if (outcome.snapshot_id) result["snapshot_id"] = *outcome.snapshot_id;
   if (outcome.recovery) result["recovery"] = view_of(outcome.recovery);
+  if (const auto& effects = outcome.outside_effects) {
+    json::array requests;
+    for (const gateway::EgressRecord& request : effects->requests) requests.push_back(view(request));
+    result["outside_effects"] = {{"requests", requests},
+                                 {"request_count", effects->request_count},
+                                 {"unread_connections", effects->unread_connections}};
+  }
   return result;
 }
 
@@ -90,6 +97,7 @@ json::object view(const node::SandboxRecord& sandbox) {
   return {
       {"id", sandbox.id},
       {"name", to_json(sandbox.name)},
+      {"secrets", to_json(sandbox.network.secrets)},
       {"state", to_json(sandbox.state)},
       {"failure_code", sandbox.state == State::failed ? json::value("runtime_failure") : json::value()},
       {"failure_message", to_json(sandbox.failure_message)},
@@ -192,6 +200,12 @@ json::object view(const control::Session& session) {
       {"updated_at", view(session.updated_at)},
       {"expires_at", view(session.expires_at)},
   };
+}
+
+json::object view(const gateway::EgressRecord& record) {
+  json::object shown = to_json(record).as_object();
+  shown["time"] = to_rfc3339(record.time);
+  return shown;
 }
 
 json::object view(const protocol::Process& process) {

@@ -11,6 +11,7 @@ json::object view(const node::SnapshotRecord& snapshot);
 json::object view(const node::Exposure& exposure);
 json::object view(const control::Operation& operation);
 json::object view(const control::Session& session);
+json::object view(const gateway::EgressRecord& record);
 json::object view(const protocol::Process& process);
 json::object view(const protocol::FileEntry& entry);
 

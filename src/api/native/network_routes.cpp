@@ -1,0 +1,156 @@
+// Network policies, the egress log, secrets and credential references.
+#include "api/native/paging.h"
+#include "api/native/routes.h"
+#include "api/native/views.h"
+#include "base/digest.h"
+#include "control/rules.h"
+#include "gateway/limits.h"
+#include "gateway/strict_json.h"
+
+namespace space::api::native {
+namespace {
+
+enum class Provider : uint8_t { aws_secrets_manager };
+BOOST_DESCRIBE_ENUM(Provider, aws_secrets_manager)
+
+struct ReferenceBody {
+  Provider provider = Provider::aws_secrets_manager;
+  std::string request_id;
+  std::string secret_arn;
+};
+BOOST_DESCRIBE_STRUCT(ReferenceBody, (), (provider, request_id, secret_arn))
+
+std::string entity_tag(const gateway::Policy& policy) {
+  return concat('"', to_hex(sha256(json::serialize(gateway::write_policy(policy))).substr(0, 16)), '"');
+}
+
+Status reply_policy(const Call& call, const gateway::Policy& policy) {
+  call.exchange.common_headers().set("ETag", entity_tag(policy));
+  return call.reply(200, gateway::write_policy(policy).as_object());
+}
+
+Status get_policy(Call& call) {
+  const node::SandboxRecord sandbox = TRY(call.sandbox())->record();
+  if (!sandbox.network.policy) {
+    return fail(Code::not_found, "sandbox ", sandbox.id,
+                " has no policy of its own, and so may reach the public internet");
+  }
+  return reply_policy(call, *sandbox.network.policy);
+}
+
+Status put_policy(Call& call) {
+  const node::SandboxPtr sandbox = TRY(call.sandbox());
+  // An empty body must not open the network.
+  const gateway::Policy policy = TRY(gateway::read_policy(TRY(call.body<json::value>({"egress"}))));
+  const auto expected = call.exchange.request().headers.get("If-Match");
+  TRY(call.control.networks.change(*sandbox, [&](node::NetworkSettings& settings) -> Status {
+    if (expected && (!settings.policy || (*expected != "*" && *expected != entity_tag(*settings.policy)))) {
+      return fail(Code::failed_precondition, "the policy has changed since it was read");
+    }
+    settings.policy = policy;
+    return {};
+  }));
+  return reply_policy(call, policy);
+}
+
+// The log outlives its sandbox.
+Result<std::vector<gateway::EgressRecord>> read_log(const Call& call, const std::string& after_id,
+                                                    size_t limit) {
+  TRY(call.control.sandboxes.describe(call.principal, call.sandbox_id(), true));
+  return call.control.egress.log.list(call.sandbox_id(), after_id, limit);
+}
+
+Status egress_log(Call& call) {
+  Page page = TRY(Page::requested(call));
+  for (const gateway::EgressRecord& record : TRY(read_log(call, page.last_key(), page.fetch_count()))) {
+    page.add(record.id, view(record));
+  }
+  return call.reply(200, page.body());
+}
+
+Status suggest_policy(Call& call) {
+  const auto log = TRY(read_log(call, "", 4 * limits::kEgressLogRecords));
+  return call.reply(200, gateway::write_policy(gateway::suggest_policy(log)).as_object());
+}
+
+Endpoint change_secrets(bool attach) {
+  return [attach](Call& call) -> Status {
+    const std::string& name = call.parameter("secret_name");
+    const auto changed = TRY(
+        call.control.networks.change(*TRY(call.sandbox()), [&](node::NetworkSettings& settings) -> Status {
+          const bool had = std::erase(settings.secrets, name) != 0;
+          if (attach) settings.secrets.push_back(name);
+          if (!attach && !had)
+            return fail(Code::not_found, "the sandbox does not have the secret '", name, "'");
+          return {};
+        }));
+    return call.reply(200, {{"secrets", to_json(changed.secrets)}});
+  };
+}
+
+json::object view_secret(const control::SecretRecord& secret) {
+  return {{"name", secret.name},
+          {"bindings", gateway::without_nulls(to_json(secret.bindings))},
+          {"placeholder_variable", to_json(secret.placeholder_variable)},
+          {"source", gateway::without_nulls(to_json(secret.source))},
+          {"version", secret.version},
+          {"created_at", to_rfc3339(secret.created_at)},
+          {"updated_at", to_rfc3339(secret.updated_at)}};
+}
+
+Status put_secret(Call& call) {
+  const auto change = TRY(gateway::from_strict_json<control::SecretChange>(TRY(call.body<json::value>())));
+  return call.reply(200, view_secret(TRY(call.control.networks.set_secret(
+                             call.principal.tenant, call.parameter("secret_name"), change))));
+}
+
+Status get_secret(Call& call) {
+  return call.reply(200, view_secret(TRY(call.control.egress.secrets.get(call.principal.tenant,
+                                                                         call.parameter("secret_name")))));
+}
+
+Status list_secrets(Call& call) {
+  Page page = TRY(Page::requested(call));
+  for (const control::SecretRecord& secret : TRY(call.control.egress.secrets.list(call.principal.tenant))) {
+    if (!secret.is_deleted() && secret.name > page.last_key()) page.add(secret.name, view_secret(secret));
+  }
+  return call.reply(200, page.body());
+}
+
+Status delete_secret(Call& call) {
+  TRY(call.control.networks.delete_secret(call.principal.tenant, call.parameter("secret_name")));
+  return call.exchange.reply({.status = 204});
+}
+
+Status add_reference(Call& call) {
+  const auto body = TRY(gateway::from_strict_json<ReferenceBody>(
+      TRY(call.body<json::value>({"provider", "request_id", "secret_arn"}))));
+  const std::string id =
+      TRY(call.control.egress.secrets.add_reference(call.principal.tenant, body.request_id, body.secret_arn));
+  return call.reply(201, {{"credential_reference_id", id}});
+}
+
+Status delete_reference(Call& call) {
+  TRY(call.control.networks.delete_reference(call.principal.tenant,
+                                             call.parameter("credential_reference_id")));
+  return call.exchange.reply({.status = 204});
+}
+
+}  // namespace
+
+void add_network_routes(Routes& routes) {
+  routes.add("GET", under_sandbox("/network-policy"), get_policy);
+  routes.add("PUT", under_sandbox("/network-policy"), put_policy);
+  routes.add("GET", under_sandbox("/network-policy/suggestion"), suggest_policy);
+  routes.add("GET", under_sandbox("/egress-log"), egress_log);
+  routes.add("PUT", under_sandbox("/secrets/{secret_name}"), change_secrets(true));
+  routes.add("DELETE", under_sandbox("/secrets/{secret_name}"), change_secrets(false));
+  routes.add("GET", "/v1/secrets", list_secrets);
+  routes.add("GET", "/v1/secrets/{secret_name}", get_secret);
+  routes.add("PUT", "/v1/secrets/{secret_name}", put_secret);
+  routes.add("DELETE", "/v1/secrets/{secret_name}", delete_secret);
+  routes.add("POST", "/v1/credential-references", add_reference);
+  routes.add("DELETE", "/v1/credential-references/{credential_reference_id}", delete_reference);
+}
+
+}  // namespace space::api::native

@@ -1,0 +1,148 @@
+// Network policies and the egress log.
+#include "cli/network.h"
+
+#include "base/files.h"
+#include "cli/commands.h"
+#include "cli/output.h"
+#include "gateway/limits.h"
+#include "gateway/policy.h"
+
+namespace space::cli {
+namespace {
+
+std::vector<Option> policy_options() {
+  return {
+      {"allow", "HOST", "Allow only these: a domain, *.domain, range or profile (pypi, npm, debian, github)"},
+      {"no-network", "", "Allow nothing, but for the hosts of its secrets"},
+      {"policy", "FILE", "A whole network policy, as JSON; - is stdin"},
+  };
+}
+
+Result<json::value> read_policy_file(const std::string& path) {
+  const std::string text = TRY(path == "-" ? read_all(STDIN_FILENO, 8 * limits::kPolicyBytes)
+                                           : read_file(path, 8 * limits::kPolicyBytes));
+  if (text.contains('\0')) return fail(Code::invalid, "it must be saved as UTF-8");
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  return parse_json(
+      std::string_view(text).substr(text.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0));
+}
+
+// Null if no option asks for one.
+Result<json::value> policy_from(const Arguments& arguments) {
+  const std::vector<std::string> allowed = arguments.all("allow");
+  const std::array given{!allowed.empty(), arguments.flag("no-network"), arguments.get("policy").has_value()};
+  const auto count = std::ranges::count(given, true);
+  if (count > 1) return fail(Code::invalid, "give only one of --allow, --no-network and --policy");
+  if (count == 0) return json::value();
+  if (const auto path = arguments.get("policy")) {
+    json::value document = TRY(context(read_policy_file(*path), "--policy"));
+    if (!document.is_object()) return fail(Code::invalid, "--policy: it must be a JSON object");
+    return document;
+  }
+  gateway::Policy policy{.egress = {.default_action = gateway::Action::deny}};
+  for (const std::string& list : allowed) {
+    for (const std::string_view entry : split(list, ',')) {
+      policy.egress.allow.push_back(TRY(context(gateway::parse_destination(trim(entry)), "--allow")));
+    }
+  }
+  return gateway::write_policy(policy);
+}
+
+Result<int> print_document(const Arguments& arguments, std::string_view route) {
+  Api api = TRY(Api::connect(arguments));
+  TRY(print_json(TRY(api.get(concat(sandbox_path(TRY(api.resolve(arguments.text("SANDBOX")))), route)))));
+  return 0;
+}
+
+Result<int> set_policy(const Arguments& arguments) {
+  const json::value policy = TRY(policy_from(arguments));
+  const std::vector<std::string> added = arguments.all("secret");
+  const std::vector<std::string> removed = arguments.all("remove-secret");
+  if (policy.is_null() && added.empty() && removed.empty()) {
+    return fail(Code::invalid, "give --allow, --no-network, --policy, --secret or --remove-secret");
+  }
+  Api api = TRY(Api::connect(arguments));
+  const std::string sandbox = sandbox_path(TRY(api.resolve(arguments.text("SANDBOX"))));
+  const auto secret = [&](const std::string& name) {
+    return concat(sandbox, "/secrets/", http::percent_encode(name));
+  };
+  for (const std::string& name : removed) TRY(api.send("DELETE", secret(name), nullptr));
+  if (!policy.is_null()) TRY(api.send("PUT", sandbox + "/network-policy", policy));
+  for (const std::string& name : added) TRY(api.send("PUT", secret(name), nullptr));
+  if (arguments.json()) TRY(print_json(TRY(api.get(sandbox))));
+  return 0;
+}
+
+std::vector<std::string> row_of(const json::value& record) {
+  const int64_t status = number_at(record, "/status");
+  const Endpoint destination{text_at(record, "/host"), static_cast<uint16_t>(number_at(record, "/port"))};
+  const std::string request = concat(text_at(record, "/method"), ' ', text_at(record, "/path"),
+                                     status == 0 ? "" : concat(' ', status));
+  return {text_at(record, "/time"),
+          text_at(record, "/verdict"),
+          text_at(record, "/protocol"),
+          destination.to_string(),
+          std::string(trim(request)),
+          concat(number_at(record, "/bytes_sent")),
+          concat(number_at(record, "/bytes_received")),
+          text_at(record, "/rule"),
+          join(from_json<std::vector<std::string>>(value_at(record, "/secrets"))
+                   .value_or(std::vector<std::string>()),
+               ","),
+          text_at(record, "/reason")};
+}
+
+}  // namespace
+
+std::vector<Option> network_options() {
+  std::vector<Option> options = policy_options();
+  options.push_back({"secret", "NAME", "Have the gateway add this secret to requests for its hosts"});
+  return options;
+}
+
+Status add_network_fields(const Arguments& arguments, json::object& body) {
+  if (json::value policy = TRY(policy_from(arguments)); !policy.is_null())
+    body["network_policy"] = std::move(policy);
+  if (const auto secrets = arguments.all("secret"); !secrets.empty()) body["secrets"] = to_json(secrets);
+  return {};
+}
+
+Status print_egress_log(Api& api, const std::string& sandbox, bool as_json) {
+  const json::array records = TRY(api.list(sandbox + "/egress-log"));
+  if (as_json) return print_json(records);
+  std::vector<std::vector<std::string>> rows{{"TIME", "VERDICT", "PROTOCOL", "DESTINATION", "REQUEST", "SENT",
+                                              "RECEIVED", "RULE", "SECRETS", "REASON"}};
+  for (const json::value& record : records) rows.push_back(row_of(record));
+  return print_table(rows);
+}
+
+Command policy_command() {
+  const std::vector<Operand> sandbox{{"SANDBOX", "An id or a name"}};
+  std::vector<Option> set_options = network_options();
+  set_options.push_back({"remove-secret", "NAME", "Take this secret away"});
+  return {
+      .name = "policy",
+      .summary = "Show or change what a sandbox may reach",
+      .subcommands = {
+          {.name = "get",
+           .summary = "Print its network policy",
+           .operands = sandbox,
+           .options = client_options(),
+           .run = [](const Arguments& arguments) { return print_document(arguments, "/network-policy"); }},
+          {.name = "set",
+           .summary = "Replace its policy, or add and remove secrets, while it runs",
+           .operands = sandbox,
+           .options = client_options(set_options),
+           .run = set_policy},
+          {.name = "suggest",
+           .summary = "Print the narrowest policy that allows all it has done so far",
+           .operands = sandbox,
+           .options = client_options(),
+           .run =
+               [](const Arguments& arguments) {
+                 return print_document(arguments, "/network-policy/suggestion");
+               }},
+      }};
+}
+
+}  // namespace space::cli

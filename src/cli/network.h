@@ -1,0 +1,19 @@
+// What other commands need of networks and secrets.
+#pragma once
+
+#include "cli/api.h"
+
+namespace space::cli {
+
+// --allow, --no-network, --policy and --secret.
+std::vector<Option> network_options();
+// Puts what they ask for into the body of a create.
+Status add_network_fields(const Arguments& arguments, json::object& body);
+
+// `sandbox` is its path in the API.
+Status print_egress_log(Api& api, const std::string& sandbox, bool as_json);
+
+// `space doctor --isolation`. Gives the exit code.
+Result<int> check_isolation(const Arguments& arguments);
+
+}  // namespace space::cli

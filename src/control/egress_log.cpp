@@ -1,0 +1,95 @@
+#include "control/egress_log.h"
+
+#include "base/log.h"
+#include "gateway/limits.h"
+
+namespace space::control {
+namespace {
+
+using gateway::EgressRecord;
+
+constexpr size_t kTrimInterval = 500;
+constexpr size_t kTrackedSandboxes = 1024;
+constexpr int64_t kListedEffects = 100;
+
+// Each kind is bounded by itself, so that a flood of refusals pushes out nothing that did leave.
+constexpr std::string_view kChanging = "changing";
+constexpr std::string_view kUnread = "unread";
+constexpr std::string_view kOther = "other";
+
+std::string_view kind_of(const EgressRecord& record) {
+  if (record.changes_state()) return kChanging;
+  return record.verdict == gateway::Outcome::allowed && !record.method ? kUnread : kOther;
+}
+
+}  // namespace
+
+EgressLog::EgressLog(Database& database)
+    : database_(database), writer_(60s, [this] { log::if_failed(flush(), "write the egress log"); }) {}
+
+void EgressLog::add(const std::string& sandbox_id, EgressRecord record) {
+  {
+    const std::scoped_lock lock(mutex_);
+    auto key = std::pair(sandbox_id, record.id);
+    unwritten_.insert_or_assign(std::move(key), std::move(record));
+  }
+  writer_.nudge();
+}
+
+Status EgressLog::flush() {
+  const std::scoped_lock one_at_a_time(flushing_);
+  std::unique_lock lock(mutex_);
+  const auto batch = std::exchange(unwritten_, {});
+  lock.unlock();
+  if (batch.empty()) return {};
+  return database_.transaction(Survives::server_crash, [&]() -> Status {
+    for (const auto& [key, record] : batch) {
+      TRY(
+          database_.execute("INSERT INTO egress_log VALUES ($1, $2, $3, $4, $5) ON CONFLICT (sandbox_id, id) "
+                            "DO UPDATE SET kind = $4, record = $5",
+                            {key.first, record.id, record.time, kind_of(record), encode_json(record)}));
+      // The first write after the counts were forgotten trims too.
+      if (written_since_trim_[key.first]++ % kTrimInterval == 0) TRY(trim(key.first));
+    }
+    if (written_since_trim_.size() > kTrackedSandboxes) written_since_trim_.clear();
+    return {};
+  });
+}
+
+Status EgressLog::trim(const std::string& sandbox_id) {
+  for (const std::string_view kind : {kChanging, kUnread, kOther}) {
+    TRY(database_.execute(
+        "DELETE FROM egress_log WHERE sandbox_id = $1 AND kind = $2 AND id <= "
+        "(SELECT id FROM egress_log WHERE sandbox_id = $1 AND kind = $2 ORDER BY id DESC LIMIT 1 OFFSET $3)",
+        {sandbox_id, kind, static_cast<int64_t>(limits::kEgressLogRecords)}));
+  }
+  return {};
+}
+
+Result<std::vector<EgressRecord>> EgressLog::list(const std::string& sandbox_id, const std::string& after_id,
+                                                  size_t limit) {
+  TRY(flush());
+  return database_.records<EgressRecord>(
+      "SELECT record FROM egress_log WHERE sandbox_id = $1 AND id > $2 ORDER BY id LIMIT $3",
+      {sandbox_id, after_id, static_cast<int64_t>(limit)});
+}
+
+Result<OutsideEffects> EgressLog::effects_since(const std::string& sandbox_id, Timestamp since) {
+  TRY(flush());
+  const std::string matching = " FROM egress_log WHERE sandbox_id = $1 AND kind = $2 AND began_at >= $3";
+  const auto count = [&](std::string_view kind) -> Result<uint64_t> {
+    const std::vector<Row> rows =
+        TRY(database_.query("SELECT COUNT(*)" + matching, {sandbox_id, kind, since}));
+    return parse_integer<uint64_t>(rows.at(0).at(0)).value_or(0);
+  };
+  OutsideEffects effects;
+  effects.requests =
+      TRY(database_.records<EgressRecord>(concat("SELECT record", matching, " ORDER BY id DESC LIMIT $4"),
+                                          {sandbox_id, kChanging, since, kListedEffects}));
+  std::ranges::reverse(effects.requests);
+  effects.request_count = TRY(count(kChanging));
+  effects.unread_connections = TRY(count(kUnread));
+  return effects;
+}
+
+}  // namespace space::control

@@ -1,0 +1,44 @@
+// What each sandbox sent out, or tried to. It is kept for as long as the sandbox's own history.
+#pragma once
+
+#include "base/tasks.h"
+#include "control/database.h"
+#include "gateway/egress_record.h"
+
+namespace space::control {
+
+// What a rollback cannot take back.
+struct OutsideEffects {
+  std::vector<gateway::EgressRecord> requests;  // The latest that may have changed something, oldest first.
+  uint64_t request_count = 0;
+  uint64_t unread_connections =
+      0;  // Those that were passed on unopened, in which anything may have been sent.
+};
+BOOST_DESCRIBE_STRUCT(OutsideEffects, (), (requests, request_count, unread_connections))
+
+// Safe from any thread.
+class EgressLog {
+ public:
+  explicit EgressLog(Database& database);
+
+  // Replaces an earlier record of the same id. It is written soon, together with others.
+  void add(const std::string& sandbox_id, gateway::EgressRecord record);
+
+  // Oldest first.
+  Result<std::vector<gateway::EgressRecord>> list(const std::string& sandbox_id, const std::string& after_id,
+                                                  size_t limit);
+  Result<OutsideEffects> effects_since(const std::string& sandbox_id, Timestamp since);
+
+ private:
+  Status flush();
+  Status trim(const std::string& sandbox_id);
+
+  Database& database_;
+  std::mutex mutex_;
+  std::map<std::pair<std::string, std::string>, gateway::EgressRecord> unwritten_;
+  std::mutex flushing_;
+  std::map<std::string, size_t> written_since_trim_;
+  Periodic writer_;
+};
+
+}  // namespace space::control

@@ -1,0 +1,131 @@
+#include "control/networks.h"
+
+#include "base/log.h"
+#include "control/rules.h"
+#include "gateway/limits.h"
+
+namespace space::control {
+namespace {
+
+bool lists(const gateway::Names& names, const std::string& name) {
+  return std::ranges::count(names, name) != 0;
+}
+
+gateway::Names references_of(const node::NetworkSettings& settings) {
+  return settings.policy ? gateway::credential_references(*settings.policy) : gateway::Names();
+}
+
+}  // namespace
+
+Status Networks::settle(node::SandboxRecord& record, const node::NetworkSettings& before) {
+  gateway::Names& names = record.network.secrets;
+  std::ranges::sort(names);
+  names.erase(std::ranges::unique(names).begin(), names.end());
+  if (names.size() > limits::kSandboxSecrets) {
+    return invalid_field("secrets", concat("lists at most ", limits::kSandboxSecrets));
+  }
+  protocol::Environment& env = record.origin.env;
+  std::erase_if(env, [](const auto& variable) { return variable.second == kPlaceholderValue; });
+  for (const std::string& name : names) {
+    const SecretRecord secret =
+        TRY(lists(before.secrets, name) ? egress_.secrets.get_even_if_deleted(record.tenant, name)
+                                        : egress_.secrets.get(record.tenant, name));
+    if (secret.placeholder_variable) env.emplace(*secret.placeholder_variable, kPlaceholderValue);
+  }
+  for (const std::string& id : references_of(record.network))
+    TRY(egress_.secrets.reference(record.tenant, id));
+  Result<gateway::Rules> compiled =
+      gateway::Rules::compile(TRY(egress_.rules_of(record.tenant, record.network)));
+  if (compiled) return {};
+  compiled.error().details["field"] = "network_policy";
+  return Failure(compiled.error());
+}
+
+Result<node::SandboxPtr> Networks::add_sandbox(node::SandboxRecord record) {
+  const std::shared_lock lock(mutex_);
+  // A fork has what its parent has, even a secret that has since been deleted.
+  TRY(settle(record, record.forked_from ? record.network : node::NetworkSettings{}));
+  return node_.add(std::move(record));
+}
+
+Status Networks::check_policy(node::SandboxRecord record, std::optional<gateway::Policy> policy) {
+  record.network.policy = std::move(policy);
+  return settle(record, record.network);
+}
+
+Result<node::NetworkSettings> Networks::change(node::Sandbox& sandbox, const Edit& edit) {
+  std::shared_lock lock(mutex_);
+  bool env_changed = false;
+  const node::SandboxRecord changed = TRY(sandbox.update(
+      [&](node::SandboxRecord& record) -> Status {
+        const node::SandboxRecord before = record;
+        TRY(edit(record.network));
+        TRY(settle(record, before.network));
+        env_changed = record.origin.env != before.origin.env;
+        return {};
+      },
+      Survives::host_crash));
+  lock.unlock();
+  TRY(egress_.gateways().refresh(sandbox.id()));
+  if (env_changed) sandbox.renew_environment();
+  return changed.network;
+}
+
+std::vector<node::SandboxRecord> Networks::sandboxes_of(const std::string& tenant) const {
+  std::vector<node::SandboxRecord> records;
+  for (const node::SandboxPtr& sandbox : node_.all()) {
+    if (sandbox->tenant() == tenant && sandbox->state() != node::State::deleted)
+      records.push_back(sandbox->record());
+  }
+  return records;
+}
+
+Result<SecretRecord> Networks::set_secret(const std::string& tenant, const std::string& name,
+                                          const SecretChange& change) {
+  std::unique_lock lock(mutex_);
+  const SecretRecord secret = TRY(egress_.secrets.prepare(tenant, name, change));
+  std::vector<std::string> holders;
+  for (const node::SandboxRecord& sandbox : sandboxes_of(tenant)) {
+    if (!lists(sandbox.network.secrets, name)) continue;
+    gateway::RuleSet rules = TRY(egress_.rules_of(tenant, sandbox.network));
+    auto& bindings = std::ranges::find(rules.secrets, name, &gateway::AttachedSecret::name)->bindings;
+    if (std::exchange(bindings, secret.bindings) == secret.bindings) continue;
+    TRY(context(gateway::Rules::compile(rules), "the secret would not fit the policy of sandbox ",
+                sandbox.id));
+    holders.push_back(sandbox.id);
+  }
+  TRY(egress_.secrets.save(tenant, secret));
+  lock.unlock();
+  for (const std::string& id : holders) TRY(egress_.gateways().refresh(id));
+  return secret;
+}
+
+Status Networks::delete_secret(const std::string& tenant, const std::string& name) {
+  const std::scoped_lock lock(mutex_);
+  SecretRecord secret = TRY(egress_.secrets.get(tenant, name));
+  secret.value.reset();
+  secret.source.reset();
+  TRY(egress_.secrets.save(tenant, secret));
+
+  std::set<std::string> held;
+  for (const node::SandboxRecord& sandbox : sandboxes_of(tenant)) {
+    held.insert(sandbox.network.secrets.begin(), sandbox.network.secrets.end());
+  }
+  for (const SecretRecord& each : TRY(egress_.secrets.list(tenant))) {
+    if (each.is_deleted() && !held.contains(each.name)) TRY(egress_.secrets.erase(tenant, each.name));
+  }
+  return {};
+}
+
+Status Networks::delete_reference(const std::string& tenant, const std::string& id) {
+  const std::scoped_lock lock(mutex_);
+  TRY(egress_.secrets.reference(tenant, id));
+  for (const node::SandboxRecord& sandbox : sandboxes_of(tenant)) {
+    if (lists(references_of(sandbox.network), id)) {
+      return fail(Code::failed_precondition, "the policy of sandbox ", sandbox.id, " uses this reference");
+    }
+  }
+  return egress_.secrets.erase_reference(tenant, id);
+}
+
+}  // namespace space::control

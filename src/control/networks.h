@@ -1,0 +1,42 @@
+// Changes to network policies and secrets. Each has taken effect in running sandboxes when it returns.
+#pragma once
+
+#include <shared_mutex>
+
+#include "control/egress.h"
+#include "node/node.h"
+
+namespace space::control {
+
+// What a guest finds in a secret's placeholder variable.
+inline constexpr std::string_view kPlaceholderValue = "spaceport-placeholder";
+
+class Networks {
+ public:
+  using Edit = std::function<Status(node::NetworkSettings&)>;
+
+  Networks(Egress& egress, node::Node& node) : egress_(egress), node_(node) {}
+
+  // Checks a new sandbox's settings, gives it its placeholders, and adds it to the node.
+  Result<node::SandboxPtr> add_sandbox(node::SandboxRecord record);
+  // Changes nothing.
+  Status check_policy(node::SandboxRecord record, std::optional<gateway::Policy> policy);
+  Result<node::NetworkSettings> change(node::Sandbox& sandbox, const Edit& edit);
+
+  Result<SecretRecord> set_secret(const std::string& tenant, const std::string& name,
+                                  const SecretChange& change);
+  Status delete_secret(const std::string& tenant, const std::string& name);
+  // Fails with failed_precondition while a sandbox's policy names it.
+  Status delete_reference(const std::string& tenant, const std::string& id);
+
+ private:
+  Status settle(node::SandboxRecord& record, const node::NetworkSettings& before);
+  std::vector<node::SandboxRecord> sandboxes_of(const std::string& tenant) const;
+
+  Egress& egress_;
+  node::Node& node_;
+  // Held alone while a secret or a reference changes, so that no sandbox takes one that is going.
+  std::shared_mutex mutex_;
+};
+
+}  // namespace space::control

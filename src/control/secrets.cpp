@@ -1,0 +1,169 @@
+#include "control/secrets.h"
+
+#include "base/digest.h"
+#include "base/ids.h"
+#include "control/rules.h"
+#include "gateway/limits.h"
+#include "storage/object_store.h"
+
+namespace space::control {
+namespace {
+
+constexpr std::string_view kPurpose = "secrets";
+constexpr std::string_view kVariableCharacters =
+    "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_";
+
+Status check_bindings(const std::vector<gateway::Binding>& bindings) {
+  if (bindings.empty() || bindings.size() > limits::kSecretBindings) {
+    return invalid_field("bindings", concat("must give from 1 to ", limits::kSecretBindings,
+                                            " hosts, each with a header, unless there is a preset"));
+  }
+  for (size_t i = 0; i < bindings.size(); ++i)
+    TRY(context(gateway::check_binding(bindings[i]), "bindings[", i, ']'));
+  return {};
+}
+
+Status check_variable(const std::string& name) {
+  if (!name.empty() && name.size() <= limits::kEnvKeyBytes &&
+      name.find_first_not_of(kVariableCharacters) == std::string::npos) {
+    return {};
+  }
+  return invalid_field("placeholder_variable", "must be a variable's name, such as API_KEY");
+}
+
+}  // namespace
+
+Result<Sealed> Sealed::make(storage::KeyRing& keys, std::string_view domain, std::string_view name,
+                            std::string_view plain) {
+  const storage::DataKey key = TRY(keys.current(domain));
+  return Sealed{key.id, to_base64(storage::seal(storage::derive_key(key.secret, kPurpose), plain, name))};
+}
+
+Result<storage::Secret> Sealed::open(storage::KeyRing& keys, std::string_view domain,
+                                     std::string_view name) const {
+  const storage::DataKey key = TRY(keys.find(domain, key_id));
+  return storage::Secret(
+      TRY(storage::unseal(storage::derive_key(key.secret, kPurpose), TRY(from_base64(base64)), name)));
+}
+
+Status Secrets::check_room(const std::string& table, const std::string& tenant) {
+  const std::vector<Row> rows =
+      TRY(database_.query(concat("SELECT COUNT(*) FROM ", table, " WHERE tenant = $1"), {tenant}));
+  if (parse_integer<size_t>(rows.at(0).at(0)) < limits::kTenantSecrets) return {};
+  return fail(Code::quota_exceeded, "a tenant has at most ", limits::kTenantSecrets, ' ', table);
+}
+
+Result<SecretRecord> Secrets::prepare(const std::string& tenant, const std::string& name,
+                                      const SecretChange& change) {
+  TRY(storage::check_plain_name("a secret's name", name));
+  if (change.value.has_value() == change.source.has_value())
+    return invalid_field("value", "or source must be given, and not both");
+  if (change.preset && change.bindings) return invalid_field("preset", "cannot be combined with bindings");
+  Result<SecretRecord> earlier = get(tenant, name);
+  if (!earlier && earlier.error().code != Code::not_found) return earlier;
+  if (!earlier) TRY(check_room("secrets", tenant));
+
+  SecretRecord record = earlier.value_or(SecretRecord{.name = name, .created_at = now()});
+  if (change.preset) {
+    gateway::Preset preset = TRY(gateway::find_preset(*change.preset));
+    record.bindings = std::move(preset.bindings);
+    record.placeholder_variable = preset.placeholder_variable;
+  }
+  if (change.bindings) record.bindings = *change.bindings;
+  if (change.placeholder_variable) record.placeholder_variable = change.placeholder_variable;
+  TRY(check_bindings(record.bindings));
+  if (record.placeholder_variable) TRY(check_variable(*record.placeholder_variable));
+
+  record.source = change.source;
+  record.value.reset();
+  if (change.source) TRY(sources_.check(tenant, *change.source));
+  if (change.value) {
+    const std::string_view value = trim(*change.value);
+    if (value.empty()) return invalid_field("value", "must not be empty");
+    TRY(context(gateway::check_header_value(value), "value"));
+    record.value = TRY(Sealed::make(keys_, tenant, name, value));
+  }
+  ++record.version;
+  record.updated_at = now();
+  return record;
+}
+
+Status Secrets::save(const std::string& tenant, const SecretRecord& record) {
+  return database_.transaction(Survives::host_crash, [&] {
+    return database_.execute(
+        "INSERT INTO secrets VALUES ($1, $2, $3) ON CONFLICT (tenant, name) DO UPDATE SET record = $3",
+        {tenant, record.name, encode_json(record)});
+  });
+}
+
+Status Secrets::erase(const std::string& tenant, const std::string& name) {
+  return database_.execute("DELETE FROM secrets WHERE tenant = $1 AND name = $2", {tenant, name});
+}
+
+Result<SecretRecord> Secrets::get_even_if_deleted(const std::string& tenant, const std::string& name) {
+  return database_.record<SecretRecord>(concat("secret '", name, "'"),
+                                        "SELECT record FROM secrets WHERE tenant = $1 AND name = $2",
+                                        {tenant, name});
+}
+
+Result<SecretRecord> Secrets::get(const std::string& tenant, const std::string& name) {
+  SecretRecord record = TRY(get_even_if_deleted(tenant, name));
+  if (record.is_deleted()) return fail(Code::not_found, "the secret '", name, "' has been deleted");
+  return record;
+}
+
+Result<std::vector<SecretRecord>> Secrets::list(const std::string& tenant) {
+  return database_.records<SecretRecord>("SELECT record FROM secrets WHERE tenant = $1 ORDER BY name",
+                                         {tenant});
+}
+
+Result<std::string> Secrets::add_reference(const std::string& tenant, const std::string& request_id,
+                                           const std::string& arn) {
+  if (request_id.empty()) return invalid_field("request_id", "must not be empty");
+  TRY(check_text("request_id", request_id, limits::kNameBytes));
+  const keys::ExternalSecret source{.aws_secret_arn = arn};
+  TRY(sources_.check(tenant, source));
+  const std::string text = encode_json(source);
+  std::string id = new_id("");
+  TRY(database_.transaction(Survives::host_crash, [&]() -> Status {
+    const std::vector<Row> earlier = TRY(
+        database_.query("SELECT id, record FROM credential_references WHERE tenant = $1 AND request_id = $2",
+                        {tenant, request_id}));
+    if (earlier.empty()) {
+      TRY(check_room("credential_references", tenant));
+      return database_.execute("INSERT INTO credential_references VALUES ($1, $2, $3, $4)",
+                               {id, tenant, request_id, text});
+    }
+    if (earlier[0].at(1) != text) return fail(Code::conflict, "that request_id was used for another secret");
+    id = earlier[0].at(0);
+    return {};
+  }));
+  return id;
+}
+
+Result<keys::ExternalSecret> Secrets::reference(const std::string& tenant, const std::string& id) {
+  if (!is_id("", id)) return invalid_field("credential_reference_id", "is malformed");
+  return database_.record<keys::ExternalSecret>(
+      concat("credential reference ", id),
+      "SELECT record FROM credential_references WHERE tenant = $1 AND id = $2", {tenant, id});
+}
+
+Status Secrets::erase_reference(const std::string& tenant, const std::string& id) {
+  return database_.execute("DELETE FROM credential_references WHERE tenant = $1 AND id = $2", {tenant, id});
+}
+
+Result<storage::Secret> Secrets::reveal(const std::string& tenant, const gateway::Injection& injection) {
+  if (injection.source == gateway::ValueSource::credential_reference) {
+    return context(sources_.fetch(tenant, TRY(reference(tenant, injection.key))),
+                   "the credential cannot be had");
+  }
+  const SecretRecord record = TRY(get(tenant, injection.key));
+  if (std::ranges::count(record.bindings, injection.binding) == 0) {
+    return fail(Code::forbidden, "the secret '", record.name, "' is no longer bound to this host");
+  }
+  return context(record.value ? record.value->open(keys_, tenant, record.name)
+                              : sources_.fetch(tenant, record.source.value()),
+                 "the secret '", record.name, "' cannot be had");
+}
+
+}  // namespace space::control

@@ -1,0 +1,83 @@
+// Each tenant's secrets and credential references. A value leaves only through `reveal`, for a gateway.
+#pragma once
+
+#include "control/database.h"
+#include "gateway/rules.h"
+#include "keys/secret_sources.h"
+#include "storage/key_ring.h"
+
+namespace space::control {
+
+// Bytes that are stored under one of a domain's data keys.
+struct Sealed {
+  std::string key_id;
+  std::string base64;
+
+  // `name` says whose bytes these are, so that they cannot be passed off as another's.
+  static Result<Sealed> make(storage::KeyRing& keys, std::string_view domain, std::string_view name,
+                             std::string_view plain);
+  Result<storage::Secret> open(storage::KeyRing& keys, std::string_view domain, std::string_view name) const;
+};
+BOOST_DESCRIBE_STRUCT(Sealed, (), (key_id, base64))
+
+// One that was deleted stays, with no value, for as long as a sandbox has it. That sandbox's requests to its
+// hosts are then refused, and not sent bare.
+struct SecretRecord {
+  std::string name;
+  std::vector<gateway::Binding> bindings;
+  std::optional<std::string> placeholder_variable;
+  std::optional<Sealed> value;
+  std::optional<keys::ExternalSecret> source;
+  uint64_t version = 0;
+  Timestamp created_at;
+  Timestamp updated_at;
+
+  bool is_deleted() const { return !value && !source; }
+};
+BOOST_DESCRIBE_STRUCT(SecretRecord, (),
+                      (name, bindings, placeholder_variable, value, source, version, created_at, updated_at))
+
+// Without a preset or bindings, a secret that exists keeps those it has.
+struct SecretChange {
+  std::optional<std::string> value;
+  std::optional<keys::ExternalSecret> source;
+  std::optional<std::string> preset;
+  std::optional<std::vector<gateway::Binding>> bindings;
+  std::optional<std::string> placeholder_variable;
+};
+BOOST_DESCRIBE_STRUCT(SecretChange, (), (value, source, preset, bindings, placeholder_variable))
+
+class Secrets {
+ public:
+  Secrets(Database& database, storage::KeyRing& keys, keys::SecretSourceOptions sources)
+      : database_(database), keys_(keys), sources_(std::move(sources)) {}
+
+  // The record as it would be after the change.
+  Result<SecretRecord> prepare(const std::string& tenant, const std::string& name,
+                               const SecretChange& change);
+  Status save(const std::string& tenant, const SecretRecord& record);
+  Status erase(const std::string& tenant, const std::string& name);
+
+  Result<SecretRecord> get(const std::string& tenant, const std::string& name);
+  Result<SecretRecord> get_even_if_deleted(const std::string& tenant, const std::string& name);
+  // By name, deleted ones included.
+  Result<std::vector<SecretRecord>> list(const std::string& tenant);
+
+  // The same request_id gives the same reference.
+  Result<std::string> add_reference(const std::string& tenant, const std::string& request_id,
+                                    const std::string& arn);
+  Result<keys::ExternalSecret> reference(const std::string& tenant, const std::string& id);
+  Status erase_reference(const std::string& tenant, const std::string& id);
+
+  // Asks the source afresh. Fails unless the secret is still bound as the injection says.
+  Result<storage::Secret> reveal(const std::string& tenant, const gateway::Injection& injection);
+
+ private:
+  Status check_room(const std::string& table, const std::string& tenant);
+
+  Database& database_;
+  storage::KeyRing& keys_;
+  keys::SecretSources sources_;
+};
+
+}  // namespace space::control
