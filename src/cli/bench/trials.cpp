@@ -250,6 +250,8 @@ Status memory(Rig& rig, const Effort& effort, Rows& rows) {
     TRY(rig.run(id, touch));
   }
   rows[1].ours.push_back((TRY(settled_memory()) - before) / count);
+  if (std::min({rows[0].baseline[0], rows[0].ours[0], rows[1].ours[0]}) <= 0)
+    return fail(Code::conflict, "something else on this host freed memory meanwhile");
   return {};
 }
 
