@@ -12,7 +12,7 @@ add_compile_options(
   # Designated initialisers leave members at their defaults on purpose.
   -Wno-missing-field-initializers
   # GCC 12 reports these falsely inside std::string and std::optional when it optimises.
-  -Wno-restrict -Wno-maybe-uninitialized
+  -Wno-restrict -Wno-maybe-uninitialized -Wno-array-bounds -Wno-stringop-overflow -Wno-stringop-overread
   -fstack-protector-strong -ffunction-sections -fdata-sections -D_GLIBCXX_ASSERTIONS)
 add_link_options(-fuse-ld=mold -Wl,--gc-sections,-z,relro,-z,now,--as-needed)
 include_directories(${PROJECT_SOURCE_DIR}/src)
