@@ -57,7 +57,7 @@ std::optional<std::filesystem::path> find_program(std::string_view name) {
   const char* path = std::getenv("PATH");
   const std::string folders = concat(path != nullptr ? path : "", ":/usr/bin:/bin:/usr/sbin:/sbin");
   for (const std::string_view folder : split(folders, ':')) {
-    const std::filesystem::path candidate = std::filesystem::path(folder) / name;
+    std::filesystem::path candidate = std::filesystem::path(folder) / name;
     if (candidate.is_absolute() && runnable(candidate)) return candidate;
   }
   return std::nullopt;

@@ -116,38 +116,38 @@ Status start_node(const Settings& settings, ImageBuild& build, api::Site& site) 
 
 }  // namespace
 
-Status serve(const Settings& given) {
+Status serve(const Settings& settings) {
   allow_many_descriptors();
   return_large_buffers();
   const control::EgressOptions egress_options = TRY(load_egress_options(given));
-  Host host = TRY(claim_host(given));
-  const Settings& settings = host.settings;
+  Host host = TRY(claim_host(settings));
   const launcher::Folders& folders = host.launcher->folders();
-  ImageBuild build = TRY(ImageBuild::begin({settings.cache_dir, settings.debian_mirror}));
+  ImageBuild build = TRY(ImageBuild::begin({host.settings.cache_dir, host.settings.debian_mirror}));
   ConnectionFile connection_file = TRY(ConnectionFile::open(folders.root));
   TRY(host.launcher->drop_root());
   const Fd signals = TRY(catch_signals());
 
   const auto database = TRY(control::Database::open(folders.state / "spaceport.db"));
-  const auto pool = TRY(storage::Pool::open({folders.pool, folders.root, settings.min_free_disk_mib * kMiB}));
-  const auto objects = TRY(open_store(settings, folders));
+  const auto pool =
+      TRY(storage::Pool::open({folders.pool, folders.root, host.settings.min_free_disk_mib * kMiB}));
+  const auto objects = TRY(open_store(host.settings, folders));
   const auto key_ring = TRY(keys::open_local_key_ring(folders.state / "master.key", *objects));
   storage::SnapshotStore store(*objects, *key_ring);
   control::SqlLedger ledger(*database);
   const auto egress =
       TRY(control::Egress::open(egress_options, *database, ledger, *key_ring, *host.launcher));
-  node::Node node({.memory_overcommit = settings.memory_overcommit}, *host.launcher, *egress,
+  node::Node node({.memory_overcommit = host.settings.memory_overcommit}, *host.launcher, *egress,
                   std::move(host.runtimes), pool, store, ledger);
   control::Control control(*database, ledger, *egress, node);
-  TRY(connection_file.write(settings, control.keys));
+  TRY(connection_file.write(host.settings, control.keys));
 
-  api::Site site(control, settings.public_data_url);
+  api::Site site(control, host.settings.public_data_url);
   api::ControlPlane control_plane(site);
   api::DataPlane data_plane(site);
   const http::Server control_server(std::move(host.control_listener), control_plane);
   const http::Server data_server(std::move(host.data_listener), data_plane);
   const std::jthread starting([&] {
-    if (const Status started = start_node(settings, build, site); !started) {
+    if (const Status started = start_node(host.settings, build, site); !started) {
       log::error(started.error().message);
       stop(site, false, 1);
     }

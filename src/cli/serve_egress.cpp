@@ -27,7 +27,7 @@ Result<gateway::Profiles> load_profiles(const std::string& file) {
 // Guests are given this text, so nothing but certificates may be in it.
 Result<std::string> load_authorities(const std::string& file) {
   if (file.empty()) return "";
-  const std::string pem = TRY(read_text(file)) + '\n';
+  std::string pem = TRY(read_text(file)) + '\n';
   if (pem.contains("PRIVATE KEY")) return fail(Code::invalid, file, " holds a private key");
   TRY(http::TlsContext::client(pem));
   return pem;

@@ -83,7 +83,7 @@ std::vector<node::SandboxRecord> Networks::sandboxes_of(const std::string& tenan
 Result<SecretRecord> Networks::set_secret(const std::string& tenant, const std::string& name,
                                           const SecretChange& change) {
   std::unique_lock lock(mutex_);
-  const SecretRecord secret = TRY(egress_.secrets.prepare(tenant, name, change));
+  SecretRecord secret = TRY(egress_.secrets.prepare(tenant, name, change));
   std::vector<std::string> holders;
   for (const node::SandboxRecord& sandbox : sandboxes_of(tenant)) {
     if (!lists(sandbox.network.secrets, name)) continue;

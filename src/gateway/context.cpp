@@ -115,7 +115,7 @@ Result<http::TlsContext> Context::identity_for(const Host& host) {
   if (const auto known = identities_.find(host); known != identities_.end()) return known->second;
   const auto issued =
       TRY(from_json<Certificate>(TRY(call(Verb::certificate, to_json(to_string(host)))).body));
-  const http::TlsContext identity = TRY(http::TlsContext::server(issued.chain_pem, issued.key_pem));
+  http::TlsContext identity = TRY(http::TlsContext::server(issued.chain_pem, issued.key_pem));
   if (identities_.size() == kCachedIdentities) identities_.clear();
   identities_.emplace(host, identity);
   return identity;

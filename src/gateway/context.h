@@ -56,7 +56,7 @@ class Context {
   // Once closed, these allow nothing.
   std::shared_ptr<const Rules> rules() const;
 
-  Result<Dialed> dial(const DialCall& call);
+  Result<Dialed> dial(const DialCall& asked);
   Result<std::string> secret(const Injection& injection);
   Result<http::TlsContext> identity_for(const Host& host);
   Result<http::TlsContext> upstream_trust();

@@ -155,7 +155,7 @@ bool Rules::needs_requests(const Target& target) const {
 // and dialled. Only an address that the policy itself lists is taken as the guest chose it.
 Target Rules::choose_target(const Target& addressed, const Opening& opening) const {
   if (!opening.claimed) return addressed;
-  const Target claimed{.host = *opening.claimed, .port = addressed.port};
+  Target claimed{.host = *opening.claimed, .port = addressed.port};
   const bool listed_address = addressed.name() == nullptr && allowing(addressed) != nullptr;
   if (listed_address && !judge(claimed).allowed && denying(claimed) == nullptr) return addressed;
   return claimed;

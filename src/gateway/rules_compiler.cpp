@@ -12,8 +12,7 @@ enum class List : uint8_t { allow, deny, exempt };
 Result<std::variant<Cidr, HostPattern>> parse_place(const Destination& from) {
   if (from.ip) TRY(IpAddress::parse(*from.ip));
   if (from.ip || from.cidr) return TRY(Cidr::parse(from.ip ? *from.ip : from.cidr.value_or("")));
-  const HostPattern pattern =
-      TRY(HostPattern::parse(from.domain.value_or(from.wildcard_domain.value_or(""))));
+  HostPattern pattern = TRY(HostPattern::parse(from.domain.value_or(from.wildcard_domain.value_or(""))));
   if (pattern.is_wildcard() != from.wildcard_domain.has_value()) {
     return fail(Code::invalid, "a name that starts with *. is a wildcard_domain, and any other is a domain");
   }

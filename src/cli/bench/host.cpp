@@ -3,6 +3,9 @@
 #include <spawn.h>
 #include <sys/wait.h>
 
+#include <algorithm>
+#include <set>
+
 #include "base/ids.h"
 #include "base/subprocess.h"
 #include "base/undo.h"
@@ -20,7 +23,7 @@ constexpr std::string_view kSnapshotsOfProcess = "root/run/spaceport/data/pool/s
 
 Result<fs::path> find_baseline() {
   std::error_code ignored;
-  const fs::path beside = fs::read_symlink("/proc/self/exe", ignored).replace_filename(kBaselineName);
+  fs::path beside = fs::read_symlink("/proc/self/exe", ignored).replace_filename(kBaselineName);
   if (path_exists(beside)) return beside;
   if (const auto found = find_program(kBaselineName)) return *found;
   return fail(Code::not_found, "the program ", kBaselineName, " is neither beside this one nor on PATH");
@@ -39,7 +42,7 @@ Result<fs::path> find_vmm(const std::string& runtime, const std::string& given) 
 Result<fs::path> find_server(const std::string& snapshot_id) {
   if (!is_id("snap_", snapshot_id)) return fail(Code::invalid, "the server named no snapshot");
   for (const std::string& name : TRY(list_folder("/proc"))) {
-    const fs::path process = fs::path("/proc") / name;
+    fs::path process = fs::path("/proc") / name;
     if (!parse_integer<pid_t>(name) || !path_exists(process / kSnapshotsOfProcess / snapshot_id)) continue;
     if (!read_file(process / "status").value_or("\nUid:\t0\t").contains("\nUid:\t0\t")) return process;
   }
