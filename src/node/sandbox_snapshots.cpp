@@ -44,7 +44,7 @@ Result<SnapshotRef> Sandbox::snapshot(const Turn& turn, SnapshotCause cause) {
     taken = TRY(std::move(captured));
   } else if (held && present == State::paused) {
     taken = TRY(capture(*held, cause, vmm::AfterCapture::stay_paused));
-  } else if (const SnapshotRef last = head(); last && !held && present != State::deleting) {
+  } else if (SnapshotRef last = head(); last && !held && present != State::deleting) {
     if (cause != SnapshotCause::checkpoint) return last;
     // A checkpoint has a label and a life of its own, so it is a copy.
     const vmm::SnapshotFiles source = TRY(services_.snapshots.files(last));

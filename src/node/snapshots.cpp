@@ -139,7 +139,7 @@ Status Snapshots::set_label(const SnapshotRef& snapshot, const std::optional<std
 }
 
 Result<vmm::SnapshotFiles> Snapshots::files(const SnapshotRef& snapshot) {
-  const vmm::SnapshotFiles local = files_of(snapshot->id());
+  vmm::SnapshotFiles local = files_of(snapshot->id());
   const std::scoped_lock lock(snapshot->download_mutex_);
   snapshot->last_used_ = Steady::now();
   if (path_exists(local.folder)) return local;
