@@ -119,7 +119,7 @@ Status start_node(const Settings& settings, ImageBuild& build, api::Site& site) 
 Status serve(const Settings& settings) {
   allow_many_descriptors();
   return_large_buffers();
-  const control::EgressOptions egress_options = TRY(load_egress_options(given));
+  const control::EgressOptions egress_options = TRY(load_egress_options(settings));
   Host host = TRY(claim_host(settings));
   const launcher::Folders& folders = host.launcher->folders();
   ImageBuild build = TRY(ImageBuild::begin({host.settings.cache_dir, host.settings.debian_mirror}));
