@@ -21,6 +21,7 @@ function(space_host_target target kind)
   target_compile_options(${target} PRIVATE ${sanitizers})
   target_link_options(${target} PRIVATE ${sanitizers})
   target_precompile_headers(${target} REUSE_FROM pch_${kind})
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${SPACE_UNITY} UNITY_BUILD_BATCH_SIZE 8)
 endfunction()
 
 # space_library(NAME [LINK lib...] [TEST_LINK lib...] [EXCEPT regex])

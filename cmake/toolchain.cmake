@@ -1,4 +1,6 @@
 option(SPACE_SANITIZE "Build host code with AddressSanitizer and UBSan" OFF)
+# Most of a file's cost is the templates that its neighbours need too. Private names must differ within a folder.
+option(SPACE_UNITY "Compile several files of a folder at once" ON)
 
 set(CMAKE_CXX_STANDARD 23)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -13,6 +15,8 @@ add_compile_options(
   -Wno-missing-field-initializers
   # GCC 12 reports these falsely inside std::string and std::optional when it optimises.
   -Wno-restrict -Wno-maybe-uninitialized -Wno-array-bounds -Wno-stringop-overflow -Wno-stringop-overread
+  # It takes the files of a batch for headers.
+  $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>
   -fstack-protector-strong -ffunction-sections -fdata-sections -D_GLIBCXX_ASSERTIONS)
 add_link_options(-fuse-ld=mold -Wl,--gc-sections,-z,relro,-z,now,--as-needed)
 include_directories(${PROJECT_SOURCE_DIR}/src)

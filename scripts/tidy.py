@@ -20,7 +20,7 @@ from tempfile import TemporaryDirectory
 CLANG = "clang-19"
 TIDY = "clang-tidy-19"
 ROOT = Path(__file__).resolve().parent.parent
-BUILD = ROOT / "build/debug"
+BUILD = ROOT / "build/lint"
 PASSED = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "spaceport/tidy"
 
 
@@ -96,7 +96,7 @@ def language_flags(command: str) -> tuple[str, ...]:
 
 def select_sources(files: set[Path]) -> list[Source]:
     """The sources among `files`, and for each header that none of them includes, one that does."""
-    subprocess.run(["cmake", "--preset", "debug"], cwd=ROOT, stdout=subprocess.DEVNULL, check=True)
+    subprocess.run(["cmake", "--preset", "lint"], cwd=ROOT, stdout=subprocess.DEVNULL, check=True)
     entries = json.loads((BUILD / "compile_commands.json").read_text())
     # A file that is built twice is checked as it is built first.
     known = {Path(entry["file"]).resolve(): language_flags(entry["command"]) for entry in reversed(entries)}

@@ -49,7 +49,7 @@ Result<int> show(const json::value& found, const Arguments& arguments) {
   return 0;
 }
 
-Result<int> list(const Arguments& arguments) {
+Result<int> list_pools(const Arguments& arguments) {
   return show(TRY(TRY(Api::connect(arguments)).list(std::string(kPools))), arguments);
 }
 
@@ -58,7 +58,7 @@ Result<int> get(const Arguments& arguments) {
   return show(TRY(TRY(Api::connect(arguments)).get(path)), arguments);
 }
 
-Result<int> create(const Arguments& arguments) {
+Result<int> create_pool(const Arguments& arguments) {
   if (!arguments.get("target-ready-slots")) return fail(Code::invalid, "give --target-ready-slots");
   json::object body = TRY(bounds_from(arguments));
   body["template"] = template_of(arguments);
@@ -73,7 +73,7 @@ Result<int> update(const Arguments& arguments) {
   return show(TRY(TRY(Api::connect(arguments)).send("PATCH", path, body)), arguments);
 }
 
-Result<int> remove(const Arguments& arguments) {
+Result<int> remove_pool(const Arguments& arguments) {
   const std::string path = TRY(path_of(arguments));
   const json::value reply = TRY(TRY(Api::connect(arguments)).send("DELETE", path, nullptr));
   if (arguments.json()) TRY(print_json(reply));
@@ -95,11 +95,14 @@ Command warm_pool_command() {
       .name = "warm-pool",
       .summary = "Keep VMs ready, so that a create does not wait for a restore",
       .subcommands = {
-          {.name = "list", .summary = "List the warm pools", .options = client_options(), .run = list},
+          {.name = "list", .summary = "List the warm pools", .options = client_options(), .run = list_pools},
           {.name = "get", .summary = "Show a warm pool", .options = naming, .run = get},
-          {.name = "create", .summary = "Make or replace a warm pool", .options = sizing, .run = create},
+          {.name = "create", .summary = "Make or replace a warm pool", .options = sizing, .run = create_pool},
           {.name = "update", .summary = "Change a warm pool's bounds", .options = sizing, .run = update},
-          {.name = "delete", .summary = "Delete a warm pool and its VMs", .options = naming, .run = remove},
+          {.name = "delete",
+           .summary = "Delete a warm pool and its VMs",
+           .options = naming,
+           .run = remove_pool},
       }};
 }
 

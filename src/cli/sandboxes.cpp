@@ -27,7 +27,7 @@ Result<std::string> list_path(const Arguments& arguments) {
   return concat("/v1/sandboxes", filters.empty() ? "" : "?", join(filters, "&"));
 }
 
-Result<int> list(const Arguments& arguments) {
+Result<int> list_sandboxes(const Arguments& arguments) {
   const std::string path = TRY(list_path(arguments));
   const json::array sandboxes = TRY(TRY(Api::connect(arguments)).list(path));
   if (arguments.json()) {
@@ -97,7 +97,7 @@ Command ls_command() {
           .options = client_options({{"quiet", "", "Print only the ids", 'q'},
                                      {"state", "STATE", "Only those in this state, such as running"},
                                      {"label", "K=V", "Only those with this label", 'l'}}),
-          .run = list};
+          .run = list_sandboxes};
 }
 
 Command inspect_command() {

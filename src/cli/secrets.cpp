@@ -86,7 +86,7 @@ Result<int> set(const Arguments& arguments) {
   return 0;
 }
 
-Result<int> list(const Arguments& arguments) {
+Result<int> list_secrets(const Arguments& arguments) {
   const json::array secrets = TRY(TRY(Api::connect(arguments)).list("/v1/secrets"));
   std::vector<std::vector<std::string>> rows{{"NAME", "HOSTS", "HEADER", "VARIABLE", "SOURCE", "UPDATED"}};
   for (const json::value& secret : secrets) {
@@ -108,7 +108,7 @@ Result<int> list(const Arguments& arguments) {
   return 0;
 }
 
-Result<int> remove(const Arguments& arguments) {
+Result<int> remove_secrets(const Arguments& arguments) {
   Api api = TRY(Api::connect(arguments));
   const std::vector<std::string> names = arguments.all("NAME");
   for (const std::string& name : names) TRY(api.open({.method = "DELETE", .target = secret_path(name)}));
@@ -143,12 +143,12 @@ Command secret_command() {
               {.name = "ls",
                .summary = "List secrets, without their values",
                .options = client_options(),
-               .run = list},
+               .run = list_secrets},
               {.name = "rm",
                .summary = "Delete secrets; requests that need them are then refused",
                .operands = {{"NAME", "A secret's name", Operand::Count::many}},
                .options = client_options(),
-               .run = remove},
+               .run = remove_secrets},
           }};
 }
 

@@ -65,7 +65,7 @@ Result<std::string> snapshot_id_in(Api& api, const std::string& list_path, const
   return text_at(TRY(api.get(concat(list_path, '/', http::percent_encode(id_or_label)))), "/id");
 }
 
-Result<int> list(const Arguments& arguments) {
+Result<int> list_snapshots(const Arguments& arguments) {
   Api api = TRY(Api::connect(arguments));
   std::string path = "/v1/snapshots";
   if (const auto sandbox = arguments.get("SANDBOX"))
@@ -132,7 +132,7 @@ Command snapshots_command() {
           .summary = "List or delete snapshots, of one sandbox or of all",
           .operands = {{"SANDBOX", "An id or a name", Operand::Count::optional}},
           .options = client_options({{"rm", "SNAPSHOT", "Delete the one with this id or label"}}),
-          .run = list};
+          .run = list_snapshots};
 }
 
 Command rollback_command() {

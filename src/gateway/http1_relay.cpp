@@ -29,9 +29,9 @@ Headers forwarded(const http::Head& head) {
   return headers;
 }
 
-class Relay {
+class Http1Relay {
  public:
-  Relay(Flow& flow, Stream& guest, std::unique_ptr<Stream> upstream) : flow_(flow), guest_(guest) {
+  Http1Relay(Flow& flow, Stream& guest, std::unique_ptr<Stream> upstream) : flow_(flow), guest_(guest) {
     if (upstream) adopt(std::move(upstream));
   }
 
@@ -243,7 +243,7 @@ class Relay {
 }  // namespace
 
 Status relay_http1(Flow& flow, Stream& guest, std::unique_ptr<Stream> upstream) {
-  return Relay(flow, guest, std::move(upstream)).run();
+  return Http1Relay(flow, guest, std::move(upstream)).run();
 }
 
 }  // namespace space::gateway

@@ -20,9 +20,9 @@ struct Call {
   bool reply_ended = false;
 };
 
-class Relay {
+class Http2Relay {
  public:
-  Relay(Flow& flow, Stream& guest, Stream* upstream)
+  Http2Relay(Flow& flow, Stream& guest, Stream* upstream)
       : flow_(flow),
         guest_{&guest, {Http2Session::Role::server, from_guest_}},
         upstream_{upstream, {Http2Session::Role::client, from_upstream_}} {}
@@ -50,7 +50,7 @@ class Relay {
 
   class FromGuest final : public Http2Session::Events {
    public:
-    explicit FromGuest(Relay& relay) : relay_(relay) {}
+    explicit FromGuest(Http2Relay& relay) : relay_(relay) {}
 
     void on_headers(int32_t stream, Headers headers, bool last) override {
       // A request's trailers come after it was judged, and a server may take them for headers: drop them.
@@ -77,12 +77,12 @@ class Relay {
     void on_goaway() override {}
 
    private:
-    Relay& relay_;
+    Http2Relay& relay_;
   };
 
   class FromUpstream final : public Http2Session::Events {
    public:
-    explicit FromUpstream(Relay& relay) : relay_(relay) {}
+    explicit FromUpstream(Http2Relay& relay) : relay_(relay) {}
 
     void on_headers(int32_t stream, Headers headers, bool last) override {
       if (const int32_t id = guest_id(stream)) relay_.pass_headers(id, headers, last);
@@ -107,7 +107,7 @@ class Relay {
       return found == relay_.guest_ids_.end() ? 0 : found->second;
     }
 
-    Relay& relay_;
+    Http2Relay& relay_;
   };
 
   void begin(int32_t id, Headers headers, bool last) {
@@ -236,7 +236,7 @@ class Relay {
 }  // namespace
 
 Status relay_http2(Flow& flow, Stream& guest, Stream* upstream) {
-  return Relay(flow, guest, upstream).run();
+  return Http2Relay(flow, guest, upstream).run();
 }
 
 }  // namespace space::gateway

@@ -12,12 +12,6 @@ using protocol::FileType;
 
 constexpr int kSymlinkHops = 40;
 
-FileType type_of(mode_t mode) {
-  if (S_ISREG(mode)) return FileType::file;
-  if (S_ISDIR(mode)) return FileType::directory;
-  return S_ISLNK(mode) ? FileType::symlink : FileType::other;
-}
-
 Status require_regular(const fs::path& path, const struct stat& status) {
   if (S_ISREG(status.st_mode)) return {};
   return fail(Code::invalid, path, S_ISDIR(status.st_mode) ? " is a directory" : " is not a regular file");

@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "base/limits.h"
+#include "guest/file_ops.h"
 #include "protocol/file_walk.h"
 
 namespace space::guest {
@@ -19,12 +20,6 @@ using protocol::FileType;
 constexpr std::array<std::string_view, 5> kAgentsOwn = {"/etc/hostname", "/etc/hosts", "/etc/resolv.conf",
                                                         "/etc/ssl/certs/ca-certificates.crt",
                                                         "/usr/local/share/ca-certificates/spaceport.crt"};
-
-FileType type_of(mode_t mode) {
-  if (S_ISREG(mode)) return FileType::file;
-  if (S_ISDIR(mode)) return FileType::directory;
-  return S_ISLNK(mode) ? FileType::symlink : FileType::other;
-}
 
 // FNV-1a over whole numbers: every agent, of whatever release, must give the same stamp.
 uint64_t stamp_of(const struct stat& status) {

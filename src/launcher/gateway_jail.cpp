@@ -13,7 +13,7 @@ namespace space::launcher {
 namespace {
 
 constexpr int kReportDescriptor = kGatewayDatagramDescriptor + 3;
-constexpr uint64_t kOpenFiles = 4096;
+constexpr uint64_t kGatewayOpenFiles = 4096;
 
 Status confine() {
   // Run by hand, this would otherwise take whatever the shell had left open.
@@ -27,7 +27,7 @@ Status confine() {
   TRY(check(::mount("empty", "/proc", "tmpfs", MS_RDONLY | MS_NOSUID | MS_NODEV | MS_NOEXEC, "mode=555"),
             "mount an empty root"));
   TRY(enter_root("/proc"));
-  TRY(limit_resources(kOpenFiles, 0));
+  TRY(limit_resources(kGatewayOpenFiles, 0));
   TRY(become(user));
   return filter.install();
 }

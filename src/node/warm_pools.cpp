@@ -11,7 +11,7 @@ constexpr Duration kDemandTime = 60s;
 constexpr Duration kLullTime = 250ms;
 constexpr Duration kLongestDelay = 2s;
 constexpr Duration kReviewPeriod = 1s;
-constexpr Duration kRetryTime = 10s;
+constexpr Duration kRefillRetryTime = 10s;
 constexpr Duration kStopTime = 15s;
 
 // The second time round, the code and the pages that a claim and a first command need are already in place.
@@ -221,7 +221,7 @@ void WarmPools::keep_filled() {
     lock.lock();
     if (Pool* pool = find_locked(settings); pool != nullptr && !added) {
       pool->status.problem = added.error().message;
-      pool->next_try = after(kRetryTime);
+      pool->next_try = after(kRefillRetryTime);
     }
   }
 }

@@ -8,7 +8,7 @@
 namespace space::storage {
 namespace {
 
-constexpr std::string_view kMagic = "SPRT";
+constexpr std::string_view kManifestMagic = "SPRT";
 // A batch of the lowest nodes covers 512 MiB.
 constexpr size_t kBatchNodes = 1024;
 
@@ -151,14 +151,14 @@ Result<uint64_t> write_root(ChunkStore& store, const Root& root) {
     body += file.tree.id.view();
   }
   const std::string name = TRY(root_name(root.id));
-  const std::string bytes = TRY(seal_envelope(store.keys(), kMagic, name, body));
+  const std::string bytes = TRY(seal_envelope(store.keys(), kManifestMagic, name, body));
   TRY(store.objects().put(name, bytes));
   return bytes.size();
 }
 
 Result<Root> read_root(ChunkStore& store, std::string_view id) {
   const std::string name = TRY(root_name(id));
-  const Result<Envelope> envelope = read_envelope(store.objects(), store.keys(), kMagic, name);
+  const Result<Envelope> envelope = read_envelope(store.objects(), store.keys(), kManifestMagic, name);
   if (!envelope && envelope.error().code == Code::not_found) {
     return fail(Code::not_found, "the store has no snapshot ", id);
   }

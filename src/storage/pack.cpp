@@ -8,14 +8,14 @@
 namespace space::storage {
 namespace {
 
-constexpr std::string_view kMagic = "SPPK";
+constexpr std::string_view kPackMagic = "SPPK";
 constexpr size_t kFullPackBytes = 8 * kMiB;
 constexpr size_t kFullPackChunks = 16384;
 
 }  // namespace
 
 Result<PackIndex> read_pack_index(ObjectStore& objects, KeyRing& keys, const std::string& name) {
-  const Envelope envelope = TRY(read_envelope(objects, keys, kMagic, name));
+  const Envelope envelope = TRY(read_envelope(objects, keys, kPackMagic, name));
   Decoder in(envelope.body);
   PackIndex index{.name = name};
   index.sealing.domain = in.text();
@@ -59,7 +59,7 @@ Result<PackIndex> PackBuilder::upload(ObjectStore& objects, KeyRing& keys) && {
     body += entry.id.view();
     put_number(body, entry.length);
   }
-  const std::string envelope = TRY(seal_envelope(keys, kMagic, index_.name, body));
+  const std::string envelope = TRY(seal_envelope(keys, kPackMagic, index_.name, body));
   for (PackEntry& entry : index_.entries) entry.offset += envelope.size();
   TRY(objects.put(index_.name, chunks_.insert(0, envelope)));
   return std::move(index_);

@@ -20,7 +20,7 @@ constexpr size_t kLargestArchive = 64 * kMiB;
 constexpr long kStallSeconds = 20;
 constexpr long kTotalSeconds = 600;
 
-size_t append_to_string(const char* bytes, size_t /*one*/, size_t size, void* string) {
+size_t append_download(const char* bytes, size_t /*one*/, size_t size, void* string) {
   auto& body = *static_cast<std::string*>(string);
   if (body.size() + size > kLargestArchive) return 0;
   body.append(bytes, size);
@@ -42,7 +42,7 @@ Result<std::string> download(const std::string& url) {
   curl_easy_setopt(curl.get(), CURLOPT_LOW_SPEED_TIME, kStallSeconds);
   curl_easy_setopt(curl.get(), CURLOPT_TIMEOUT, kTotalSeconds);
   curl_easy_setopt(curl.get(), CURLOPT_ERRORBUFFER, reason.data());
-  curl_easy_setopt(curl.get(), CURLOPT_WRITEFUNCTION, append_to_string);
+  curl_easy_setopt(curl.get(), CURLOPT_WRITEFUNCTION, append_download);
   curl_easy_setopt(curl.get(), CURLOPT_WRITEDATA, &body);
   const CURLcode outcome = curl_easy_perform(curl.get());
   if (outcome == CURLE_WRITE_ERROR)

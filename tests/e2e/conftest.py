@@ -55,19 +55,13 @@ def shared_server() -> Iterator[Server]:
         yield _open_server(stack)
 
 
-@pytest.fixture(scope="session")
-def lasting_ids() -> set[str]:
-    """Sandboxes of the shared servers that outlive a test."""
-    return set()
-
-
 @pytest.fixture
-def server(shared_server: Server, lasting_ids: set[str]) -> Iterator[Server]:
+def server(shared_server: Server) -> Iterator[Server]:
     """The shared server. A test may kill or restart it; what the test created is deleted afterwards."""
     yield shared_server
     if not shared_server.is_running:
         shared_server.start()
-    shared_server.delete_sandboxes(keep=lasting_ids)
+    shared_server.delete_sandboxes(keep=shared_server.lasting_ids)
 
 
 @pytest.fixture
@@ -88,10 +82,10 @@ def cli(server: Server) -> Cli:
 
 
 @pytest.fixture(scope="session")
-def shared_sandbox(shared_server: Server, lasting_ids: set[str]) -> Sandbox:
+def shared_sandbox(shared_server: Server) -> Sandbox:
     """For tests that do it no harm. Rolling snapshots of it would change the pool under other tests."""
     sandbox = shared_server.create(name="shared", snapshots={"enabled": False})
-    lasting_ids.add(sandbox.id)
+    shared_server.lasting_ids.add(sandbox.id)
     return sandbox
 
 
@@ -124,13 +118,13 @@ def world(shared_world: tuple[Any, Server]) -> Any:
 
 
 @pytest.fixture
-def online(shared_world: tuple[Any, Server], lasting_ids: set[str]) -> Iterator[Server]:
+def online(shared_world: tuple[Any, Server]) -> Iterator[Server]:
     """A server whose sandboxes reach the mock hosts. As with `server`, a test may restart it."""
     server = shared_world[1]
     yield server
     if not server.is_running:
         server.start()
-    server.delete_sandboxes(keep=lasting_ids)
+    server.delete_sandboxes(keep=server.lasting_ids)
 
 
 @pytest.fixture

@@ -13,9 +13,9 @@ OPEN = {"egress": {"default_action": "allow"}}
 
 
 @pytest.fixture(scope="module")
-def module_sandbox(shared_world, lasting_ids):
+def module_sandbox(shared_world):
     sandbox = shared_world[1].create(snapshots={"enabled": False})
-    lasting_ids.add(sandbox.id)
+    shared_world[1].lasting_ids.add(sandbox.id)
     yield sandbox
     sandbox.delete()
 

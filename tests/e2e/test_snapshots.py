@@ -149,13 +149,13 @@ def test_the_past_can_be_read_and_compared(server, cli):
     assert snapshot not in {one["id"] for one in json.loads(cli.output("snapshots", "--json"))}
 
 
-def test_a_host_that_shuts_down_suspends_every_sandbox(server, lasting_ids):
+def test_a_host_that_shuts_down_suspends_every_sandbox(server):
     sandbox = server.create()
     sandbox.write("/dev/shm/file", b"in memory")
     assert server.stop(signal.SIGPWR) == 0
     eventually(lambda: not server.processes(), "every VM to end")
     server.start()
     assert sandbox.state == "suspended"
-    for sandbox_id in {sandbox.id, *lasting_ids}:
+    for sandbox_id in {sandbox.id, *server.lasting_ids}:
         server.sandbox(sandbox_id).act("wake")
     assert sandbox.read("/dev/shm/file") == b"in memory"

@@ -27,7 +27,7 @@ Result<Attachment> authorize(const Call& call, std::string_view token) {
   return call.control.sessions.authorize(call.parameter("session_id"), token);
 }
 
-Status events(Call& call) {
+Status stream_session_events(Call& call) {
   TRY(refuse_token_in_query(call));
   Attachment attachment = TRY(authorize(call, bearer_token(call.exchange.request())));
   const uint64_t after_seq = TRY(last_event_id(call));
@@ -122,7 +122,7 @@ Status proxy(Call& call) {
 
 Routes data_plane_routes() {
   Routes routes;
-  routes.add("GET", "/v1/sessions/{session_id}/events", events);
+  routes.add("GET", "/v1/sessions/{session_id}/events", stream_session_events);
   routes.add("GET", "/v1/sessions/{session_id}/attach", attach);
   routes.add("*", "/v1/sessions/{session_id}/proxy/{path...}", proxy);
   return routes;

@@ -107,7 +107,7 @@ Status stat(Call& call) {
   return call.reply(200, {{"entry", view(entry)}});
 }
 
-Status list(Call& call) {
+Status list_files(Call& call) {
   const FileBody body = TRY(file_body(call));
   const protocol::ListFolder request{{body.user}, body.path, std::max(body.depth, 1U)};
   json::array entries;
@@ -164,7 +164,7 @@ Status make_folder(Call& call) {
   return call.reply_ok();
 }
 
-Status remove(Call& call) {
+Status remove_file(Call& call) {
   const FileBody body = TRY(file_body(call));
   TRY(ask(call, protocol::RemovePath{{body.user}, body.path, body.recursive}));
   return call.reply_ok();
@@ -257,12 +257,12 @@ Status put_archive(Call& call) {
 
 void add_file_routes(Routes& routes) {
   routes.add("POST", under_sandbox("/files:stat"), stat);
-  routes.add("POST", under_sandbox("/files:list"), list);
+  routes.add("POST", under_sandbox("/files:list"), list_files);
   routes.add("POST", under_sandbox("/files:read"), read);
   routes.add("POST", under_sandbox("/files:write"), write);
   routes.add("POST", under_sandbox("/files:write_batch"), write_batch);
   routes.add("POST", under_sandbox("/files:mkdir"), make_folder);
-  routes.add("POST", under_sandbox("/files:remove"), remove);
+  routes.add("POST", under_sandbox("/files:remove"), remove_file);
   routes.add("POST", under_sandbox("/files:rename"), rename);
   routes.add("POST", under_sandbox("/files:changes_enable"), enable_changes);
   routes.add("POST", under_sandbox("/files:changes_disable"), disable_changes);

@@ -8,7 +8,7 @@
 namespace space::api::native {
 namespace {
 
-Result<control::Operation> find(const Call& call, Deadline deadline = Steady::now()) {
+Result<control::Operation> find_operation(const Call& call, Deadline deadline = Steady::now()) {
   const std::string& id = call.parameter("operation_id");
   if (!is_id(control::kOperationIdPrefix, id)) return control::invalid_field("operation_id", "is malformed");
   return call.control.operations.wait(call.principal.tenant, id, deadline);
@@ -43,12 +43,12 @@ Status stream_events(Call& call, control::Operation operation) {
     }
     if (operation.completed_at) return reply.end();
     TRY(reply.idle());
-    operation = TRY(find(call, after(1s)));
+    operation = TRY(find_operation(call, after(1s)));
   }
 }
 
-Status events(Call& call) {
-  const control::Operation operation = TRY(find(call));
+Status operation_events(Call& call) {
+  const control::Operation operation = TRY(find_operation(call));
   if (call.accepts_events()) return stream_events(call, operation);
   Page page = TRY(Page::requested(call));
   const std::vector<json::object> all = events_of(operation);
@@ -61,8 +61,8 @@ Status events(Call& call) {
 
 void add_operation_routes(Routes& routes) {
   routes.add("GET", "/v1/operations/{operation_id}",
-             [](Call& call) -> Status { return call.reply(200, view(TRY(find(call)))); });
-  routes.add("GET", "/v1/operations/{operation_id}/events", events);
+             [](Call& call) -> Status { return call.reply(200, view(TRY(find_operation(call)))); });
+  routes.add("GET", "/v1/operations/{operation_id}/events", operation_events);
 }
 
 }  // namespace space::api::native

@@ -26,7 +26,7 @@ Status set_open(Call& call, bool open) {
   });
 }
 
-Status list(Call& call) {
+Status list_ports(Call& call) {
   const node::SandboxRecord sandbox = TRY(call.sandbox())->record();
   json::array exposures;
   for (const node::Exposure& exposure : sandbox.exposures) exposures.push_back(view(exposure));
@@ -36,7 +36,7 @@ Status list(Call& call) {
 }  // namespace
 
 void add_port_routes(Routes& routes) {
-  routes.add("GET", under_sandbox("/ports"), list);
+  routes.add("GET", under_sandbox("/ports"), list_ports);
   routes.add("POST", under_sandbox("/ports/{port}/open"), [](Call& call) { return set_open(call, true); });
   routes.add("POST", under_sandbox("/ports/{port}/close"), [](Call& call) { return set_open(call, false); });
 }

@@ -11,7 +11,7 @@
 namespace space::api::native {
 namespace {
 
-using Kind = node::ProcessStream::Event::Kind;
+using EventKind = node::ProcessStream::Event::Kind;
 
 struct SignalBody {
   int64_t signal = 0;
@@ -36,7 +36,7 @@ Status exec(Call& call) {
   bool truncated = false;
   while (true) {
     const node::ProcessStream::Event event = TRY(stream.next(after(1s)));
-    if (event.kind == Kind::exited) {
+    if (event.kind == EventKind::exited) {
       return call.reply(200, {{"exit_code", event.exit.code},
                               {"status", to_json(event.exit.ending)},
                               {"stdout", to_json(out)},
@@ -44,17 +44,17 @@ Status exec(Call& call) {
                               {"truncated", truncated},
                               {"out_of_memory", event.exit.out_of_memory}});
     }
-    std::string& kept = event.kind == Kind::standard_error ? err : out;
+    std::string& kept = event.kind == EventKind::standard_error ? err : out;
     const size_t room = limits::kExecOutputBytes - kept.size();
     kept += event.bytes.substr(0, room);
-    truncated = truncated || event.kind == Kind::gap || event.bytes.size() > room;
+    truncated = truncated || event.kind == EventKind::gap || event.bytes.size() > room;
     if (call.exchange.client_gone()) {
       return fail(Code::unavailable, "the caller has left");
     }
   }
 }
 
-Status list(Call& call) {
+Status list_processes(Call& call) {
   Page page = TRY(Page::requested(call));
   const protocol::ListProcesses request{TRY(call.query_flag("include_ended"))};
   for (const protocol::Process& process : TRY(node::ask(*TRY(call.sandbox()), request))) {
@@ -64,7 +64,7 @@ Status list(Call& call) {
   return call.reply(200, page.body());
 }
 
-Status get(Call& call) {
+Status get_process(Call& call) {
   const std::string id = TRY(process_id(call));
   return call.reply(200, view(TRY(node::ask(*TRY(call.sandbox()), protocol::GetProcess{id}))));
 }
@@ -93,13 +93,13 @@ Status output(Call& call) {
 
 void add_process_routes(Routes& routes) {
   routes.add("POST", under_sandbox(":exec"), exec);
-  routes.add("GET", under_sandbox("/processes"), list);
+  routes.add("GET", under_sandbox("/processes"), list_processes);
   routes.add("POST", under_sandbox("/processes/{process_id}:kill"),
              [](Call& call) { return send_signal(call, SIGKILL); });
   routes.add("POST", under_sandbox("/processes/{process_id}:signal"), [](Call& call) -> Status {
     return send_signal(call, TRY(call.body<SignalBody>({"signal"})).signal);
   });
-  routes.add("GET", under_sandbox("/processes/{process_id}"), get);
+  routes.add("GET", under_sandbox("/processes/{process_id}"), get_process);
   routes.add("GET", under_sandbox("/processes/{process_id}/output"), output);
 }
 

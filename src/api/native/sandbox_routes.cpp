@@ -94,7 +94,7 @@ Result<std::optional<gateway::Policy>> policy_of(const std::optional<json::value
   return std::move(*policy);
 }
 
-Status create(Call& call) {
+Status create_sandbox(Call& call) {
   const auto body = TRY(call.body<CreateBody>());
   if (!body.snapshot) TRY(call.require("template"));
   TRY(refuse_unsupported(call));
@@ -141,7 +141,7 @@ Status update(Call& call) {
       [&](const Order& order) { return call.control.sandboxes.update(order, call.sandbox_id(), request); });
 }
 
-Status list(Call& call) {
+Status list_sandboxes(Call& call) {
   constexpr std::string_view kMetadata = "metadata.";
   Page page = TRY(Page::requested(call));
   control::SandboxFilter filter{
@@ -162,7 +162,7 @@ Status list(Call& call) {
   return call.reply(200, page.body());
 }
 
-Status get(Call& call) {
+Status get_sandbox(Call& call) {
   const bool include_deleted = TRY(call.query_flag("include_deleted"));
   return call.reply(
       200, view(TRY(call.control.sandboxes.describe(call.principal, call.sandbox_id(), include_deleted))));
@@ -229,8 +229,8 @@ Status console(Call& call) {
 }  // namespace
 
 void add_sandbox_routes(Routes& routes) {
-  routes.add("POST", "/v1/sandboxes", create);
-  routes.add("GET", "/v1/sandboxes", list);
+  routes.add("POST", "/v1/sandboxes", create_sandbox);
+  routes.add("GET", "/v1/sandboxes", list_sandboxes);
   for (const Action action : {Action::pause, Action::suspend, Action::wake, Action::resume, Action::restore,
                               Action::start, Action::stop, Action::kill}) {
     routes.add("POST", under_sandbox(concat(':', enum_name(action))), act(action));
@@ -239,7 +239,7 @@ void add_sandbox_routes(Routes& routes) {
   routes.add("POST", under_sandbox(":set_ttl"), set_ttl);
   routes.add("GET", under_sandbox("/stats"), stats);
   routes.add("GET", under_sandbox("/console"), console);
-  routes.add("GET", under_sandbox(""), get);
+  routes.add("GET", under_sandbox(""), get_sandbox);
   routes.add("PATCH", under_sandbox(""), update);
   routes.add("DELETE", under_sandbox(""), act(Action::remove));
 }

@@ -44,7 +44,7 @@ json::object attach_view(const Call& call, const SessionWithToken& made) {
 }
 
 // A repeat gets the same session with a new token.
-Result<SessionWithToken> create(const Call& call, const SessionTarget& target) {
+Result<SessionWithToken> create_session(const Call& call, const SessionTarget& target) {
   control::Sessions& sessions = call.control.sessions;
   SessionWithToken made;
   TRY(call.control.idempotency.with_id(
@@ -58,7 +58,7 @@ Result<SessionWithToken> create(const Call& call, const SessionTarget& target) {
 }
 
 Status reply_created(const Call& call, const SessionTarget& target) {
-  const SessionWithToken made = TRY(create(call, target));
+  const SessionWithToken made = TRY(create_session(call, target));
   json::object session = view(made.session);
   session["attach"] = attach_view(call, made);
   return call.reply(201, session);
@@ -74,7 +74,7 @@ Status create_command(Call& call) {
   const SessionTarget target = TRY(process_target(call));
   if (call.accepts_events() && target.command.terminal)
     return control::invalid_field("pty", "needs the WebSocket, not an event stream");
-  const SessionWithToken made = TRY(create(call, target));
+  const SessionWithToken made = TRY(create_session(call, target));
   const control::Session& session = made.session;
   const json::object command{{"session_id", session.id},
                              {"process_id", session.id},
@@ -123,7 +123,7 @@ Status create_watch(Call& call) {
       {.kind = SessionKind::file_watch, .path = body.path, .user = body.user, .recursive = body.recursive});
 }
 
-Status list(Call& call) {
+Status list_sessions(Call& call) {
   Page page = TRY(Page::requested(call));
   const std::optional<std::string> kind_name = call.query("kind");
   const auto kind = enum_from_name<SessionKind>(kind_name.value_or(""));
@@ -136,7 +136,7 @@ Status list(Call& call) {
   return call.reply(200, page.body());
 }
 
-Status get(Call& call) {
+Status get_session(Call& call) {
   return call.reply(
       200,
       view(TRY(call.control.sessions.get(call.principal, call.sandbox_id(), call.parameter("session_id")))));
@@ -162,9 +162,9 @@ void add_session_routes(Routes& routes) {
   routes.add("POST", under_sandbox("/terminal-sessions"), create_terminal);
   routes.add("POST", under_sandbox("/port-sessions"), create_port);
   routes.add("POST", under_sandbox("/file-watch-sessions"), create_watch);
-  routes.add("GET", under_sandbox("/sessions"), list);
+  routes.add("GET", under_sandbox("/sessions"), list_sessions);
   routes.add("POST", under_sandbox("/sessions/{session_id}:token"), renew_token);
-  routes.add("GET", under_sandbox("/sessions/{session_id}"), get);
+  routes.add("GET", under_sandbox("/sessions/{session_id}"), get_session);
   routes.add("DELETE", under_sandbox("/sessions/{session_id}"), revoke);
 }
 

@@ -63,7 +63,7 @@ Status set_rolling(Call& call, bool enabled) {
   });
 }
 
-Status list(const Call& call, const std::optional<std::string>& sandbox_id) {
+Status list_snapshots(const Call& call, const std::optional<std::string>& sandbox_id) {
   Page page = TRY(Page::requested(call));
   for (const node::SnapshotRecord& snapshot : call.control.sandboxes.snapshots(call.principal, sandbox_id)) {
     if (page.last_key().empty() || snapshot.id < page.last_key()) page.add(snapshot.id, view(snapshot));
@@ -71,7 +71,7 @@ Status list(const Call& call, const std::optional<std::string>& sandbox_id) {
   return call.reply(200, page.body());
 }
 
-Result<node::SnapshotRef> find(const Call& call, const std::optional<std::string>& sandbox_id) {
+Result<node::SnapshotRef> find_snapshot(const Call& call, const std::optional<std::string>& sandbox_id) {
   node::SnapshotRef snapshot =
       TRY(call.control.sandboxes.find_snapshot(call.principal, sandbox_id, call.parameter("snapshot_id")));
   if (sandbox_id && snapshot->record().sandbox_id != sandbox_id) {
@@ -80,9 +80,9 @@ Result<node::SnapshotRef> find(const Call& call, const std::optional<std::string
   return snapshot;
 }
 
-Status get(const Call& call, const std::optional<std::string>& sandbox_id) {
-  return call.reply(200,
-                    view(call.control.node.services().snapshots.as_users_see(TRY(find(call, sandbox_id)))));
+Status get_snapshot(const Call& call, const std::optional<std::string>& sandbox_id) {
+  return call.reply(
+      200, view(call.control.node.services().snapshots.as_users_see(TRY(find_snapshot(call, sandbox_id)))));
 }
 
 // As for a rollback, an id may be of any of the tenant's snapshots, such as the one that a fork came from.
@@ -107,8 +107,8 @@ Status diff(Call& call) {
       200, to_json(TRY(node::compare(call.control.node.services(), snapshot, *sandbox, root))).as_object());
 }
 
-Status remove(Call& call) {
-  TRY(call.control.sandboxes.delete_snapshot(TRY(find(call, std::nullopt))));
+Status remove_snapshot(Call& call) {
+  TRY(call.control.sandboxes.delete_snapshot(TRY(find_snapshot(call, std::nullopt))));
   return call.reply_ok();
 }
 
@@ -122,17 +122,18 @@ void add_snapshot_routes(Routes& routes) {
   routes.add("POST", under_sandbox(":disable_snapshots"),
              [](Call& call) { return set_rolling(call, false); });
   routes.add("GET", under_sandbox("/snapshots"),
-             [](Call& call) -> Status { return list(call, TRY(call.sandbox())->id()); });
+             [](Call& call) -> Status { return list_snapshots(call, TRY(call.sandbox())->id()); });
   routes.add("GET", under_sandbox("/snapshots/{snapshot_id}"),
-             [](Call& call) -> Status { return get(call, TRY(call.sandbox())->id()); });
+             [](Call& call) -> Status { return get_snapshot(call, TRY(call.sandbox())->id()); });
   routes.add("GET", under_sandbox("/snapshots/{snapshot_id}/diff"), diff);
   routes.add("GET", under_sandbox("/snapshots/{snapshot_id}/files/content"),
              [](Call& call) -> Status { return read_file(call, TRY(find_for(call, *TRY(call.sandbox())))); });
   routes.add("GET", "/v1/snapshots/{snapshot_id}/files/content",
-             [](Call& call) -> Status { return read_file(call, TRY(find(call, std::nullopt))); });
-  routes.add("GET", "/v1/snapshots", [](Call& call) { return list(call, std::nullopt); });
-  routes.add("GET", "/v1/snapshots/{snapshot_id}", [](Call& call) { return get(call, std::nullopt); });
-  routes.add("DELETE", "/v1/snapshots/{snapshot_id}", remove);
+             [](Call& call) -> Status { return read_file(call, TRY(find_snapshot(call, std::nullopt))); });
+  routes.add("GET", "/v1/snapshots", [](Call& call) { return list_snapshots(call, std::nullopt); });
+  routes.add("GET", "/v1/snapshots/{snapshot_id}",
+             [](Call& call) { return get_snapshot(call, std::nullopt); });
+  routes.add("DELETE", "/v1/snapshots/{snapshot_id}", remove_snapshot);
 }
 
 }  // namespace space::api::native

@@ -31,7 +31,7 @@ json::object describe(const node::Template& image, const node::Services& service
           {"updated_at", view(image.built_at)}};
 }
 
-Status list(Call& call) {
+Status list_templates(Call& call) {
   const node::Services& services = call.control.node.services();
   Page page = TRY(Page::requested(call));
   for (const node::Template& image : services.templates.list()) {
@@ -40,7 +40,7 @@ Status list(Call& call) {
   return call.reply(200, page.body());
 }
 
-Status get(Call& call) {
+Status get_template(Call& call) {
   const node::Services& services = call.control.node.services();
   return call.reply(200,
                     describe(TRY(services.templates.resolve(call.parameter("template_name"))), services));
@@ -49,8 +49,8 @@ Status get(Call& call) {
 }  // namespace
 
 void add_template_routes(Routes& routes) {
-  routes.add("GET", "/v1/templates", list);
-  routes.add("GET", "/v1/templates/{template_name}", get);
+  routes.add("GET", "/v1/templates", list_templates);
+  routes.add("GET", "/v1/templates/{template_name}", get_template);
 }
 
 }  // namespace space::api::native

@@ -48,6 +48,8 @@ class Server:
             self.settings["cache_dir"] = cache_dir
         self.settings |= settings
         self._child: subprocess.Popen[bytes] | None = None
+        # Sandboxes that outlive a test.
+        self.lasting_ids: set[str] = set()
         self._was_ready = False
         self._offspring: set[Process] = set()
 
