@@ -1,0 +1,69 @@
+// What a node remembers of templates. As in records.h, members are added with a default and never renamed.
+#pragma once
+
+#include <functional>
+
+#include "node/records.h"
+#include "templates/build_plan.h"
+
+namespace space::gateway {
+class Backend;
+}
+
+namespace space::node {
+
+inline constexpr std::string_view kLatestTag = "latest";
+
+// Takes a line of a build's log.
+using BuildLog = std::function<void(std::string_view line)>;
+
+// Whose rules the guests of a build, and of a template's startup, reach the network by.
+struct BuildNetwork {
+  std::string tenant;
+  std::optional<gateway::Policy> policy;  // Without one, the public internet.
+};
+BOOST_DESCRIBE_STRUCT(BuildNetwork, (), (tenant, policy))
+
+// Never changes once it is made.
+struct TemplateVersion {
+  Origin origin;  // With the default size.
+  templates::Startup startup;
+  BuildNetwork network;
+  std::string disk_snapshot_id;     // Empty for a built-in.
+  uint64_t disk_bytes = 0;          // The least disk that a sandbox of it can have.
+  std::vector<std::string> layers;  // Of the image beneath it, by which its nearest relative is found.
+  std::string build_id;
+  Timestamp built_at;
+};
+BOOST_DESCRIBE_STRUCT(TemplateVersion, (),
+                      (origin, startup, network, disk_snapshot_id, disk_bytes, layers, build_id, built_at))
+
+struct TemplateRecord {
+  std::string tenant;  // Empty for one that all tenants share.
+  std::string name;
+  std::string description;
+  std::vector<std::string> aliases;
+  std::map<std::string, std::string> tags;  // Each names a version's digest.
+  std::vector<TemplateVersion> versions;    // Oldest first, and never none.
+  bool built_in = false;
+  Timestamp created_at;
+  Timestamp updated_at;
+};
+BOOST_DESCRIBE_STRUCT(TemplateRecord, (),
+                      (tenant, name, description, aliases, tags, versions, built_in, created_at, updated_at))
+
+// What templates need of the control layer, which has all the SQL and the secrets.
+class TemplateHost {
+ public:
+  virtual ~TemplateHost() = default;
+
+  virtual Result<std::vector<TemplateRecord>> stored_templates() = 0;
+  // These two survive a crash of the host.
+  virtual Status save(const TemplateRecord& record) = 0;
+  virtual Status erase(const TemplateRecord& record) = 0;
+
+  // Tells `log` of what it refuses.
+  virtual std::shared_ptr<gateway::Backend> backend(const BuildNetwork& network, BuildLog log) = 0;
+};
+
+}  // namespace space::node

@@ -1,0 +1,121 @@
+// What a template is built from, whichever way it was asked for: a Dockerfile, E2B's steps or a bare image.
+// These are the native API's bodies too.
+//
+// Members marked "expanded" have $V, ${V}, ${V:-w}, ${V-w}, ${V:+w}, ${V+w} and ${V:?w} replaced by the
+// builder, which alone knows an image's variables. There \$ is a dollar and \\ a backslash; quotes are text.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/json.h"
+
+namespace space::templates {
+
+enum class StepKind : uint8_t { run, copy, env, arg, workdir, user };
+BOOST_DESCRIBE_ENUM(StepKind, run, copy, env, arg, workdir, user)
+
+struct BuildStep {
+  StepKind kind = StepKind::run;
+  std::string label;   // How logs and errors name it, such as "line 4: RUN make". No part of its cache key.
+  bool force = false;  // Runs though it is cached, and so do all later steps.
+
+  // run: the program and its arguments, with no shell unless it names one.
+  std::vector<std::string> command;
+  // run: who runs it, if not the current user. user: the current user from now on. "name[:group]", expanded.
+  std::string user;
+  // user: adds the account, with a home and the right to sudo, if it is missing.
+  bool create = false;
+
+  // env: for later steps and for sandboxes. arg: for this stage's later steps, where no env has that name.
+  // The values are expanded, all with what was set before this step.
+  std::map<std::string, std::string> variables;
+
+  // workdir: made if it is missing, for the current user; "~" stands for each command's user's home.
+  // copy: the destination, a folder if it ends in '/' or is one. Expanded, and relative to the workdir.
+  std::string path;
+
+  // copy: paths or wildcards, expanded, each of which must match. A folder gives what it holds; "." is all.
+  std::vector<std::string> sources;
+  // copy: where the sources are. Exactly one of these three.
+  std::optional<std::string> upload;   // The hash that a tar archive was uploaded under.
+  std::optional<uint32_t> stage;       // An earlier one, from 0.
+  std::optional<std::string> content;  // The text of the only source. Expanded.
+  // copy: "user[:group]", expanded. By default root, or with `keep_owners` those that the source has.
+  std::string owner;
+  bool keep_owners = false;
+  std::optional<uint32_t> mode;  // copy: of every file and folder, in place of their own.
+};
+BOOST_DESCRIBE_STRUCT(BuildStep, (),
+                      (kind, label, force, command, user, create, variables, path, sources, upload, stage,
+                       content, owner, keep_owners, mode))
+
+enum class BaseKind : uint8_t {
+  image,              // In a registry.
+  template_name,      // With a tag or a digest, if need be.
+  template_or_image,  // As a Dockerfile's FROM: the template of that name if there is one.
+  archive,            // The hash of an upload: what `docker save` wrote, or a tar of an OCI layout.
+  stage,              // The number of an earlier one.
+  scratch,
+};
+BOOST_DESCRIBE_ENUM(BaseKind, image, template_name, template_or_image, archive, stage, scratch)
+
+// An image brings its ENV, USER (or root) and WORKDIR (or /), and a template its own three.
+struct BuildBase {
+  BaseKind kind = BaseKind::image;
+  std::string reference;
+  std::string member;  // archive: the name of the image to take, if it holds several.
+  std::string label;   // As a step's.
+};
+BOOST_DESCRIBE_STRUCT(BuildBase, (), (kind, reference, member, label))
+
+struct BuildStage {
+  BuildBase from;
+  std::vector<BuildStep> steps;
+};
+BOOST_DESCRIBE_STRUCT(BuildStage, (), (from, steps))
+
+// What runs before a template's snapshot is taken, with the template's user, folder and variables.
+struct Startup {
+  std::vector<std::string> command;  // Left running. If it fails before the check passes, so does the build.
+  std::vector<std::string> ready_check;  // Repeated until it exits with 0.
+  uint32_t timeout_seconds = 600;
+};
+BOOST_DESCRIBE_STRUCT(Startup, (), (command, ready_check, timeout_seconds))
+
+// Never stored or logged.
+struct RegistryLogin {
+  std::string registry;  // "host[:port]". Empty for the registries of all the plan's images.
+  std::string username;
+  std::string password;
+};
+BOOST_DESCRIBE_STRUCT(RegistryLogin, (), (registry, username, password))
+
+struct BuildPlan {
+  std::vector<BuildStage> stages;  // The last is the template. One that it does not need is not built.
+  std::optional<Startup> startup;  // By default that of the template that the last stage comes from.
+  std::vector<RegistryLogin> logins;
+  bool no_cache = false;
+};
+BOOST_DESCRIBE_STRUCT(BuildPlan, (), (stages, startup, logins, no_cache))
+
+// Text that expands to `text` itself.
+inline std::string escape_variables(std::string_view text) {
+  std::string escaped;
+  for (const char c : text) {
+    if (c == '$' || c == '\\') escaped += '\\';
+    escaped += c;
+  }
+  return escaped;
+}
+
+// A variable that is not set is empty. Fails with invalid on any other form of ${…}.
+Result<std::string> expand_variables(std::string_view text,
+                                     const std::map<std::string, std::string>& variables);
+
+// Fails with invalid, and names the step.
+Status check_plan(const BuildPlan& plan);
+
+}  // namespace space::templates
