@@ -1,0 +1,15 @@
+// The program and arguments that a RUN, CMD, ENTRYPOINT or HEALTHCHECK stands for.
+#pragma once
+
+#include "templates/dockerfile_syntax.h"
+
+namespace space::templates {
+
+// `shell` runs whatever is not a JSON array.
+std::vector<std::string> command_of(const Instruction& instruction, const std::vector<std::string>& shell);
+
+// Empty for HEALTHCHECK NONE.
+Result<std::vector<std::string>> health_check_of(const Instruction& instruction,
+                                                 const std::vector<std::string>& shell);
+
+}  // namespace space::templates

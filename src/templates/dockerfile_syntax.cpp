@@ -1,0 +1,193 @@
+#include "templates/dockerfile_syntax.h"
+
+#include <algorithm>
+#include <cctype>
+
+#include "base/json.h"
+#include "templates/dockerfile_limits.h"
+#include "templates/dockerfile_words.h"
+
+namespace space::templates {
+namespace {
+
+constexpr std::string_view kBlanks = " \t";
+
+std::string_view without_leading(std::string_view text, std::string_view characters) {
+  return text.substr(std::min(text.find_first_not_of(characters), text.size()));
+}
+
+// Removes it, and the blanks after it.
+std::string_view take_first_word(std::string_view& text) {
+  const std::string_view word = text.substr(0, text.find_first_of(kBlanks));
+  text = without_leading(text.substr(word.size()), kBlanks);
+  return word;
+}
+
+// For a file whose escape character is the backtick.
+std::string with_backslash_escapes(std::string_view text) {
+  std::string out;
+  char quote = 0;
+  for (size_t at = 0; at < text.size(); ++at) {
+    const char next = text[at];
+    const char following = at + 1 < text.size() ? text[at + 1] : '\0';
+    if (quote != '\'' && next == '\\') {
+      out += "\\\\";
+    } else if (next == '`' && following != 0 &&
+               (quote == 0 || (quote == '"' && std::string_view("\"$`").contains(following)))) {
+      if (following != '`') out += '\\';
+      out += text[++at];
+    } else {
+      if (next == quote) {
+        quote = 0;
+      } else if (quote == 0 && (next == '\'' || next == '"')) {
+        quote = next;
+      }
+      out += next;
+    }
+  }
+  return out;
+}
+
+// "3<<-'EOF'" gives "-'EOF'".
+std::optional<std::string_view> after_redirection(std::string_view word) {
+  word = without_leading(word, "0123456789");
+  if (!word.starts_with("<<") || word.substr(2).contains('<')) return std::nullopt;
+  return word.substr(2);
+}
+
+class InstructionReader {
+ public:
+  explicit InstructionReader(std::vector<std::string_view> lines) : lines_(std::move(lines)) {}
+
+  Result<std::vector<Instruction>> read() {
+    for (; next_ < lines_.size(); ++next_) {
+      if (!TRY(context(read_directive(lines_[next_]), "line ", next_ + 1))) break;
+    }
+    std::vector<Instruction> instructions;
+    for (skip_comments(); next_ < lines_.size(); skip_comments()) {
+      const size_t line = next_ + 1;
+      instructions.push_back(TRY(context(read_instruction(), "line ", line)));
+    }
+    return instructions;
+  }
+
+ private:
+  // Gives whether it was one.
+  Result<bool> read_directive(std::string_view line) {
+    line = trim(line);
+    const size_t equals = line.find('=');
+    if (!line.starts_with('#') || equals == std::string_view::npos) return false;
+    const std::string key = to_lower(trim(line.substr(1, equals - 1)));
+    const std::string_view value = trim(line.substr(equals + 1));
+    if (key == "escape") {
+      if (value != "\\" && value != "`") return fail(Code::invalid, "the escape character must be \\ or `");
+      escape_ = value.front();
+    } else if (key == "syntax" && !value.contains("docker/dockerfile")) {
+      return fail(Code::invalid, "only the syntax docker/dockerfile is supported");
+    }
+    return key == "escape" || key == "syntax" || key == "check";
+  }
+
+  void skip_comments() {
+    while (next_ < lines_.size() && (trim(lines_[next_]).empty() || trim(lines_[next_]).starts_with('#')))
+      ++next_;
+  }
+
+  std::string join_continued_lines() {
+    std::string joined;
+    for (; next_ < lines_.size(); skip_comments()) {
+      std::string_view line = lines_[next_++];
+      line = line.substr(0, line.find_last_not_of(kBlanks) + 1);
+      if (!line.ends_with(escape_) || line.ends_with(std::string(2, escape_))) return concat(joined, line);
+      joined += line.substr(0, line.size() - 1);
+    }
+    return joined;
+  }
+
+  Result<Instruction> read_instruction() {
+    Instruction instruction{.line = static_cast<uint32_t>(next_ + 1)};
+    const std::string joined = join_continued_lines();
+    std::string_view rest = trim(joined);
+    for (const unsigned char letter : take_first_word(rest))
+      instruction.keyword += static_cast<char>(std::toupper(letter));
+    while (rest.starts_with("--")) {
+      const std::string_view flag = take_first_word(rest).substr(2);
+      if (flag.empty()) break;
+      instruction.flags.emplace_back(flag);
+    }
+    instruction.arguments = rest;
+    instruction.words = escape_ == '\\' ? instruction.arguments : with_backslash_escapes(rest);
+    if (rest.starts_with('[')) {
+      if (auto list = decode_json<std::vector<std::string>>(rest)) instruction.list = std::move(*list);
+    }
+    if (!instruction.list &&
+        (instruction.keyword == "RUN" || instruction.keyword == "COPY" || instruction.keyword == "ADD")) {
+      TRY(read_documents(instruction));
+    }
+    TRY(require_utf8(joined));
+    return instruction;
+  }
+
+  static Status require_utf8(std::string_view text) {
+    if (to_valid_utf8(text) == text) return {};
+    return fail(Code::invalid, "this is not UTF-8 text; save the file as UTF-8");
+  }
+
+  Status read_documents(Instruction& instruction) {
+    const std::vector<std::string> words = split_words(instruction.words);
+    ptrdiff_t open_sums = 0;  // In $((1 << 4)), it is a shift.
+    for (size_t index = 0; index < words.size(); ++index) {
+      const std::string& word = words[index];
+      if (open_sums > 0 || word.contains("$(("))
+        open_sums += std::ranges::count(word, '(') - std::ranges::count(word, ')');
+      std::optional<std::string_view> name = after_redirection(word);
+      if (!name || open_sums > 0) continue;
+      const bool strips_tabs = name->starts_with('-');
+      name->remove_prefix(strips_tabs ? 1 : 0);
+      if (name->empty() && index + 1 < words.size()) name = words[++index];
+      if (!name->empty()) instruction.documents.push_back(TRY(read_document(*name, strips_tabs)));
+    }
+    return {};
+  }
+
+  Result<HereDocument> read_document(std::string_view word, bool strips_tabs) {
+    HereDocument document{.name = std::string(word.substr(0, word.find_first_of(";|&>)")))};
+    document.expands = std::erase_if(document.name, [](char letter) {
+                         return std::string_view("'\"\\").contains(letter);
+                       }) == 0;
+    while (next_ < lines_.size()) {
+      const std::string_view line = without_leading(lines_[next_++], strips_tabs ? "\t" : "");
+      if (line == document.name) return document;
+      TRY(require_utf8(line));
+      document.text += concat(line, '\n');
+    }
+    return fail(Code::invalid, "no line that holds only ", document.name, " ends this here-document");
+  }
+
+  std::vector<std::string_view> lines_;
+  size_t next_ = 0;
+  char escape_ = '\\';
+};
+
+}  // namespace
+
+Result<std::vector<std::string_view>> text_lines(std::string_view text) {
+  if (text.size() > limits::kDockerfileBytes)
+    return fail(Code::too_large, "the file is limited to ", limits::kDockerfileBytes, " bytes");
+  if (text.contains('\0')) return fail(Code::invalid, "this is not UTF-8 text; save the file as UTF-8");
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  std::vector<std::string_view> lines = split(text, text.contains('\n') ? '\n' : '\r');
+  for (std::string_view& line : lines) line = line.substr(0, line.find_last_not_of('\r') + 1);
+  return lines;
+}
+
+Result<std::vector<Instruction>> read_instructions(std::string_view dockerfile) {
+  return InstructionReader(TRY(text_lines(dockerfile))).read();
+}
+
+bool opens_here_document(std::string_view word) {
+  return after_redirection(word).has_value();
+}
+
+}  // namespace space::templates

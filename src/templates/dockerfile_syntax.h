@@ -1,0 +1,37 @@
+// A Dockerfile's lines, joined into instructions. What the instructions mean is for dockerfile.h.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/result.h"
+
+namespace space::templates {
+
+struct HereDocument {
+  std::string name;
+  std::string text;
+  bool expands = true;  // Its name had no quotes.
+};
+
+struct Instruction {
+  uint32_t line = 0;                             // Where it begins, from 1.
+  std::string keyword;                           // In upper case.
+  std::vector<std::string> flags;                // Without their dashes: "from=build".
+  std::string arguments;                         // As written.
+  std::string words;                             // The same, with a backslash as the escape character.
+  std::optional<std::vector<std::string>> list;  // If the arguments are a JSON array of strings.
+  std::vector<HereDocument> documents;
+};
+
+// The lines of a UTF-8 file, without a byte order mark or line ends of either kind.
+Result<std::vector<std::string_view>> text_lines(std::string_view text);
+
+// Errors begin with "line N: ".
+Result<std::vector<Instruction>> read_instructions(std::string_view dockerfile);
+
+// Whether a word such as <<EOF opens a here-document.
+bool opens_here_document(std::string_view word);
+
+}  // namespace space::templates

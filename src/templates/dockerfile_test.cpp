@@ -1,0 +1,203 @@
+#include "templates/dockerfile.h"
+
+#include "base/testing.h"
+#include "templates/dockerfile_limits.h"
+#include "templates/dockerignore.h"
+
+namespace space::templates {
+namespace {
+
+using ::testing::ElementsAre;
+using testing::FailsWith;
+using ::testing::IsEmpty;
+using testing::must;
+using ::testing::Pair;
+
+std::vector<BuildStep> steps_of(std::string_view body, const DockerfileOptions& options = {}) {
+  return must(read_dockerfile(concat("FROM image\n", body), options)).plan.stages.back().steps;
+}
+
+// What an ENV gives its variable X, in an image that sets these.
+std::string env_value(std::string_view line, const std::map<std::string, std::string>& image = {}) {
+  return must(expand_variables(steps_of(line).back().variables.at("X"), image));
+}
+
+std::string plan_without_labels(std::string_view text) {
+  BuildPlan plan = must(read_dockerfile(text)).plan;
+  for (BuildStage& stage : plan.stages) {
+    stage.from.label.clear();
+    for (BuildStep& step : stage.steps) step.label.clear();
+  }
+  return encode_json(plan);
+}
+
+TEST(Dockerfile, GivesEachInstructionItsStep) {
+  const auto steps = steps_of(
+      "WORKDIR /my app\nUSER 7:8\nRUN make \"$X\"\nRUN [\"make\", \"all\"]\n"
+      "SHELL [\"bash\", \"-ec\"]\nRUN [ -f x ]\n");
+  ASSERT_EQ(steps.size(), 5U);
+  EXPECT_EQ(steps[0].path, "/my app");
+  EXPECT_EQ(steps[1].user, "7:8");
+  EXPECT_THAT(steps[2].command, ElementsAre("/bin/sh", "-c", "make \"$X\""));
+  EXPECT_EQ(steps[2].label, "line 4: RUN make \"$X\"");
+  EXPECT_THAT(steps[3].command, ElementsAre("make", "all"));
+  EXPECT_THAT(steps[4].command, ElementsAre("bash", "-ec", "[ -f x ]"));
+}
+
+TEST(Dockerfile, ReadsTheSameHoweverItWasSaved) {
+  const std::string clean = plan_without_labels("FROM a AS b\nRUN x  && y\nCOPY <<E /é\nz\nE\n");
+  for (const std::string_view saved : {
+           "\xEF\xBB\xBF"
+           "FROM a AS b\r\nRUN x \\\r\n && y\r\nCOPY <<E /é\r\nz\r\nE\r\n",
+           "from a as b\nrun x \\  \n# why\n\n && y\ncopy <<E /é\nz\nE",
+           "\n  FROM\ta AS b  \n\tRUN x  && y\t\nCOPY   <<-E   /é\n\tz\n\tE\n\n",
+           "# escape=`\nFROM a AS b\nRUN x `\n && y\nCOPY <<E /é\nz\nE\n",
+       }) {
+    EXPECT_EQ(plan_without_labels(saved), clean) << saved;
+  }
+}
+
+TEST(Dockerfile, ReadsQuotesAndVariablesAsDockerDoes) {
+  EXPECT_EQ(env_value("ENV X a  b"), "a  b");
+  EXPECT_EQ(env_value(R"(ENV Y=1 X="a \"b\" \n"c\ d)"), R"(a "b" \nc d)");
+  EXPECT_EQ(env_value(R"(ENV X='$P'\$P"$P"x$)", {{"P", "v"}}), "$P$Pvx$");
+  EXPECT_EQ(env_value("ENV X=${P:-no}${Q:-d}${P:+y}${Q:+n}${E-n}", {{"P", "v"}, {"E", ""}}), "vdy");
+  EXPECT_EQ(env_value("ENV X=${V%.*},${V%%.*},${V#*.},${V##*.},${V/./-},${V//./}", {{"V", "1.2.3"}}),
+            "1.2,1,2.3,3,1-2.3,123");
+  EXPECT_EQ(env_value("# escape=x is only a comment here\nENV X=C:\\\\y"), "C:\\y");
+}
+
+TEST(Dockerfile, GivesArgumentsTheirScope) {
+  const Dockerfile file =
+      must(read_dockerfile("ARG TAG=1 HIDDEN=h\nFROM a:$TAG AS one\nARG TAG TARGETARCH NONE\nARG "
+                           "GIVEN=no\nFROM one\nCOPY $TAG$NONE /\n",
+                           {.arguments = {{"GIVEN", "$5"}, {"TYPO", ""}}}));
+  EXPECT_EQ(file.plan.stages[0].from.reference, "a:1");
+  EXPECT_THAT(file.plan.stages[1].steps[0].variables,
+              ElementsAre(Pair("GIVEN", "\\$5"), Pair("TAG", "1"), Pair("TARGETARCH", "amd64")));
+  EXPECT_THAT(file.copies[0].patterns, ElementsAre("1"));
+  EXPECT_THAT(file.notes, ElementsAre("no ARG takes the argument TYPO"));
+}
+
+TEST(Dockerfile, LeavesTheImagesVariablesToTheBuilder) {
+  const Dockerfile file =
+      must(read_dockerfile("FROM a\nENV A=$IMAGE B=b\nARG B=c\nCOPY $A x /\nCOPY $B /\n"));
+  EXPECT_THAT(file.copies[0].patterns, IsEmpty());
+  EXPECT_THAT(file.plan.stages[0].steps[2].sources, ElementsAre("${A}", "x"));
+  EXPECT_THAT(file.copies[1].patterns, ElementsAre("b"));
+}
+
+TEST(Dockerfile, BuildsOnlyTheStagesThatItsTargetNeeds) {
+  constexpr std::string_view kText =
+      "FROM a AS Unused\nCOPY missing /\nFROM b AS tools\nCOPY --from=c /x /x\nFROM d\n"
+      "COPY --from=TOOLS --chmod=750 /x /y\nCOPY --from=1 --chown=me /x /z\n";
+  const Dockerfile file = must(read_dockerfile(kText));
+  const std::vector<BuildStage>& stages = file.plan.stages;
+  ASSERT_EQ(stages.size(), 4U);
+  EXPECT_THAT(stages[0].steps, IsEmpty());
+  EXPECT_THAT(file.copies, IsEmpty());
+  EXPECT_EQ(stages[1].from.reference, "c");
+  EXPECT_EQ(stages[2].steps[0].stage, 1U);
+  EXPECT_EQ(stages[3].steps[0].stage, 2U);
+  EXPECT_EQ(stages[3].steps[0].mode, 0750U);
+  EXPECT_TRUE(stages[3].steps[0].keep_owners);
+  EXPECT_EQ(stages[3].steps[1].stage, 2U);
+  EXPECT_FALSE(stages[3].steps[1].keep_owners);
+  EXPECT_EQ(must(read_dockerfile(kText, {.target = "unused"})).copies.size(), 1U);
+  EXPECT_THAT(read_dockerfile(kText, {.target = "other"}), FailsWith(Code::invalid, "no stage is named"));
+}
+
+TEST(Dockerfile, ReadsHereDocuments) {
+  const auto steps = steps_of(
+      "RUN <<EOF\n# kept\na \\\nEOF\nRUN cat <<A >a && cat <<'B'\n1\nA\n2\nB\n"
+      "COPY <<one <<\"two\" /d/\n$X\none\n$X\ntwo\nRUN echo $((1 << 4)) '<<no'\n");
+  ASSERT_EQ(steps.size(), 5U);
+  EXPECT_EQ(steps[0].command.back(), "# kept\na \\\n");
+  EXPECT_EQ(steps[1].command.back(), "cat <<A >a && cat <<'B'\n1\nA\n2\nB");
+  EXPECT_EQ(steps[2].content, "$X\n");
+  EXPECT_EQ(steps[3].content, "\\$X\n");
+  EXPECT_THAT(steps[3].sources, ElementsAre("two"));
+}
+
+TEST(Dockerfile, StartsWhatAContainerWouldStart) {
+  const auto startup = [](std::string_view text) { return must(read_dockerfile(text)).plan.startup; };
+  EXPECT_FALSE(startup("FROM a\nCMD x\nFROM b\n"));
+  const Startup both =
+      startup("FROM a\nCMD [\"-v\"]\nENTRYPOINT [\"x\"]\nHEALTHCHECK --interval=5s CMD up\n").value();
+  EXPECT_THAT(both.command, ElementsAre("x", "-v"));
+  EXPECT_THAT(both.ready_check, ElementsAre("/bin/sh", "-c", "up"));
+  EXPECT_THAT(startup("FROM a AS b\nCMD y\nFROM b\nENTRYPOINT [\"x\"]\n").value().command, ElementsAre("x"));
+}
+
+TEST(Dockerfile, TakesBaseForE2bsImage) {
+  const BuildStage stage = must(read_dockerfile("FROM e2bdev/base:latest\n")).plan.stages[0];
+  EXPECT_EQ(stage.from.kind, BaseKind::template_name);
+  EXPECT_EQ(stage.from.reference, "base");
+  EXPECT_EQ(stage.steps.at(0).user, "root");
+}
+
+TEST(Dockerfile, NamesTheLineThatItCannotHonour) {
+  for (const auto& [line, words] : std::vector<std::pair<std::string, std::string>>{
+           {"ONBUILD RUN x", "ONBUILD is not supported"},
+           {"RUM x", "there is no instruction 'RUM'"},
+           {"RUN", "RUN needs arguments"},
+           {"RUN --mount=type=secret,id=a x", "RUN --mount=type=secret,id=a is not supported"},
+           {"RUN --network=none x", "RUN --network=none is not supported"},
+           {"RUN <<EOF\nx", "no line that holds only EOF"},
+           {"ADD https://example.test/a /", "ADD takes only local files"},
+           {"COPY a", "COPY takes sources and a destination"},
+           {"COPY --chmod=u+x a b", "--chmod takes an octal mode"},
+           {"COPY --from=0 a b", "--from=0 is not an earlier stage"},
+           {"ENV A=\"b", "a closing \" is missing"},
+           {"ENV A=b c", "'c' is not NAME=VALUE"},
+           {"ENV A = b", "ENV takes NAME=VALUE"},
+           {"FROM --platform=linux/arm64 a", "sandboxes run linux/amd64"},
+           {"FROM $NOTHING", "'$NOTHING' is empty"},
+           {"RUN echo caf\xE9", "this is not UTF-8"},
+       }) {
+    EXPECT_THAT(read_dockerfile(concat("FROM a\n\n", line)), FailsWith(Code::invalid, "line 3: " + words));
+  }
+  EXPECT_THAT(read_dockerfile("RUN x"), FailsWith(Code::invalid, "line 1: only ARG"));
+  EXPECT_THAT(read_dockerfile("# nothing"), FailsWith(Code::invalid, "no FROM"));
+}
+
+TEST(Dockerfile, RefusesWhatIsPastItsLimits) {
+  const auto repeated = [](std::string_view text, size_t count) {
+    return concat("FROM a\nENV A=0123456789\n", join(std::vector(count, std::string(text)), ""));
+  };
+  EXPECT_THAT(read_dockerfile(repeated("#", limits::kDockerfileBytes)),
+              FailsWith(Code::too_large, "limited"));
+  EXPECT_THAT(read_dockerfile(repeated("ENV A=$A$A\n", 40)), FailsWith(Code::invalid, "of one word"));
+  EXPECT_THAT(
+      read_dockerfile(repeated("ENV A=$A$A\n", 13) + join(std::vector<std::string>(99, "ENV B=$A\n"), "")),
+      FailsWith(Code::invalid, "in all"));
+  EXPECT_TRUE(read_dockerfile(repeated("FROM a\n", limits::kDockerfileStages - 1)));
+  EXPECT_THAT(read_dockerfile(repeated("FROM a\n", limits::kDockerfileStages)),
+              FailsWith(Code::invalid, "stages"));
+  EXPECT_THAT(expand_variables(repeated("${A:-", 100), {}), FailsWith(Code::invalid, "nested"));
+}
+
+TEST(Dockerignore, ExcludesAsDockerDoes) {
+  const IgnoreRules rules = must(
+      IgnoreRules::parse("\xEF\xBB\xBF*.log\r\n# note\r\n/build/ "
+                         "\r\n**/node_modules\r\n*/temp?\r\ndocs\r\n!docs/keep.md\r\ncaf?\r\n./a/**/z\r\n"));
+  for (const std::string_view path :
+       {"x.log", ".log", "build", "build/a/b", "node_modules/x", "a/b/node_modules", "a/temp1",
+        "docs/other.md", "café", "a/z", "a/b/c/z"}) {
+    EXPECT_TRUE(rules.excludes(path)) << path;
+  }
+  for (const std::string_view path :
+       {"a/x.log", "a/build", "temp1", "a/b/temp1", "docs/keep.md", "# note", "a"})
+    EXPECT_FALSE(rules.excludes(path)) << path;
+  EXPECT_TRUE(rules.may_include_below("docs"));
+  EXPECT_FALSE(rules.may_include_below("build"));
+}
+
+TEST(Dockerignore, RefusesARuleThatCouldMiss) {
+  EXPECT_THAT(IgnoreRules::parse("a\n[b\n"), FailsWith(Code::invalid, "line 2"));
+  EXPECT_THAT(IgnoreRules::parse("caf\xE9\n"), FailsWith(Code::invalid, "UTF-8"));
+  EXPECT_THAT(IgnoreRules::parse(std::string("\xFF\xFE.\0e\0", 6)), FailsWith(Code::invalid, "UTF-8"));
+}
+
+}  // namespace
+}  // namespace space::templates

@@ -1,0 +1,103 @@
+#include "templates/dockerfile_words.h"
+
+#include <algorithm>
+#include <cctype>
+#include <optional>
+
+namespace space::templates {
+namespace {
+
+class Unquoter {
+ public:
+  explicit Unquoter(std::string_view word) : rest_(word) {}
+
+  Result<Word> read() {
+    while (!rest_.empty()) {
+      const char next = take();
+      const char inside = open_.empty() ? '\0' : open_.back();
+      if (next == inside) {
+        if (next == '}') word_.text += next;
+        open_.pop_back();
+      } else if (inside == '\'') {
+        add_literal(next);
+      } else if (next == '$') {
+        add_variable();
+      } else if (next == '\\') {
+        add_escaped(inside == '"');
+      } else if (inside == '"') {
+        add_literal(next);
+      } else if (next == '"' || next == '\'') {
+        open_ += next;
+      } else {
+        word_.text += next;
+      }
+    }
+    if (open_.empty()) return std::move(word_);
+    return fail(Code::invalid, "a closing ", open_.back(), " is missing");
+  }
+
+ private:
+  char take() {
+    const char next = rest_.front();
+    rest_.remove_prefix(1);
+    return next;
+  }
+
+  void add_literal(char letter) {
+    if (std::string_view(open_.contains('}') ? "$\\}/*?" : "$\\").contains(letter)) word_.text += '\\';
+    word_.text += letter;
+  }
+
+  void add_escaped(bool in_quotes) {
+    if (rest_.empty()) return;
+    add_literal(!in_quotes || std::string_view("\"$\\").contains(rest_.front()) ? take() : '\\');
+  }
+
+  // Always in braces, since a quote that ended its name is about to go.
+  void add_variable() {
+    const bool braced = rest_.starts_with('{');
+    if (braced) take();
+    const auto peek = [&] { return rest_.empty() ? 0 : static_cast<unsigned char>(rest_.front()); };
+    const bool is_number = std::isdigit(peek()) != 0;
+    std::string name;
+    while (is_number ? std::isdigit(peek()) != 0 : std::isalnum(peek()) != 0 || peek() == '_') name += take();
+    if (!braced && name.empty()) return add_literal('$');
+    word_.text += concat("${", name);
+    (braced ? open_ : word_.text) += '}';
+    word_.variables.insert(std::move(name));
+  }
+
+  std::string_view rest_;
+  std::string open_;  // What closes each quote and brace that is open, the innermost last.
+  Word word_;
+};
+
+}  // namespace
+
+Result<Word> unquote(std::string_view word) {
+  return Unquoter(word).read();
+}
+
+std::vector<std::string> split_words(std::string_view text) {
+  std::vector<std::string> words(1);
+  char quote = 0;
+  for (size_t at = 0; at < text.size(); ++at) {
+    const char next = text[at];
+    if (quote == 0 && (next == ' ' || next == '\t')) {
+      if (!words.back().empty()) words.emplace_back();
+      continue;
+    }
+    words.back() += next;
+    if (next == '\\' && quote != '\'' && at + 1 < text.size()) {
+      words.back() += text[++at];
+    } else if (next == quote) {
+      quote = 0;
+    } else if (quote == 0 && (next == '\'' || next == '"')) {
+      quote = next;
+    }
+  }
+  if (words.back().empty()) words.pop_back();
+  return words;
+}
+
+}  // namespace space::templates
