@@ -1,6 +1,8 @@
 #include "api/planes.h"
 
 #include "api/admin/routes.h"
+#include "api/e2b/replies.h"
+#include "api/e2b/traffic.h"
 #include "api/native/errors.h"
 #include "api/native/openapi.h"
 #include "api/native/routes.h"
@@ -8,6 +10,8 @@
 
 namespace space::api {
 namespace {
+
+constexpr std::string_view kE2bKeyHeader = "X-API-KEY";
 
 // SPACE's shared hosts serve everything under /api as well.
 std::string_view route_path(const http::Request& request) {
@@ -50,7 +54,11 @@ void report(const http::Exchange& exchange, std::string_view request_id, const E
 
 }  // namespace
 
-ControlPlane::ControlPlane(Site& site) : site_(site), routes_(native::control_plane_routes()) {
+ControlPlane::ControlPlane(Site& site)
+    : site_(site),
+      routes_(native::control_plane_routes()),
+      e2b_routes_(e2b::control_plane_routes()),
+      keyless_routes_(e2b::keyless_routes()) {
   admin::add_routes(routes_);
 }
 
@@ -68,10 +76,24 @@ Status ControlPlane::answer_probe(http::Exchange& exchange) const {
                                                     {"isolation", to_json(runtime.isolation())}}));
 }
 
-Status ControlPlane::dispatch(http::Exchange& exchange) {
+// A route of E2B's that this server lacks is refused in E2B's words too.
+bool ControlPlane::is_for_e2b(const http::Request& request) const {
+  const auto knows = [&](const native::Routes& routes) {
+    const native::Routes::Match match = routes.find(request.method, route_path(request));
+    return match.route != nullptr || !match.other_methods.empty();
+  };
+  if (route_path(request).starts_with("/v1/")) return false;
+  return knows(e2b_routes_) || knows(keyless_routes_) ||
+         (request.headers.get(kE2bKeyHeader) && !knows(routes_));
+}
+
+Status ControlPlane::dispatch(http::Exchange& exchange, bool for_e2b) {
   const http::Request& request = exchange.request();
   const std::string_view path = route_path(request);
-  const auto authenticate = [&] { return site_.control.keys.authenticate(native::bearer_token(request)); };
+  const auto authenticate = [&] {
+    const auto e2b_key = for_e2b ? request.headers.get(kE2bKeyHeader) : std::nullopt;
+    return site_.control.keys.authenticate(e2b_key.value_or(native::bearer_token(request)));
+  };
   if (request.method == "GET" || request.method == "HEAD") {
     if (path == "/readyz") return answer_probe(exchange);
     if (path == "/healthz") return exchange.reply(native::json_response(200, {{"ok", true}}));
@@ -82,8 +104,12 @@ Status ControlPlane::dispatch(http::Exchange& exchange) {
       return exchange.reply(native::json_response(200, native::openapi()));
     }
   }
+  if (native::Routes::Match keyless = keyless_routes_.find(request.method, path); keyless.route != nullptr) {
+    TRY(site_.require_ready());
+    return native::Call(exchange, site_, std::move(keyless), {}).run();
+  }
   control::Principal principal = TRY(authenticate());
-  native::Routes::Match match = TRY(find_route(routes_, exchange));
+  native::Routes::Match match = TRY(find_route(for_e2b ? e2b_routes_ : routes_, exchange));
   TRY(site_.require_ready());
   native::Call call(exchange, site_, std::move(match), std::move(principal));
   return call.run();
@@ -92,10 +118,13 @@ Status ControlPlane::dispatch(http::Exchange& exchange) {
 void ControlPlane::handle(http::Exchange& exchange) {
   const std::string request_id = request_id_of(exchange.request());
   exchange.common_headers().set("x-request-id", request_id);
-  const Status handled = dispatch(exchange);
+  const bool for_e2b = is_for_e2b(exchange.request());
+  const Status handled = dispatch(exchange, for_e2b);
   if (handled) return;
   report(exchange, request_id, handled.error());
-  if (!exchange.replied()) (void)exchange.reply(native::control_plane_error(handled.error(), request_id));
+  if (exchange.replied()) return;
+  (void)exchange.reply(for_e2b ? e2b::error_reply(handled.error())
+                               : native::control_plane_error(handled.error(), request_id));
 }
 
 http::Response ControlPlane::refuse(const Error& error) {
@@ -108,6 +137,7 @@ http::Response ControlPlane::refuse(const Error& error) {
 DataPlane::DataPlane(Site& site) : site_(site), routes_(native::data_plane_routes()) {}
 
 void DataPlane::handle(http::Exchange& exchange) {
+  if (e2b::serve_sandbox_traffic(site_, exchange)) return;
   const Status handled = [&]() -> Status {
     native::Routes::Match match = TRY(find_route(routes_, exchange));
     TRY(site_.require_ready());

@@ -42,11 +42,21 @@ Result<Upload> upload(protocol::AgentClient::Call call, const Source& source) {
 }
 
 Status download(protocol::AgentClient::Call call, http::Exchange& exchange, std::string_view content_type) {
+  return download(std::move(call), exchange,
+                  [&](const protocol::FileEntry&, bool) { return download_head(content_type); });
+}
+
+http::Response download_head(std::string_view content_type) {
+  return {.headers = {{"Content-Type", std::string(content_type)}, {"X-Content-Type-Options", "nosniff"}}};
+}
+
+Status download(protocol::AgentClient::Call call, http::Exchange& exchange,
+                const DescribeDownload& describe) {
   protocol::Channel& channel = call.channel();
-  TRY(channel.receive_message<protocol::FileEntry>(after(limits::kAgentCallTime)));
+  const auto entry = TRY(channel.receive_message<protocol::FileEntry>(after(limits::kAgentCallTime)));
   protocol::Frame frame = TRY(channel.receive(after(limits::kAgentCallTime)));
-  TRY(exchange.begin_reply(
-      200, {{"Content-Type", std::string(content_type)}, {"X-Content-Type-Options", "nosniff"}}));
+  const http::Response head = describe(entry, frame.kind == FrameKind::end);
+  TRY(exchange.begin_reply(head.status, head.headers));
   if (exchange.request().method == "HEAD") return exchange.end_reply();
   while (frame.kind == FrameKind::data) {
     TRY(exchange.write(frame.bytes));

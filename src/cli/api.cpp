@@ -4,6 +4,7 @@
 
 #include "base/ids.h"
 #include "cli/output.h"
+#include "node/sandbox_id.h"
 
 namespace space::cli {
 namespace {
@@ -174,7 +175,7 @@ Result<std::unique_ptr<http::WebSocket>> Api::attach(const json::value& attach,
 }
 
 Result<std::string> Api::resolve(const std::string& id_or_name) {
-  if (is_id("sbx_", id_or_name)) return id_or_name;
+  if (std::string id = node::full_id(id_or_name); is_id("sbx_", id)) return id;
   if (id_or_name.empty()) return fail(Code::invalid, "the sandbox's name is empty");
   const json::array found = TRY(list(concat("/v1/sandboxes?name=", http::percent_encode(id_or_name))));
   std::vector<std::string> ids;

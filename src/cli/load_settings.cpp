@@ -23,6 +23,8 @@ std::string help_for(std::string_view key) {
       {"public_url", "The control API's URL as clients see it, behind a proxy"},
       {"public_data_url", "The data plane's URL as clients see it, behind a proxy"},
       {"domain", "The domain below which sandboxes' ports get host names"},
+      {"tls_cert_file", "A PEM certificate chain for *.DOMAIN, in place of a generated one"},
+      {"tls_key_file", "Its PEM key"},
       {"role", "What this server does"},
       {"egress_open_ranges", "Private ranges that sandboxes may reach after all"},
       {"egress_resolver", "The name servers for sandboxes' destinations, if not the host's"},

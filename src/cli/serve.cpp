@@ -14,6 +14,7 @@
 #include "cli/serve_egress.h"
 #include "cli/serve_host.h"
 #include "cli/serve_image.h"
+#include "cli/serve_ingress.h"
 #include "keys/local_master_key.h"
 
 namespace space::cli {
@@ -121,6 +122,7 @@ Status serve(const Settings& settings) {
   return_large_buffers();
   const control::EgressOptions egress_options = TRY(load_egress_options(settings));
   Host host = TRY(claim_host(settings));
+  const control::IngressOptions ingress_options = TRY(settle_ingress(host.settings));
   const launcher::Folders& folders = host.launcher->folders();
   ImageBuild build = TRY(ImageBuild::begin({host.settings.cache_dir, host.settings.debian_mirror}));
   ConnectionFile connection_file = TRY(ConnectionFile::open(folders.root));
@@ -141,11 +143,12 @@ Status serve(const Settings& settings) {
   control::Control control(*database, ledger, *egress, node);
   TRY(connection_file.write(host.settings, control.keys));
 
-  api::Site site(control, host.settings.public_data_url);
+  const control::Ingress ingress = TRY(control::Ingress::open(ingress_options, *database, *key_ring));
+  api::Site site(control, ingress, host.settings.public_data_url);
   api::ControlPlane control_plane(site);
   api::DataPlane data_plane(site);
   const http::Server control_server(std::move(host.control_listener), control_plane);
-  const http::Server data_server(std::move(host.data_listener), data_plane);
+  const http::Server data_server(std::move(host.data_listener), data_plane, http::ServerTls{ingress.tls()});
   const std::jthread starting([&] {
     if (const Status started = start_node(host.settings, build, site); !started) {
       log::error(started.error().message);

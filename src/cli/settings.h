@@ -17,6 +17,8 @@ struct Settings {
   std::string public_url;
   std::string public_data_url;
   std::string domain = "localhost";
+  std::string tls_cert_file;
+  std::string tls_key_file;
   std::string role = "all";
   std::string runtime = "auto";
   std::string qemu;
@@ -44,12 +46,12 @@ struct Settings {
   std::string aws_secrets_endpoint;
 };
 BOOST_DESCRIBE_STRUCT(Settings, (),
-                      (data_dir, cache_dir, listen, data_listen, public_url, public_data_url, domain, role,
-                       runtime, qemu, firecracker, debian_mirror, store, s3_endpoint, s3_region,
-                       s3_timeout_seconds, memory_overcommit, warm_pool_min, warm_pool_max, min_free_disk_mib,
-                       disk_mib_per_second, disk_operations_per_second, network_mib_per_second,
-                       egress_open_ranges, egress_resolver, egress_ca_file, egress_proxy,
-                       egress_profiles_file, vault_address, vault_secret_prefix, aws_secret_prefix,
-                       aws_secrets_endpoint))
+                      (data_dir, cache_dir, listen, data_listen, public_url, public_data_url, domain,
+                       tls_cert_file, tls_key_file, role, runtime, qemu, firecracker, debian_mirror, store,
+                       s3_endpoint, s3_region, s3_timeout_seconds, memory_overcommit, warm_pool_min,
+                       warm_pool_max, min_free_disk_mib, disk_mib_per_second, disk_operations_per_second,
+                       network_mib_per_second, egress_open_ranges, egress_resolver, egress_ca_file,
+                       egress_proxy, egress_profiles_file, vault_address, vault_secret_prefix,
+                       aws_secret_prefix, aws_secrets_endpoint))
 
 }  // namespace space::cli

@@ -1,5 +1,7 @@
 #include "control/egress.h"
 
+#include "control/server_secret.h"
+
 namespace space::control {
 namespace {
 
@@ -7,19 +9,9 @@ constexpr std::string_view kAuthorityName = "gateway-authority";
 
 // It is in the database, so that every node has the same and a guest can wake on any of them.
 Result<gateway::Authority> open_authority(Database& database, storage::KeyRing& keys) {
-  const auto stored = [&] {
-    return database.record<Sealed>("authority", "SELECT record FROM server_secrets WHERE name = $1",
-                                   {kAuthorityName});
-  };
-  if (const Result<Sealed> found = stored(); !found && found.error().code == Code::not_found) {
-    const std::string made = encode_json(TRY(gateway::Authority::generate()));
-    const Sealed sealed = TRY(Sealed::make(keys, storage::kStructureDomain, kAuthorityName, made));
-    TRY(database.transaction(Survives::host_crash, [&] {
-      return database.execute("INSERT INTO server_secrets VALUES ($1, $2) ON CONFLICT DO NOTHING",
-                              {kAuthorityName, encode_json(sealed)});
-    }));
-  }
-  const storage::Secret text = TRY(TRY(stored()).open(keys, storage::kStructureDomain, kAuthorityName));
+  const storage::Secret text = TRY(server_secret(database, keys, kAuthorityName, []() -> Result<std::string> {
+    return encode_json(TRY(gateway::Authority::generate()));
+  }));
   return gateway::Authority::load(TRY(decode_json<gateway::Certificate>(text.reveal())));
 }
 

@@ -140,7 +140,9 @@ Result<Operation> Sandboxes::create(const Order& order, const CreateRequest& req
                        .metadata = request.metadata,
                        .requested = request.resources,
                        .lifecycle = request.lifecycle,
+                       .lease = request.lease,
                        .rolling = request.rolling,
+                       .ports = request.ports,
                        .network = request.network};
   if (request.ttl) record.ttl_expires_at = now() + *request.ttl;
 

@@ -21,6 +21,8 @@ struct CreateRequest {
   node::Lifecycle lifecycle = node::Lifecycle::standard();
   node::RollingPolicy rolling;
   std::optional<Duration> ttl;
+  std::optional<node::Lease> lease;
+  node::PortSettings ports;
   node::NetworkSettings network;
   bool require_hardware_isolation = false;
 };
@@ -37,6 +39,7 @@ struct ForkRequest {
   uint32_t count = 1;
   std::optional<Duration> ttl;  // By default a child ends when its parent would have.
   node::RollingPolicy rolling{.enabled = false};
+  std::optional<Duration> lease_length;
 };
 
 // Who asks for an operation, and the id that it is to have.
@@ -70,7 +73,7 @@ class Sandboxes {
 
   // Snapshots
   Result<Operation> checkpoint(const Order& order, const std::string& id,
-                               const std::optional<std::string>& label);
+                               const std::optional<std::string>& label, bool with_memory = true);
   Result<Operation> roll_back(const Order& order, const std::string& id, const std::string& id_or_label);
   Result<Operation> fork(const Order& order, const std::string& id, const ForkRequest& request);
   Result<Operation> set_rolling(const Order& order, const std::string& id, const node::RollingPolicy& policy);

@@ -48,13 +48,14 @@ Status Sandboxes::delete_snapshot(const SnapshotRef& snapshot) {
 }
 
 Result<Operation> Sandboxes::checkpoint(const Order& order, const std::string& id,
-                                        const std::optional<std::string>& label) {
+                                        const std::optional<std::string>& label, bool with_memory) {
   const node::SandboxPtr sandbox = TRY(find(order.principal, id));
   if (label) TRY(check_label(*label));
-  return start(order, sandbox, Action::checkpoint, [label](Sandbox& target, Turn& turn) -> Result<Outcome> {
-    const SnapshotRef taken = TRY(target.checkpoint(turn, label));
-    return Outcome{.snapshot_id = taken->id()};
-  });
+  return start(order, sandbox, Action::checkpoint,
+               [label, with_memory](Sandbox& target, Turn& turn) -> Result<Outcome> {
+                 const SnapshotRef taken = TRY(target.checkpoint(turn, label, with_memory));
+                 return Outcome{.snapshot_id = taken->id()};
+               });
 }
 
 Result<Operation> Sandboxes::roll_back(const Order& order, const std::string& id,
@@ -94,6 +95,10 @@ ForkedChild Sandboxes::start_child(const node::SandboxRecord& parent, const Snap
   record.rolling = request.rolling;
   if (request.ttl) record.ttl_expires_at = now() + *request.ttl;
 
+  if (request.lease_length) {
+    record.lease = record.lease.value_or(node::Lease{});
+    record.lease->length = *request.lease_length;
+  }
   const Result<std::string> started = [&]() -> Result<std::string> {
     const auto reservation = TRY(node_.services().capacity.admit(record.origin.resources.memory_mib));
     const node::SandboxPtr child = TRY(networks_.add_sandbox(std::move(record)));

@@ -71,7 +71,11 @@ Result<SecretRecord> Secrets::prepare(const std::string& tenant, const std::stri
   }
   if (change.bindings) record.bindings = *change.bindings;
   if (change.placeholder_variable) record.placeholder_variable = change.placeholder_variable;
-  TRY(check_bindings(record.bindings));
+  if (!change.may_be_unbound || !record.bindings.empty()) TRY(check_bindings(record.bindings));
+  if (change.metadata) {
+    TRY(check_metadata(to_json(*change.metadata).as_object()));
+    record.metadata = *change.metadata;
+  }
   if (record.placeholder_variable) TRY(check_variable(*record.placeholder_variable));
 
   record.source = change.source;
@@ -158,7 +162,7 @@ Result<storage::Secret> Secrets::reveal(const std::string& tenant, const gateway
                    "the credential cannot be had");
   }
   const SecretRecord record = TRY(get(tenant, injection.key));
-  if (std::ranges::count(record.bindings, injection.binding) == 0) {
+  if (!record.bindings.empty() && std::ranges::count(record.bindings, injection.binding) == 0) {
     return fail(Code::forbidden, "the secret '", record.name, "' is no longer bound to this host");
   }
   return context(record.value ? record.value->open(keys_, tenant, record.name)

@@ -28,6 +28,7 @@ struct SecretRecord {
   std::optional<std::string> placeholder_variable;
   std::optional<Sealed> value;
   std::optional<keys::ExternalSecret> source;
+  std::map<std::string, std::string> metadata;
   uint64_t version = 0;
   Timestamp created_at;
   Timestamp updated_at;
@@ -35,7 +36,8 @@ struct SecretRecord {
   bool is_deleted() const { return !value && !source; }
 };
 BOOST_DESCRIBE_STRUCT(SecretRecord, (),
-                      (name, bindings, placeholder_variable, value, source, version, created_at, updated_at))
+                      (name, bindings, placeholder_variable, value, source, metadata, version, created_at,
+                       updated_at))
 
 // Without a preset or bindings, a secret that exists keeps those it has.
 struct SecretChange {
@@ -44,6 +46,10 @@ struct SecretChange {
   std::optional<std::string> preset;
   std::optional<std::vector<gateway::Binding>> bindings;
   std::optional<std::string> placeholder_variable;
+
+  // These two are not read from JSON. One with no bindings goes wherever a header rule of the tenant says.
+  bool may_be_unbound = false;
+  std::optional<std::map<std::string, std::string>> metadata;
 };
 BOOST_DESCRIBE_STRUCT(SecretChange, (), (value, source, preset, bindings, placeholder_variable))
 

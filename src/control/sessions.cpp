@@ -191,10 +191,10 @@ Status Sessions::forget_old() {
   return database_.execute("DELETE FROM sessions WHERE expires_at < $1", {now() - limits::kIdempotencyTime});
 }
 
-Result<PortConnection> connect_port(node::Sandbox& sandbox, uint16_t port) {
+Result<PortConnection> connect_port(node::Sandbox& sandbox, uint16_t port, bool reaches_loopback) {
   TRY(check_port_open(sandbox, port));
   node::Sandbox::Use use = TRY(sandbox.use(node::Activity::access));
-  auto call = TRY(use.agent().begin(protocol::ConnectPort{.port = port}));
+  auto call = TRY(use.agent().begin(protocol::ConnectPort{port, reaches_loopback}));
   TRY(call.channel().receive_message<protocol::Nothing>(after(limits::kAgentCallTime)));
   return PortConnection{std::move(use), std::move(call).into_stream()};
 }

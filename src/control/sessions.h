@@ -97,6 +97,6 @@ struct PortConnection {
   node::Sandbox::Use use;
   std::unique_ptr<Stream> stream;
 };
-Result<PortConnection> connect_port(node::Sandbox& sandbox, uint16_t port);
+Result<PortConnection> connect_port(node::Sandbox& sandbox, uint16_t port, bool reaches_loopback = true);
 
 }  // namespace space::control

@@ -68,12 +68,16 @@ Result<Certificate> make_certificate(const std::string& name, int days, const Ex
 
 }  // namespace
 
-Result<Certificate> Authority::generate() {
-  return make_certificate(concat("Spaceport gateway ", to_hex(random_bytes(4))), kAuthorityDays,
-                          {{NID_basic_constraints, "critical,CA:TRUE,pathlen:0"},
-                           {NID_key_usage, "critical,keyCertSign,cRLSign"},
-                           {NID_subject_key_identifier, "hash"}},
-                          nullptr, nullptr);
+Result<Certificate> Authority::generate(const std::optional<HostName>& only_below) {
+  Extensions extensions{{NID_basic_constraints, "critical,CA:TRUE,pathlen:0"},
+                        {NID_key_usage, "critical,keyCertSign,cRLSign"},
+                        {NID_subject_key_identifier, "hash"}};
+  if (only_below) {
+    extensions.emplace_back(NID_name_constraints, concat("critical,permitted;DNS:", only_below->text(),
+                                                         ",excluded;IP:0.0.0.0/0.0.0.0,excluded;IP:::/::"));
+  }
+  return make_certificate(concat("Spaceport ", only_below ? "ports " : "gateway ", to_hex(random_bytes(4))),
+                          kAuthorityDays, extensions, nullptr, nullptr);
 }
 
 Result<Authority> Authority::load(const Certificate& own) {

@@ -12,8 +12,9 @@ namespace space::gateway {
 
 class Authority {
  public:
-  // A new authority's certificate and key, for the caller to keep.
-  static Result<Certificate> generate();
+  // A new authority's certificate and key, for the caller to keep. With `only_below`, clients trust it for
+  // no name outside that domain.
+  static Result<Certificate> generate(const std::optional<HostName>& only_below = std::nullopt);
   static Result<Authority> load(const Certificate& own);
 
   const std::string& certificate_pem() const { return pem_; }

@@ -72,7 +72,10 @@ struct CredentialRule {
 BOOST_DESCRIBE_STRUCT(CredentialRule, (),
                       (rule_id, destination, credential_header_bindings, supported_http_methods))
 
-// Sets headers that are no secret on HTTPS requests. It grants no access.
+// A header rule's value may end in this, a secret's name and "}".
+inline constexpr std::string_view kSecretMark = "${secret:";
+
+// Sets headers on HTTPS requests. It grants no access.
 struct HeaderRule {
   std::string host;
   std::optional<uint16_t> port;

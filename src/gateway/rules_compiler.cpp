@@ -193,8 +193,17 @@ class RulesCompiler {
     for (const HeaderRule& rule : list) {
       for (const auto& [name, value] : rule.headers) {
         TRY(check_header_value(value));
-        TRY(add_header(
-            {.key = value, .binding = {.host = rule.host, .port = rule.port.value_or(443), .header = name}}));
+        Injection injection{.key = value,
+                            .binding = {.host = rule.host, .port = rule.port.value_or(443), .header = name}};
+        if (const size_t mark = value.find(kSecretMark); mark != std::string::npos) {
+          if (value.find('}', mark) != value.size() - 1)
+            return fail(Code::invalid, "the value of ", name, " can hold one secret, at its end");
+          injection.source = ValueSource::secret;
+          injection.key = value.substr(mark + kSecretMark.size());
+          injection.key.pop_back();
+          injection.binding.prefix = value.substr(0, mark);
+        }
+        TRY(add_header(std::move(injection)));
       }
     }
     return {};

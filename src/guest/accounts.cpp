@@ -75,7 +75,8 @@ Result<Account> Account::find(std::string_view who, const fs::path& etc) {
     if (entry.pw_dir != nullptr && *entry.pw_dir == '/') found->home = entry.pw_dir;
     if (entry.pw_shell != nullptr && *entry.pw_shell == '/') found->shell = entry.pw_shell;
   });
-  if (!found && !uid) return fail(Code::invalid, "the sandbox has no user '", user, "'");
+  if (!found && !uid)
+    return Failure(Error{Code::invalid, concat("the sandbox has no user '", user, "'"), {{"field", "user"}}});
   Account account = found ? std::move(*found) : Account{.name = std::string(user), .uid = *uid, .gid = *uid};
 
   std::optional<gid_t> gid = wanted_group.empty() ? account.gid : parse_id(wanted_group);

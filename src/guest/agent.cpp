@@ -71,7 +71,8 @@ class Agent::Conversation {
     return dispatch<StartProcess, Greet, SetClock, Sync, GetUsage, ConnectPort, AttachProcess, GetProcess,
                     ListProcesses, SignalProcess, WriteInput, CloseInput, ResizeTerminal, StatFile,
                     ListFolder, ReadFile, WriteFile, ReadArchive, WriteArchive, MakeFolder, RemovePath,
-                    RenamePath, WatchFolder, TrackChanges, ListChanges, WalkFiles>(verb->get_string(), *body);
+                    RenamePath, WatchFolder, KeepWatch, PollWatch, DropWatch, TrackChanges, ListChanges,
+                    WalkFiles>(verb->get_string(), *body);
   } catch (const std::exception& error) {
     // If the first process ends, the whole machine does.
     over_ = true;
@@ -141,7 +142,7 @@ class Agent::Conversation {
   }
 
   Status answer(const ConnectPort& request) {
-    Socket port = TRY(connect_port(request.port));
+    Socket port = TRY(connect_port(request.port, request.reaches_loopback));
     agent_.sockets_.add(port);
     const Undo forget([&] { agent_.sockets_.remove(port); });
     TRY(reply(Nothing()));
@@ -210,6 +211,10 @@ class Agent::Conversation {
   Status answer(const RenamePath& request, const Account& account) {
     const fs::path from = TRY(account.resolve(request.from));
     const fs::path to = TRY(account.resolve(request.to));
+    if (request.parents) {
+      TRY(stat_path(from));
+      TRY(make_folder(to.parent_path(), 0755));
+    }
     return reply(move_path(from, to));
   }
 
@@ -287,7 +292,8 @@ class Agent::Conversation {
 
   Status answer(const WatchFolder& request, const fs::path& path) {
     const FileEntry folder = TRY(stat_folder(path));
-    Watcher watcher = TRY(Watcher::open(path, [&](const fs::path&) { return request.recursive; }));
+    Watcher watcher =
+        TRY(Watcher::open(path, [&](const fs::path&) { return request.recursive; }, request.options));
     TRY(reply(folder));
     while (!watcher.root_is_gone()) {
       TRY(wait_while_connected(host(), {.fd = watcher.descriptor(), .events = POLLIN}));
@@ -295,6 +301,12 @@ class Agent::Conversation {
     }
     return fail(Code::not_found, "the watched folder ", path, " is gone");
   }
+
+  Status answer(const KeepWatch& request, const fs::path& path) {
+    return reply(agent_.watches_.keep(request, path, TRY(account_of(request.actor.user))));
+  }
+  Status answer(const PollWatch& request) { return reply(agent_.watches_.poll(request.id)); }
+  Status answer(const DropWatch& request) { return reply(agent_.watches_.drop(request.id)); }
 
   Status answer(const TrackChanges& request) {
     return reply(agent_.tracker_.configure(request, TRY(account_of(""))));

@@ -3,6 +3,7 @@
 
 #include "base/socket.h"
 #include "base/tasks.h"
+#include "guest/kept_watches.h"
 #include "guest/processes.h"
 #include "guest/tracker.h"
 
@@ -33,6 +34,7 @@ class Agent {
   Processes& processes_;
   Identity identity_;
   Tracker tracker_;
+  KeptWatches watches_;
   OpenSockets sockets_;
   Tasks conversations_;
 };

@@ -1,5 +1,7 @@
 #include "guest/file_ops.h"
 
+#include <sys/xattr.h>
+
 #include <array>
 
 #include "base/limits.h"
@@ -15,6 +17,34 @@ constexpr int kSymlinkHops = 40;
 Status require_regular(const fs::path& path, const struct stat& status) {
   if (S_ISREG(status.st_mode)) return {};
   return fail(Code::invalid, path, S_ISDIR(status.st_mode) ? " is a directory" : " is not a regular file");
+}
+
+// What goes past the limit is left out.
+protocol::FileMetadata metadata_of(const fs::path& path) {
+  std::array<char, 2 * protocol::kFileMetadataBytes> names;
+  std::array<char, protocol::kFileMetadataBytes> value;
+  const ssize_t listed = ::listxattr(path.c_str(), names.data(), names.size());
+  protocol::FileMetadata metadata;
+  size_t room = value.size();
+  for (const std::string_view name :
+       split({names.data(), static_cast<size_t>(std::max<ssize_t>(listed, 0))}, '\0')) {
+    if (!name.starts_with(protocol::kFileMetadataPrefix)) continue;
+    const ssize_t size = ::getxattr(path.c_str(), std::string(name).c_str(), value.data(), value.size());
+    if (size < 0 || static_cast<size_t>(size) > room) continue;
+    room -= size;
+    metadata.emplace(name.substr(protocol::kFileMetadataPrefix.size()), std::string(value.data(), size));
+  }
+  return metadata;
+}
+
+Status set_metadata(const Fd& file, const protocol::FileMetadata& metadata) {
+  for (const auto& [key, value] : metadata) {
+    const std::string name = concat(protocol::kFileMetadataPrefix, key);
+    if (::fsetxattr(file.get(), name.c_str(), value.data(), value.size(), 0) == 0) continue;
+    if (errno == ENOTSUP || errno == ERANGE) return fail(Code::invalid, "the file system cannot keep ", name);
+    return fail_errno("set ", name);
+  }
+  return {};
 }
 
 // Where a write to `path` would land, even if nothing is there yet.
@@ -42,8 +72,15 @@ FileEntry describe_file(const fs::path& path, const struct stat& status, const O
       .owner = names.user(status.st_uid),
       .group = names.group(status.st_gid),
       .link_count = status.st_nlink};
-  std::error_code ignored;
-  if (entry.type == FileType::symlink) entry.symlink_target = fs::read_symlink(path, ignored);
+  entry.metadata = metadata_of(path);
+  if (entry.type != FileType::symlink) return entry;
+  std::error_code broken;
+  entry.symlink_target = fs::read_symlink(path, broken);
+  const fs::path resolved = fs::canonical(path, broken);
+  if (struct stat target{}; !broken && ::stat(resolved.c_str(), &target) == 0) {
+    entry.resolved_path = resolved;
+    entry.resolved_type = type_of(target.st_mode);
+  }
   return entry;
 }
 
@@ -129,7 +166,7 @@ Status Upload::open(const fs::path& path, const protocol::WriteFile& options) {
   if (options.parents) TRY(make_folder(path.parent_path(), 0755));
   if (options.append) {
     file_ = TRY(open_regular(path, O_WRONLY | O_APPEND | O_CREAT, mode_.value_or(0644)));
-    return {};
+    return set_metadata(file_, options.metadata);
   }
 
   target_ = TRY(follow_links(path));
@@ -147,7 +184,7 @@ Status Upload::open(const fs::path& path, const protocol::WriteFile& options) {
   // The owner stays where the actor's rights allow it. A set-id bit never passes to another owner.
   const bool same_owner = replaces && ::fchown(file_.get(), old.st_uid, old.st_gid) == 0;
   if (!mode_) mode_ = replaces ? old.st_mode & (same_owner ? ALLPERMS : ACCESSPERMS) : 0644;
-  return {};
+  return set_metadata(file_, options.metadata);
 }
 
 Result<FileEntry> Upload::commit(const Source& source) {

@@ -101,7 +101,6 @@ Status Identity::adopt(const protocol::Greet& greet) {
     hostname_ = greet.hostname;
   }
   report(overwrite(concat(kFacts, "sandbox_id"), greet.sandbox_id + '\n'));
-  report(overwrite(concat(kFacts, "clone_count"), concat(++clone_count_, '\n')));
   if (!greet.trusted_cas_pem.empty() && greet.trusted_cas_pem != trusted_cas_) {
     trust_env_ = trust(greet.trusted_cas_pem);
     trusted_cas_ = greet.trusted_cas_pem;
@@ -110,7 +109,12 @@ Status Identity::adopt(const protocol::Greet& greet) {
   Defaults defaults{.cwd = greet.default_cwd, .env = greet.env};
   if (!greet.default_user.empty()) defaults.user = greet.default_user;
   defaults.env.insert(trust_env_.begin(), trust_env_.end());
+  std::string variables;
+  for (const auto& [name, value] : defaults.env) variables += concat(name, '=', value, '\0');
+  report(overwrite(concat(kFacts, "env"), variables));
   defaults_ = std::make_shared<Defaults>(std::move(defaults));
+  // Last, so that whoever sees it change finds the rest in place.
+  report(overwrite(concat(kFacts, "clone_count"), concat(++clone_count_, '\n')));
   return {};
 }
 

@@ -177,7 +177,8 @@ Result<Listener> set_up_links() {
   return listener;
 }
 
-Result<Socket> connect_port(uint16_t port) {
+Result<Socket> connect_port(uint16_t port, bool reaches_loopback) {
+  if (!reaches_loopback) return connect_to(AF_INET, ipv4(kWorkloadLink.guest_address, port));
   Result<Socket> first = connect_to(AF_INET, ipv4(htonl(INADDR_LOOPBACK), port));
   if (first) return first;
   const sockaddr_in6 loopback{

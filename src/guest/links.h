@@ -9,6 +9,6 @@ namespace space::guest {
 Result<Listener> set_up_links();
 
 // Wherever the workload may have bound it: either loopback, or eth0.
-Result<Socket> connect_port(uint16_t port);
+Result<Socket> connect_port(uint16_t port, bool reaches_loopback);
 
 }  // namespace space::guest

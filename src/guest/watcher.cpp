@@ -26,9 +26,10 @@ Change change_of(uint32_t mask) {
 
 }  // namespace
 
-Result<Watcher> Watcher::open(const fs::path& root, Descend descend) {
+Result<Watcher> Watcher::open(const fs::path& root, Descend descend, protocol::WatchOptions options) {
   Fd inotify = TRY(own(::inotify_init1(IN_CLOEXEC | IN_NONBLOCK), "watch ", root));
   Watcher watcher(std::move(inotify), root, std::move(descend));
+  watcher.options_ = options;
   TRY(watcher.add_tree(root, false));
   return watcher;
 }
@@ -40,6 +41,10 @@ std::vector<protocol::FileEvent> Watcher::take_events() {
     const auto& event = *reinterpret_cast<const inotify_event*>(&buffer[at]);
     translate(event);
     at += static_cast<ssize_t>(sizeof event + event.len);
+  }
+  for (protocol::FileEvent& event : events_) {
+    if (!options_.with_entries || event.kind == Change::removed || event.kind == Change::renamed) continue;
+    if (Result<protocol::FileEntry> entry = stat_path(event.path)) event.entry = std::move(*entry);
   }
   return std::exchange(events_, {});
 }
@@ -109,6 +114,7 @@ void Watcher::translate(const inotify_event& event) {
   }
   if (has(IN_MOVED_TO) && event.cookie == draft_cookie_) {
     if (draft_is_new_) note(path, Change::created);
+    if (options_.uploads_chmod) note(path, Change::chmod);
     note(path, Change::modified);
     return;
   }

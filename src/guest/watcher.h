@@ -13,7 +13,7 @@ class Watcher {
   // Says which of the folders below are watched too.
   using Descend = std::function<bool(const fs::path&)>;
 
-  static Result<Watcher> open(const fs::path& root, Descend descend);
+  static Result<Watcher> open(const fs::path& root, Descend descend, protocol::WatchOptions options = {});
 
   // Readable when there are events.
   int descriptor() const { return inotify_.get(); }
@@ -35,6 +35,7 @@ class Watcher {
   Fd inotify_;
   fs::path root_;
   Descend descend_;
+  protocol::WatchOptions options_;
   std::map<int, std::string> folders_;
   std::vector<protocol::FileEvent> events_;
   uint32_t draft_cookie_ = 0;

@@ -39,13 +39,14 @@ class ServerExchange final : public Exchange {
                        request_.headers.has_token("Expect", "100-continue")) {}
 
   const Request& request() const override { return request_; }
+  void set_body_patience(Duration patience) override { body_patience_ = patience; }
   Headers& common_headers() override { return common_headers_; }
   bool replied() const override { return replied_; }
   bool client_gone() const override { return stream_.peer_closed(); }
 
   Result<size_t> read_some(std::span<char> buffer) override {
     TRY(invite_body());
-    Result<size_t> size = incoming_.read_some(buffer, after(limits::kBodyStallTime));
+    Result<size_t> size = incoming_.read_some(buffer, after(body_patience_));
     body_read_ = incoming_.done();
     if (!size) body_failed_ = true;
     return size;
@@ -155,6 +156,7 @@ class ServerExchange final : public Exchange {
   Incoming& incoming_;
   Request request_;
   Headers common_headers_;
+  Duration body_patience_ = limits::kBodyStallTime;
   std::optional<BodyWriter> writer_;
   std::atomic<bool> body_read_;
   std::atomic<bool> body_failed_ = false;

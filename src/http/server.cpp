@@ -2,6 +2,7 @@
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 
 #include <set>
 
@@ -9,6 +10,7 @@
 #include "base/log.h"
 #include "base/tasks.h"
 #include "http/exchange.h"
+#include "http/wire.h"
 
 namespace space::http {
 namespace {
@@ -28,11 +30,19 @@ void probe_when_idle(const Socket& socket) {
   set(IPPROTO_TCP, TCP_KEEPCNT, 4);
 }
 
+Result<bool> opens_with_tls(const Socket& socket) {
+  constexpr char kHandshakeRecord = 22;
+  TRY(wait_for(socket.descriptor(), POLLIN, after(limits::kHeaderTime)));
+  char first = 0;
+  return ::recv(socket.descriptor(), &first, 1, MSG_PEEK | MSG_DONTWAIT) == 1 && first == kHandshakeRecord;
+}
+
 }  // namespace
 
 class Server::State {
  public:
-  State(Listener listener, Handler& handler) : listener_(std::move(listener)), handler_(handler) {}
+  State(Listener listener, Handler& handler, std::optional<ServerTls> tls)
+      : listener_(std::move(listener)), handler_(handler), tls_(std::move(tls)) {}
 
   void stop() {
     const std::scoped_lock lock(mutex_);
@@ -69,10 +79,23 @@ class Server::State {
     return {};
   }
 
+  Status serve_plain_or_secure(Socket& socket) {
+    if (tls_ && TRY(opens_with_tls(socket))) {
+      const auto secure = TRY(TlsStream::accept(std::make_unique<BufferedStream>(socket), tls_->context,
+                                                {"http/1.1"}, after(limits::kHeaderTime)));
+      serve_connection(*secure, handler_);
+    } else if (tls_ && tls_->required) {
+      refuse_connection(socket, handler_, {.code = Code::invalid, .message = "this port takes only https"});
+    } else {
+      serve_connection(socket, handler_);
+    }
+    return {};
+  }
+
   void serve(Socket& socket, bool has_room) {
     try {
       if (has_room) {
-        serve_connection(socket, handler_);
+        std::ignore = serve_plain_or_secure(socket);  // A client that fails to begin is its own affair.
       } else {
         refuse_connection(socket, handler_, {.code = Code::no_capacity, .message = "too many connections"});
       }
@@ -83,6 +106,7 @@ class Server::State {
 
   Listener listener_;
   Handler& handler_;
+  const std::optional<ServerTls> tls_;
   std::mutex mutex_;
   std::set<std::shared_ptr<Socket>> sockets_;
   std::atomic<bool> stopped_ = false;
@@ -90,8 +114,8 @@ class Server::State {
   std::jthread acceptor_{[this] { accept_all(); }};
 };
 
-Server::Server(Listener listener, Handler& handler)
-    : state_(std::make_unique<State>(std::move(listener), handler)) {}
+Server::Server(Listener listener, Handler& handler, std::optional<ServerTls> tls)
+    : state_(std::make_unique<State>(std::move(listener), handler, std::move(tls))) {}
 
 Server::~Server() {
   stop();

@@ -6,6 +6,7 @@
 
 #include "base/socket.h"
 #include "http/message.h"
+#include "http/tls.h"
 #include "http/websocket.h"
 
 namespace space::http {
@@ -22,6 +23,8 @@ class Exchange {
   // The whole body. Fails with too_large, at once if its length was announced.
   virtual Result<std::string> read_body(size_t limit) = 0;
 
+  // How long read_some waits for a piece, for a body that is a conversation.
+  virtual void set_body_patience(Duration patience) = 0;
   // Sent with whichever reply follows.
   virtual Headers& common_headers() = 0;
 
@@ -53,10 +56,15 @@ class Handler {
   virtual Response refuse(const Error& error) = 0;
 };
 
+struct ServerTls {
+  TlsContext context;
+  bool required = false;  // Otherwise a connection's first byte tells TLS from plain HTTP.
+};
+
 // Serves from the moment it is made. Dropping it cuts every connection and waits for the handlers.
 class Server {
  public:
-  Server(Listener listener, Handler& handler);
+  Server(Listener listener, Handler& handler, std::optional<ServerTls> tls = std::nullopt);
   ~Server();
 
   // Stops accepting and cuts every connection, without waiting.

@@ -224,6 +224,27 @@ Result<TlsContext> TlsContext::client(std::string_view authorities_pem) {
   return made;
 }
 
+Result<TlsContext> TlsContext::unverified_client() {
+  TlsContext made = TRY(make());
+  SSL_CTX_set_cert_verify_callback(made.native(), [](X509_STORE_CTX*, void*) { return 1; }, nullptr);
+  return made;
+}
+
+Result<TlsContext> TlsContext::server(Chooser choose) {
+  const auto owner = std::make_shared<std::pair<TlsContext, Chooser>>(TRY(make()), std::move(choose));
+  int (*const switch_context)(SSL*, int*, void*) = [](SSL* ssl, int*, void* chooser) {
+    const char* name = SSL_get_servername(ssl, TLSEXT_NAMETYPE_host_name);
+    const Result<TlsContext> chosen = (*static_cast<Chooser*>(chooser))(name != nullptr ? name : "");
+    const bool switched = chosen && SSL_set_SSL_CTX(ssl, chosen->native()) != nullptr;
+    return switched ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_ALERT_FATAL;
+  };
+  TlsContext made;
+  made.context_ = {owner, owner->first.native()};
+  SSL_CTX_set_tlsext_servername_callback(made.native(), switch_context);
+  SSL_CTX_set_tlsext_servername_arg(made.native(), &owner->second);
+  return made;
+}
+
 Result<TlsContext> TlsContext::server(std::string_view chain_pem, std::string_view key_pem) {
   TlsContext made = TRY(make());
   SSL_CTX* context = made.native();

@@ -1,6 +1,7 @@
 // TLS 1.2 and 1.3 over any Stream.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -16,8 +17,13 @@ class TlsContext {
  public:
   // Trusts the authorities in `authorities_pem` alone or, without any, the system's.
   static Result<TlsContext> client(std::string_view authorities_pem = {});
+  // For a peer that is known by the transport that leads to it.
+  static Result<TlsContext> unverified_client();
   // The chain begins with the server's own certificate.
   static Result<TlsContext> server(std::string_view chain_pem, std::string_view key_pem);
+  // A server that gets its certificate in each handshake, for the name that the client asks for.
+  using Chooser = std::function<Result<TlsContext>(std::string_view server_name)>;
+  static Result<TlsContext> server(Chooser choose);
 
   ssl_ctx_st* native() const { return context_.get(); }
 

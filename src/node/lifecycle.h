@@ -53,4 +53,14 @@ struct Lifecycle {
 };
 BOOST_DESCRIBE_STRUCT(Lifecycle, (), (wake_on, stages))
 
+// A time to run, which its holder renews. Unlike a ttl it does not end a sandbox that sleeps, and unlike an
+// idle stage it is not put off by use.
+struct Lease {
+  Duration length{};  // From the moment that the sandbox is up.
+  IdleAction action = IdleAction::remove;
+  std::optional<Duration> retention;  // How long the sandbox is kept asleep.
+  Timestamp ends_at;                  // Of one that sleeps: when it fell asleep.
+};
+BOOST_DESCRIBE_STRUCT(Lease, (), (length, action, retention, ends_at))
+
 }  // namespace space::node

@@ -6,6 +6,7 @@
 
 #include "base/ids.h"
 #include "base/log.h"
+#include "node/sandbox_id.h"
 
 namespace space::node {
 namespace {
@@ -49,6 +50,9 @@ Status Machine::greet(const std::string& sandbox_id, const Origin& origin) {
                           .default_user = origin.default_user,
                           .default_cwd = origin.default_cwd,
                           .trusted_cas_pem = network_.trusted_cas()};
+  for (auto& [name, value] : request.env) {
+    if (value == kOwnIdValue) value = short_id(sandbox_id);
+  }
   // TCP retries ever more slowly, so a guest that is still booting is better dialled afresh.
   for (Duration patience = 500ms;; patience += 50ms) {
     request.time = now();

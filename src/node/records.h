@@ -16,6 +16,8 @@ namespace space::node {
 
 inline constexpr std::string_view kSandboxIdPrefix = "sbx_";
 inline constexpr std::string_view kSnapshotIdPrefix = "snap_";
+// A variable with this value holds, in the guest, the short id of whichever sandbox it is in.
+inline constexpr std::string_view kOwnIdValue = "spaceport-own-id";
 // The tag of the commands that a node runs for itself, which users are not shown.
 inline constexpr std::string_view kInternalTag = "spaceport-internal";
 
@@ -97,6 +99,15 @@ struct Exposure {
 };
 BOOST_DESCRIBE_STRUCT(Exposure, (), (port, open, created_at, updated_at))
 
+// How its ports are served under their host names.
+struct PortSettings {
+  bool is_public = false;  // Otherwise a request needs the sandbox's token for ports.
+  bool reaches_loopback = true;
+  std::vector<uint16_t> tls_ports;
+  std::optional<std::string> host_mask;  // In place of the Host header. "${PORT}" is filled in.
+};
+BOOST_DESCRIBE_STRUCT(PortSettings, (), (is_public, reaches_loopback, tls_ports, host_mask))
+
 // These are in no snapshot, so going back to one revives nothing.
 struct NetworkSettings {
   std::optional<gateway::Policy> policy;  // Without one, the public internet.
@@ -115,8 +126,10 @@ struct SandboxRecord {
 
   Lifecycle lifecycle;
   std::optional<Timestamp> ttl_expires_at;
+  std::optional<Lease> lease;
   RollingPolicy rolling;
   std::vector<Exposure> exposures;
+  PortSettings ports;
   NetworkSettings network;
 
   State state = State::creating;
@@ -134,8 +147,8 @@ struct SandboxRecord {
 };
 BOOST_DESCRIBE_STRUCT(SandboxRecord, (),
                       (id, tenant, name, metadata, origin, requested, forked_from, lifecycle, ttl_expires_at,
-                       rolling, exposures, network, state, machine_id, snapshot_id, runtime, isolation,
-                       end_reason, failure_message, recovery, last_use, created_at, updated_at))
+                       lease, rolling, exposures, ports, network, state, machine_id, snapshot_id, runtime,
+                       isolation, end_reason, failure_message, recovery, last_use, created_at, updated_at))
 
 enum class SnapshotCause : uint8_t { of_template, checkpoint, rolling, suspend, stop, fork, crash };
 BOOST_DESCRIBE_ENUM(SnapshotCause, of_template, checkpoint, rolling, suspend, stop, fork, crash)

@@ -1,6 +1,8 @@
 // A sandbox's record, and access to it while it runs.
 #include "node/sandbox.h"
 
+#include "node/lease.h"
+
 #include "base/log.h"
 
 namespace space::node {
@@ -91,6 +93,7 @@ Status Sandbox::commit_locked(const Edit& edit, Survives what) {
   SandboxRecord edited = record_;
   edit(edited);
   edited.updated_at = now();
+  follow_with_lease(record_, edited);
   TRY(services_.ledger.save(edited, what));
   record_ = std::move(edited);
   changed_.notify_all();

@@ -77,7 +77,8 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   // The present state, which a sleeping sandbox gives without waking. It is not yet durable.
   Result<SnapshotRef> snapshot(const Turn& turn, SnapshotCause cause);
   // Durable on return. A label moves from the snapshot that had it. Gives up the turn before it uploads.
-  Result<SnapshotRef> checkpoint(Turn& turn, const std::optional<std::string>& label);
+  Result<SnapshotRef> checkpoint(Turn& turn, const std::optional<std::string>& label,
+                                 bool with_memory = true);
   Status roll_back(const Turn& turn, const SnapshotRef& to);
 
   // Works from every state. The first part cuts short the transition under way, and needs no turn.

@@ -73,8 +73,11 @@ Result<SnapshotRef> Sandbox::snapshot(const Turn& turn, SnapshotCause cause) {
   return taken;
 }
 
-Result<SnapshotRef> Sandbox::checkpoint(Turn& turn, const std::optional<std::string>& label) {
-  SnapshotRef taken = TRY(snapshot(turn, SnapshotCause::checkpoint));
+Result<SnapshotRef> Sandbox::checkpoint(Turn& turn, const std::optional<std::string>& label,
+                                        bool with_memory) {
+  SnapshotRef taken = TRY(snapshot(turn, with_memory ? SnapshotCause::checkpoint : SnapshotCause::rolling));
+  if (!with_memory)
+    taken = TRY(save_disk(TRY(services_.snapshots.files(taken)).disk(), SnapshotCause::checkpoint));
   turn.leave();
   Snapshots& snapshots = services_.snapshots;
   if (Status stored = snapshots.make_durable(taken); !stored) {

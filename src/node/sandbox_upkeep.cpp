@@ -1,6 +1,7 @@
 // What happens to a sandbox unasked: adoption, recovery, its ttl, idle actions and rolling snapshots.
 #include "base/log.h"
 #include "base/undo.h"
+#include "node/lease.h"
 #include "node/sandbox.h"
 
 namespace space::node {
@@ -72,14 +73,17 @@ std::optional<IdleAction> Sandbox::idle_action_locked(Timestamp at) const {
   for (const auto& [activity, count] : uses_) {
     if (count > 0) last.note(activity, at);
   }
-  const std::optional<IdleAction> action = record_.lifecycle.due(last, at);
+  const std::optional<IdleAction> action =
+      std::max(record_.lifecycle.due(last, at), lease_action(record_, at));
   return action && would_change(*action, record_.state) ? action : std::nullopt;
 }
 
 void Sandbox::tend(Timestamp at) {
   std::unique_lock lock(mutex_);
   if (abandoned_ || record_.state == State::deleted) return;
-  if (record_.state != State::deleting && record_.ttl_expires_at && *record_.ttl_expires_at <= at) {
+  const bool is_over = (record_.ttl_expires_at && *record_.ttl_expires_at <= at) ||
+                       lease_action(record_, at) == IdleAction::remove;
+  if (record_.state != State::deleting && is_over) {
     lock.unlock();
     log::if_failed(begin_removal(EndReason::ttl), id_);
     lock.lock();

@@ -92,8 +92,9 @@ BOOST_DESCRIBE_STRUCT(GetUsage, (), ())
 struct ConnectPort {
   SPACE_VERB("connect_port", Nothing);
   uint16_t port = 0;
+  bool reaches_loopback = true;
 };
-BOOST_DESCRIBE_STRUCT(ConnectPort, (), (port))
+BOOST_DESCRIBE_STRUCT(ConnectPort, (), (port, reaches_loopback))
 
 // Processes
 
@@ -212,6 +213,11 @@ BOOST_DESCRIBE_STRUCT(Actor, (), (user, with_root_rights))
 enum class FileType : uint8_t { file, directory, symlink, other };
 BOOST_DESCRIBE_ENUM(FileType, file, directory, symlink, other)
 
+// A file's extended attributes whose names start with the prefix, less the prefix.
+using FileMetadata = std::map<std::string, std::string>;
+inline constexpr std::string_view kFileMetadataPrefix = "user.e2b.";
+inline constexpr size_t kFileMetadataBytes = 4096;
+
 struct FileEntry {
   std::string path;  // Absolute.
   FileType type = FileType::other;
@@ -224,10 +230,14 @@ struct FileEntry {
   std::string group;
   uint64_t link_count = 0;
   std::optional<std::string> symlink_target;
+  // Where a symlink leads in the end, if anywhere.
+  std::optional<std::string> resolved_path;
+  FileType resolved_type = FileType::other;
+  FileMetadata metadata;
 };
 BOOST_DESCRIBE_STRUCT(FileEntry, (),
                       (path, type, size, mode, modified_at, uid, gid, owner, group, link_count,
-                       symlink_target))
+                       symlink_target, resolved_path, resolved_type, metadata))
 
 // Does not follow a final symlink.
 struct StatFile {
@@ -265,8 +275,9 @@ struct WriteFile {
   bool append = false;
   bool parents = false;
   std::optional<uint32_t> mode;  // By default that of the file it replaces, or 0644.
+  FileMetadata metadata;
 };
-BOOST_DESCRIBE_STRUCT(WriteFile, (), (actor, path, append, parents, mode))
+BOOST_DESCRIBE_STRUCT(WriteFile, (), (actor, path, append, parents, mode, metadata))
 
 // As ReadFile, with a tar archive of what a folder holds.
 struct ReadArchive {
@@ -307,8 +318,9 @@ struct RenamePath {
   Actor actor;
   std::string from;
   std::string to;
+  bool parents = false;  // Of `to`.
 };
-BOOST_DESCRIBE_STRUCT(RenamePath, (), (actor, from, to))
+BOOST_DESCRIBE_STRUCT(RenamePath, (), (actor, from, to, parents))
 
 // Watches
 
@@ -318,8 +330,15 @@ BOOST_DESCRIBE_ENUM(Change, created, modified, removed, renamed, chmod, unknown)
 struct FileEvent {
   std::string path;  // Absolute.
   Change kind = Change::unknown;
+  std::optional<FileEntry> entry;
 };
-BOOST_DESCRIBE_STRUCT(FileEvent, (), (path, kind))
+BOOST_DESCRIBE_STRUCT(FileEvent, (), (path, kind, entry))
+
+struct WatchOptions {
+  bool with_entries = false;
+  bool uploads_chmod = false;  // An upload's setting of the owner and mode is an event of its own.
+};
+BOOST_DESCRIBE_STRUCT(WatchOptions, (), (with_entries, uploads_chmod))
 
 // The reply, the watched folder, is followed by a FileEvent message for each change, until the host hangs up.
 struct WatchFolder {
@@ -327,8 +346,39 @@ struct WatchFolder {
   Actor actor;
   std::string path;
   bool recursive = false;
+  WatchOptions options;
 };
-BOOST_DESCRIBE_STRUCT(WatchFolder, (), (actor, path, recursive))
+BOOST_DESCRIBE_STRUCT(WatchFolder, (), (actor, path, recursive, options))
+
+// As WatchFolder, but the agent keeps the watch, and its events, until they are asked for.
+struct KeepWatch {
+  SPACE_VERB("keep_watch", Nothing);
+  std::string id;
+  Actor actor;
+  std::string path;
+  bool recursive = false;
+  WatchOptions options;
+};
+BOOST_DESCRIBE_STRUCT(KeepWatch, (), (id, actor, path, recursive, options))
+
+struct WatchEvents {
+  std::string root;
+  std::vector<FileEvent> events;
+};
+BOOST_DESCRIBE_STRUCT(WatchEvents, (), (root, events))
+
+// Each event is given once.
+struct PollWatch {
+  SPACE_VERB("poll_watch", WatchEvents);
+  std::string id;
+};
+BOOST_DESCRIBE_STRUCT(PollWatch, (), (id))
+
+struct DropWatch {
+  SPACE_VERB("drop_watch", Nothing);
+  std::string id;
+};
+BOOST_DESCRIBE_STRUCT(DropWatch, (), (id))
 
 struct Tracking {
   bool monitoring_enabled = false;

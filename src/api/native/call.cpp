@@ -117,7 +117,7 @@ Status Call::reply_once(const std::function<Result<json::object>()>& act) const 
   return exchange.reply(response);
 }
 
-Status Call::reply_operation(
+Result<control::Operation> Call::start_once(
     const std::function<Result<control::Operation>(const control::Order&)>& start) const {
   control::Operation operation;
   TRY(control.idempotency.with_id(
@@ -132,6 +132,12 @@ Status Call::reply_operation(
         operation = TRY(start({principal, id}));
         return {};
       }));
+  return operation;
+}
+
+Status Call::reply_operation(
+    const std::function<Result<control::Operation>(const control::Order&)>& start) const {
+  control::Operation operation = TRY(start_once(start));
   if (const Duration wait = preferred_wait(exchange.request().headers); wait > Duration::zero()) {
     operation = TRY(control.operations.wait(principal.tenant, operation.id, after(wait)));
   }

@@ -3,6 +3,7 @@
 #include "api/site.h"
 #include "http/router.h"
 #include "http/server.h"
+#include "node/sandbox_id.h"
 
 namespace space::api::native {
 
@@ -21,7 +22,10 @@ class Call {
         site(served),
         control(served.control),
         principal(std::move(caller)),
-        match_(std::move(match)) {}
+        match_(std::move(match)) {
+    if (const auto id = match_.parameters.find("sandbox_id"); id != match_.parameters.end())
+      id->second = node::full_id(id->second);
+  }
 
   http::Exchange& exchange;
   Site& site;
@@ -52,10 +56,13 @@ class Call {
   Status reply(int status, const json::object& body) const;
   Status reply_ok() const { return reply(200, {{"ok", true}}); }
 
-  // These three honour Idempotency-Key, so the body must have been read first.
+  // These four honour Idempotency-Key, so the body must have been read first.
   control::Idempotency::Request identity() const;
   // Replies 200 with what `act` gives, or gave the first time.
   Status reply_once(const std::function<Result<json::object>()>& act) const;
+  // Starts the operation, or finds the one that the first such request started.
+  Result<control::Operation> start_once(
+      const std::function<Result<control::Operation>(const control::Order&)>& start) const;
   // Replies 202, after waiting for the operation if the caller prefers that.
   Status reply_operation(const std::function<Result<control::Operation>(const control::Order&)>& start) const;
 

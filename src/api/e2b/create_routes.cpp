@@ -1,0 +1,177 @@
+// The routes that give a caller a running sandbox and its tokens.
+#include "api/e2b/network.h"
+#include "api/e2b/replies.h"
+#include "api/e2b/views.h"
+#include "control/leases.h"
+#include "control/named_snapshots.h"
+#include "control/rules.h"
+
+namespace space::api::e2b {
+namespace {
+
+constexpr uint32_t kFirstVersionTimeout = 15;
+constexpr uint32_t kSecondVersionTimeout = 300;
+
+struct AutoResume {
+  bool enabled = false;
+};
+BOOST_DESCRIBE_STRUCT(AutoResume, (), (enabled))
+
+struct WorkloadIdentity {
+  json::object tokens;
+};
+BOOST_DESCRIBE_STRUCT(WorkloadIdentity, (), (tokens))
+
+// `secure` is left out since every sandbox is, and `mcp` since it is the client that acts on it.
+struct NewSandbox {
+  std::string templateID;
+  std::optional<uint32_t> timeout;
+  std::optional<uint32_t> cpuCount;
+  std::optional<uint32_t> memoryMB;
+  json::object metadata;
+  protocol::Environment envVars;
+  bool allow_internet_access = true;
+  NetworkBody network;
+  bool autoPause = false;
+  bool autoPauseMemory = true;
+  AutoResume autoResume;
+  std::optional<uint32_t> pausedRetentionSeconds;
+  WorkloadIdentity iam;
+  std::vector<json::value> volumeMounts;
+};
+BOOST_DESCRIBE_STRUCT(NewSandbox, (),
+                      (templateID, timeout, cpuCount, memoryMB, metadata, envVars, allow_internet_access,
+                       network, autoPause, autoPauseMemory, autoResume, pausedRetentionSeconds, iam,
+                       volumeMounts))
+
+struct ConnectBody {
+  std::optional<uint32_t> timeout;
+  bool memory = true;
+  std::optional<uint32_t> cpuCount;
+  std::optional<uint32_t> memoryMB;
+};
+BOOST_DESCRIBE_STRUCT(ConnectBody, (), (timeout, memory, cpuCount, memoryMB))
+
+struct ForkBody {
+  uint32_t timeout = kFirstVersionTimeout;
+  uint32_t count = 1;
+};
+BOOST_DESCRIBE_STRUCT(ForkBody, (), (timeout, count))
+
+// A snapshot of that name comes before a template.
+control::CreateRequest start_from(const Call& call, const std::string& template_id) {
+  control::CreateRequest request{.snapshot_id =
+                                     control::find_named_snapshot(call.control, call.principal, template_id)};
+  if (!request.snapshot_id) request.template_reference = template_id;
+  return request;
+}
+
+Result<node::Lease> lease_of(const NewSandbox& body, uint32_t default_timeout) {
+  node::Lease lease{.length = std::chrono::seconds(body.timeout.value_or(default_timeout))};
+  lease.ends_at = now() + lease.length;
+  if (body.autoPause)
+    lease.action = body.autoPauseMemory ? node::IdleAction::suspend : node::IdleAction::stop;
+  if (body.autoResume.enabled && lease.action == node::IdleAction::stop)
+    return control::invalid_field("autoResume", "needs a pause that keeps memory");
+  if (body.pausedRetentionSeconds) lease.retention = std::chrono::seconds(*body.pausedRetentionSeconds);
+  TRY(control::check_retention(lease.retention));
+  return lease;
+}
+
+Result<protocol::Environment> environment_of(const NewSandbox& body) {
+  protocol::Environment env = body.envVars;
+  for (const auto& [name, value] : env) {
+    if (value.contains(kSecretPlaceholder))
+      return not_offered("secrets in variables (use a network rule's header)");
+  }
+  env["E2B_SANDBOX"] = "true";
+  env["E2B_SANDBOX_ID"] = node::kOwnIdValue;
+  env["E2B_TEMPLATE_ID"] = body.templateID;
+  return env;
+}
+
+Result<json::object> connection_to(const Call& call, const std::string& id) {
+  // A very short timeout may have ended it already.
+  return connection_view(call, TRY(call.control.sandboxes.describe(call.principal, id, true)));
+}
+
+Status create_sandbox(Call& call, uint32_t default_timeout) {
+  auto body = TRY(call.body<NewSandbox>({"templateID"}));
+  if (!body.volumeMounts.empty()) return not_offered("volumes");
+  if (!body.iam.tokens.empty()) return not_offered("workload identity");
+  if (!body.allow_internet_access) body.network.allow_internet_access = false;
+
+  control::CreateRequest request = start_from(call, body.templateID);
+  request.env = TRY(environment_of(body));
+  request.metadata = body.metadata;
+  request.resources = {.vcpu = body.cpuCount, .memory_mib = body.memoryMB};
+  request.lifecycle = {};
+  if (body.autoResume.enabled) request.lifecycle.wake_on = {node::Activity::access};
+  request.lease = TRY(lease_of(body, default_timeout));
+  request.ports = TRY(body.network.ports());
+  request.network.policy = TRY(body.network.policy());
+
+  const Result<control::Operation> started = call.start_once(
+      [&](const control::Order& order) { return call.control.sandboxes.create(order, request); });
+  if (!started && started.error().code == Code::not_found) {
+    if (body.templateID == "mcp-gateway") return not_offered("E2B's MCP gateway");
+    if (body.templateID == "desktop") return not_offered("E2B's desktop");
+  }
+  const control::Operation created = TRY(control::complete(call.control, started));
+  return reply_json(call, 201, TRY(connection_to(call, created.sandbox_id)));
+}
+
+Status connect_sandbox(Call& call, uint32_t default_timeout) {
+  const auto body = TRY(call.body<ConnectBody>());
+  const node::SandboxPtr sandbox = TRY(existing_sandbox(call));
+  const control::ResumeRequest request{
+      .lease_length = std::chrono::seconds(body.timeout.value_or(default_timeout)),
+      .with_memory = body.memory,
+      .resources = {.vcpu = body.cpuCount, .memory_mib = body.memoryMB}};
+  const Result<bool> woken = control::resume(call.control, call.principal, sandbox->id(), request);
+  if (!woken) TRY(existing_sandbox(call));
+  return reply_json(call, TRY(woken) ? 201 : 200, connection_view(call, sandbox->record()));
+}
+
+Status resume_sandbox(Call& call) {
+  if (TRY(existing_sandbox(call))->state() == node::State::running)
+    return fail(Code::conflict, "the sandbox is running already");
+  return connect_sandbox(call, kFirstVersionTimeout);
+}
+
+Status fork_sandbox(Call& call) {
+  const auto body = TRY(call.body<ForkBody>());
+  TRY(existing_sandbox(call));
+  const control::ForkRequest request{.count = body.count, .lease_length = std::chrono::seconds(body.timeout)};
+  const control::Operation forked =
+      TRY(control::complete(call.control, call.start_once([&](const control::Order& order) {
+        return call.control.sandboxes.fork(order, call.sandbox_id(), request);
+      })));
+  json::array results;
+  for (const control::ForkedChild& child : forked.outcome->children) {
+    const Result<json::object> view =
+        child.error ? Failure(*child.error) : connection_to(call, child.sandbox_id.value_or(""));
+    json::object& result = results.emplace_back(json::object()).get_object();
+    if (view) {
+      result["sandbox"] = *view;
+    } else {
+      result["error"] = TRY(parse_json(error_reply(view.error()).body));
+    }
+  }
+  return reply_json(call, 201, results);
+}
+
+}  // namespace
+
+void add_create_routes(Routes& routes) {
+  routes.add("POST", "/sandboxes", [](Call& call) { return create_sandbox(call, kFirstVersionTimeout); });
+  routes.add("POST", "/v2/sandboxes", [](Call& call) { return create_sandbox(call, kSecondVersionTimeout); });
+  routes.add("POST", "/sandboxes/{sandbox_id}/connect",
+             [](Call& call) { return connect_sandbox(call, kFirstVersionTimeout); });
+  routes.add("POST", "/v2/sandboxes/{sandbox_id}/connect",
+             [](Call& call) { return connect_sandbox(call, kSecondVersionTimeout); });
+  routes.add("POST", "/sandboxes/{sandbox_id}/resume", resume_sandbox);
+  routes.add("POST", "/sandboxes/{sandbox_id}/fork", fork_sandbox);
+}
+
+}  // namespace space::api::e2b

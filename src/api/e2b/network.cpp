@@ -1,0 +1,120 @@
+#include "api/e2b/network.h"
+
+#include <boost/algorithm/string/replace.hpp>
+
+#include "api/e2b/replies.h"
+#include "control/rules.h"
+
+namespace space::api::e2b {
+namespace {
+
+constexpr std::string_view kAllTraffic = "0.0.0.0/0";
+
+Result<gateway::Destination> destination_of(std::string_view field, const std::string& text) {
+  gateway::Destination destination = TRY(context(gateway::parse_destination(text), field));
+  if (destination.profile || destination.ports || destination.protocol)
+    return control::invalid_field(
+        field, concat("has '", printable(text), "', which is no address, range or domain"));
+  return destination;
+}
+
+bool is_name(const gateway::Destination& destination) {
+  return destination.domain || destination.wildcard_domain;
+}
+
+Result<gateway::Egress> egress_of(const NetworkBody& body) {
+  // A refused connection fails, as on E2B, where a 403 would pass for success.
+  gateway::Egress egress{
+      .default_action = body.allow_internet_access ? gateway::Action::allow : gateway::Action::deny,
+      .precedence = gateway::Action::allow,
+      .refusal = gateway::RefusalStyle::reset};
+  for (const std::string& text : body.denyOut) {
+    const gateway::Destination denied = TRY(destination_of("denyOut", text));
+    if (is_name(denied)) return control::invalid_field("denyOut", "takes only addresses and ranges");
+    if (text == kAllTraffic) {
+      egress.default_action = gateway::Action::deny;
+    } else {
+      egress.deny.push_back(denied);
+    }
+  }
+  for (const std::string& text : body.allowOut) {
+    gateway::Destination allowed = TRY(destination_of("allowOut", text));
+    if (is_name(allowed) && egress.default_action == gateway::Action::allow)
+      return control::invalid_field("allowOut", concat("limits nothing unless denyOut has ", kAllTraffic));
+    egress.allow.push_back(allowed);
+    allowed.protocol = gateway::Transport::udp;
+    if (!is_name(allowed)) egress.allow.push_back(allowed);
+  }
+  return egress;
+}
+
+Result<gateway::HeaderRule> header_rule_of(const std::string& host, const std::vector<HostRule>& rules) {
+  gateway::HeaderRule merged{.host = host};
+  for (const HostRule& rule : rules) {
+    for (const auto& [name, value] : rule.transform.headers) {
+      if (value.contains("${e2b.identity.")) return not_offered("workload identity");
+      merged.headers[name] = boost::replace_all_copy(value, kSecretPlaceholder, gateway::kSecretMark);
+    }
+  }
+  return merged;
+}
+
+json::array destinations_view(const std::vector<gateway::Destination>& destinations) {
+  json::array texts;
+  for (const gateway::Destination& to : destinations) {
+    if (to.protocol == gateway::Transport::udp) continue;
+    for (const auto& text : {to.ip, to.cidr, to.domain, to.wildcard_domain, to.profile}) {
+      if (text) texts.emplace_back(*text);
+    }
+  }
+  return texts;
+}
+
+}  // namespace
+
+Result<std::optional<gateway::Policy>> NetworkBody::policy() const {
+  if (egressProxy) return not_offered("a sandbox's own egress proxy");
+  if (dnsServers) return not_offered("a sandbox's own DNS servers");
+  if (allow_internet_access && allowOut.empty() && denyOut.empty() && rules.empty()) return std::nullopt;
+  gateway::Policy made;
+  made.egress = TRY(egress_of(*this));
+  std::vector<gateway::HeaderRule> header_rules;
+  for (const auto& [host, host_rules] : rules) header_rules.push_back(TRY(header_rule_of(host, host_rules)));
+  if (!header_rules.empty()) made.header_rules = std::move(header_rules);
+  return made;
+}
+
+Result<node::PortSettings> NetworkBody::ports() const {
+  if (httpsPorts.size() > limits::kListedPorts)
+    return control::invalid_field("httpsPorts", concat("lists at most ", limits::kListedPorts));
+  const std::string mask = maskRequestHost.value_or("");
+  if (!mask.empty())
+    TRY(context(gateway::parse_authority(boost::replace_all_copy(mask, "${PORT}", "1")), "maskRequestHost"));
+  return node::PortSettings{allowPublicTraffic, exposeLocalhostPorts, httpsPorts,
+                            mask.empty() ? std::nullopt : maskRequestHost};
+}
+
+json::object network_view(const node::SandboxRecord& sandbox) {
+  json::object view{{"allowPublicTraffic", sandbox.ports.is_public},
+                    {"exposeLocalhostPorts", sandbox.ports.reaches_loopback}};
+  if (sandbox.ports.host_mask) view["maskRequestHost"] = *sandbox.ports.host_mask;
+  if (!sandbox.ports.tls_ports.empty()) view["httpsPorts"] = to_json(sandbox.ports.tls_ports);
+  if (!sandbox.network.policy) return view;
+
+  const gateway::Policy& policy = *sandbox.network.policy;
+  json::array denied = destinations_view(policy.egress.deny);
+  if (policy.egress.default_action == gateway::Action::deny) denied.emplace_back(kAllTraffic);
+  if (!denied.empty()) view["denyOut"] = std::move(denied);
+  if (!policy.egress.allow.empty()) view["allowOut"] = destinations_view(policy.egress.allow);
+  if (!policy.header_rules) return view;
+  std::map<std::string, std::vector<HostRule>> rules;
+  for (gateway::HeaderRule rule : *policy.header_rules) {
+    for (auto& [name, value] : rule.headers)
+      boost::replace_all(value, gateway::kSecretMark, kSecretPlaceholder);
+    rules[rule.host].push_back({{std::move(rule.headers)}});
+  }
+  view["rules"] = to_json(rules);
+  return view;
+}
+
+}  // namespace space::api::e2b

@@ -1,0 +1,44 @@
+// E2B's network settings, to and from a policy and a sandbox's port settings.
+#pragma once
+
+#include "node/records.h"
+
+namespace space::api::e2b {
+
+struct Transform {
+  std::map<std::string, std::string> headers;
+};
+BOOST_DESCRIBE_STRUCT(Transform, (), (headers))
+
+struct HostRule {
+  Transform transform;
+};
+BOOST_DESCRIBE_STRUCT(HostRule, (), (transform))
+
+struct NetworkBody {
+  std::vector<std::string> allowOut;
+  std::vector<std::string> denyOut;
+  std::map<std::string, std::vector<HostRule>> rules;
+  bool allow_internet_access = true;
+  std::optional<json::value> egressProxy;
+  std::optional<json::value> dnsServers;
+  // Only a create has these.
+  bool allowPublicTraffic = true;
+  bool exposeLocalhostPorts = true;
+  std::vector<uint16_t> httpsPorts;
+  std::optional<std::string> maskRequestHost;
+
+  // Nothing, if it asks for no more than the default.
+  Result<std::optional<gateway::Policy>> policy() const;
+  Result<node::PortSettings> ports() const;
+};
+BOOST_DESCRIBE_STRUCT(NetworkBody, (),
+                      (allowOut, denyOut, rules, allow_internet_access, egressProxy, dnsServers,
+                       allowPublicTraffic, exposeLocalhostPorts, httpsPorts, maskRequestHost))
+
+// How a header's value names a secret, before the name and "}".
+inline constexpr std::string_view kSecretPlaceholder = "${e2b.secrets.";
+
+json::object network_view(const node::SandboxRecord& sandbox);
+
+}  // namespace space::api::e2b

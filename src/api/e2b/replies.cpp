@@ -1,0 +1,81 @@
+#include "api/e2b/replies.h"
+
+#include "api/native/errors.h"
+#include "base/digest.h"
+#include "control/rules.h"
+
+namespace space::api::e2b {
+namespace {
+
+constexpr std::string_view kNotOffered = "not_offered";
+
+// Where E2B's clients expect another status than the native API gives.
+std::optional<int> own_status_of(const Error& error) {
+  if (has_detail(error, "reason", kNotOffered)) return 501;
+  if (has_detail(error, "field", "sandbox_id")) return 404;
+  if (error.code == Code::unprocessable || error.code == Code::failed_precondition) return 400;
+  if (error.code == Code::disk_full) return 507;
+  return std::nullopt;
+}
+
+}  // namespace
+
+http::Response json_reply(int status, const json::value& body) {
+  return {.status = status, .headers = {{"Content-Type", "application/json"}}, .body = json::serialize(body)};
+}
+
+Status reply_json(const Call& call, int status, const json::value& body) {
+  return call.exchange.reply(json_reply(status, body));
+}
+
+Status reply_empty(const Call& call) {
+  return call.exchange.reply({.status = 204});
+}
+
+Failure not_offered(std::string_view what) {
+  return Failure(Error{Code::failed_precondition,
+                       concat("Spaceport does not offer ", what, " yet"),
+                       {{"reason", std::string(kNotOffered)}}});
+}
+
+bool has_detail(const Error& error, const std::string& key, std::string_view value) {
+  const auto found = error.details.find(key);
+  return found != error.details.end() && found->second == value;
+}
+
+http::Response error_reply(const Error& error) {
+  http::Response response = native::control_plane_error(error, "");
+  response.status = own_status_of(error).value_or(response.status);
+  response.body =
+      json::serialize(json::object{{"code", response.status}, {"message", to_json(error.message)}});
+  if (error.code == Code::quota_exceeded) response.headers.set("Should-Retry", "false");
+  return response;
+}
+
+Result<Pager> Pager::requested(const Call& call, Order order) {
+  Pager pager;
+  pager.order_ = order;
+  const auto limit = parse_integer<uint32_t>(call.query("limit").value_or("100"));
+  if (limit.value_or(0) == 0) return control::invalid_field("limit", "must be a whole number above 0");
+  pager.limit_ = std::min<size_t>(*limit, limits::kPageItems);
+  const Result<std::string> key = from_base64(call.query("nextToken").value_or(""));
+  if (!key) return control::invalid_field("nextToken", "is not one that this server gave");
+  pager.last_key_ = *key;
+  return pager;
+}
+
+void Pager::add(std::string_view key, json::object item) {
+  if (!last_key_.empty() && (order_ == Order::ascending ? key <= last_key_ : key >= last_key_)) return;
+  has_more_ = items_.size() == limit_;
+  if (has_more_) return;
+  items_.push_back(std::move(item));
+  next_key_ = key;
+}
+
+Status Pager::reply(const Call& call) const {
+  http::Response response = json_reply(200, items_);
+  if (has_more_) response.headers.set("X-Next-Token", to_base64(next_key_));
+  return call.exchange.reply(response);
+}
+
+}  // namespace space::api::e2b

@@ -1,0 +1,115 @@
+// Metrics and logs. Reading them wakes nothing.
+#include "api/e2b/replies.h"
+#include "api/e2b/views.h"
+#include "control/rules.h"
+
+namespace space::api::e2b {
+namespace {
+
+struct LogLine {
+  Timestamp at;
+  std::string logger;
+  std::string message;
+};
+
+Result<int64_t> number_in_query(const Call& call, const std::string& name, int64_t otherwise) {
+  const auto number = parse_integer<int64_t>(call.query(name).value_or(concat(otherwise)));
+  if (number.value_or(-1) < 0) return control::invalid_field(name, "must be a whole number");
+  return *number;
+}
+
+json::object metric_view(const control::UsageSample& sample) {
+  const auto second = std::chrono::floor<std::chrono::seconds>(sample.at);
+  return {{"timestamp", to_rfc3339(second)},
+          {"timestampUnix", second.time_since_epoch().count()},
+          {"cpuCount", sample.cpus},
+          {"cpuUsedPct", sample.cpu_percent},
+          {"memUsed", sample.usage.memory_used},
+          {"memTotal", sample.usage.memory_total},
+          {"memCache", sample.usage.memory_cached},
+          {"diskUsed", sample.usage.disk_used},
+          {"diskTotal", sample.usage.disk_total}};
+}
+
+Status give_metrics(Call& call) {
+  const int64_t start = TRY(number_in_query(call, "start", 0));
+  const int64_t end = TRY(number_in_query(call, "end", INT64_MAX));
+  json::array metrics;
+  for (const control::UsageSample& sample : call.site.usage.of(*TRY(existing_sandbox(call)))) {
+    const int64_t second = sample.at.time_since_epoch() / 1s;
+    if (second >= start && second <= end) metrics.push_back(metric_view(sample));
+  }
+  return reply_json(call, 200, metrics);
+}
+
+Status give_latest_metrics(Call& call) {
+  const std::string given = call.query("sandbox_ids").value_or("");
+  const std::vector<std::string_view> ids = split(given, ',');
+  if (given.empty() || ids.size() > 100)
+    return control::invalid_field("sandbox_ids", "must list from 1 to 100 ids");
+  json::object latest;
+  for (const std::string_view id : ids) {
+    const Result<node::SandboxPtr> sandbox = call.control.sandboxes.find(call.principal, node::full_id(id));
+    if (!sandbox) continue;
+    if (const auto samples = call.site.usage.of(**sandbox); !samples.empty())
+      latest[id] = metric_view(samples.back());
+  }
+  return reply_json(call, 200, json::object{{"sandboxes", std::move(latest)}});
+}
+
+// The commands that its agent remembers, between the sandbox's own beginning and end.
+Result<std::vector<LogLine>> history_of(const Call& call) {
+  const node::SandboxRecord record =
+      TRY(call.control.sandboxes.describe(call.principal, call.sandbox_id(), true));
+  std::vector<LogLine> lines{
+      {record.created_at, "sandbox", concat("created from ", record.origin.template_name)}};
+  if (record.recovery)
+    lines.push_back({record.recovery->at, "sandbox", concat("recovered: ", record.recovery->cause)});
+  const Result<node::SandboxPtr> sandbox = call.sandbox();
+  const Result<node::MachinePtr> machine = sandbox ? (*sandbox)->observe() : Failure(sandbox.error());
+  if (!machine) {
+    const std::string cause = record.end_reason ? concat(" (", enum_name(*record.end_reason), ')') : "";
+    lines.push_back({record.updated_at, "sandbox", concat(enum_name(record.state), cause)});
+    return lines;
+  }
+  for (const protocol::Process& process :
+       TRY((*machine)->agent().call(protocol::ListProcesses{.include_ended = true}))) {
+    if (process.command.tag == node::kInternalTag) continue;
+    lines.push_back({process.started_at, "process",
+                     concat("process ", process.pid, " started: ", join(process.command.argv, " "))});
+    if (process.exit)
+      lines.push_back({process.exit->at, "process",
+                       concat("process ", process.pid, " ended with code ", process.exit->code)});
+  }
+  std::ranges::stable_sort(lines, {}, &LogLine::at);
+  return lines;
+}
+
+Status give_logs(Call& call) {
+  const Timestamp start{Duration(TRY(number_in_query(call, "start", 0)))};
+  const int64_t limit = TRY(number_in_query(call, "limit", 1000));
+  json::array lines;
+  json::array entries;
+  for (const LogLine& line : TRY(history_of(call))) {
+    if (line.at < start || std::ssize(lines) == limit) continue;
+    const std::string time = to_rfc3339(line.at);
+    const json::object content{
+        {"level", "info"}, {"logger", line.logger}, {"message", to_json(line.message)}};
+    lines.push_back(json::object{{"timestamp", time}, {"line", json::serialize(content)}});
+    entries.push_back(json::object{{"timestamp", time},
+                                   {"level", "info"},
+                                   {"message", to_json(line.message)},
+                                   {"fields", json::object{{"logger", line.logger}}}});
+  }
+  return reply_json(call, 200, json::object{{"logs", std::move(lines)}, {"logEntries", std::move(entries)}});
+}
+
+}  // namespace
+
+void add_report_routes(Routes& routes) {
+  routes.add("GET", "/sandboxes/metrics", give_latest_metrics);
+  routes.add("GET", "/sandboxes/{sandbox_id}/metrics", give_metrics);
+  routes.add("GET", "/sandboxes/{sandbox_id}/logs", give_logs);
+}
+
+}  // namespace space::api::e2b

@@ -1,0 +1,40 @@
+#include "api/e2b/routes.h"
+
+#include "api/e2b/replies.h"
+
+namespace space::api::e2b {
+namespace {
+
+Status refuse_volumes(Call& /*call*/) {
+  return not_offered("volumes");
+}
+
+Status give_ports_authority(Call& call) {
+  const std::string& pem = call.site.ingress.generated_ca_pem();
+  if (pem.empty())
+    return fail(Code::not_found, "this server has its operator's certificate, and generates none");
+  return call.exchange.reply({.headers = {{"Content-Type", "application/x-pem-file"}}, .body = pem});
+}
+
+}  // namespace
+
+Routes control_plane_routes() {
+  Routes routes;
+  add_create_routes(routes);
+  add_report_routes(routes);
+  add_sandbox_routes(routes);
+  add_snapshot_routes(routes);
+  add_secret_routes(routes);
+  return routes;
+}
+
+Routes keyless_routes() {
+  Routes routes;
+  routes.add("GET", "/health", reply_empty);
+  routes.add("GET", "/ports-ca.pem", give_ports_authority);
+  routes.add("*", "/volumes/{rest...}", refuse_volumes);
+  routes.add("*", "/volumecontent/{rest...}", refuse_volumes);
+  return routes;
+}
+
+}  // namespace space::api::e2b

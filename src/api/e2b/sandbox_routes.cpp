@@ -1,0 +1,135 @@
+#include "api/e2b/network.h"
+#include "api/e2b/replies.h"
+#include "api/e2b/views.h"
+#include "control/leases.h"
+#include "control/rules.h"
+
+namespace space::api::e2b {
+namespace {
+
+struct ChangeBody {
+  uint32_t timeout = 0;
+  uint32_t duration = 15;
+  std::optional<uint32_t> pausedRetentionSeconds;
+};
+BOOST_DESCRIBE_STRUCT(ChangeBody, (), (timeout, duration, pausedRetentionSeconds))
+
+struct PauseBody {
+  bool memory = true;
+  bool requireHealthyGuest = false;
+};
+BOOST_DESCRIBE_STRUCT(PauseBody, (), (memory, requireHealthyGuest))
+
+// A query within the query, whose names and values the SDKs escape once more.
+Result<std::map<std::string, std::string>> metadata_filter(const Call& call) {
+  http::Request inner{.target = concat("/?", call.query("metadata").value_or(""))};
+  TRY(http::read_target(inner));
+  std::map<std::string, std::string> wanted;
+  for (const auto& [name, value] : inner.query)
+    wanted[http::percent_decode(name).value_or(name)] = http::percent_decode(value).value_or(value);
+  return wanted;
+}
+
+Result<std::vector<node::State>> state_filter(std::string_view names) {
+  std::vector<node::State> states;
+  for (const std::string_view name : split(names, ',')) {
+    if (name != "running" && name != "paused")
+      return control::invalid_field("state", "must be running or paused");
+    std::ranges::copy(name == "running" ? kRunningStates : kPausedStates, std::back_inserter(states));
+  }
+  return states;
+}
+
+Status list_sandboxes(const Call& call, const std::string& default_states) {
+  const std::string order = call.query("order").value_or("desc");
+  if (order != "asc" && order != "desc") return control::invalid_field("order", "must be asc or desc");
+  Pager pager =
+      TRY(Pager::requested(call, order == "asc" ? Pager::Order::ascending : Pager::Order::descending));
+  const std::optional<std::string> template_name = call.query("template");
+  const std::optional<std::string> started_after = call.query("startedAfter");
+  const Timestamp earliest =
+      started_after ? TRY(context(parse_rfc3339(*started_after), "startedAfter")) : Timestamp();
+
+  control::SandboxFilter filter{.limit = INT32_MAX};
+  filter.states = TRY(state_filter(call.query("state").value_or(default_states)));
+  filter.metadata = TRY(metadata_filter(call));
+  if (order == "desc") filter.before_id = pager.last_key();
+  if (order == "desc" && !template_name) filter.limit = pager.fetch_count();
+  std::vector<node::SandboxRecord> sandboxes = TRY(call.control.sandboxes.list(call.principal, filter));
+  if (order == "asc") std::ranges::reverse(sandboxes);
+  for (const node::SandboxRecord& sandbox : sandboxes) {
+    if (sandbox.created_at >= earliest && (!template_name || template_name == sandbox.origin.template_name))
+      pager.add(sandbox.id, listed_view(sandbox));
+  }
+  return pager.reply(call);
+}
+
+Status describe_sandbox(Call& call) {
+  return reply_json(call, 200, detailed_view(call, TRY(existing_sandbox(call))->record()));
+}
+
+Status kill_sandbox(Call& call) {
+  TRY(existing_sandbox(call));
+  TRY(control::complete(call.control, call.start_once([&](const control::Order& order) {
+    return call.control.sandboxes.act(order, call.sandbox_id(), control::Action::remove);
+  })));
+  return reply_empty(call);
+}
+
+Status set_timeout(Call& call) {
+  const auto body = TRY(call.body<ChangeBody>({"timeout"}));
+  Status set = control::set_lease(*TRY(call.sandbox()), std::chrono::seconds(body.timeout));
+  if (!set && set.error().code == Code::conflict)
+    set.error().code = Code::not_found;  // As E2B says of a paused one.
+  return set ? reply_empty(call) : set;
+}
+
+Status refresh(Call& call) {
+  const auto body = TRY(call.body<ChangeBody>());
+  const node::SandboxPtr sandbox = TRY(existing_sandbox(call));
+  TRY(sandbox->observe());
+  TRY(control::extend_lease(*sandbox, std::chrono::seconds(body.duration)));
+  return reply_empty(call);
+}
+
+Status set_paused_retention(Call& call) {
+  const auto body = TRY(call.body<ChangeBody>());
+  std::optional<Duration> retention;
+  if (body.pausedRetentionSeconds) retention = std::chrono::seconds(*body.pausedRetentionSeconds);
+  TRY(control::set_retention(*TRY(existing_sandbox(call)), retention));
+  return reply_empty(call);
+}
+
+Status pause_sandbox(Call& call) {
+  const auto body = TRY(call.body<PauseBody>());
+  TRY(existing_sandbox(call));
+  TRY(control::put_to_sleep(call.control, call.principal, call.sandbox_id(),
+                            {body.memory, body.requireHealthyGuest}));
+  return reply_empty(call);
+}
+
+Status replace_network(Call& call) {
+  const std::optional<gateway::Policy> policy = TRY(TRY(call.body<NetworkBody>()).policy());
+  TRY(call.control.networks.change(*TRY(existing_sandbox(call)),
+                                   [&](node::NetworkSettings& settings) -> Status {
+                                     settings.policy = policy;
+                                     return {};
+                                   }));
+  return reply_empty(call);
+}
+
+}  // namespace
+
+void add_sandbox_routes(Routes& routes) {
+  routes.add("GET", "/sandboxes", [](Call& call) { return list_sandboxes(call, "running"); });
+  routes.add("GET", "/v2/sandboxes", [](Call& call) { return list_sandboxes(call, "running,paused"); });
+  routes.add("GET", "/sandboxes/{sandbox_id}", describe_sandbox);
+  routes.add("DELETE", "/sandboxes/{sandbox_id}", kill_sandbox);
+  routes.add("POST", "/sandboxes/{sandbox_id}/timeout", set_timeout);
+  routes.add("POST", "/sandboxes/{sandbox_id}/refreshes", refresh);
+  routes.add("POST", "/sandboxes/{sandbox_id}/pause", pause_sandbox);
+  routes.add("PUT", "/sandboxes/{sandbox_id}/paused-retention", set_paused_retention);
+  routes.add("PUT", "/sandboxes/{sandbox_id}/network", replace_network);
+}
+
+}  // namespace space::api::e2b

@@ -1,0 +1,224 @@
+#include "api/e2b/traffic.h"
+
+#include <boost/algorithm/string/replace.hpp>
+
+#include "api/e2b/replies.h"
+#include "api/e2b/rpc.h"
+#include "base/digest.h"
+#include "control/rules.h"
+
+namespace space::api::e2b {
+namespace {
+
+using control::Ingress;
+
+constexpr uint16_t kAgentPort = 49983;
+constexpr std::string_view kIdHeader = "E2b-Sandbox-Id";
+constexpr std::string_view kPortHeader = "E2b-Sandbox-Port";
+constexpr std::string_view kAgentTokenHeader = "X-Access-Token";
+constexpr std::string_view kPortsTokenHeader = "E2B-Traffic-Access-Token";
+// Clients choose their exception by these words.
+constexpr std::string_view kSandboxIsGone = "The sandbox was not found";
+constexpr std::string_view kPortIsClosed = "The sandbox is running but port is not open";
+
+const AgentRoutes& agent_routes() {
+  static const AgentRoutes kRoutes = [] {
+    AgentRoutes routes;
+    add_process_service(routes);
+    add_filesystem_service(routes);
+    add_file_transfers(routes);
+    return routes;
+  }();
+  return kRoutes;
+}
+
+// A browser asks before it sends the headers that name a sandbox.
+bool is_preflight_for_sandbox(const http::Request& request) {
+  return request.method == "OPTIONS" &&
+         request.headers.has_token("Access-Control-Request-Headers", kIdHeader);
+}
+
+class Arrival {
+ public:
+  Arrival(const Site& site, http::Exchange& exchange)
+      : site_(site),
+        request_(exchange.request()),
+        named_by_host_(site.ingress.read_host(header("Host"))),
+        visit_{exchange} {}
+
+  bool is_for_a_sandbox() const {
+    if (named_by_host_ || request_.headers.get(kIdHeader) || is_preflight_for_sandbox(request_)) return true;
+    const AgentRoutes::Match match = agent_routes().find(request_.method, request_.path);
+    return request_.path == "/health" || match.route != nullptr || !match.other_methods.empty();
+  }
+
+  void serve() {
+    const Status served = dispatch();
+    if (served) return;
+    const Error& error = served.error();
+    if (error.code == Code::internal)
+      log::warning(address_.sandbox_id, ' ', request_.path, ": ", error.message);
+    if (!visit_.exchange.replied()) std::ignore = visit_.exchange.reply(reply_for(error));
+  }
+
+ private:
+  std::string_view header(std::string_view name) const { return request_.headers.get(name).value_or(""); }
+  std::string query(const std::string& name) const {
+    return std::string(request_.query_value(name).value_or(""));
+  }
+
+  http::Response bad_gateway(std::string_view message) const {
+    return json_reply(502, json::object{{"code", 502},
+                                        {"message", message},
+                                        {"sandboxId", to_json(node::short_id(address_.sandbox_id))},
+                                        {"port", address_.port}});
+  }
+
+  http::Response reply_for(Error error) const {
+    if (visit_.sandbox && visit_.finds_it_gone(error)) return bad_gateway(kSandboxIsGone);
+    if (has_detail(error, "field", "user")) error.code = Code::unauthorized;
+    return is_rpc(request_) && address_.port == kAgentPort ? rpc_error_reply(error) : error_reply(error);
+  }
+
+  Status dispatch() {
+    const bool is_guests_origin = named_by_host_ && named_by_host_->port != kAgentPort;
+    if (!is_guests_origin) {
+      // No cookie is ever taken here, so any page may ask.
+      http::Headers& headers = visit_.exchange.common_headers();
+      headers.set("Access-Control-Allow-Origin", "*");
+      headers.set("Access-Control-Expose-Headers", "*");
+      if (request_.method == "OPTIONS" && request_.headers.get("Access-Control-Request-Method")) {
+        headers.set("Access-Control-Allow-Methods", "*");
+        headers.set("Access-Control-Allow-Headers", "*, Authorization");
+        return visit_.exchange.reply({.status = 204, .headers = {{"Access-Control-Max-Age", "7200"}}});
+      }
+    }
+    TRY(site_.require_ready());
+    address_ = TRY(find_address());
+    visit_.sandbox = site_.control.node.find(address_.sandbox_id);
+    if (!visit_.sandbox) return visit_.exchange.reply(bad_gateway(kSandboxIsGone));
+    return address_.port == kAgentPort ? serve_agent() : serve_port();
+  }
+
+  // The host name comes first, so that one sandbox's page cannot reach another's under its own origin.
+  Result<Ingress::Address> find_address() const {
+    if (named_by_host_) return *named_by_host_;
+    if (const auto id = request_.headers.get(kIdHeader)) {
+      const auto port =
+          header(kPortHeader).empty() ? kAgentPort : parse_integer<uint16_t>(header(kPortHeader));
+      if (!port) return control::invalid_field(kPortHeader, "must be a port's number");
+      return Ingress::Address{node::full_id(*id), *port};
+    }
+    if (const auto token = request_.headers.get(kAgentTokenHeader))
+      return Ingress::Address{Ingress::sandbox_named_by(*token), kAgentPort};
+    if (!is_signed())
+      return fail(Code::unauthorized, "the request names no sandbox, and has no access token");
+    for (const node::SandboxPtr& sandbox : site_.control.node.all()) {
+      if (is_signed_for(sandbox->id())) return Ingress::Address{sandbox->id(), kAgentPort};
+    }
+    return fail(Code::unauthorized, "invalid signature");
+  }
+
+  bool has_token(std::string_view name, Ingress::Right right) const {
+    return control::same_secret(header(name), site_.ingress.token(address_.sandbox_id, right));
+  }
+
+  bool is_signed() const { return request_.path == "/files" && request_.query_value("signature"); }
+
+  bool is_signed_for(const std::string& sandbox_id) const {
+    // With a colon in the user, one text could be read as two different requests.
+    if (query("username").contains(':')) return false;
+    std::string text =
+        concat(query("path"), request_.method == "POST" ? ":write:" : ":read:", query("username"), ':',
+               site_.ingress.token(sandbox_id, Ingress::Right::commands_and_files));
+    if (const auto expiry = request_.query_value("signature_expiration")) text += concat(':', *expiry);
+    std::string signature = concat("v1_", to_base64(sha256(text)));
+    std::erase(signature, '=');
+    return control::same_secret(signature, query("signature"));
+  }
+
+  Status authorize() const {
+    if (has_token(kAgentTokenHeader, Ingress::Right::commands_and_files)) return {};
+    if (!is_signed()) return fail(Code::unauthorized, "the sandbox's access token is missing or wrong");
+    if (!is_signed_for(address_.sandbox_id)) return fail(Code::unauthorized, "invalid signature");
+    const auto expiry = request_.query_value("signature_expiration");
+    if (expiry && parse_integer<int64_t>(*expiry).value_or(0) < now().time_since_epoch() / 1s)
+      return fail(Code::unauthorized, "signature is already expired");
+    return {};
+  }
+
+  // "Basic" here picks a Unix user, and proves nothing.
+  Result<std::string> user() const {
+    constexpr std::string_view kScheme = "Basic ";
+    if (request_.path == "/files") return query("username");
+    if (!header("Authorization").starts_with(kScheme)) return "";
+    const std::string pair =
+        TRY(context(from_base64(header("Authorization").substr(kScheme.size())), "Authorization"));
+    return pair.substr(0, pair.find(':'));
+  }
+
+  Status serve_agent() {
+    const Status authorized = authorize();
+    if (request_.path == "/health") {
+      // Anyone who knows its id may look, but not wake it.
+      if (authorized) TRY(visit_.sandbox->use(node::Activity::access));
+      if (!authorized) TRY(visit_.sandbox->observe());
+      return visit_.exchange.reply({.status = 204});
+    }
+    TRY(authorized);
+    const AgentRoutes::Match match = agent_routes().find(request_.method, request_.path);
+    if (match.route == nullptr) return not_offered(concat(request_.method, ' ', request_.path));
+    visit_.user = TRY(user());
+    return match.route->target(visit_);
+  }
+
+  http::Headers headers_for_guest(const node::PortSettings& ports) const {
+    http::Headers headers = request_.headers;
+    for (const std::string_view ours : {kIdHeader, kPortHeader, kPortsTokenHeader}) headers.remove(ours);
+    if (has_token(kAgentTokenHeader, Ingress::Right::commands_and_files)) headers.remove(kAgentTokenHeader);
+    if (ports.host_mask) {
+      headers.set("X-Forwarded-Host", header("Host"));
+      headers.set("Host", boost::replace_all_copy(*ports.host_mask, "${PORT}", concat(address_.port)));
+    }
+    return headers;
+  }
+
+  Status serve_port() {
+    const node::PortSettings ports = visit_.sandbox->record().ports;
+    if (!ports.is_public && !has_token(kPortsTokenHeader, Ingress::Right::ports))
+      return fail(Code::forbidden, "this sandbox's ports need its token in ", kPortsTokenHeader);
+    const Status passed = pass_to_port(ports);
+    if (passed || visit_.exchange.replied() || visit_.finds_it_gone(passed.error())) return passed;
+    const Code code = passed.error().code;
+    if (code != Code::unavailable && code != Code::internal) return passed;
+    return visit_.exchange.reply(bad_gateway(kPortIsClosed));
+  }
+
+  Status pass_to_port(const node::PortSettings& ports) {
+    control::PortConnection port =
+        TRY(control::connect_port(*visit_.sandbox, address_.port, ports.reaches_loopback));
+    if (std::ranges::count(ports.tls_ports, address_.port) != 0) {
+      const http::TlsContext any = TRY(http::TlsContext::unverified_client());
+      port.stream = TRY(http::TlsStream::connect(std::move(port.stream), any, "localhost", {"http/1.1"},
+                                                 after(limits::kHeaderTime)));
+    }
+    return http::proxy(visit_.exchange, *port.stream, request_.target, headers_for_guest(ports));
+  }
+
+  const Site& site_;
+  const http::Request& request_;
+  const std::optional<Ingress::Address> named_by_host_;
+  Ingress::Address address_{.port = kAgentPort};
+  Visit visit_;
+};
+
+}  // namespace
+
+bool serve_sandbox_traffic(const Site& site, http::Exchange& exchange) {
+  Arrival arrival(site, exchange);
+  if (!arrival.is_for_a_sandbox()) return false;
+  arrival.serve();
+  return true;
+}
+
+}  // namespace space::api::e2b

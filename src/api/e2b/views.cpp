@@ -1,0 +1,75 @@
+#include "api/e2b/views.h"
+
+#include "api/e2b/network.h"
+
+namespace space::api::e2b {
+namespace {
+
+// Clients turn features on by it, and none asks for more.
+constexpr std::string_view kEnvdVersion = "0.6.13";
+// E2B has no way to say that a sandbox has no deadline.
+constexpr Duration kNoDeadline = 100 * 365 * 24h;
+
+json::object identity_view(const node::SandboxRecord& sandbox) {
+  return {{"sandboxID", node::short_id(sandbox.id)},
+          {"templateID", sandbox.origin.template_name},
+          {"alias", sandbox.origin.template_name},
+          {"clientID", "spaceport"},
+          {"envdVersion", kEnvdVersion}};
+}
+
+}  // namespace
+
+Result<node::SandboxPtr> existing_sandbox(const Call& call) {
+  node::SandboxPtr sandbox = TRY(call.sandbox());
+  if (sandbox->state() == node::State::deleting)
+    return fail(Code::not_found, "sandbox ", sandbox->id(), " has ended");
+  return sandbox;
+}
+
+json::object connection_view(const Call& call, const node::SandboxRecord& sandbox) {
+  using Right = control::Ingress::Right;
+  const control::Ingress& ingress = call.site.ingress;
+  json::object view = identity_view(sandbox);
+  view["domain"] = ingress.authority();
+  view["envdAccessToken"] = ingress.token(sandbox.id, Right::commands_and_files);
+  if (!sandbox.ports.is_public) view["trafficAccessToken"] = ingress.token(sandbox.id, Right::ports);
+  return view;
+}
+
+json::object listed_view(const node::SandboxRecord& sandbox) {
+  const bool is_paused = std::ranges::count(kPausedStates, sandbox.state) != 0;
+  const node::Lease lease = sandbox.lease.value_or(node::Lease{.ends_at = sandbox.created_at + kNoDeadline});
+  json::object metadata;
+  for (const auto& entry : sandbox.metadata) metadata[entry.key()] = control::metadata_text(entry.value());
+
+  json::object view = identity_view(sandbox);
+  view["state"] = is_paused ? "paused" : "running";
+  view["startedAt"] = to_rfc3339(sandbox.created_at);
+  view["endAt"] = to_rfc3339(std::min(lease.ends_at, sandbox.ttl_expires_at.value_or(lease.ends_at)));
+  view["cpuCount"] = sandbox.origin.resources.vcpu;
+  view["memoryMB"] = sandbox.origin.resources.memory_mib;
+  view["diskSizeMB"] = sandbox.origin.resources.disk_mib;
+  view["metadata"] = std::move(metadata);
+  view["volumeMounts"] = json::array();
+  view["pausedRetentionSeconds"] = lease.retention ? json::value(*lease.retention / 1s) : json::value();
+  view["expiresAt"] =
+      lease.retention && is_paused ? to_json(to_rfc3339(lease.ends_at + *lease.retention)) : json::value();
+  return view;
+}
+
+json::object detailed_view(const Call& call, const node::SandboxRecord& sandbox) {
+  const bool pauses = sandbox.lease && sandbox.lease->action != node::IdleAction::remove;
+  json::object view = listed_view(sandbox);
+  view["domain"] = call.site.ingress.authority();
+  view["allowInternetAccess"] =
+      !sandbox.network.policy || sandbox.network.policy->egress.default_action == gateway::Action::allow;
+  view["network"] = network_view(sandbox);
+  view["lifecycle"] = {{"onTimeout", pauses ? "pause" : "kill"},
+                       {"autoResume", sandbox.lifecycle.wakes_on(node::Activity::access)}};
+  if (sandbox.state == node::State::suspended) view["pauseMode"] = "full";
+  if (sandbox.state == node::State::stopped) view["pauseMode"] = "filesystem";
+  return view;
+}
+
+}  // namespace space::api::e2b

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "cli/settings.h"
+#include "control/ingress.h"
+
+namespace space::cli {
+
+// Takes the settings with the ports that the server got, and fills in public_data_url. Reads the
+// certificate's files, so call it before root is dropped.
+Result<control::IngressOptions> settle_ingress(Settings& settings);
+
+}  // namespace space::cli

@@ -1,0 +1,77 @@
+#include "control/ingress.h"
+
+#include <openssl/crypto.h>
+#include <openssl/hmac.h>
+
+#include "base/ids.h"
+#include "control/server_secret.h"
+#include "gateway/authority.h"
+#include "node/sandbox_id.h"
+
+namespace space::control {
+
+bool same_secret(std::string_view first, std::string_view second) {
+  return first.size() == second.size() && CRYPTO_memcmp(first.data(), second.data(), first.size()) == 0;
+}
+
+Result<Ingress> Ingress::open(const IngressOptions& options, Database& database, storage::KeyRing& keys) {
+  Ingress ingress(options,
+                  TRY(server_secret(database, keys, "sandbox-tokens", [] { return random_bytes(32); })));
+  if (options.certificate) {
+    ingress.tls_ = *options.certificate;
+  } else {
+    TRY(ingress.generate_certificates(database, keys));
+  }
+  return ingress;
+}
+
+// Each name gets its own, since clients refuse a wildcard over a single label such as "localhost".
+Status Ingress::generate_certificates(Database& database, storage::KeyRing& keys) {
+  const gateway::HostName domain = TRY(gateway::HostName::parse(options_.domain));
+  const storage::Secret kept = TRY(server_secret(
+      database, keys, concat("ports-authority:", domain.text()),
+      [&]() -> Result<std::string> { return encode_json(TRY(gateway::Authority::generate(domain))); }));
+  const auto issuer = TRY(gateway::Authority::load(TRY(decode_json<gateway::Certificate>(kept.reveal()))));
+  generated_ca_pem_ = issuer.certificate_pem();
+  tls_ = TRY(http::TlsContext::server([domain, issuer](std::string_view asked) -> Result<http::TlsContext> {
+    const Result<gateway::HostName> name = gateway::HostName::parse(asked);
+    const gateway::Certificate leaf = TRY(issuer.issue(name && name->is_below(domain) ? *name : domain));
+    return http::TlsContext::server(leaf.chain_pem, leaf.key_pem);
+  }));
+  return {};
+}
+
+std::string Ingress::token(const std::string& sandbox_id, Right right) const {
+  const std::string message = concat(right == Right::ports ? "ports:" : "agent:", sandbox_id);
+  const std::string_view key = key_.reveal();
+  std::string hash(32, '\0');
+  if (HMAC(EVP_sha256(), key.data(), static_cast<int>(key.size()),
+           reinterpret_cast<const unsigned char*>(message.data()), message.size(),
+           reinterpret_cast<unsigned char*>(hash.data()), nullptr) == nullptr) {
+    throw std::bad_alloc();
+  }
+  return node::short_id(sandbox_id) + to_hex(hash);
+}
+
+std::string Ingress::sandbox_named_by(std::string_view token) {
+  return node::full_id(token.substr(0, node::kShortIdBytes));
+}
+
+std::string Ingress::authority() const {
+  return options_.port == 443 ? options_.domain : concat(options_.domain, ':', options_.port);
+}
+
+std::optional<Ingress::Address> Ingress::read_host(std::string_view host) const {
+  const Result<gateway::HostName> name = gateway::HostName::parse(host.substr(0, host.find(':')));
+  if (!name) return std::nullopt;
+  const std::string_view text = name->text();
+  const size_t dot = text.find('.');
+  const std::vector<std::string_view> parts = split(text.substr(0, dot), '-');
+  if (dot == std::string_view::npos || text.substr(dot + 1) != options_.domain || parts.size() != 2)
+    return std::nullopt;
+  const auto port = parse_integer<uint16_t>(parts[0]);
+  if (!port) return std::nullopt;
+  return Address{node::full_id(parts[1]), *port};
+}
+
+}  // namespace space::control

@@ -1,0 +1,61 @@
+#include "control/named_snapshots.h"
+
+#include "base/ids.h"
+#include "control/leases.h"
+
+namespace space::control {
+namespace {
+
+std::string with_default_tag(const std::string& name) {
+  return name.contains(':') ? name : name + ":default";
+}
+
+Status delete_by_id(Control& control, const Principal& principal, const std::string& id) {
+  return control.sandboxes.delete_snapshot(TRY(control.sandboxes.find_snapshot(principal, std::nullopt, id)));
+}
+
+}  // namespace
+
+Result<std::string> take_named_snapshot(Control& control, const Principal& principal,
+                                        const std::string& sandbox_id, const std::optional<std::string>& name,
+                                        bool with_memory) {
+  std::string label = with_default_tag(name.value_or(to_hex(random_bytes(10))));
+  const Order order{principal, new_id(kOperationIdPrefix)};
+  TRY(complete(control, control.sandboxes.checkpoint(order, sandbox_id, label, with_memory)));
+  const std::vector<node::SnapshotRecord> holders = named_snapshots(control, principal, label);
+  for (size_t i = 1; i < holders.size(); ++i)
+    log::if_failed(delete_by_id(control, principal, holders[i].id), "replace the snapshot ", label);
+  return label;
+}
+
+std::vector<node::SnapshotRecord> named_snapshots(Control& control, const Principal& principal,
+                                                  const std::optional<std::string>& reference) {
+  const auto is_wanted = [&](const node::SnapshotRecord& record) {
+    if (record.released || record.tenant != principal.tenant || !record.label) return false;
+    return !reference || record.id == reference || record.label == reference ||
+           record.label->starts_with(*reference + ':');
+  };
+  std::vector<node::SnapshotRecord> records;
+  for (const node::SnapshotRef& snapshot : control.node.services().snapshots.select(is_wanted))
+    records.push_back(snapshot->record());
+  std::ranges::reverse(records);
+  return records;
+}
+
+std::optional<std::string> find_named_snapshot(Control& control, const Principal& principal,
+                                               const std::string& reference) {
+  if (is_id(node::kSnapshotIdPrefix, reference)) return reference;
+  for (const node::SnapshotRecord& record : named_snapshots(control, principal, reference)) {
+    if (record.label == with_default_tag(reference)) return record.id;
+  }
+  return std::nullopt;
+}
+
+Result<bool> delete_named_snapshots(Control& control, const Principal& principal,
+                                    const std::string& reference) {
+  const std::vector<node::SnapshotRecord> records = named_snapshots(control, principal, reference);
+  for (const node::SnapshotRecord& record : records) TRY(delete_by_id(control, principal, record.id));
+  return !records.empty();
+}
+
+}  // namespace space::control

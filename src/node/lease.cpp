@@ -1,0 +1,38 @@
+#include "node/lease.h"
+
+namespace space::node {
+namespace {
+
+// Whatever woke it has to get its work done, however short the first lease was.
+constexpr Duration kShortestLeaseOnWaking = 5min;
+
+bool sleeps(State state) {
+  return state == State::paused || state == State::suspended || state == State::stopped;
+}
+
+}  // namespace
+
+void follow_with_lease(const SandboxRecord& before, SandboxRecord& after) {
+  if (!after.lease || after.state == before.state) return;
+  Lease& lease = *after.lease;
+  if (sleeps(after.state)) {
+    lease.ends_at = std::min(lease.ends_at, after.updated_at);
+  } else if (after.state == State::running && before.state == State::creating) {
+    lease.ends_at = after.updated_at + lease.length;
+  } else if (after.state == State::running &&
+             (before.machine_id.empty() || before.state == State::resuming)) {
+    lease.ends_at = after.updated_at + std::max(lease.length, kShortestLeaseOnWaking);
+  }
+}
+
+std::optional<IdleAction> lease_action(const SandboxRecord& record, Timestamp at) {
+  if (!record.lease) return std::nullopt;
+  const Lease& lease = *record.lease;
+  if ((record.state == State::running || record.state == State::failed) && lease.ends_at <= at)
+    return lease.action;
+  if (sleeps(record.state) && lease.retention && lease.ends_at + *lease.retention <= at)
+    return IdleAction::remove;
+  return std::nullopt;
+}
+
+}  // namespace space::node
