@@ -127,8 +127,8 @@ Status JailedVm::capture(const SnapshotFiles& into, AfterCapture then) {
 Status JailedVm::save(const SnapshotFiles& into, bool then_resume) {
   MemoryImage memory = TRY(MemoryImage::open(spec_));
   const Fd devices = TRY(open_scratch_file(kDevicesName));
-  TRY(before_freeze(memory));
   TRY(write_back(spec_.disk()));
+  TRY(before_freeze(memory));
 
   TRY(pause());
   TRY(save_frozen(memory));

@@ -54,7 +54,8 @@ class JailedVm : public Vm {
   Result<Fd> open_scratch_file(std::string_view name) const;
 
   virtual Result<bool> is_running() = 0;
-  // A capture's steps. Only the second runs while the VM is frozen; it also writes kDevicesName.
+  // A capture's steps. The first may end by freezing the VM. The second runs while it is frozen, and also
+  // writes kDevicesName.
   virtual Status before_freeze(MemoryImage& memory) = 0;
   virtual Status save_frozen(MemoryImage& memory) = 0;
   virtual Status finish_memory(MemoryImage& memory, const fs::path& into) = 0;

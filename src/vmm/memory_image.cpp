@@ -10,7 +10,9 @@ namespace {
 
 constexpr uint64_t kPieceBytes = 256 * kKiB;
 constexpr uint64_t kSetAsideBytes = 32 * kMiB;
+constexpr size_t kSetAsideChanges = 65536;
 constexpr std::array<char, kPageBytes> kZeroPage{};
+constexpr std::string_view kZeros(kZeroPage.data(), kPageBytes);
 
 fs::path origin_path(const MachineSpec& spec) {
   return spec.folder / "memory-origin";
@@ -84,7 +86,8 @@ Result<MemoryImage> MemoryImage::open(const MachineSpec& spec) {
   image.file_ = TRY(open_file(image.path_, O_RDWR));
   // Reading ahead would cache much that is never compared.
   ::posix_fadvise(image.file_.get(), 0, 0, POSIX_FADV_RANDOM);
-  image.changed_bytes_.reserve(kSetAsideBytes + kPieceBytes);
+  image.changed_bytes_.reserve(kSetAsideBytes);
+  image.set_aside_.resize(image.size_ / kPageBytes);
   return image;
 }
 
@@ -102,41 +105,68 @@ Status MemoryImage::warm(const std::vector<Range>& ranges) const {
 Status MemoryImage::offer(int source, uint64_t base, const std::vector<Range>& ranges) {
   std::string present(kPieceBytes, '\0');
   std::string previous(kPieceBytes, '\0');
+  // Pages are compared with the file, so it must hold all that was offered before.
+  TRY(write_changes());
   for (const Range& piece : in_pieces(ranges)) {
     TRY(read_whole(source, {present.data(), piece.length}, base + piece.offset));
     TRY(read_whole(file_.get(), {previous.data(), piece.length}, piece.offset));
     for (uint64_t at = 0; at < piece.length; at += kPageBytes) {
       const std::string_view page(&present[at], kPageBytes);
-      if (page == std::string_view(&previous[at], kPageBytes)) continue;
-      if (page == std::string_view(kZeroPage.data(), kPageBytes)) {
-        add_page(zeroed_, piece.offset + at);
-      } else {
-        add_page(changed_, piece.offset + at);
-        changed_bytes_ += page;
-      }
+      if (page != std::string_view(&previous[at], kPageBytes)) TRY(set_aside(piece.offset + at, page));
     }
-    if (changed_bytes_.size() >= kSetAsideBytes) TRY(write_changes());
   }
   return {};
+}
+
+Status MemoryImage::offer_page(uint64_t offset, std::string_view page) {
+  if (may_hold_data_.empty()) {
+    may_hold_data_.resize(size_ / kPageBytes);
+    for (const Range& range : TRY(data_ranges(file_.get(), size_))) {
+      for (uint64_t at = range.offset; at < range.end(); at += kPageBytes)
+        may_hold_data_[at / kPageBytes] = true;
+    }
+  }
+  if (page.empty()) page = kZeros;
+  if (!is_set_aside(offset)) {
+    // Reading a hole would fill the page cache with zeros.
+    std::array<char, kPageBytes> previous{};
+    if (may_hold_data_[offset / kPageBytes]) TRY(read_whole(file_.get(), previous, offset));
+    if (page == std::string_view(previous.data(), kPageBytes)) return {};
+  }
+  return set_aside(offset, page);
+}
+
+Status MemoryImage::set_aside(uint64_t offset, std::string_view page) {
+  const bool is_zeros = page == kZeros;
+  if (changes_.empty() || changes_.back().is_zeros != is_zeros || changes_.back().range.end() != offset)
+    changes_.push_back({{offset, 0}, is_zeros});
+  changes_.back().range.length += kPageBytes;
+  if (!is_zeros) changed_bytes_ += page;
+  set_aside_[offset / kPageBytes] = true;
+  if (!may_hold_data_.empty()) may_hold_data_[offset / kPageBytes] = true;
+  if (changed_bytes_.size() < kSetAsideBytes && changes_.size() < kSetAsideChanges) return {};
+  return write_changes();
 }
 
 Status MemoryImage::write_changes() {
   std::string_view bytes = changed_bytes_;
-  for (const Range& range : changed_) {
-    TRY(context(write_at(file_.get(), bytes.substr(0, range.length), range.offset), path_));
-    bytes.remove_prefix(range.length);
+  for (const auto& [range, is_zeros] : changes_) {
+    if (is_zeros) {
+      TRY(check(::fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                            static_cast<off_t>(range.offset), static_cast<off_t>(range.length)),
+                "punch a hole in ", path_));
+    } else {
+      TRY(context(write_at(file_.get(), bytes.substr(0, range.length), range.offset), path_));
+      bytes.remove_prefix(range.length);
+    }
   }
-  changed_.clear();
+  changes_.clear();
   changed_bytes_.clear();
+  set_aside_.assign(set_aside_.size(), false);
   return {};
 }
 
 Status MemoryImage::save_as(const fs::path& path) {
-  for (const Range& range : std::exchange(zeroed_, {})) {
-    TRY(check(::fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
-                          static_cast<off_t>(range.offset), static_cast<off_t>(range.length)),
-              "punch a hole in ", path_));
-  }
   TRY(write_changes());
   return reflink(path_, path);
 }

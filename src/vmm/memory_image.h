@@ -42,18 +42,28 @@ class MemoryImage {
   // The VM's present pages, which `source` holds from `base` on. Those that differ are set aside, and
   // written only when they are many.
   Status offer(int source, uint64_t base, const std::vector<Range>& ranges);
+  // The same for one page; an empty one is all zeros. Of several offers of a page, the last counts.
+  Status offer_page(uint64_t offset, std::string_view page);
   // Writes what was set aside, and reflinks the whole.
   Status save_as(const fs::path& path);
 
  private:
+  struct Change {
+    Range range;
+    bool is_zeros = false;
+  };
+
+  bool is_set_aside(uint64_t offset) const { return set_aside_[offset / kPageBytes]; }
+  Status set_aside(uint64_t offset, std::string_view page);
   Status write_changes();
 
   fs::path path_;
   Fd file_;
   uint64_t size_ = 0;
-  std::vector<Range> changed_;
+  std::vector<Change> changes_;  // In the order in which they must be written.
   std::string changed_bytes_;
-  std::vector<Range> zeroed_;
+  std::vector<bool> set_aside_;
+  std::vector<bool> may_hold_data_;  // Empty until a page is offered alone.
 };
 
 }  // namespace space::vmm

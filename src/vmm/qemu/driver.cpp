@@ -2,8 +2,10 @@
 
 #include <thread>
 
+#include "base/log.h"
 #include "vmm/jailed_vm.h"
 #include "vmm/qemu/arguments.h"
+#include "vmm/qemu/copy_ahead.h"
 #include "vmm/qemu/monitor.h"
 #include "vmm/qemu/private_pages.h"
 
@@ -13,6 +15,8 @@ namespace {
 using launcher::JailFile;
 
 constexpr Version kOldestVersion{8, 2, 0};
+// Earlier ones can lose track of what an emulated processor writes during a migration.
+constexpr Version kOldestToCopyAhead{9, 0, 0};
 constexpr const char* kMonitorName = "monitor";
 
 struct RunState {
@@ -44,10 +48,12 @@ uint64_t measure_tsc_khz() {
 }
 
 // QEMU's own migration would write all of a restored VM's memory. So QEMU saves only the devices, and the
-// pages that the guest has written are read from its process.
+// pages that the guest has written are read from its process. Where those are many, that would freeze it for
+// long, and they are copied ahead instead.
 class QemuVm final : public JailedVm {
  public:
-  using JailedVm::JailedVm;
+  QemuVm(launcher::Launcher& launcher, MachineSpec spec, bool can_copy_ahead)
+      : JailedVm(launcher, launcher::Program::qemu, std::move(spec)), can_copy_ahead_(can_copy_ahead) {}
 
   Status connect() { return explained(wait_until_loaded()); }
   Status pause() override { return explained(command("stop")); }
@@ -68,7 +74,8 @@ class QemuVm final : public JailedVm {
     const Deadline deadline = after(kCommandTime);
     const Fd folder = TRY(open_file(spec().folder, O_PATH | O_DIRECTORY));
     monitor_ = TRY(Monitor::open(TRY(connect_at(folder.get(), kMonitorName)), deadline));
-    while (TRY(run_state()) == "inmigrate") {
+    // The second is the end of a copy that an earlier server began.
+    for (std::string state; (state = TRY(run_state())) == "inmigrate" || state == "finish-migrate";) {
       // The event may have come just before that reply.
       const Status woken = monitor_.wait_for_event(after(20ms));
       if (!woken && woken.error().code != Code::timed_out) return woken;
@@ -93,13 +100,22 @@ class QemuVm final : public JailedVm {
       base_ = TRY(find_memory());
       address_space_ = TRY(launcher().open_address_space(spec().id));
     }
-    return memory.warm(TRY(private_pages(address_space_.pagemap.get(), base_, memory.size())));
+    const auto pages = TRY(private_pages(address_space_.pagemap.get(), base_, memory.size()));
+    TRY(memory.warm(pages));
+    copied_ahead_ = false;
+    if (can_copy_ahead_ && is_worth_copying_ahead(pages, memory.size()) && TRY(is_running())) {
+      const Status copied = copy_ahead(monitor_, memory);
+      log::if_failed(copied, "copy the memory of ", spec().id, " ahead");
+      copied_ahead_ = copied.has_value();
+    }
+    return {};
   }
 
   Status save_frozen(MemoryImage& memory) override {
     // With `live`, QEMU would give up its disk.
     TRY(command("xen-save-devices-state",
                 {{"filename", concat(launcher::kScratchFolder, '/', kDevicesName)}, {"live", false}}));
+    if (copied_ahead_) return {};
     const auto pages = TRY(private_pages(address_space_.pagemap.get(), base_, memory.size()));
     return memory.offer(address_space_.bytes.get(), base_, pages);
   }
@@ -109,13 +125,16 @@ class QemuVm final : public JailedVm {
   Monitor monitor_;
   launcher::AddressSpace address_space_;
   uint64_t base_ = 0;
+  bool can_copy_ahead_;
+  bool copied_ahead_ = false;
 };
 
 class QemuRuntime final : public Runtime {
  public:
-  QemuRuntime(Isolation isolation, Fingerprint fingerprint, RateLimits rate_limits,
+  QemuRuntime(Isolation isolation, Version version, Fingerprint fingerprint, RateLimits rate_limits,
               launcher::Launcher& launcher)
       : isolation_(isolation),
+        can_copy_ahead_(isolation == Isolation::hardware || version >= kOldestToCopyAhead),
         fingerprint_(std::move(fingerprint)),
         rate_limits_(rate_limits),
         tsc_khz_(isolation == Isolation::emulated ? measure_tsc_khz() : 0),
@@ -139,7 +158,7 @@ class QemuRuntime final : public Runtime {
   }
 
   Result<std::unique_ptr<Vm>> adopt(const MachineSpec& spec) override {
-    auto vm = std::make_unique<QemuVm>(launcher_, launcher::Program::qemu, spec);
+    auto vm = std::make_unique<QemuVm>(launcher_, spec, can_copy_ahead_);
     TRY(vm->connect());
     return vm;
   }
@@ -163,6 +182,7 @@ class QemuRuntime final : public Runtime {
   }
 
   Isolation isolation_;
+  bool can_copy_ahead_;
   Fingerprint fingerprint_;
   RateLimits rate_limits_;
   uint64_t tsc_khz_;
@@ -189,7 +209,8 @@ Result<std::unique_ptr<Runtime>> make_runtime(Isolation isolation, const Runtime
   const Version version = TRY(check_program(options.programs.qemu));
   Fingerprint fingerprint =
       TRY(make_fingerprint(isolation == Isolation::hardware ? "qemu-kvm" : "emulated", version, isolation));
-  return std::make_unique<QemuRuntime>(isolation, std::move(fingerprint), options.rate_limits, launcher);
+  return std::make_unique<QemuRuntime>(isolation, version, std::move(fingerprint), options.rate_limits,
+                                       launcher);
 }
 
 }  // namespace space::vmm::qemu

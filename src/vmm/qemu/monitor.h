@@ -15,6 +15,8 @@ class Monitor {
 
   // Gives what it returned. A late reply to an earlier command, or to an earlier server, is passed over.
   Result<json::value> execute(std::string_view command, json::object arguments, Deadline deadline);
+  // Commands can then use the descriptor by that name.
+  Status give_descriptor(std::string_view name, int descriptor, Deadline deadline);
   // For any one event.
   Status wait_for_event(Deadline deadline);
 
