@@ -2,6 +2,8 @@
 
 A pass is remembered by the contents of the file and of the project's headers that it includes, its flags,
 and clang-tidy's version and configuration. No path of the checkout is part of that, so clones share a cache.
+
+Most of a file's cost is the libraries' headers, so the files of a folder are checked several at once.
 """
 
 import hashlib
@@ -11,16 +13,18 @@ import re
 import shlex
 import subprocess
 import sys
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import NamedTemporaryFile, TemporaryDirectory
 
 CLANG = "clang-19"
 TIDY = "clang-tidy-19"
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build/lint"
+BATCH_SIZE = 12
 PASSED = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "spaceport/tidy"
 
 
@@ -59,31 +63,51 @@ class Source:
             parts += [str(file.relative_to(ROOT)), file.read_text()]
         return PASSED / hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
+
+@dataclass(frozen=True)
+class Batch:
+    """Sources with the same flags, whose private names differ."""
+
+    sources: tuple[Source, ...]
+
     def common_header(self) -> Path | None:
-        """The build's header of large libraries, if this source uses enough of it to gain by it."""
-        text = "".join(file.read_text() for file in with_includes(self.path))
+        """The build's header of large libraries, if these use enough of it to gain by it."""
+        text = "".join(file.read_text() for source in self.sources for file in with_includes(source.path))
         kind = "test" if "<gtest/" in text else "product" if "<boost/json.hpp>" in text else None
         return BUILD / f"CMakeFiles/pch_{kind}.dir/cmake_pch.hxx" if kind else None
 
     def findings(self, precompiled: Path | None) -> str:
-        """What clang-tidy has to say against it; nothing if it passes."""
-        marker = self.marker()
-        command = [
-            TIDY,
-            "--quiet",
-            f"--header-filter=^{re.escape(str(ROOT))}/src/",
-            self.path,
-            "--",
-            *self.flags,
-        ]
-        if precompiled:
-            command += ["-include-pch", precompiled]
-        result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        """What clang-tidy has to say against them; nothing if they pass."""
+        markers = [source.marker() for source in self.sources]
+        with NamedTemporaryFile("w", suffix=".cpp", dir=BUILD) as whole:
+            whole.writelines(f'#include "{source.path}"\n' for source in self.sources)
+            whole.flush()
+            command = [TIDY, "--quiet", f"--header-filter=^{re.escape(str(ROOT))}/(src|bench|tests)/"]
+            command += [whole.name, "--", *self.sources[0].flags]
+            if precompiled:
+                command += ["-include-pch", str(precompiled)]
+            result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
         if result.returncode != 0:
             return result.stdout or f"{TIDY} ended with status {result.returncode}"
-        if marker == self.marker():  # Unless it was edited meanwhile.
-            marker.touch()
+        for source, marker in zip(self.sources, markers, strict=True):
+            if marker == source.marker():  # Unless it was edited meanwhile.
+                marker.touch()
         return ""
+
+
+def in_batches(sources: list[Source]) -> list[Batch]:
+    groups: dict[object, list[Source]] = defaultdict(list)
+    for source in sources:
+        path = source.path.relative_to(ROOT)
+        is_program = path.stem == "main" or path.stem.endswith("_fuzz") or path.parts[0] != "src"
+        groups[path if is_program else (path.parts[1], path.stem.endswith("_test"), source.flags)].append(
+            source
+        )
+    return [
+        Batch(tuple(group[at : at + BATCH_SIZE]))
+        for group in groups.values()
+        for at in range(0, len(group), BATCH_SIZE)
+    ]
 
 
 def language_flags(command: str) -> tuple[str, ...]:
@@ -121,19 +145,23 @@ def main() -> int:
     PASSED.mkdir(parents=True, exist_ok=True)
     sources = select_sources({Path(name).resolve() for name in sys.argv[1:]})
     pending = [source for source in sources if not source.marker().exists()]
+    batches = in_batches(pending)
     failures = 0
     with TemporaryDirectory() as folder, ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        headers = {source.common_header() for source in pending}
+        headers = {batch.common_header() for batch in batches}
         precompiled = {header: precompile(header, folder) for header in headers if header}
         running = {
-            pool.submit(each.findings, precompiled.get(each.common_header())): each for each in pending
+            pool.submit(each.findings, precompiled.get(each.common_header())): each for each in batches
         }
         for number, done in enumerate(as_completed(running), 1):
-            print(f"[{number}/{len(pending)}] {running[done].path.relative_to(ROOT)}", flush=True)
+            names = (str(source.path.relative_to(ROOT)) for source in running[done].sources)
+            print(f"[{number}/{len(batches)}]", *names, flush=True)
             if findings := done.result():
                 print(findings, flush=True)
                 failures += 1
-    print(f"clang-tidy: {len(sources)} files, {len(sources) - len(pending)} passed before, {failures} failed")
+    print(
+        f"clang-tidy: {len(sources)} files, {len(sources) - len(pending)} passed before, {failures} batches failed"
+    )
     return 1 if failures else 0
 
 

@@ -12,9 +12,8 @@ IFF_UP = 1
 
 
 def keep_to_loopback() -> None:
-    """Call as root, before any thread starts."""
-    has_uplink = any(name != "lo" for _, name in socket.if_nameindex())
-    if has_uplink and ctypes.CDLL(None, use_errno=True).unshare(CLONE_NEWNET) != 0:
+    """Call as root, from the thread that starts all others. Each worker so has every port to itself."""
+    if ctypes.CDLL(None, use_errno=True).unshare(CLONE_NEWNET) != 0:
         raise OSError(ctypes.get_errno(), "cannot make a network namespace: run the tests as root")
     with socket.socket() as control:
         fcntl.ioctl(control, SIOCSIFFLAGS, struct.pack("16sh22x", b"lo", IFF_UP))
