@@ -155,7 +155,7 @@ Result<Operation> Sandboxes::create(const Order& order, const CreateRequest& req
       return invalid_field("resources", "must be those of the snapshot");
     }
   } else {
-    image = TRY(services.templates.resolve(request.template_reference.value_or("")));
+    image = TRY(services.templates.resolve(request.template_reference.value_or(""), record.tenant));
     record.origin = image.origin;
     record.origin.resources = request.resources.over(image.origin.resources);
     TRY(check_resources(record.origin.resources, image.disk_bytes));

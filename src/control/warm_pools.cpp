@@ -23,10 +23,10 @@ std::string title_of(const WarmPoolSettings& pool) {
 }  // namespace
 
 Result<WarmPoolSettings> WarmPools::resolve(const WarmPoolName& name) const {
-  const node::Template image = TRY(node_.services().templates.resolve(name.template_reference));
+  const node::Template image = TRY(node_.services().templates.resolve(name.template_reference, name.tenant));
   const node::Resources size = name.resources.over(image.origin.resources);
   TRY(check_resources(size, image.disk_bytes));
-  return WarmPoolSettings{.template_name = image.name, .resources = size};
+  return WarmPoolSettings{.template_name = image.name, .resources = size, .tenant = image.tenant};
 }
 
 Status WarmPools::load(uint32_t min_ready, uint32_t max_ready) {
@@ -63,8 +63,8 @@ Status WarmPools::save(const WarmPoolSettings& settings, bool deleted) {
     return database_.execute(
         "INSERT INTO warm_pools VALUES ($1, $2, $3, $4) "
         "ON CONFLICT (name) DO UPDATE SET deleted = $2, record = $4",
-        {concat(settings.template_name, encode_json(settings.resources)), static_cast<int64_t>(deleted),
-         now(), encode_json(settings)});
+        {concat(settings.template_name, encode_json(settings.resources), settings.tenant),
+         static_cast<int64_t>(deleted), now(), encode_json(settings)});
   });
 }
 

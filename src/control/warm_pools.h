@@ -15,6 +15,7 @@ namespace space::control {
 struct WarmPoolName {
   std::string template_reference;
   node::RequestedResources resources;
+  std::string tenant;  // Whose templates the reference may name, beside the shared ones.
 };
 
 struct WarmPoolBounds {

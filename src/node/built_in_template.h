@@ -2,6 +2,7 @@
 
 #include "base/files.h"
 #include "node/template_records.h"
+#include "templates/cache.h"
 
 namespace space::node {
 
@@ -9,13 +10,14 @@ namespace space::node {
 // TemplateCatalog::add_built_in before the node starts.
 struct BuiltInTemplate {
   std::string description;
+  std::vector<std::string> aliases;
   // Its name, default size, user, folder and variables. The digest, "sha256:" and 64 hex digits, must change
   // whenever the disk's recipe or the startup does.
   Origin origin;
   templates::Startup startup;  // Runs with no network.
   // Gives an ext4 image that the server's user can read. Called on first use, and may take minutes; after a
   // failure, the next use calls it again.
-  std::function<Result<fs::path>()> make_disk;
+  std::function<Result<fs::path>(const templates::Progress&)> make_disk;
 };
 
 }  // namespace space::node

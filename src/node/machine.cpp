@@ -86,6 +86,13 @@ Status Machine::connect(const std::string& tenant, const std::string& sandbox_id
   return exit_->serve(sandbox_id, network_.backend(tenant, sandbox_id));
 }
 
+Status Machine::connect(std::shared_ptr<gateway::Backend> backend) {
+  TRY(open_exit());
+  const std::scoped_lock lock(mutex_);
+  if (!exit_) return fail(Code::unavailable, "the VM has ended");
+  return exit_->serve(id(), std::move(backend));
+}
+
 std::optional<gateway::Tally> Machine::traffic() const {
   const std::scoped_lock lock(mutex_);
   return exit_ ? std::optional(exit_->tally()) : std::nullopt;

@@ -41,6 +41,8 @@ class Machine {
   Status open_exit();
   // Gives it that sandbox's way out. Until then, nothing that it sends is answered.
   Status connect(const std::string& tenant, const std::string& sandbox_id);
+  // For a VM that is no sandbox's.
+  Status connect(std::shared_ptr<gateway::Backend> backend);
   // Empty if it is not connected.
   std::optional<gateway::Tally> traffic() const;
 

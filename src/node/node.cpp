@@ -63,7 +63,10 @@ Status Node::start(const templates::BaseImage& image, const templates::Progress&
 
   sandbox_upkeep_.emplace(kUpkeepPeriod, [this] { tend_sandboxes(); });
   snapshot_upkeep_.emplace(1s, [this] { tend_snapshots(); });
-  uploads_.emplace(2s, [this] { snapshots_.upload_pending(); });
+  uploads_.emplace(2s, [this] {
+    snapshots_.upload_pending();
+    templates_.upload_pending();
+  });
   return {};
 }
 

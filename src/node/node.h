@@ -33,6 +33,7 @@ class Node {
   // Removes what no snapshot needs any more from the pool and the store.
   Result<storage::CollectReport> collect();
 
+  TemplateCatalog& templates() { return templates_; }
   const Services& services() const { return services_; }
 
  private:

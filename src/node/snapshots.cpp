@@ -248,7 +248,8 @@ void Snapshots::evict() {
   if (!pool_.is_tight()) return;
   std::vector<std::pair<Steady::time_point, SnapshotRef>> by_use;
   for (const SnapshotRef& snapshot : select([](const SnapshotRecord& record) {
-         return record.durable && record.cause != SnapshotCause::of_template;
+         return record.durable &&
+                (record.cause != SnapshotCause::of_template || record.origin.template_name != "base");
        })) {
     by_use.emplace_back(snapshot->last_used_, snapshot);
   }

@@ -1,3 +1,4 @@
+// The catalog's records: what there is, and what a name means.
 #include "node/template_catalog.h"
 
 #include <sys/stat.h>
@@ -8,116 +9,217 @@
 namespace space::node {
 namespace {
 
-// What a template has already run stays in its page cache, shared by all of its sandboxes.
-constexpr std::string_view kWarmUp = "python3 -c 'import json, os, re, subprocess'; ls; cat /etc/os-release";
+constexpr size_t kNamesSuggested = 12;
 
-constexpr size_t kSizesKept = 16;
+bool has_digest(const TemplateRecord& record, const std::string& digest) {
+  return std::ranges::any_of(
+      record.versions, [&](const TemplateVersion& each) { return each.origin.template_digest == digest; });
+}
+
+bool answers_to(const TemplateRecord& record, std::string_view name) {
+  return record.name == name || std::ranges::count(record.aliases, name) != 0;
+}
 
 }  // namespace
 
+void TemplateCatalog::add_built_in(BuiltInTemplate built_in) {
+  const std::string name = built_in.origin.template_name;
+  built_ins_[name] = std::move(built_in);
+}
+
+fs::path TemplateCatalog::built_in_disk(const Origin& origin) const {
+  return pool_.images() /
+         concat(origin.template_digest.substr(origin.template_digest.find(':') + 1), ".disk");
+}
+
 Status TemplateCatalog::install(const templates::BaseImage& image) {
-  const fs::path disk = pool_.images() / concat(image.digest, ".disk");
   const std::string initramfs = TRY(templates::make_initramfs(image));
   guest_digest_ = to_hex(sha256(concat(image.digest, initramfs)));
   kernel_ = {.image = pool_.images() / concat(image.digest, ".kernel"),
              .initramfs = pool_.images() / concat(guest_digest_, ".initramfs")};
-
-  for (const std::string& name : TRY(list_folder(pool_.images()))) {
-    const fs::path path = pool_.images() / name;
-    if (path != disk && path != kernel_.image && path != kernel_.initramfs) TRY(remove_tree(path));
-  }
-  if (!path_exists(disk)) TRY(storage::Pool::import_file(image.disk, disk));
-  if (!path_exists(kernel_.image)) TRY(storage::Pool::import_file(image.kernel, kernel_.image));
-  if (!path_exists(kernel_.initramfs)) TRY(replace_file(kernel_.initramfs, initramfs, 0644));
+  add_built_in({.description = "Debian with Python, Node, git and a C compiler",
+                .aliases = {"seed"},  // SPACE's name for its stock template.
+                .origin = {.template_name = "base",
+                           .template_digest = concat("sha256:", image.digest),
+                           .default_user = "user"},
+                .make_disk = [disk = image.disk](const templates::Progress&) { return disk; }});
 
   struct stat status{};
   TRY(check(::stat(image.disk.c_str(), &status), "stat ", image.disk));
-  base_ = {.name = "base",
-           .description = "Debian with Python, Node, git and a C compiler",
-           .origin = {.template_name = "base",
-                      .template_digest = concat("sha256:", image.digest),
-                      .default_user = "user"},
-           .disk = disk,
-           .disk_bytes = static_cast<uint64_t>(status.st_size),
-           .built_at = Timestamp(std::chrono::seconds(status.st_mtime))};
+  const Timestamp built_at{std::chrono::seconds(status.st_mtime)};
+  std::set<fs::path> wanted{kernel_.image, kernel_.initramfs};
+  std::map<Name, TemplateRecord> records;
+  if (host_ != nullptr) {
+    for (const TemplateRecord& record : TRY(host_->stored_templates()))
+      records[{record.tenant, record.name}] = record;
+  }
+  for (const auto& [name, built_in] : built_ins_) {
+    wanted.insert(built_in_disk(built_in.origin));
+    // The others are made from it, so none is smaller.
+    const TemplateVersion version{.origin = built_in.origin,
+                                  .startup = built_in.startup,
+                                  .disk_bytes = static_cast<uint64_t>(status.st_size),
+                                  .built_at = built_at};
+    records[{"", name}] = {.name = name,
+                           .description = built_in.description,
+                           .aliases = built_in.aliases,
+                           .tags = {{std::string(kLatestTag), built_in.origin.template_digest}},
+                           .versions = {version},
+                           .built_in = true,
+                           .created_at = built_at,
+                           .updated_at = built_at};
+  }
+  {
+    const std::scoped_lock lock(mutex_);
+    records_ = std::move(records);
+  }
 
-  const auto outdated = [&](const SnapshotRecord& record) {
-    return record.cause == SnapshotCause::of_template &&
-           std::ranges::none_of(machines_.runtimes().all, [&](const auto& runtime) {
-             return record.guest_digest == guest_digest_ &&
-                    record.fingerprint == runtime.second->fingerprint();
-           });
+  for (const std::string& name : TRY(list_folder(pool_.images()))) {
+    if (!wanted.contains(pool_.images() / name)) TRY(remove_tree(pool_.images() / name));
+  }
+  TRY(disk(TRY(resolve("base")), [](std::string_view) {}));
+  if (!path_exists(kernel_.image)) TRY(storage::Pool::import_file(image.kernel, kernel_.image));
+  if (!path_exists(kernel_.initramfs)) TRY(replace_file(kernel_.initramfs, initramfs, 0644));
+  return release_outdated();
+}
+
+Status TemplateCatalog::release_outdated() {
+  std::set<std::string> disks;
+  for (const auto& [name, record] : records_) {
+    for (const TemplateVersion& version : record.versions) disks.insert(version.disk_snapshot_id);
+  }
+  const auto is_wanted = [&](const SnapshotRecord& record) {
+    if (!record.fingerprint) return disks.contains(record.id);
+    const auto restores = [&](const auto& runtime) {
+      return record.fingerprint == runtime.second->fingerprint();
+    };
+    return record.guest_digest == guest_digest_ && std::ranges::any_of(machines_.runtimes().all, restores) &&
+           has_version({record.tenant, record.origin.template_name}, record.origin.template_digest);
   };
-  for (const SnapshotRef& snapshot : snapshots_.select(outdated)) TRY(snapshots_.release(snapshot));
+  for (const SnapshotRef& snapshot : snapshots_.select([](const SnapshotRecord& record) {
+         return record.cause == SnapshotCause::of_template && !record.released;
+       })) {
+    if (!is_wanted(snapshot->record())) TRY(snapshots_.release(snapshot));
+  }
   return {};
 }
 
-Result<Template> TemplateCatalog::resolve(std::string_view reference) const {
-  const std::string_view name = reference.substr(0, reference.find_first_of(":@"));
-  const std::string_view version = reference.substr(name.size());
-  const size_t shortest_digest = std::string_view("@sha256:").size() + 12;
-  const bool version_matches = version.empty() || version == ":latest" ||
-                               (version.starts_with('@') && version.size() >= shortest_digest &&
-                                base_.origin.template_digest.starts_with(version.substr(1)));
-  // SPACE's clients know the stock template as "seed".
-  if ((name == base_.name || name == "seed") && version_matches) return base_;
-  return fail(Code::not_found, "there is no template '", reference, "'; this server has: ", base_.name);
+bool TemplateCatalog::has_version(const Name& name, const std::string& digest) const {
+  const std::scoped_lock lock(mutex_);
+  const auto found = records_.find(name);
+  return found != records_.end() && has_digest(found->second, digest);
 }
 
-std::vector<SnapshotRef> TemplateCatalog::snapshots(const Template& of) const {
-  const vmm::Fingerprint here = machines_.runtime().fingerprint();
-  return snapshots_.select([&](const SnapshotRecord& record) {
-    return record.cause == SnapshotCause::of_template && !record.released && record.fingerprint == here &&
-           record.origin.template_digest == of.origin.template_digest;
-  });
-}
-
-Result<SnapshotRef> TemplateCatalog::snapshot(const Template& of, const Resources& resources) {
-  std::unique_lock finding(mutex_);
-  Slot& slot = slots_[Key(machines_.runtime().name(), of.origin.template_digest, resources.vcpu,
-                          resources.memory_mib, resources.disk_mib)];
-  finding.unlock();
-
-  const std::scoped_lock making(slot.mutex);
-  if (slot.snapshot) return slot.snapshot;
-  for (const SnapshotRef& made : snapshots(of)) {
-    if (made->record().origin.resources == resources) slot.snapshot = made;
+const TemplateRecord* TemplateCatalog::find_locked(std::string_view name, const std::string& tenant) const {
+  for (const std::string& owner : {tenant, std::string()}) {
+    if (const auto found = records_.find({owner, std::string(name)}); found != records_.end())
+      return &found->second;
+    for (auto each = records_.lower_bound({owner, ""}); each != records_.end() && each->first.first == owner;
+         ++each) {
+      if (answers_to(each->second, name)) return &each->second;
+    }
   }
-  if (slot.snapshot) return slot.snapshot;
-  slot.snapshot = TRY(boot_and_capture(of, resources));
-
-  // Each size costs the pool a memory image, so the oldest go. One is made again if it is asked for.
-  std::vector<SnapshotRef> sizes = snapshots(of);
-  std::erase_if(
-      sizes, [&](const SnapshotRef& made) { return made->record().origin.resources == of.origin.resources; });
-  for (size_t i = 0; i + kSizesKept < sizes.size(); ++i) TRY(snapshots_.release(sizes[i]));
-  finding.lock();
-  for (auto& [key, other] : slots_) {
-    if (&other == &slot) continue;
-    const std::unique_lock unused(other.mutex, std::try_to_lock);
-    if (unused && other.snapshot && other.snapshot->record().released) other.snapshot.reset();
-  }
-  return slot.snapshot;
+  return nullptr;
 }
 
-Result<SnapshotRef> TemplateCatalog::boot_and_capture(const Template& of, const Resources& resources) {
-  log::info("booting ", of.name, " once, for ", resources.vcpu, " vCPU, ", resources.memory_mib, " MiB and ",
-            resources.disk_mib, " MiB of disk");
-  SnapshotRecord record{.cause = SnapshotCause::of_template,
-                        .origin = of.origin,
-                        .guest_digest = guest_digest_,
-                        .fingerprint = machines_.runtime().fingerprint()};
-  record.origin.resources = resources;
-  // Sizes share most of their disk, so the store is told of a sibling.
-  if (const auto siblings = snapshots(of); !siblings.empty()) record.parent_id = siblings.front()->id();
+Failure TemplateCatalog::unknown_locked(std::string_view reference, const std::string& tenant) const {
+  std::vector<std::string> names;
+  for (const auto& [name, record] : records_) {
+    if (name.first.empty() || name.first == tenant) names.push_back(name.second);
+  }
+  if (names.size() > kNamesSuggested) {
+    names.resize(kNamesSuggested);
+    names.emplace_back("and more");
+  }
+  return fail(Code::not_found, "there is no template '", reference,
+              "'; this server has: ", join(names, ", "));
+}
 
-  const MachinePtr machine = TRY(machines_.boot(of.disk, kernel_, resources, nullptr));
-  TRY(machine->greet("", record.origin));
-  TRY(machine->run({"/bin/bash", "-l", "-c", std::string(kWarmUp)}));
-  machine->sync();
-  return snapshots_.add(std::move(record), [&](const vmm::SnapshotFiles& files) {
-    return machine->vm().capture(files, vmm::AfterCapture::stay_paused);
-  });
+std::vector<TemplateRecord> TemplateCatalog::list(const std::string& tenant) const {
+  const std::scoped_lock lock(mutex_);
+  std::vector<TemplateRecord> seen;
+  for (const auto& [name, record] : records_) {
+    if (name.first == tenant || (name.first.empty() && find_locked(name.second, tenant) == &record))
+      seen.push_back(record);
+  }
+  std::ranges::sort(seen, {}, &TemplateRecord::name);
+  return seen;
+}
+
+Result<TemplateRecord> TemplateCatalog::find(std::string_view reference, const std::string& tenant) const {
+  const TemplateReference parts(reference);
+  const std::scoped_lock lock(mutex_);
+  const TemplateRecord* record = find_locked(parts.name, tenant);
+  if (record == nullptr || record->version(parts) == nullptr) return unknown_locked(reference, tenant);
+  return *record;
+}
+
+Result<Template> TemplateCatalog::resolve(std::string_view reference, const std::string& tenant) const {
+  const TemplateReference parts(reference);
+  const std::scoped_lock lock(mutex_);
+  const TemplateRecord* record = find_locked(parts.name, tenant);
+  const TemplateVersion* version = record != nullptr ? record->version(parts) : nullptr;
+  if (version == nullptr) return unknown_locked(reference, tenant);
+  return open(*record, *version);
+}
+
+Template TemplateCatalog::open(const TemplateRecord& record, const TemplateVersion& version) const {
+  return {version, record.tenant, record.name, snapshots_.find(version.disk_snapshot_id)};
+}
+
+Status TemplateCatalog::check_names_locked(const TemplateRecord& record) const {
+  std::vector<std::string> names = record.aliases;
+  names.push_back(record.name);
+  for (const auto& [key, other] : records_) {
+    const bool competes = other.built_in || (other.tenant == record.tenant && other.name != record.name);
+    if (!competes) continue;
+    for (const std::string& name : names) {
+      if (answers_to(other, name))
+        return fail(Code::conflict, "'", name, "' already names the template ", other.name);
+    }
+  }
+  return {};
+}
+
+Status TemplateCatalog::change(const std::string& tenant, const std::string& name,
+                               const std::function<Status(TemplateRecord&)>& edit) {
+  const std::scoped_lock changing(changing_);
+  std::unique_lock lock(mutex_);
+  const auto found = records_.find({tenant, name});
+  const TemplateRecord before = found != records_.end()
+                                    ? found->second
+                                    : TemplateRecord{.tenant = tenant, .name = name, .created_at = now()};
+  lock.unlock();
+  if (before.built_in) return fail(Code::forbidden, name, " is built in, and cannot be changed");
+  TemplateRecord record = before;
+  TRY(edit(record));
+  record.updated_at = now();
+  std::erase_if(record.tags, [&](const auto& tag) { return !has_digest(record, tag.second); });
+  if (!record.versions.empty()) {
+    const std::scoped_lock reading(mutex_);
+    TRY(check_names_locked(record));
+  }
+  TRY(record.versions.empty() ? host_->erase(record) : host_->save(record));
+  lock.lock();
+  records_[{tenant, name}] = record;
+  if (record.versions.empty()) records_.erase({tenant, name});
+  lock.unlock();
+
+  for (const TemplateVersion& version : before.versions) {
+    if (has_digest(record, version.origin.template_digest)) continue;
+    const Template lost = open(before, version);
+    std::vector<SnapshotRef> unwanted = snapshots(lost);
+    if (lost.disk) unwanted.push_back(lost.disk);
+    for (const SnapshotRef& snapshot : unwanted) log::if_failed(snapshots_.release(snapshot), name);
+  }
+  return {};
+}
+
+std::optional<std::string> TemplateCatalog::progress(const std::string& name,
+                                                     const std::string& tenant) const {
+  const std::scoped_lock lock(mutex_);
+  const auto found = progress_.find({tenant, name});
+  return found == progress_.end() ? std::nullopt : std::optional(found->second);
 }
 
 }  // namespace space::node

@@ -1,60 +1,98 @@
+// The templates of this node, and for each size that has been asked for, the snapshot of a booted VM.
 #pragma once
 
 #include <map>
 #include <mutex>
 
+#include "node/built_in_template.h"
 #include "node/machine.h"
 #include "node/snapshots.h"
 #include "templates/base_image.h"
 
 namespace space::node {
 
-struct Template {
+// One version of a template. It can be started for as long as it is held, even if it has been deleted.
+struct Template : TemplateVersion {
+  std::string tenant;  // Empty for one that all tenants share.
   std::string name;
-  std::string description;
-  Origin origin;  // With the default size.
-  fs::path disk;
-  uint64_t disk_bytes = 0;
-  Timestamp built_at;
+  SnapshotRef disk;  // Null for a built-in.
 };
 
-// The templates of this node, and for each size that has been asked for, the snapshot of a booted VM.
+// Safe from any thread.
 class TemplateCatalog {
  public:
   TemplateCatalog(const storage::Pool& pool, Machines& machines, Snapshots& snapshots)
       : pool_(pool), machines_(machines), snapshots_(snapshots) {}
 
-  // Brings the image into the pool as `base`, and lets go of what earlier images and agents left.
+  // Call these two before install.
+  void add_built_in(BuiltInTemplate built_in);
+  void set_host(TemplateHost& host) { host_ = &host; }
+  // Brings the image into the pool as `base`, reads the stored templates, and lets go of what earlier images,
+  // agents and unfinished builds left.
   Status install(const templates::BaseImage& image);
 
+  TemplateHost& host() const { return *host_; }
   const vmm::Kernel& kernel() const { return kernel_; }
   const std::string& guest_digest() const { return guest_digest_; }
 
-  std::vector<Template> list() const { return {base_}; }
-  // Takes "name", "name:tag" or "name@sha256:<prefix of the digest>".
-  Result<Template> resolve(std::string_view reference) const;
+  // These three see the tenant's own templates, and the shared ones that those do not hide.
+  // control/templates.h says what a reference is.
+  std::vector<TemplateRecord> list(const std::string& tenant) const;
+  Result<TemplateRecord> find(std::string_view reference, const std::string& tenant) const;
+  Result<Template> resolve(std::string_view reference, const std::string& tenant = "") const;
+  Template open(const TemplateRecord& record, const TemplateVersion& version) const;
 
+  // Edits a record, which has no versions if it is new, and is erased if it is left with none. The snapshots
+  // of the versions that it loses are released.
+  Status change(const std::string& tenant, const std::string& name,
+                const std::function<Status(TemplateRecord&)>& edit);
+
+  // Its ext4 image in the pool, which is fetched or made if need be.
+  Result<fs::path> disk(const Template& of, const BuildLog& log);
   // Boots a VM to make it, on first use.
   Result<SnapshotRef> snapshot(const Template& of, const Resources& resources);
+  // The same at the default size, for a version that is not in the catalog yet.
+  Result<SnapshotRef> first_snapshot(const Template& of, const BuildLog& log, const std::stop_token& stop);
   std::vector<SnapshotRef> snapshots(const Template& of) const;
+  // What is being done to make a snapshot of the template, if anything.
+  std::optional<std::string> progress(const std::string& name, const std::string& tenant = "") const;
+
+  // Background work: puts stored templates' snapshots into the store, so that the pool may drop them.
+  void upload_pending();
 
  private:
-  using Key = std::tuple<std::string, std::string, uint32_t, uint32_t, uint32_t>;
+  using Name = std::pair<std::string, std::string>;  // With its tenant first.
+  using Key = std::tuple<Name, std::string, std::string, uint32_t, uint32_t, uint32_t>;
   struct Slot {
     std::mutex mutex;
-    SnapshotRef snapshot;
+    std::weak_ptr<Snapshot> snapshot;
   };
 
-  Result<SnapshotRef> boot_and_capture(const Template& of, const Resources& resources);
+  const TemplateRecord* find_locked(std::string_view name, const std::string& tenant) const;
+  Failure unknown_locked(std::string_view reference, const std::string& tenant) const;
+  Status check_names_locked(const TemplateRecord& record) const;
+  bool has_version(const Name& name, const std::string& digest) const;
+  fs::path built_in_disk(const Origin& origin) const;
+  Status release_outdated();
+  Status keep_few_sizes(const Template& of);
+  Result<SnapshotRef> boot_and_capture(const Template& of, const Resources& resources, const BuildLog& log,
+                                       const std::stop_token& stop);
 
   const storage::Pool& pool_;
   Machines& machines_;
   Snapshots& snapshots_;
-  Template base_;
+  TemplateHost* host_ = nullptr;
   vmm::Kernel kernel_;
   std::string guest_digest_;
-  std::mutex mutex_;
-  std::map<Key, Slot> slots_;
+  std::map<std::string, BuiltInTemplate> built_ins_;
+  Deadline next_upload_;
+
+  std::mutex changing_;
+  std::mutex making_disk_;
+  mutable std::mutex mutex_;
+  std::map<Name, TemplateRecord> records_;
+  std::map<Name, std::string> progress_;
+  std::map<Key, std::shared_ptr<Slot>> slots_;
 };
 
 }  // namespace space::node

@@ -17,6 +17,15 @@ inline constexpr std::string_view kLatestTag = "latest";
 // Takes a line of a build's log.
 using BuildLog = std::function<void(std::string_view line)>;
 
+// A reference to a template, taken apart.
+struct TemplateReference {
+  explicit TemplateReference(std::string_view text);
+
+  std::string name;
+  std::optional<std::string> tag;     // Or a build's id. "default" has become "latest".
+  std::optional<std::string> digest;  // Its beginning.
+};
+
 // Whose rules the guests of a build, and of a template's startup, reach the network by.
 struct BuildNetwork {
   std::string tenant;
@@ -48,6 +57,9 @@ struct TemplateRecord {
   bool built_in = false;
   Timestamp created_at;
   Timestamp updated_at;
+
+  // Null if it has no such version.
+  const TemplateVersion* version(const TemplateReference& reference) const;
 };
 BOOST_DESCRIBE_STRUCT(TemplateRecord, (),
                       (tenant, name, description, aliases, tags, versions, built_in, created_at, updated_at))

@@ -17,9 +17,11 @@ constexpr Duration kStopTime = 15s;
 // The second time round, the code and the pages that a claim and a first command need are already in place.
 Status rehearse(Machine& machine, const Origin& origin) {
   TRY(machine.greet(machine.id(), origin));
-  TRY(machine.run({"/bin/sh", "-c", "/bin/echo"}));
+  // An image need have neither of these programs.
+  (void)machine.run({"/bin/sh", "-c", "/bin/echo"});
   TRY(machine.greet("", origin));
-  return machine.run({"echo"});
+  (void)machine.run({"echo"});
+  return {};
 }
 
 }  // namespace
@@ -81,7 +83,9 @@ std::vector<WarmPoolStatus> WarmPools::list() const {
 MachinePtr WarmPools::claim(const Snapshot& snapshot) {
   const SnapshotRecord source = snapshot.record();
   if (source.cause != SnapshotCause::of_template) return nullptr;
-  const WarmPoolSettings which{source.origin.template_name, source.origin.resources};
+  const WarmPoolSettings which{.template_name = source.origin.template_name,
+                               .resources = source.origin.resources,
+                               .tenant = source.tenant};
   std::unique_lock lock(mutex_);
   while (Pool* pool = find_locked(which)) {
     MachinePtr machine;
@@ -160,7 +164,7 @@ WarmPools::Pool* WarmPools::neediest_locked() {
 }
 
 Status WarmPools::add_one(const WarmPoolSettings& to) {
-  const Template image = TRY(templates_.resolve(to.template_name));
+  const Template image = TRY(templates_.resolve(to.template_name, to.tenant));
   const SnapshotRef snapshot = TRY(templates_.snapshot(image, to.resources));
   const MachinePtr machine = TRY(machines_.restore(TRY(snapshots_.files(snapshot)), to.resources, nullptr));
   TRY(machine->open_exit());
@@ -182,7 +186,7 @@ Status WarmPools::add_one(const WarmPoolSettings& to) {
 void WarmPools::follow_templates() {
   for (const WarmPoolStatus& status : list()) {
     if (status.ready == 0) continue;
-    const Result<Template> image = templates_.resolve(status.settings.template_name);
+    const Result<Template> image = templates_.resolve(status.settings.template_name, status.settings.tenant);
     const SnapshotRef source = snapshots_.find(status.snapshot_id.value_or(""));
     const bool is_current = image && source && !source->record().released &&
                             source->record().origin.template_digest == image->origin.template_digest;

@@ -20,12 +20,13 @@ struct WarmPoolSettings {
   Resources resources;
   uint32_t min_ready = 0;
   uint32_t max_ready = 0;
+  std::string tenant;  // The template's. Empty for a shared one.
 
   bool is_same_pool(const WarmPoolSettings& other) const {
-    return template_name == other.template_name && resources == other.resources;
+    return template_name == other.template_name && tenant == other.tenant && resources == other.resources;
   }
 };
-BOOST_DESCRIBE_STRUCT(WarmPoolSettings, (), (template_name, resources, min_ready, max_ready))
+BOOST_DESCRIBE_STRUCT(WarmPoolSettings, (), (template_name, resources, min_ready, max_ready, tenant))
 
 struct WarmPoolStatus {
   WarmPoolSettings settings;

@@ -35,7 +35,8 @@ Result<std::optional<uint32_t>> number_in_query(const Call& call, const std::str
 }
 
 Result<control::WarmPoolName> name_in_url(const Call& call) {
-  control::WarmPoolName name{.template_reference = call.parameter("template_name")};
+  control::WarmPoolName name{.template_reference = call.parameter("template_name"),
+                             .tenant = call.principal.tenant};
   name.resources.vcpu = TRY(number_in_query(call, "vcpu"));
   name.resources.memory_mib = TRY(number_in_query(call, "memory_mib"));
   name.resources.disk_mib = TRY(number_in_query(call, "disk_mib"));
@@ -51,8 +52,9 @@ Status list(Call& call) {
 Status put(Call& call) {
   const PoolBody body = TRY(call.body<PoolBody>({"template", "target_ready_slots"}));
   const std::string reference = TRY(call.text_member("template")).value_or("");
-  return call.reply(200, view(TRY(call.control.warm_pools.put(
-                             {reference, body.resources}, {body.target_ready_slots, body.max_ready_slots}))));
+  return call.reply(200,
+                    view(TRY(call.control.warm_pools.put({reference, body.resources, call.principal.tenant},
+                                                         {body.target_ready_slots, body.max_ready_slots}))));
 }
 
 Status get(Call& call) {

@@ -6,7 +6,8 @@
 namespace space::api::native {
 namespace {
 
-json::object describe(const node::Template& image, const node::Services& services) {
+json::object describe(const node::TemplateRecord& record, const node::Services& services) {
+  const node::Template image = services.templates.open(record, record.versions.back());
   json::array snapshots;
   for (const node::SnapshotRef& snapshot : services.templates.snapshots(image)) {
     const node::Resources size = snapshot->record().origin.resources;
@@ -25,7 +26,7 @@ json::object describe(const node::Template& image, const node::Services& service
                              {"snapshots", snapshots},
                              {"resources", to_json(image.origin.resources)}};
   return {{"name", image.name},
-          {"description", image.description},
+          {"description", record.description},
           {"variants", json::array(1, variant)},
           {"created_at", view(image.built_at)},
           {"updated_at", view(image.built_at)}};
@@ -34,7 +35,7 @@ json::object describe(const node::Template& image, const node::Services& service
 Status list_templates(Call& call) {
   const node::Services& services = call.control.node.services();
   Page page = TRY(Page::requested(call));
-  for (const node::Template& image : services.templates.list()) {
+  for (const node::TemplateRecord& image : services.templates.list(call.principal.tenant)) {
     if (image.name > page.last_key()) page.add(image.name, describe(image, services));
   }
   return call.reply(200, page.body());
@@ -42,8 +43,9 @@ Status list_templates(Call& call) {
 
 Status get_template(Call& call) {
   const node::Services& services = call.control.node.services();
-  return call.reply(200,
-                    describe(TRY(services.templates.resolve(call.parameter("template_name"))), services));
+  return call.reply(
+      200, describe(TRY(services.templates.find(call.parameter("template_name"), call.principal.tenant)),
+                    services));
 }
 
 }  // namespace

@@ -1,0 +1,137 @@
+// The catalog's disks, and its snapshots of booted VMs.
+#include "base/log.h"
+#include "base/undo.h"
+#include "node/build_commands.h"
+#include "node/template_catalog.h"
+
+namespace space::node {
+namespace {
+
+// What a template has already run stays in its page cache, shared by all of its sandboxes.
+constexpr std::string_view kWarmUp = "python3 -c 'import json, os, re, subprocess'; ls; cat /etc/os-release";
+
+constexpr size_t kSizesKept = 16;
+constexpr Duration kTemplateUploadRetryTime = 30s;
+
+}  // namespace
+
+Result<fs::path> TemplateCatalog::disk(const Template& of, const BuildLog& log) {
+  if (of.disk) return TRY(snapshots_.files(of.disk)).disk();
+  if (!of.disk_snapshot_id.empty())
+    return fail(Code::corrupt, "the disk of the template ", of.name, " is gone");
+  fs::path path = built_in_disk(of.origin);
+  if (path_exists(path)) return path;
+  const std::scoped_lock lock(making_disk_);
+  if (path_exists(path)) return path;
+  const fs::path made = TRY(built_ins_.at(of.name).make_disk(log));
+  log("copying its disk into the pool");
+  TRY(storage::Pool::import_file(made, path));
+  return path;
+}
+
+std::vector<SnapshotRef> TemplateCatalog::snapshots(const Template& of) const {
+  const vmm::Fingerprint here = machines_.runtime().fingerprint();
+  return snapshots_.select([&](const SnapshotRecord& record) {
+    return record.cause == SnapshotCause::of_template && !record.released && record.fingerprint == here &&
+           record.tenant == of.tenant && record.origin.template_name == of.name &&
+           record.origin.template_digest == of.origin.template_digest;
+  });
+}
+
+Result<SnapshotRef> TemplateCatalog::snapshot(const Template& of, const Resources& resources) {
+  const Name name{of.tenant, of.name};
+  std::unique_lock finding(mutex_);
+  std::shared_ptr<Slot>& place = slots_[Key(name, machines_.runtime().name(), of.origin.template_digest,
+                                            resources.vcpu, resources.memory_mib, resources.disk_mib)];
+  if (!place) place = std::make_shared<Slot>();
+  const std::shared_ptr<Slot> slot = place;
+  finding.unlock();
+
+  const std::scoped_lock making(slot->mutex);
+  if (SnapshotRef known = slot->snapshot.lock(); known && !known->record().released) return known;
+  for (const SnapshotRef& made : snapshots(of)) {
+    if (made->record().origin.resources != resources) continue;
+    slot->snapshot = made;
+    return made;
+  }
+
+  const Undo clear_up([&] {
+    const std::scoped_lock lock(mutex_);
+    progress_.erase(name);
+    std::erase_if(slots_, [](const auto& other) {
+      return other.second.use_count() == 1 && other.second->snapshot.expired();
+    });
+  });
+  const BuildLog report = [&](std::string_view step) {
+    // A tenant's output stays out of the server's log.
+    if (!of.disk) log::info(of.name, ": ", step);
+    const std::scoped_lock lock(mutex_);
+    progress_[name] = step;
+  };
+  SnapshotRef made = TRY(boot_and_capture(of, resources, report, {}));
+  slot->snapshot = made;
+  // It may have been deleted meanwhile.
+  TRY(has_version(name, of.origin.template_digest) ? keep_few_sizes(of) : snapshots_.release(made));
+  return made;
+}
+
+// Each size costs the pool a memory image, so the oldest go. One is made again if it is asked for.
+Status TemplateCatalog::keep_few_sizes(const Template& of) {
+  std::vector<SnapshotRef> sizes = snapshots(of);
+  std::erase_if(
+      sizes, [&](const SnapshotRef& made) { return made->record().origin.resources == of.origin.resources; });
+  for (size_t i = 0; i + kSizesKept < sizes.size(); ++i) TRY(snapshots_.release(sizes[i]));
+  return {};
+}
+
+Result<SnapshotRef> TemplateCatalog::first_snapshot(const Template& of, const BuildLog& log,
+                                                    const std::stop_token& stop) {
+  return boot_and_capture(of, of.origin.resources, log, stop);
+}
+
+Result<SnapshotRef> TemplateCatalog::boot_and_capture(const Template& of, const Resources& resources,
+                                                      const BuildLog& log, const std::stop_token& stop) {
+  const fs::path image = TRY(disk(of, log));
+  log(concat("booting once, for ", resources.vcpu, " vCPU, ", resources.memory_mib, " MiB and ",
+             resources.disk_mib, " MiB of disk"));
+  SnapshotRecord record{.tenant = of.tenant,
+                        .parent_id = of.disk_snapshot_id,
+                        .cause = SnapshotCause::of_template,
+                        .origin = of.origin,
+                        .guest_digest = guest_digest_,
+                        .fingerprint = machines_.runtime().fingerprint()};
+  record.origin.resources = resources;
+  // Sizes share most of their disk, so the store is told of a sibling.
+  if (const auto siblings = snapshots(of); !siblings.empty()) record.parent_id = siblings.front()->id();
+
+  TRY(check_disk_fits(image, resources));
+  const MachinePtr machine = TRY(machines_.boot(image, kernel_, resources, nullptr));
+  const std::stop_callback cut_short(stop, [&] { (void)machine->kill(); });
+  TRY(machine->greet("", record.origin));
+  if (!of.disk) TRY(machine->run({"/bin/bash", "-l", "-c", std::string(kWarmUp)}));
+  if (!of.startup.command.empty() || !of.startup.ready_check.empty()) {
+    if (of.disk) TRY(machine->connect(host_->backend(of.network, log)));
+    TRY(start_up(*machine, of.startup, log));
+  }
+  machine->sync();
+  return snapshots_.add(std::move(record), [&](const vmm::SnapshotFiles& files) {
+    return machine->vm().capture(files, vmm::AfterCapture::stay_paused);
+  });
+}
+
+void TemplateCatalog::upload_pending() {
+  if (Steady::now() < next_upload_) return;
+  const auto is_pending = [&](const SnapshotRecord& record) {
+    return record.cause == SnapshotCause::of_template && !record.durable && !record.released &&
+           !built_ins_.contains(record.origin.template_name);
+  };
+  for (const SnapshotRef& snapshot : snapshots_.select(is_pending)) {
+    const SnapshotRecord record = snapshot->record();
+    if (!has_version({record.tenant, record.origin.template_name}, record.origin.template_digest)) continue;
+    const Status stored = snapshots_.make_durable(snapshot);
+    log::if_failed(stored, "store the template ", record.origin.template_name);
+    if (!stored) next_upload_ = after(kTemplateUploadRetryTime);
+  }
+}
+
+}  // namespace space::node

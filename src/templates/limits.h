@@ -1,0 +1,36 @@
+// The limits of templates and their builds. docs/limits.md is the same table for users.
+#pragma once
+
+#include "base/limits.h"
+
+namespace space::limits {
+
+// Templates
+inline constexpr size_t kTemplateWordBytes = 128;  // A name, an alias or a tag.
+inline constexpr size_t kTemplateDescriptionBytes = kKiB;
+inline constexpr size_t kTemplateTags = 256;
+inline constexpr size_t kTemplateAliases = 32;
+inline constexpr size_t kUntaggedVersions = 5;
+inline constexpr size_t kTemplatesPerTenant = 10000;
+
+// Images
+inline constexpr size_t kImageLayers = 256;
+inline constexpr uint64_t kImageEntries = 5'000'000;
+inline constexpr size_t kImageDocumentBytes = 4 * kMiB;
+inline constexpr size_t kImageReferenceBytes = 1024;
+inline constexpr Duration kImageProgramTime = 2h;
+
+// Builds
+inline constexpr size_t kBuildStages = 128;
+inline constexpr size_t kBuildSteps = 2048;
+inline constexpr size_t kCopySources = 1024;
+inline constexpr size_t kUnfinishedBuilds = 1000;
+inline constexpr size_t kUploadHashBytes = 256;
+inline constexpr size_t kBuildLogLineBytes = 4 * kKiB;
+inline constexpr size_t kBuildLogBytes = 4 * kMiB;
+inline constexpr Duration kBuildStepTime = 6h;
+inline constexpr Duration kStartupTime = 1h;
+inline constexpr Duration kBuildWaitingTime = 6h;
+inline constexpr Duration kBuildCacheTime = 7 * 24h;
+
+}  // namespace space::limits
