@@ -43,7 +43,8 @@ Arguments common_arguments(const Hardware& hardware) {
     arguments.add("-cpu", "host,vmx=off,svm=off");
   } else {
     arguments.add("-accel", "tcg,tb-size=64");
-    arguments.add("-cpu", "max,la57=off");
+    // With the last two a guest copies memory by `rep movsb`, which is emulated a byte at a time.
+    arguments.add("-cpu", "max,la57=off,erms=off,fsrm=off");
   }
   arguments.add("-smp", hardware.size.vcpus);
   arguments.add("-m", hardware.size.memory_mib, 'M');
