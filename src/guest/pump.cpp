@@ -52,7 +52,7 @@ void Processes::pump(const std::stop_token& stop) {
       } else if (descriptor == workload_.memory_events().get()) {
         workload_.note_memory_events();
       } else {
-        collect(descriptor);
+        drain(descriptor);
       }
     }
     next = enforce_deadlines();
@@ -79,6 +79,16 @@ void Processes::watch(int descriptor, bool wanted) {
   epoll_event event{.events = EPOLLIN, .data = {.fd = descriptor}};
   const int changed = ::epoll_ctl(epoll_.get(), wanted ? EPOLL_CTL_ADD : EPOLL_CTL_DEL, descriptor, &event);
   if (wanted) report(check(changed, "watch a command's output"));
+}
+
+// A pipe that was full is made larger and emptied, which saves switching between its writer, this and a
+// reader.
+void Processes::drain(int descriptor) {
+  for (size_t drained = 0; drained < kLargestPipeBytes; drained += limits::kJournalRecordBytes) {
+    if (collect(descriptor) < limits::kJournalRecordBytes) return;
+    if (drained == 0) ::fcntl(descriptor, F_SETPIPE_SZ, kLargestPipeBytes);
+    if (const std::shared_ptr<Job>& job = pipes_.at(descriptor).job; job && job->held) return;
+  }
 }
 
 // Reads once, and gives the count of bytes.
