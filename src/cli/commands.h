@@ -27,6 +27,7 @@ Command fork_command();
 Command diff_command();
 Command policy_command();
 Command secret_command();
+Command template_command();
 Command admin_command();
 Command serve_command();
 Command prepare_command();

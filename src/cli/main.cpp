@@ -3,11 +3,13 @@
 #include "cli/commands.h"
 #include "gateway/supervisor.h"
 #include "launcher/gateway_jail.h"
+#include "templates/layer.h"
 
 int main(int argc, char** argv) {
   if (argc == 1 && std::string_view(argv[0]) == space::launcher::kGatewayProgramName)
     space::gateway::gateway_main();
   std::vector<std::string> words(argv + 1, argv + argc);
+  if (argv[0] == space::templates::kUnpackerProgramName) space::templates::unpacker_main(words);
   // SPACE's name for the operator's commands.
   if (std::filesystem::path(argv[0]).filename() == "space-admin-cli") words.insert(words.begin(), "admin");
   return space::cli::run_command_line(space::cli::space_command(), std::move(words));

@@ -16,6 +16,7 @@
 #include "cli/serve_image.h"
 #include "cli/serve_ingress.h"
 #include "keys/local_master_key.h"
+#include "templates/registries.h"
 
 namespace space::cli {
 namespace {
@@ -38,7 +39,7 @@ Result<std::unique_ptr<storage::ObjectStore>> open_store(const Settings& setting
                                      .call_time = std::chrono::seconds(settings.s3_timeout_seconds)});
 }
 
-Result<Fd> catch_signals() {
+Result<Fd> catch_stop_signals() {
   sigset_t signals;
   sigemptyset(&signals);
   for (const int number : {SIGTERM, SIGINT, SIGPWR}) sigaddset(&signals, number);
@@ -121,13 +122,17 @@ Status serve(const Settings& settings) {
   allow_many_descriptors();
   return_large_buffers();
   const control::EgressOptions egress_options = TRY(load_egress_options(settings));
+  const templates::ImportOptions import_options{settings.private_registries, settings.insecure_registries,
+                                                settings.registry_mirrors,   settings.max_image_mib,
+                                                egress_options.dialer,       egress_options.extra_cas_pem};
+  TRY(templates::Registries::make(import_options));
   Host host = TRY(claim_host(settings));
   const control::IngressOptions ingress_options = TRY(settle_ingress(host.settings));
   const launcher::Folders& folders = host.launcher->folders();
   ImageBuild build = TRY(ImageBuild::begin({host.settings.cache_dir, host.settings.debian_mirror}));
   ConnectionFile connection_file = TRY(ConnectionFile::open(folders.root));
   TRY(host.launcher->drop_root());
-  const Fd signals = TRY(catch_signals());
+  const Fd signals = TRY(catch_stop_signals());
 
   const auto database = TRY(control::Database::open(folders.state / "spaceport.db"));
   const auto pool =
@@ -141,6 +146,7 @@ Status serve(const Settings& settings) {
   node::Node node({.memory_overcommit = host.settings.memory_overcommit}, *host.launcher, *egress,
                   std::move(host.runtimes), pool, store, ledger);
   control::Control control(*database, ledger, *egress, node);
+  TRY(control.builds.load(import_options));
   TRY(connection_file.write(host.settings, control.keys));
 
   const control::Ingress ingress = TRY(control::Ingress::open(ingress_options, *database, *key_ring));

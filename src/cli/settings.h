@@ -24,6 +24,10 @@ struct Settings {
   std::string qemu;
   std::string firecracker;
   std::string debian_mirror;
+  std::vector<std::string> private_registries;
+  std::vector<std::string> insecure_registries;
+  std::vector<std::string> registry_mirrors;
+  uint32_t max_image_mib = 65536;
   std::string store;
   std::string s3_endpoint;
   std::string s3_region = "us-east-1";
@@ -47,7 +51,8 @@ struct Settings {
 };
 BOOST_DESCRIBE_STRUCT(Settings, (),
                       (data_dir, cache_dir, listen, data_listen, public_url, public_data_url, domain,
-                       tls_cert_file, tls_key_file, role, runtime, qemu, firecracker, debian_mirror, store,
+                       tls_cert_file, tls_key_file, role, runtime, qemu, firecracker, debian_mirror,
+                       private_registries, insecure_registries, registry_mirrors, max_image_mib, store,
                        s3_endpoint, s3_region, s3_timeout_seconds, memory_overcommit, warm_pool_min,
                        warm_pool_max, min_free_disk_mib, disk_mib_per_second, disk_operations_per_second,
                        network_mib_per_second, egress_open_ranges, egress_resolver, egress_ca_file,

@@ -4,6 +4,8 @@
 #include "control/api_keys.h"
 #include "control/idempotency.h"
 #include "control/sessions.h"
+#include "control/template_builds.h"
+#include "control/templates.h"
 #include "control/warm_pools.h"
 
 namespace space::control {
@@ -20,12 +22,15 @@ struct Control {
         sandboxes(local_node, ledger, operations, networks, all_egress.log),
         sessions(database, sandboxes),
         warm_pools(database, local_node),
+        templates(database, all_egress, local_node.templates(), warm_pools),
+        builds(database, all_egress, local_node),
         housekeeping_(60s, [this, &ledger] {
           log::if_failed(ledger.forget_old(), "forget old sandboxes");
           log::if_failed(idempotency.forget_old(), "forget old idempotency keys");
           log::if_failed(operations.forget_old(), "forget old operations");
           log::if_failed(sessions.forget_old(), "forget old sessions");
           log::if_failed(egress.names.forget_old(), "forget old names");
+          log::if_failed(builds.forget_old(), "forget old builds");
         }) {}
 
   node::Node& node;
@@ -37,6 +42,8 @@ struct Control {
   Sandboxes sandboxes;
   Sessions sessions;
   WarmPools warm_pools;
+  Templates templates;
+  TemplateBuilds builds;
 
  private:
   Periodic housekeeping_;

@@ -69,6 +69,16 @@ CREATE TABLE egress_log (
   kind TEXT NOT NULL, record TEXT NOT NULL, PRIMARY KEY (sandbox_id, id));
 CREATE INDEX egress_log_by_kind ON egress_log (sandbox_id, kind, id);
 )sql",
+    R"sql(
+-- The tenant of a shared template is empty, and the end of an unfinished build is 0.
+CREATE TABLE templates (id TEXT PRIMARY KEY, tenant TEXT NOT NULL, record TEXT NOT NULL);
+
+CREATE TABLE template_builds (
+  id TEXT PRIMARY KEY, tenant TEXT NOT NULL REFERENCES tenants, name TEXT NOT NULL, ended_at BIGINT NOT NULL,
+  record TEXT NOT NULL);
+CREATE INDEX template_builds_by_tenant ON template_builds (tenant, id);
+CREATE INDEX template_builds_by_end ON template_builds (ended_at);
+)sql",
 });
 
 }  // namespace

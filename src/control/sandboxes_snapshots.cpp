@@ -19,6 +19,7 @@ Result<SnapshotRef> Sandboxes::find_snapshot(const Principal& principal,
     return invalid_field("snapshot_id", "is malformed");
   const std::vector<SnapshotRef> found = node_.services().snapshots.select([&](const SnapshotRecord& record) {
     if (record.released || record.tenant != principal.tenant) return false;
+    if (record.cause == node::SnapshotCause::of_template) return false;
     return by_id ? record.id == id_or_label
                  : record.label == id_or_label && (!sandbox_id || record.sandbox_id == sandbox_id);
   });
@@ -35,6 +36,7 @@ std::vector<SnapshotRecord> Sandboxes::snapshots(const Principal& principal,
   std::vector<SnapshotRecord> records;
   for (const SnapshotRef& snapshot : node_.services().snapshots.select([&](const SnapshotRecord& record) {
          return !record.released && record.tenant == principal.tenant &&
+                record.cause != node::SnapshotCause::of_template &&
                 (!sandbox_id || record.sandbox_id == sandbox_id);
        })) {
     records.push_back(node_.services().snapshots.as_users_see(snapshot));

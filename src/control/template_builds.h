@@ -80,6 +80,8 @@ class TemplateBuilds {
   // Call before any other. Fails the builds that an earlier server left unfinished.
   Status load(const templates::ImportOptions& options);
   Status forget_old();
+  // Cancels the tenant's builds, and deletes its uploads and all that is cached for it.
+  Status purge(const std::string& tenant);
 
   // An upload is a tar archive, plain or compressed. Its hash is any text that the caller knows it by.
   bool has_upload(const Principal& principal, std::string_view hash);

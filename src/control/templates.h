@@ -39,8 +39,9 @@ class Templates final : private node::TemplateHost {
   Status remove_alias(const Principal& principal, std::string_view name, const std::string& alias);
 
  private:
-  Result<node::TemplateRecord> find_to_change(const Principal& principal, std::string_view reference) const;
-  Status remove_whole(const node::TemplateRecord& record);
+  using Edit = std::function<Status(node::TemplateRecord&)>;
+  Status change(const Principal& principal, std::string_view reference, const Edit& edit);
+  Status change(const node::TemplateRecord& which, const Edit& edit);
 
   Result<std::vector<node::TemplateRecord>> stored_templates() override;
   Status save(const node::TemplateRecord& record) override;
@@ -57,5 +58,11 @@ class Templates final : private node::TemplateHost {
 Status check_template_name(std::string_view field, std::string_view name);
 // The same, and capitals.
 Status check_template_tag(std::string_view tag);
+
+// These two check what they add.
+Status point_tags(node::TemplateRecord& record, const std::vector<std::string>& tags,
+                  const std::string& digest);
+Status add_aliases(node::TemplateRecord& record, const std::vector<std::string>& aliases);
+bool is_tagged(const node::TemplateRecord& record, const std::string& digest);
 
 }  // namespace space::control

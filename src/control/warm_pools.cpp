@@ -103,8 +103,11 @@ Result<WarmPoolStatus> WarmPools::update(const WarmPoolName& name, const WarmPoo
 }
 
 Status WarmPools::remove(const WarmPoolName& name) {
+  return remove(TRY(get(name)).settings);
+}
+
+Status WarmPools::remove(const WarmPoolSettings& settings) {
   const std::scoped_lock lock(mutex_);
-  const WarmPoolSettings settings = TRY(get(name)).settings;
   // The row stays, or the default pool would be back after a restart.
   TRY(save(settings, true));
   node_.services().warm_pools.remove(settings);

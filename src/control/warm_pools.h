@@ -37,6 +37,7 @@ class WarmPools {
   // A bound that is not given stays, or moves as far as the other pushes it.
   Result<node::WarmPoolStatus> update(const WarmPoolName& name, const WarmPoolBounds& bounds);
   Status remove(const WarmPoolName& name);
+  Status remove(const node::WarmPoolSettings& settings);
 
  private:
   Result<node::WarmPoolSettings> resolve(const WarmPoolName& name) const;

@@ -1,6 +1,9 @@
 #include "guest/agent.h"
 
+#include <csignal>
+
 #include "base/undo.h"
+#include "guest/copy_step.h"
 #include "guest/links.h"
 #include "guest/tar.h"
 #include "guest/walk.h"
@@ -72,7 +75,7 @@ class Agent::Conversation {
                     ListProcesses, SignalProcess, WriteInput, CloseInput, ResizeTerminal, StatFile,
                     ListFolder, ReadFile, WriteFile, ReadArchive, WriteArchive, MakeFolder, RemovePath,
                     RenamePath, WatchFolder, KeepWatch, PollWatch, DropWatch, TrackChanges, ListChanges,
-                    WalkFiles>(verb->get_string(), *body);
+                    WalkFiles, CopyIn, CopyOut, EndStep>(verb->get_string(), *body);
   } catch (const std::exception& error) {
     // If the first process ends, the whole machine does.
     over_ = true;
@@ -252,6 +255,27 @@ class Agent::Conversation {
     TRY(reply(Nothing()));
     TRY(walk_files(request.root, download()));
     return send_end();
+  }
+
+  // A template's build
+
+  Status answer(const CopyIn& request) {
+    const Source source = TRY(accept_upload());
+    TRY(copy_from_archive(request, source));
+    while (uploading_) TRY(source());
+    return reply(Nothing());
+  }
+
+  Status answer(const CopyOut& request) {
+    TRY(reply(Nothing()));
+    TRY(copy_to_archive(request, download()));
+    return send_end();
+  }
+
+  Status answer(const EndStep& /*request*/) {
+    if (::getpid() != 1) return fail(Code::forbidden, "only a sandbox's first process ends all the others");
+    ::kill(-1, SIGKILL);
+    return answer(Sync());
   }
 
   Status send_end() { return channel_.send({.kind = FrameKind::end}, kNever); }

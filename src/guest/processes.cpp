@@ -7,6 +7,7 @@
 #include <csignal>
 
 #include "base/undo.h"
+#include "protocol/build_steps.h"
 
 namespace space::guest {
 namespace {
@@ -105,7 +106,9 @@ std::vector<protocol::Process> Processes::list(bool include_ended) {
 
 void Processes::count_into(protocol::Usage& usage) {
   const std::scoped_lock lock(mutex_);
-  usage.running_commands = running_.size() + starting_.size();
+  usage.running_commands = starting_.size() + std::ranges::count_if(running_, [](const auto& each) {
+                             return each.second->process.command.tag != protocol::kHostsOwnTag;
+                           });
   if (last_ending_) usage.since_last_command = std::chrono::floor<Duration>(Steady::now() - *last_ending_);
 }
 

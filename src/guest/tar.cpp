@@ -51,25 +51,40 @@ class Packer {
  public:
   explicit Packer(const Sink& sink) : callback_{sink} {}
 
-  Status pack(const fs::path& folder) {
+  Status pack(const std::vector<TarTree>& trees) {
     // The GNU format takes names as bytes, of any length.
     TRY(verdict(::archive_write_set_format_gnutar(tar_.get())));
     TRY(verdict(::archive_write_set_bytes_per_block(tar_.get(), 64 * kKiB)));
     TRY(verdict(::archive_write_set_bytes_in_last_block(tar_.get(), 512)));
     TRY(verdict(::archive_write_open(tar_.get(), &callback_, nullptr, send_piece, nullptr)));
-    const auto visit = [&](const fs::path& path, const struct stat& status, uint32_t) -> Result<bool> {
-      TRY(add(path, path.lexically_relative(folder), status));
-      return true;
-    };
-    // Kept in the callback, so that a failed archive gets no ending that would make it look whole.
-    callback_.status = walk(folder, visit, [](Error error) -> Status { return Failure(std::move(error)); });
-    TRY(callback_.status);
+    for (const TarTree& tree : trees) {
+      // Kept in the callback, so that a failed archive gets no ending that would make it look whole.
+      callback_.status = add_tree(tree);
+      TRY(callback_.status);
+    }
     return verdict(::archive_write_close(tar_.get()));
   }
 
  private:
   Status verdict(la_ssize_t returned) const {
     return callback_.verdict(tar_.get(), returned, Code::internal);
+  }
+
+  // One with no name gives only what it holds.
+  Status add_tree(const TarTree& tree) {
+    if (!tree.name.empty()) {
+      struct stat top{};
+      TRY(check(::lstat(tree.path.c_str(), &top), "stat ", tree.path));
+      TRY(add(tree.path, tree.name, top));
+      if (!S_ISDIR(top.st_mode)) return {};
+    }
+    const auto visit = [&](const fs::path& path, const struct stat& status, uint32_t) -> Result<bool> {
+      const bool is_kernels =
+          !tree.name.empty() && (path == "/proc" || path == "/sys" || path == "/dev" || path == "/run");
+      if (!is_kernels) TRY(add(path, tree.name / path.lexically_relative(tree.path), status));
+      return !is_kernels;
+    };
+    return walk(tree.path, visit, [](Error error) -> Status { return Failure(std::move(error)); });
   }
 
   Status add(const fs::path& path, const fs::path& name, const struct stat& status) {
@@ -227,7 +242,38 @@ class Unpacker {
 }  // namespace
 
 Status pack_folder(const fs::path& folder, const Sink& sink) {
-  return Packer(sink).pack(folder);
+  return pack_trees({{.path = folder}}, sink);
+}
+
+Status pack_trees(const std::vector<TarTree>& trees, const Sink& sink) {
+  return Packer(sink).pack(trees);
+}
+
+Status for_each_member(const Source& source, const std::function<Status(const TarMember&)>& visit) {
+  Callback<Source> callback{source};
+  const Archive tar(::archive_read_new(), ::archive_read_free);
+  const auto verdict = [&](la_ssize_t returned) {
+    return callback.verdict(tar.get(), returned, Code::invalid);
+  };
+  TRY(verdict(::archive_read_support_format_tar(tar.get())));
+  TRY(verdict(::archive_read_open(tar.get(), &callback, nullptr, fetch_piece, nullptr)));
+  TarMember member{.write_to = [&](const Fd& file) {
+    return context(verdict(::archive_read_data_into_fd(tar.get(), file.get())), "write it");
+  }};
+  archive_entry* entry = nullptr;
+  for (int read = 0; (read = ::archive_read_next_header(tar.get(), &entry)) != ARCHIVE_EOF;) {
+    TRY(verdict(read));
+    const char* linked = ::archive_entry_hardlink(entry);
+    const char* target = ::archive_entry_symlink(entry);
+    member.path = TRY(member_path(::archive_entry_pathname(entry)));
+    member.hard_link = TRY(member_path(linked != nullptr ? linked : ""));
+    member.link_target = target != nullptr ? target : "";
+    member.status = *::archive_entry_stat(entry);
+    const mode_t mode = member.status.st_mode;
+    if (!member.path.empty() && (linked != nullptr || S_ISREG(mode) || S_ISDIR(mode) || S_ISLNK(mode)))
+      TRY(visit(member));
+  }
+  return {};
 }
 
 Status unpack_into(const fs::path& folder, const Source& source) {

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "base/ids.h"
+#include "protocol/build_steps.h"
 #include "templates/limits.h"
 
 namespace space::node {
@@ -74,6 +75,7 @@ class OutputLines {
 };
 
 protocol::StartProcess internal_process(protocol::Command command, bool attach) {
+  static_assert(kInternalTag == protocol::kHostsOwnTag);
   command.tag = kInternalTag;
   return {.id = new_id("own_"), .command = std::move(command), .attach = attach};
 }

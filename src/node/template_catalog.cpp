@@ -167,7 +167,8 @@ Template TemplateCatalog::open(const TemplateRecord& record, const TemplateVersi
   return {version, record.tenant, record.name, snapshots_.find(version.disk_snapshot_id)};
 }
 
-Status TemplateCatalog::check_names_locked(const TemplateRecord& record) const {
+Status TemplateCatalog::check_names(const TemplateRecord& record) const {
+  const std::scoped_lock lock(mutex_);
   std::vector<std::string> names = record.aliases;
   names.push_back(record.name);
   for (const auto& [key, other] : records_) {
@@ -195,10 +196,7 @@ Status TemplateCatalog::change(const std::string& tenant, const std::string& nam
   TRY(edit(record));
   record.updated_at = now();
   std::erase_if(record.tags, [&](const auto& tag) { return !has_digest(record, tag.second); });
-  if (!record.versions.empty()) {
-    const std::scoped_lock reading(mutex_);
-    TRY(check_names_locked(record));
-  }
+  if (!record.versions.empty()) TRY(check_names(record));
   TRY(record.versions.empty() ? host_->erase(record) : host_->save(record));
   lock.lock();
   records_[{tenant, name}] = record;

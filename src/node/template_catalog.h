@@ -42,6 +42,8 @@ class TemplateCatalog {
   Result<Template> resolve(std::string_view reference, const std::string& tenant = "") const;
   Template open(const TemplateRecord& record, const TemplateVersion& version) const;
 
+  // Fails with conflict if its name or an alias is a built-in's, or another template's of the same owner.
+  Status check_names(const TemplateRecord& record) const;
   // Edits a record, which has no versions if it is new, and is erased if it is left with none. The snapshots
   // of the versions that it loses are released.
   Status change(const std::string& tenant, const std::string& name,
@@ -70,7 +72,6 @@ class TemplateCatalog {
 
   const TemplateRecord* find_locked(std::string_view name, const std::string& tenant) const;
   Failure unknown_locked(std::string_view reference, const std::string& tenant) const;
-  Status check_names_locked(const TemplateRecord& record) const;
   bool has_version(const Name& name, const std::string& digest) const;
   fs::path built_in_disk(const Origin& origin) const;
   Status release_outdated();

@@ -2,6 +2,7 @@
 
 #include <archive.h>
 #include <archive_entry.h>
+#include <openssl/evp.h>
 
 #include <array>
 #include <memory>
@@ -35,12 +36,10 @@ Result<std::string> read_entry(const Archive& reader) {
   }
 }
 
-}  // namespace
-
-Result<std::string> write_cpio(std::span<const ArchiveEntry> entries) {
+Result<std::string> write_entries(std::span<const ArchiveEntry> entries, int (*set_format)(archive*)) {
   std::string bytes;
   const Archive writer(archive_write_new(), archive_free);
-  TRY(check_archive(writer, archive_write_set_format_cpio_newc(writer.get())));
+  TRY(check_archive(writer, set_format(writer.get())));
   TRY(check_archive(writer, archive_write_open(writer.get(), &bytes, nullptr, append_to_string, nullptr)));
   for (const ArchiveEntry& entry : entries) {
     const std::unique_ptr<archive_entry, decltype(&archive_entry_free)> header(archive_entry_new(),
@@ -55,6 +54,16 @@ Result<std::string> write_cpio(std::span<const ArchiveEntry> entries) {
   }
   TRY(check_archive(writer, archive_write_close(writer.get())));
   return bytes;
+}
+
+}  // namespace
+
+Result<std::string> write_cpio(std::span<const ArchiveEntry> entries) {
+  return write_entries(entries, archive_write_set_format_cpio_newc);
+}
+
+Result<std::string> write_tar(std::span<const ArchiveEntry> entries) {
+  return write_entries(entries, archive_write_set_format_gnutar);
 }
 
 Result<std::string> read_from_archive(std::string_view archive_bytes, std::string_view path) {
@@ -72,6 +81,37 @@ Result<std::string> read_from_archive(std::string_view archive_bytes, std::strin
     const char* name = archive_entry_pathname(header);
     if (name != nullptr && name == path) return read_entry(reader);
   }
+}
+
+Status read_decompressed(const fs::path& file, const ByteSink& sink) {
+  const Archive reader(archive_read_new(), archive_free);
+  for (const auto support :
+       {archive_read_support_filter_gzip, archive_read_support_filter_zstd, archive_read_support_filter_xz,
+        archive_read_support_filter_bzip2, archive_read_support_format_raw}) {
+    support(reader.get());
+  }
+  std::string piece(256 * kKiB, '\0');
+  archive_entry* whole = nullptr;
+  TRY(check_archive(reader, archive_read_open_filename(reader.get(), file.c_str(), piece.size())));
+  TRY(check_archive(reader, archive_read_next_header(reader.get(), &whole)));
+  for (la_ssize_t size = 0; (size = archive_read_data(reader.get(), piece.data(), piece.size())) != 0;) {
+    TRY(check_archive(reader, size));
+    TRY(sink({piece.data(), static_cast<size_t>(size)}));
+  }
+  return {};
+}
+
+Result<std::string> digest_of_file(const fs::path& file) {
+  const Fd opened = TRY(open_file(file, O_RDONLY));
+  const std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> hash(EVP_MD_CTX_new(), EVP_MD_CTX_free);
+  bool works = EVP_DigestInit(hash.get(), EVP_sha256()) == 1;
+  std::string piece(256 * kKiB, '\0');
+  for (uint64_t at = 0, size = 0; (size = TRY(read_at(opened.get(), piece, at))) > 0; at += size)
+    works = works && EVP_DigestUpdate(hash.get(), piece.data(), size) == 1;
+  std::string digest(32, '\0');
+  if (!works || EVP_DigestFinal(hash.get(), reinterpret_cast<unsigned char*>(digest.data()), nullptr) != 1)
+    return fail(Code::internal, "cannot hash ", file);
+  return to_hex(digest);
 }
 
 }  // namespace space::templates

@@ -115,6 +115,9 @@ inline std::string escape_variables(std::string_view text) {
 Result<std::string> expand_variables(std::string_view text,
                                      const std::map<std::string, std::string>& variables);
 
+// The label of a step, from 1, or with 0 of the stage's base. One is made up if it has none.
+std::string title_of(const BuildPlan& plan, size_t stage, size_t step);
+
 // Fails with invalid, and names the step.
 Status check_plan(const BuildPlan& plan);
 

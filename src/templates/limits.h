@@ -11,7 +11,6 @@ inline constexpr size_t kTemplateDescriptionBytes = kKiB;
 inline constexpr size_t kTemplateTags = 256;
 inline constexpr size_t kTemplateAliases = 32;
 inline constexpr size_t kUntaggedVersions = 5;
-inline constexpr size_t kTemplatesPerTenant = 10000;
 
 // Images
 inline constexpr size_t kImageLayers = 256;

@@ -1,51 +1,195 @@
+// Templates, their builds, and the archives that builds take.
 #include "api/native/paging.h"
 #include "api/native/routes.h"
 #include "api/native/views.h"
 #include "base/digest.h"
+#include "control/rules.h"
+#include "gateway/strict_json.h"
 
 namespace space::api::native {
 namespace {
 
-json::object describe(const node::TemplateRecord& record, const node::Services& services) {
-  const node::Template image = services.templates.open(record, record.versions.back());
+constexpr Duration kLongestLogWait = 60s;
+
+struct TagsBody {
+  std::vector<std::string> tags;
+};
+BOOST_DESCRIBE_STRUCT(TagsBody, (), (tags))
+
+json::object view_version(const node::TemplateRecord& record, const node::TemplateVersion& version,
+                          const node::Services& services) {
+  const node::Origin& origin = version.origin;
   json::array snapshots;
+  const node::Template image = services.templates.open(record, version);
   for (const node::SnapshotRef& snapshot : services.templates.snapshots(image)) {
     const node::Resources size = snapshot->record().origin.resources;
     snapshots.push_back({{"vcpu", size.vcpu},
                          {"memory_mib", size.memory_mib},
                          {"snapshot_hash", to_hex(sha256(snapshot->id()))}});
   }
-  const json::object variant{{"reference", concat(image.name, ":latest")},
-                             {"content_hash", image.origin.template_digest},
-                             {"runtime", services.machines.runtime().name()},
-                             {"arch", "x86_64"},
-                             {"built_at", view(image.built_at)},
-                             {"artifact_size_bytes", image.disk_bytes},
-                             {"has_base_snapshot", !snapshots.empty()},
-                             {"base_snapshot_size_bytes", nullptr},
-                             {"snapshots", snapshots},
-                             {"resources", to_json(image.origin.resources)}};
-  return {{"name", image.name},
-          {"description", record.description},
-          {"variants", json::array(1, variant)},
-          {"created_at", view(image.built_at)},
-          {"updated_at", view(image.built_at)}};
+  std::vector<std::string> tags;
+  for (const auto& [tag, digest] : record.tags) {
+    if (digest == origin.template_digest) tags.push_back(tag);
+  }
+  const std::string_view tag = std::ranges::count(tags, node::kLatestTag) != 0 ? node::kLatestTag : "";
+  return {{"reference", tags.empty() ? concat(record.name, '@', origin.template_digest)
+                                     : concat(record.name, ':', tag.empty() ? tags.front() : tag)},
+          {"content_hash", origin.template_digest},
+          {"runtime", services.machines.runtime().name()},
+          {"arch", "x86_64"},
+          {"built_at", view(version.built_at)},
+          {"artifact_size_bytes", version.disk_bytes},
+          {"has_base_snapshot", !snapshots.empty()},
+          {"base_snapshot_size_bytes", nullptr},
+          {"snapshots", snapshots},
+          {"resources", to_json(origin.resources)},
+          {"tags", to_json(tags)},
+          {"build_id", version.build_id.empty() ? json::value() : json::value(version.build_id)},
+          {"stored_bytes", image.disk ? json::value(image.disk->record().stored_bytes) : json::value()},
+          {"env", to_json(origin.env)},
+          {"user", to_json(origin.default_user)},
+          {"workdir", origin.default_cwd.empty() ? json::value() : to_json(origin.default_cwd)},
+          {"startup", to_json(version.startup)}};
+}
+
+// The version that the reference names comes first, then the newest.
+json::object view_template(const Call& call, const node::TemplateRecord& record, std::string_view reference) {
+  const node::Services& services = call.control.node.services();
+  const node::TemplateVersion* named = record.version(node::TemplateReference(reference));
+  json::array variants;
+  for (auto version = record.versions.rbegin(); version != record.versions.rend(); ++version)
+    variants.insert(&*version == named ? variants.begin() : variants.end(),
+                    view_version(record, *version, services));
+  return {{"name", record.name},
+          {"description", to_json(record.description)},
+          {"aliases", to_json(record.aliases)},
+          {"shared", record.tenant.empty()},
+          {"built_in", record.built_in},
+          {"progress", to_json(services.templates.progress(record.name, record.tenant))},
+          {"variants", std::move(variants)},
+          {"created_at", view(record.created_at)},
+          {"updated_at", view(record.updated_at)}};
 }
 
 Status list_templates(Call& call) {
-  const node::Services& services = call.control.node.services();
   Page page = TRY(Page::requested(call));
-  for (const node::TemplateRecord& image : services.templates.list(call.principal.tenant)) {
-    if (image.name > page.last_key()) page.add(image.name, describe(image, services));
+  size_t added = 0;
+  for (const node::TemplateRecord& record : call.control.templates.list(call.principal)) {
+    if (record.name > page.last_key() && added++ < page.fetch_count())
+      page.add(record.name, view_template(call, record, record.name));
   }
   return call.reply(200, page.body());
 }
 
 Status get_template(Call& call) {
-  const node::Services& services = call.control.node.services();
+  const std::string& reference = call.parameter("template_name");
   return call.reply(
-      200, describe(TRY(services.templates.find(call.parameter("template_name"), call.principal.tenant)),
-                    services));
+      200, view_template(call, TRY(call.control.templates.find(call.principal, reference)), reference));
+}
+
+Status delete_template(Call& call) {
+  TRY(call.control.templates.remove(call.principal, call.parameter("template_name")));
+  return call.exchange.reply({.status = 204});
+}
+
+Status add_tags(Call& call) {
+  const TagsBody body = TRY(call.body<TagsBody>({"tags"}));
+  TRY(call.control.templates.tag(call.principal, call.parameter("template_name"), body.tags));
+  return get_template(call);
+}
+
+Status delete_tag(Call& call) {
+  TRY(call.control.templates.untag(call.principal, call.parameter("template_name"), {call.parameter("tag")}));
+  return call.exchange.reply({.status = 204});
+}
+
+Status put_alias(Call& call) {
+  TRY(call.control.templates.add_alias(call.principal, call.parameter("template_name"),
+                                       call.parameter("alias")));
+  return get_template(call);
+}
+
+Status delete_alias(Call& call) {
+  TRY(call.control.templates.remove_alias(call.principal, call.parameter("template_name"),
+                                          call.parameter("alias")));
+  return call.exchange.reply({.status = 204});
+}
+
+json::object view_build(const control::Build& build) {
+  json::value error;
+  if (build.error)
+    error = json::object{{"code", to_json(build.error->code)}, {"message", to_json(build.error->message)}};
+  return {{"id", build.id},
+          {"name", build.target.name},
+          {"tags", to_json(build.target.tags)},
+          {"shared", build.target.shared},
+          {"state", to_json(build.state)},
+          {"digest", to_json(build.digest)},
+          {"error", error},
+          {"stage", to_json(build.stage)},
+          {"step", to_json(build.step)},
+          {"created_at", view(build.created_at)},
+          {"ended_at", view(build.ended_at)}};
+}
+
+Status start_build(Call& call) {
+  json::object body = TRY(call.body<json::object>({"name", "plan"}));
+  // A misspelt member must not build something else.
+  const auto plan = TRY(context(gateway::from_strict_json<templates::BuildPlan>(body["plan"]), "plan"));
+  std::optional<gateway::Policy> policy;
+  if (!body["network_policy"].is_null())
+    policy = TRY(context(gateway::read_policy(body["network_policy"]), "network_policy"));
+  body.erase("plan");
+  body.erase("network_policy");
+  const auto target = TRY(gateway::from_strict_json<control::BuildTarget>(body));
+  TRY(templates::check_plan(plan));
+  return call.reply_once([&]() -> Result<json::object> {
+    const control::Build build = TRY(call.control.builds.create(call.principal, target));
+    return view_build(TRY(call.control.builds.start(call.principal, build.id, plan, policy)));
+  });
+}
+
+Status list_builds(Call& call) {
+  Page page = TRY(Page::requested(call));
+  for (const control::Build& build : TRY(call.control.builds.list(
+           call.principal, call.query("name").value_or(""), page.last_key(), page.fetch_count()))) {
+    page.add(build.id, view_build(build));
+  }
+  return call.reply(200, page.body());
+}
+
+Status get_build(Call& call) {
+  return call.reply(200,
+                    view_build(TRY(call.control.builds.get(call.principal, call.parameter("build_id")))));
+}
+
+Status cancel_build(Call& call) {
+  return call.reply(200,
+                    view_build(TRY(call.control.builds.cancel(call.principal, call.parameter("build_id")))));
+}
+
+Status get_build_log(Call& call) {
+  const auto from = parse_integer<uint64_t>(call.query("from").value_or("0"));
+  if (!from) return control::invalid_field("from", "must be a whole number");
+  const Duration wait = TRY(duration_field("wait", call.query("wait"))).value_or(Duration::zero());
+  const control::BuildProgress progress = TRY(call.control.builds.progress(
+      call.principal, call.parameter("build_id"), *from, after(std::min(wait, kLongestLogWait))));
+  json::array lines;
+  for (const control::BuildLogLine& line : progress.lines)
+    lines.push_back({{"index", line.index}, {"at", view(line.at)}, {"text", to_json(line.text)}});
+  return call.reply(200,
+                    {{"build", view_build(progress.build)}, {"lines", lines}, {"next", progress.next_index}});
+}
+
+Status get_upload(Call& call) {
+  return call.reply(200,
+                    {{"present", call.control.builds.has_upload(call.principal, call.parameter("hash"))}});
+}
+
+Status put_upload(Call& call) {
+  TRY(call.control.builds.upload(call.principal, call.parameter("hash"),
+                                 [&](std::span<char> buffer) { return call.exchange.read_some(buffer); }));
+  return call.reply(200, {{"present", true}});
 }
 
 }  // namespace
@@ -53,6 +197,18 @@ Status get_template(Call& call) {
 void add_template_routes(Routes& routes) {
   routes.add("GET", "/v1/templates", list_templates);
   routes.add("GET", "/v1/templates/{template_name}", get_template);
+  routes.add("DELETE", "/v1/templates/{template_name}", delete_template);
+  routes.add("POST", "/v1/templates/{template_name}/tags", add_tags);
+  routes.add("DELETE", "/v1/templates/{template_name}/tags/{tag}", delete_tag);
+  routes.add("PUT", "/v1/templates/{template_name}/aliases/{alias}", put_alias);
+  routes.add("DELETE", "/v1/templates/{template_name}/aliases/{alias}", delete_alias);
+  routes.add("POST", "/v1/template-builds", start_build);
+  routes.add("GET", "/v1/template-builds", list_builds);
+  routes.add("POST", "/v1/template-builds/{build_id}:cancel", cancel_build);
+  routes.add("GET", "/v1/template-builds/{build_id}", get_build);
+  routes.add("GET", "/v1/template-builds/{build_id}/log", get_build_log);
+  routes.add("GET", "/v1/template-uploads/{hash}", get_upload);
+  routes.add("PUT", "/v1/template-uploads/{hash}", put_upload);
 }
 
 }  // namespace space::api::native

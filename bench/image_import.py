@@ -1,0 +1,95 @@
+#!/usr/bin/env python3
+"""Measures imports from a registry on loopback: time and memory by an image's size, and what siblings store.
+
+Run it as root. It starts a server of its own, as the tests do: SPACE_BIN and SPACE_RUNTIME choose which.
+"""
+
+import json
+import os
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "tests/e2e"))
+
+from harness.builds import Build, stage
+from harness.images import Image, Registry, busybox_layer, member, tar
+from harness.network import keep_to_loopback
+from harness.server import Server
+
+MB = 1_000_000
+FILE_BYTES = 50_000
+SIBLINGS = 10
+
+
+def layer(folder: str, megabytes: int) -> bytes:
+    """Files that compress to about half, a hundred to a folder."""
+    count = megabytes * MB // FILE_BYTES
+    return tar(*(member(f"{folder}/{i // 100}/{i}", os.urandom(FILE_BYTES // 2).hex()) for i in range(count)))
+
+
+def memory_mib(server: Server) -> float:
+    """Of the server and the programs that it runs."""
+    total = 0.0
+    for process in server.processes():
+        try:
+            total += process.memory_mib()
+        except (OSError, KeyError):
+            continue
+    return total
+
+
+def measure(server: Server, name: str, image: str) -> dict[str, Any]:
+    before = peak = memory_mib(server)
+    started = time.monotonic()
+    build = Build.start(server.api, name, stage(image, kind="image"), lazy=True)
+    while not server.api.get(build.path).json["ended_at"]:
+        peak = max(peak, memory_mib(server))
+        time.sleep(0.2)
+    seconds = time.monotonic() - started
+    build.end()
+    return {"seconds": round(seconds, 1), "peak_memory_growth_mib": round(peak - before)}
+
+
+def store_mib(server: Server) -> float:
+    files = (path for path in (server.data_dir / "store").rglob("*") if path.is_file())
+    return sum(path.stat().st_size for path in files) / (1 << 20)
+
+
+def pool_mib(server: Server) -> float:
+    os.sync()
+    status = os.statvfs(server.pool)
+    return (status.f_blocks - status.f_bfree) * status.f_frsize / (1 << 20)
+
+
+def measure_siblings(server: Server, registry: Registry) -> dict[str, Any]:
+    base = [busybox_layer(), layer("base", 100)]
+    images = [registry.push(f"task:{i}", Image([*base, layer("own", 2)])) for i in range(SIBLINGS)]
+    listing = server.folder / "list"
+    sizes = [(store_mib(server), pool_mib(server))]
+    for some in (images[:1], images):
+        listing.write_text("\n".join(some))
+        server.cli.output("template", "import", "--lazy", "--list", listing)
+        sizes.append((store_mib(server), pool_mib(server)))
+    return {
+        place: {"one_mib": round(one - none, 1), "ten_mib": round(ten - none, 1)}
+        for place, (none, one, ten) in zip(("store", "pool"), zip(*sizes, strict=True), strict=True)
+    }
+
+
+def main() -> int:
+    keep_to_loopback()
+    with Registry() as registry, Server(insecure_registries=registry.host) as server:
+        report: dict[str, Any] = {"siblings": measure_siblings(server, registry)}
+        for megabytes in (100, 1000):
+            name = f"size-{megabytes}"
+            image = registry.push(name, Image([layer("files", megabytes)]))
+            report[f"{megabytes}_mb"] = measure(server, name, image)
+    print(json.dumps(report, indent=2))
+    shares = all(size["ten_mib"] < 2 * size["one_mib"] for size in report["siblings"].values())
+    return 0 if shares and report["1000_mb"]["seconds"] < 15 * report["100_mb"]["seconds"] else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

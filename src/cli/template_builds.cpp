@@ -1,0 +1,195 @@
+#include "cli/template_builds.h"
+
+#include <csignal>
+
+#include "base/digest.h"
+#include "base/files.h"
+#include "cli/create.h"
+#include "cli/network.h"
+#include "cli/output.h"
+#include "templates/registries.h"
+
+namespace space::cli {
+namespace {
+
+using templates::RegistryLogin;
+
+std::atomic<bool> cancel_signal_came = false;
+
+// A second signal ends the program.
+void catch_cancel_signals() {
+  struct sigaction action{};
+  action.sa_handler = [](int) { cancel_signal_came = true; };
+  action.sa_flags = SA_RESTART | SA_RESETHAND;
+  for (const int number : {SIGINT, SIGTERM}) ::sigaction(number, &action, nullptr);
+}
+
+std::string without_byte_order_mark(std::string text) {
+  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  return text;
+}
+
+Result<std::optional<RegistryLogin>> login_from(const Arguments& arguments) {
+  const std::optional<std::string> username = arguments.get("username");
+  if (username.has_value() != arguments.flag("password-stdin"))
+    return fail(Code::invalid, "--username and --password-stdin go together");
+  if (!username) return std::nullopt;
+  std::string password =
+      without_byte_order_mark(TRY(context(read_all(STDIN_FILENO, 64 * kKiB), "the password")));
+  while (password.ends_with('\n') || password.ends_with('\r')) password.pop_back();
+  return RegistryLogin{arguments.text("registry"), *username, password};
+}
+
+// What `docker login` saved, unless it gave it to a credential helper.
+Result<std::vector<RegistryLogin>> saved_logins(const std::set<std::string>& registries) {
+  const fs::path file =
+      fs::path(variable("DOCKER_CONFIG").value_or(variable("HOME").value_or("") + "/.docker")) /
+      "config.json";
+  std::vector<RegistryLogin> logins;
+  if (registries.empty() || ::access(file.c_str(), R_OK) != 0) return logins;
+  const json::value saved = TRY(context(parse_json(without_byte_order_mark(TRY(read_file(file)))), file));
+  const json::value auths = value_at(saved, "/auths");
+  if (!auths.is_object()) return logins;
+  for (const auto& entry : auths.get_object()) {
+    const std::string registry = templates::plain_registry(entry.key());
+    const std::string pair = from_base64(text_at(entry.value(), "/auth")).value_or("");
+    if (const size_t colon = pair.find(':'); colon != std::string::npos && registries.contains(registry))
+      logins.push_back({registry, pair.substr(0, colon), pair.substr(colon + 1)});
+  }
+  return logins;
+}
+
+std::set<std::string> registries_in(const templates::BuildPlan& plan) {
+  std::set<std::string> registries;
+  for (const templates::BuildStage& stage : plan.stages) {
+    const templates::BaseKind kind = stage.from.kind;
+    if (kind != templates::BaseKind::image && kind != templates::BaseKind::template_or_image) continue;
+    if (const auto image = templates::ImageReference::parse(stage.from.reference))
+      registries.insert(image->registry);
+  }
+  return registries;
+}
+
+std::vector<std::string> as_script(const std::string& text) {
+  return text.empty() ? std::vector<std::string>() : std::vector<std::string>{"/bin/sh", "-c", text};
+}
+
+}  // namespace
+
+std::vector<Option> BuildOptions::options() {
+  std::vector<Option> all{
+      {"template", "NAME[:TAG]", "The template to make; repeat it for more tags", 't'},
+      {"alias", "NAME", "Another name for it, such as an E2B template's id"},
+      {"description", "TEXT", "What it is for"},
+      {"shared", "", "For all tenants; needs an operator's key"},
+      {"cpus", "N", "For its steps, and by default for its sandboxes"},
+      {"memory", "SIZE", "The same, such as 512M or 2G"},
+      {"disk", "SIZE", "The same [10G, or more if the image needs it]"},
+      {"start", "COMMAND", "Start this before the snapshot, so that it is running in every sandbox"},
+      {"ready", "COMMAND", "Take the snapshot once this succeeds"},
+      {"ready-timeout", "TIME", "How long that may take [10m]"},
+      {"lazy", "", "Leave its one boot to its first sandbox"},
+      {"no-cache", "", "Run every step again"},
+      {"username", "USER", "For the registry [what `docker login` saved]"},
+      {"password-stdin", "", "Read that user's password or token from stdin"},
+      {"registry", "HOST", "The only registry that gets this login"},
+  };
+  for (Option& option : network_options()) {
+    if (option.name != "secret") all.push_back(std::move(option));
+  }
+  return all;
+}
+
+Result<BuildOptions> BuildOptions::from(const Arguments& arguments) {
+  BuildOptions made;
+  made.target_ = {{"aliases", to_json(arguments.all("alias"))},
+                  {"description", to_json(arguments.get("description"))},
+                  {"shared", arguments.flag("shared")},
+                  {"lazy", arguments.flag("lazy")}};
+  made.target_["resources"] = TRY(resources_from(arguments));
+  TRY(add_network_fields(arguments, made.target_));
+  made.target_.erase("secrets");
+  made.start_ = arguments.get("start");
+  made.ready_ = arguments.get("ready");
+  if (arguments.get("ready-timeout")) {
+    const auto seconds =
+        std::chrono::ceil<std::chrono::seconds>(TRY(duration_from(arguments, "ready-timeout")));
+    made.ready_seconds_ = static_cast<uint32_t>(std::min<int64_t>(seconds.count(), UINT32_MAX));
+  }
+  made.login_ = TRY(login_from(arguments));
+  made.no_cache_ = arguments.flag("no-cache");
+  return made;
+}
+
+Result<json::object> BuildOptions::body(const std::vector<std::string>& names,
+                                        templates::BuildPlan plan) const {
+  if (names.empty()) return fail(Code::invalid, "name the template with -t NAME");
+  const std::string name = names[0].substr(0, names[0].find(':'));
+  json::array tags;
+  for (const std::string& each : names) {
+    const size_t colon = each.find(':');
+    if (each.substr(0, colon) != name)
+      return fail(Code::invalid, "every -t must name the same template; give other names with --alias");
+    tags.emplace_back(colon == std::string::npos ? "latest" : each.substr(colon + 1));
+  }
+  const std::set<std::string> registries = registries_in(plan);
+  if (login_ && login_->registry.empty() && registries.size() > 1)
+    return fail(Code::invalid, "the build uses several registries: say with --registry which gets the login");
+  plan.logins = login_ ? std::vector{*login_} : TRY(saved_logins(registries));
+  // Another command makes the plan's own check meaningless.
+  if (start_ || (ready_ && !plan.startup))
+    plan.startup = templates::Startup{.command = as_script(start_.value_or(""))};
+  if (ready_) plan.startup->ready_check = as_script(*ready_);
+  if (ready_seconds_ && plan.startup) plan.startup->timeout_seconds = *ready_seconds_;
+  plan.no_cache = plan.no_cache || no_cache_;
+  json::object request = target_;
+  request["name"] = name;
+  request["tags"] = std::move(tags);
+  request["plan"] = to_json(plan);
+  return request;
+}
+
+Status upload_archive(Api& api, const std::string& hash,
+                      const std::function<Status(const http::BodySink&)>& produce) {
+  const std::string path = concat("/v1/template-uploads/", http::percent_encode(hash));
+  if (value_at(TRY(api.get(path)), "/present") == true) return {};
+  TRY(api.send({.method = "PUT", .target = path, .produce = produce}));
+  return {};
+}
+
+Result<json::object> run_build(Api& api, const json::object& body,
+                               const std::function<void(std::string_view)>& show) {
+  static std::once_flag once;
+  std::call_once(once, catch_cancel_signals);
+  return follow_build(api, text_at(TRY(api.post("/v1/template-builds", body)), "/id"), show);
+}
+
+Result<json::object> follow_build(Api& api, const std::string& id,
+                                  const std::function<void(std::string_view)>& show) {
+  const std::string path = concat("/v1/template-builds/", http::percent_encode(id));
+  for (int64_t next = 0;;) {
+    if (cancel_signal_came) TRY(api.post(concat(path, ":cancel"), nullptr));
+    const json::value progress = TRY(api.get(concat(path, "/log?wait=1s&from=", next)));
+    next = number_at(progress, "/next");
+    for (const json::value& line : TRY(from_json<std::vector<json::value>>(value_at(progress, "/lines"))))
+      show(text_at(line, "/text"));
+    const json::value build = value_at(progress, "/build");
+    if (text_at(build, "/ended_at").empty()) continue;
+    if (text_at(build, "/state") == "ready") return build.as_object();
+    // Its lines are the step's last output.
+    const std::string message = text_at(build, "/error/message");
+    std::vector<std::string> lines;
+    for (const std::string_view line : split(message, '\n')) lines.push_back(printable(line));
+    return fail(error_from(value_at(build, "/error")).code, join(lines, "\n"));
+  }
+}
+
+bool builds_are_cancelled() {
+  return cancel_signal_came;
+}
+
+std::string template_path(std::string_view reference) {
+  return concat("/v1/templates/", http::percent_encode(reference));
+}
+
+}  // namespace space::cli

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "cli/command.h"
+
+namespace space::cli {
+
+Command template_import_command();
+
+}  // namespace space::cli

@@ -1,0 +1,202 @@
+#include "node/build_stage.h"
+
+#include <sys/xattr.h>
+
+#include "base/digest.h"
+#include "base/ids.h"
+#include "node/build_commands.h"
+#include "node/build_copy.h"
+#include "templates/archive.h"
+
+namespace space::node {
+namespace {
+
+using templates::BuildStep;
+using templates::StepKind;
+using Shelf = templates::BuildCache::Shelf;
+
+// A step that runs again may write other bytes, so its disk gets a new name, from which later steps' keys
+// come.
+constexpr const char* kIdentityAttribute = "user.identity";
+constexpr Duration kStepEndTime = 10min;
+constexpr const char* kAgentsPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+// With a shell and nothing else, as distributions' own tools differ.
+constexpr std::string_view kAddUserScript = R"sh(set -e
+has() { while IFS= read -r line; do case $line in $1) return 0;; esac; done <"$2"; return 1; }
+case $1 in root | [0-9]*) exit;; *[!A-Za-z0-9_.-]*) echo "'$1' cannot be a user's name" >&2; exit 1;; esac
+: >>/etc/passwd; : >>/etc/group
+if has "$1:*" /etc/passwd; then exit; fi
+id=1000; shell=/bin/sh
+while has "*:$id:*" /etc/passwd || has "*:$id:*" /etc/group; do id=$((id + 1)); done
+if [ -x /bin/bash ]; then shell=/bin/bash; fi
+echo "$1:x:$id:$id::/home/$1:$shell" >>/etc/passwd
+has "$1:*" /etc/group || echo "$1:x:$id:" >>/etc/group
+if [ -f /etc/shadow ]; then echo "$1:*:1:0:99999:7:::" >>/etc/shadow; fi
+mkdir -p "/home/$1" /etc/sudoers.d
+if [ -d /etc/skel ]; then cp -R /etc/skel/. "/home/$1"; fi
+chown -R "$id:$id" "/home/$1"
+echo "$1 ALL=(ALL:ALL) NOPASSWD: ALL" >>/etc/sudoers.d/spaceport
+chmod 440 /etc/sudoers.d/spaceport
+)sh";
+
+Result<std::string> read_identity(const fs::path& disk) {
+  std::array<char, 128> identity{};
+  const ssize_t size = ::getxattr(disk.c_str(), kIdentityAttribute, identity.data(), identity.size());
+  TRY(check(size, "read a cached step"));
+  return std::string(identity.data(), size);
+}
+
+}  // namespace
+
+Result<std::string> Stage::expand(std::string_view text) const {
+  protocol::Environment variables = state_.env;
+  variables.insert(arguments_.begin(), arguments_.end());
+  variables.emplace("PATH", kAgentsPath);
+  return templates::expand_variables(text, variables);
+}
+
+std::string Stage::in_workdir(const std::string& path) const {
+  if (path.starts_with('/') || path == "~" || path.starts_with("~/")) return path;
+  return concat(state_.workdir.empty() ? "~" : state_.workdir, state_.workdir.ends_with('/') ? "" : "/",
+                path);
+}
+
+Result<Machine*> Stage::machine() {
+  if (machine_) return &machine_->get();
+  const Services& services = context_.services;
+  const Capacity::Reservation reservation = TRY(admit_build(services, resources_, context_.job));
+  // A template's own snapshot saves the boot, unless it has servers running.
+  SnapshotRef booted;
+  if (state_.from && state_.identity == state_.from->origin.template_digest &&
+      state_.from->startup.command.empty()) {
+    for (const SnapshotRef& snapshot : services.templates.snapshots(*state_.from)) {
+      if (snapshot->record().origin.resources == resources_) booted = snapshot;
+    }
+  }
+  TRY(check_disk_fits(state_.disk, resources_));
+  MachinePtr made =
+      TRY(booted ? services.machines.restore(TRY(services.snapshots.files(booted)), resources_, reservation)
+                 : services.machines.boot(state_.disk, services.templates.kernel(), resources_, reservation));
+  Machine& started = machine_.emplace(std::move(made), context_.job.stop).get();
+  TRY(started.greet("", {.default_user = "root"}));
+  TRY(started.connect(services.templates.host().backend(context_.job.network, context_.job.log)));
+  return &started;
+}
+
+Status Stage::change_disk(const json::value& what, const Action& action) {
+  const BuildJob& job = context_.job;
+  const std::string key = json::serialize(json::array{state_.identity, resources_.disk_mib, what});
+  const fs::path disk = context_.scratch.new_path();
+  if (!is_forced_ && !job.plan.no_cache && context_.cache.take(job.network.tenant, Shelf::disks, key, disk)) {
+    job.log("cached");
+    rest();
+    state_.identity = TRY(read_identity(disk));
+    state_.disk = disk;
+    return {};
+  }
+
+  TRY(context_.cache.require_room());
+  Machine& guest = *TRY(machine());
+  TRY(action(guest));
+  TRY(guest.agent().call(protocol::EndStep{}, after(kStepEndTime)));
+  TRY(guest.vm().pause());
+  TRY(reflink(guest.spec().disk(), disk));
+  TRY(guest.vm().resume());
+  guest.set_clock();
+  state_.identity = to_hex(random_bytes(32));
+  state_.disk = disk;
+  TRY(check(::setxattr(disk.c_str(), kIdentityAttribute, state_.identity.data(), state_.identity.size(), 0),
+            "cache a step"));
+  return context_.cache.keep(job.network.tenant, Shelf::disks, key, disk);
+}
+
+Status Stage::set_variables(const BuildStep& step) {
+  protocol::Environment expanded;
+  for (const auto& [name, value] : step.variables) expanded[name] = TRY(expand(value));
+  protocol::Environment& into = step.kind == StepKind::env ? state_.env : arguments_;
+  for (auto& [name, value] : expanded) into[name] = std::move(value);
+  return check_template_variables(into);
+}
+
+Status Stage::run(const BuildStep& step) {
+  protocol::Command command{.argv = step.command, .cwd = state_.workdir, .env = state_.env};
+  command.env.insert(arguments_.begin(), arguments_.end());
+  command.user = step.user.empty() ? state_.user : TRY(expand(step.user));
+  return change_disk(to_json(command),
+                     [&](Machine& guest) { return run_logged(guest, command, context_.job.log); });
+}
+
+Status Stage::set_user(const BuildStep& step) {
+  const std::string user = TRY(expand(step.user));
+  if (user.empty()) return fail(Code::invalid, "the user's name is empty");
+  state_.user = user;
+  if (!step.create || user == "root") return {};
+  const protocol::Command command{
+      .argv = {"/bin/sh", "-c", std::string(kAddUserScript), "add-user", user.substr(0, user.find(':'))},
+      .cwd = "/"};
+  return change_disk(to_json(command),
+                     [&](Machine& guest) { return run_logged(guest, command, context_.job.log); });
+}
+
+Status Stage::set_workdir(const BuildStep& step) {
+  std::string folder = fs::path(in_workdir(TRY(expand(step.path)))).lexically_normal();
+  if (folder.size() > limits::kPathBytes) return fail(Code::invalid, "the path is too long");
+  if (folder.size() > 1 && folder.ends_with('/')) folder.pop_back();
+  state_.workdir = folder == "~" ? "" : folder;
+  if (folder == "~" || folder == "/") return {};
+  const protocol::MakeFolder request{.actor = {.user = state_.user, .with_root_rights = true},
+                                     .path = folder};
+  return change_disk(to_json(request), [&](Machine& guest) -> Status {
+    TRY(guest.agent().call(request));
+    return {};
+  });
+}
+
+Status Stage::copy(const BuildStep& step, Stage* source) {
+  protocol::CopyIn request{.user = state_.user, .keep_owners = step.keep_owners, .mode = step.mode};
+  request.destination = in_workdir(TRY(expand(step.path)));
+  request.owner = TRY(expand(step.owner));
+  for (const std::string& pattern : step.sources) request.sources.push_back(TRY(expand(pattern)));
+  const json::value asked = to_json(request);
+
+  if (source != nullptr) {
+    return change_disk(json::array{asked, source->state_.identity}, [&](Machine& guest) -> Status {
+      return copy_between(*TRY(source->machine()), guest, request);
+    });
+  }
+  if (step.content) {
+    const std::string name = fs::path(request.sources.at(0)).filename();
+    const std::string text = TRY(expand(*step.content));
+    const std::string archive =
+        TRY(templates::write_tar(std::array{templates::ArchiveEntry{.path = name, .bytes = text}}));
+    request.sources = {"*"};
+    return change_disk(json::array{asked, to_hex(sha256(archive))},
+                       [&](Machine& guest) { return copy_from_bytes(archive, guest, request); });
+  }
+  const fs::path upload =
+      TRY(take_upload(context_.cache, context_.scratch, context_.job, step.upload.value()));
+  const std::string digest = TRY(templates::digest_of_file(upload));
+  return change_disk(json::array{asked, digest},
+                     [&](Machine& guest) { return copy_from_upload(upload, guest, request); });
+}
+
+Status Stage::perform(const BuildStep& step, Stage* source) {
+  is_forced_ = is_forced_ || step.force;
+  switch (step.kind) {
+    case StepKind::run:
+      return run(step);
+    case StepKind::copy:
+      return copy(step, source);
+    case StepKind::workdir:
+      return set_workdir(step);
+    case StepKind::user:
+      return set_user(step);
+    case StepKind::env:
+    case StepKind::arg:
+      break;
+  }
+  return set_variables(step);
+}
+
+}  // namespace space::node

@@ -1,0 +1,75 @@
+// One stage of a build: a disk and its settings, and the VM that changes them.
+#pragma once
+
+#include "node/builder.h"
+
+namespace space::node {
+
+// What the stages of one build share.
+struct BuildContext {
+  const Services& services;
+  const templates::BuildCache& cache;
+  const templates::BuildCache::Scratch& scratch;
+  const BuildJob& job;
+};
+
+// What a stage starts from, and each step changes.
+struct StageState {
+  fs::path disk;         // It is never changed: a step makes another.
+  std::string identity;  // Of the disk's contents.
+  protocol::Environment env;
+  std::string user;
+  std::string workdir;  // Empty for the user's home.
+  std::vector<std::string> layers;
+  std::optional<Template> from;
+};
+
+// A VM that is killed if the build is cancelled.
+class StageMachine {
+ public:
+  StageMachine(MachinePtr machine, const std::stop_token& stop)
+      : machine_(std::move(machine)), cut_short_(stop, [this] { (void)machine_->kill(); }) {}
+
+  Machine& get() const { return *machine_; }
+
+ private:
+  MachinePtr machine_;
+  std::stop_callback<std::function<void()>> cut_short_;
+};
+
+class Stage {
+ public:
+  Stage(const BuildContext& context, StageState state, const Resources& resources)
+      : context_(context), state_(std::move(state)), resources_(resources) {}
+
+  const StageState& state() const { return state_; }
+  const Resources& resources() const { return resources_; }
+
+  // `source` is the stage that it copies from, if it does.
+  Status perform(const templates::BuildStep& step, Stage* source);
+  // Ends its VM. Another is started if one is needed.
+  void rest() { machine_.reset(); }
+
+ private:
+  using Action = std::function<Status(Machine&)>;
+
+  Result<std::string> expand(std::string_view text) const;
+  std::string in_workdir(const std::string& path) const;
+  Status set_variables(const templates::BuildStep& step);
+  Status run(const templates::BuildStep& step);
+  Status set_user(const templates::BuildStep& step);
+  Status set_workdir(const templates::BuildStep& step);
+  Status copy(const templates::BuildStep& step, Stage* source);
+  // Takes from the cache the disk that `action` made of this one. `what` is all that decides its effect.
+  Status change_disk(const json::value& what, const Action& action);
+  Result<Machine*> machine();
+
+  const BuildContext& context_;
+  StageState state_;
+  const Resources resources_;
+  protocol::Environment arguments_;
+  bool is_forced_ = false;
+  std::optional<StageMachine> machine_;
+};
+
+}  // namespace space::node

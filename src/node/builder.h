@@ -1,0 +1,58 @@
+// Runs a BuildPlan. Steps run in VMs, never on the host, and the disk after each is cached.
+#pragma once
+
+#include "node/services.h"
+#include "templates/image_importer.h"
+
+namespace space::node {
+
+struct BuildJob {
+  std::string id;
+  std::string owner;  // The template's tenant. Empty for a shared one.
+  std::string name;
+  templates::BuildPlan plan;
+  BuildNetwork network;  // Its tenant's cache, uploads and templates are the ones that are used.
+  RequestedResources resources;
+  std::optional<uint32_t> min_free_disk_mib;
+  bool lazy = false;
+
+  BuildLog log;
+  // Called before each base, as step 0, and each step, and with nothing after the last.
+  std::function<void(std::optional<uint32_t> stage, std::optional<uint32_t> step)> reached;
+  // Puts the version into the catalog. If it fails, nothing is left.
+  std::function<Status(const TemplateVersion&)> publish;
+  std::stop_token stop;
+};
+
+// Safe from any thread.
+class Builder {
+ public:
+  Builder(const Services& services, templates::Registries registries, uint64_t max_image_bytes)
+      : services_(services),
+        cache_(services.pool),
+        importer_(cache_, std::move(registries), max_image_bytes) {}
+
+  const templates::BuildCache& cache() const { return cache_; }
+
+  // The plan has passed check_plan. A step's error has its title in the detail "label".
+  Status build(const BuildJob& job);
+
+ private:
+  class Run;
+
+  const Services& services_;
+  templates::BuildCache cache_;
+  templates::ImageImporter importer_;
+};
+
+// For a build's stages.
+
+// Waits for memory that others hold.
+Result<Capacity::Reservation> admit_build(const Services& services, const Resources& resources,
+                                          const BuildJob& job);
+Result<fs::path> take_upload(const templates::BuildCache& cache,
+                             const templates::BuildCache::Scratch& scratch, const BuildJob& job,
+                             const std::string& hash);
+Status check_template_variables(const protocol::Environment& variables);
+
+}  // namespace space::node

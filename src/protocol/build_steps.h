@@ -1,0 +1,42 @@
+// What a template's build asks of a guest, which may have no shell and no tools. All act with root's rights.
+#pragma once
+
+#include "protocol/messages.h"
+
+namespace space::protocol {
+
+// A command with this tag, such as a template's start command, does not keep a sandbox from being idle.
+inline constexpr std::string_view kHostsOwnTag = "spaceport-internal";
+
+// Docker's COPY. After the reply the host sends a tar archive as for WriteArchive, and gets a second reply.
+struct CopyIn {
+  static constexpr std::string_view kVerb = "copy_in";
+  using Reply = Nothing;
+
+  std::vector<std::string> sources;  // Paths or wildcards in the archive, each of which must match.
+  std::string destination;           // A folder if it ends in '/' or is one.
+  std::string user;                  // Whose home a relative destination starts at.
+  std::string owner;                 // By default root, or with `keep_owners` the archive's.
+  bool keep_owners = false;
+  std::optional<uint32_t> mode;
+};
+BOOST_DESCRIBE_STRUCT(CopyIn, (), (sources, destination, user, owner, keep_owners, mode))
+
+// The reply is followed by a tar archive as for ReadArchive. What the wildcards match is at
+// "<number>/<name>", with a last symlink followed.
+struct CopyOut {
+  static constexpr std::string_view kVerb = "copy_out";
+  using Reply = Nothing;
+
+  std::vector<std::string> sources;
+};
+BOOST_DESCRIBE_STRUCT(CopyOut, (), (sources))
+
+// Kills every process but the agent, and then writes the page cache to the disk.
+struct EndStep {
+  static constexpr std::string_view kVerb = "end_step";
+  using Reply = Nothing;
+};
+BOOST_DESCRIBE_STRUCT(EndStep, (), ())
+
+}  // namespace space::protocol

@@ -1,0 +1,59 @@
+// What builds keep in the pool to save work. Each tenant's files are apart, and any of them may go at any
+// time.
+#pragma once
+
+#include "base/json.h"
+#include "storage/pool.h"
+
+namespace space::templates {
+
+// Safe from any thread. A kept file is shared by hard links, so nobody may change it.
+class BuildCache {
+ public:
+  enum class Shelf : uint8_t { blobs, disks, uploads };
+
+  // A folder on the same file system, which is removed when dropped.
+  class Scratch {
+   public:
+    Scratch(Scratch&& other) noexcept : path_(std::exchange(other.path_, {})) {}
+    Scratch& operator=(Scratch&&) = delete;
+    ~Scratch();
+
+    // A name in it that nothing has yet.
+    fs::path new_path() const;
+
+   private:
+    friend BuildCache;
+    explicit Scratch(fs::path path) : path_(std::move(path)) {}
+
+    fs::path path_;
+  };
+
+  explicit BuildCache(const storage::Pool& pool)
+      : pool_(pool), folder_(pool.images().parent_path() / "builds") {}
+
+  // Removes what an earlier server's builds left.
+  Status clear_scratch() const;
+  Result<Scratch> scratch() const;
+  Status require_room() const { return pool_.require_room(); }
+
+  // A key is any text. These two count as a use.
+  bool has(const std::string& tenant, Shelf shelf, std::string_view key) const;
+  // Gives the file the name `as` too, if there is one.
+  bool take(const std::string& tenant, Shelf shelf, std::string_view key, const fs::path& as) const;
+  // In place of any other with that key. The file keeps its own name.
+  Status keep(const std::string& tenant, Shelf shelf, std::string_view key, const fs::path& file) const;
+
+  // Drops what has long been unused and, while the pool is short of room, the least recently used.
+  Status trim() const;
+  Status purge(const std::string& tenant) const;
+
+ private:
+  fs::path folder_of(const std::string& tenant) const;
+  fs::path path_of(const std::string& tenant, Shelf shelf, std::string_view key) const;
+
+  const storage::Pool& pool_;
+  fs::path folder_;
+};
+
+}  // namespace space::templates

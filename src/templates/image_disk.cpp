@@ -1,0 +1,68 @@
+#include "templates/image_disk.h"
+
+#include "base/limits.h"
+#include "templates/confined.h"
+#include "templates/layer.h"
+
+namespace space::templates {
+namespace {
+
+constexpr const char* kFixedTime = "E2FSPROGS_FAKE_TIME=1700000000";
+constexpr const char* kFixedUuid = "53706163-6570-4f72-b400-000000000001";
+
+ConfinedProgram unpacker(std::vector<std::string> arguments, std::vector<int> descriptors) {
+  arguments.emplace(arguments.begin(), kUnpackerProgramName);
+  return {.argv = std::move(arguments), .program = "/proc/self/exe", .descriptors = std::move(descriptors)};
+}
+
+}  // namespace
+
+Status make_empty_disk(const fs::path& disk, const std::stop_token& stop) {
+  TRY(write_file(disk, ""));
+  TRY(check(::truncate(disk.c_str(), kDiskGrowthBytes), "size a disk"));
+  // As the base image's, but with uninit_bg for metadata_csum: Ext4Writer writes folders with no checksums.
+  const std::string features =
+      "none,has_journal,ext_attr,resize_inode,dir_index,filetype,extent,flex_bg,sparse_super,large_file,"
+      "huge_file,dir_nlink,extra_isize,uninit_bg";
+  const std::string options = concat("resize=", limits::kMaxDiskMib * kMiB / 4096, ",hash_seed=", kFixedUuid,
+                                     ",lazy_itable_init=1,lazy_journal_init=1,root_owner=0:0");
+  TRY(run_confined({.argv = {"mke2fs", "-q",       "-T", "default", "-b", "4096",    "-I", "256",
+                             "-i",     "16384",    "-m", "0",       "-J", "size=32", "-L", "root",
+                             "-U",     kFixedUuid, "-O", features,  "-E", options,   disk},
+                    .variables = {kFixedTime},
+                    .writable = disk},
+                   stop));
+  return {};
+}
+
+Status grow_disk(const fs::path& disk, uint64_t bytes, const std::stop_token& stop) {
+  TRY(check(::truncate(disk.c_str(), static_cast<off_t>(bytes)), "size a disk"));
+  TRY(run_confined({.argv = {"resize2fs", "-f", disk},
+                    .variables = {kFixedTime, "RESIZE2FS_FORCE_LAZY_ITABLE_INIT=1"},
+                    .writable = disk},
+                   stop));
+  return {};
+}
+
+Status apply_layer(const fs::path& disk, const Fd& layer, uint64_t max_bytes,
+                   const std::function<Status()>& watch, const std::stop_token& stop) {
+  const Fd image = TRY(open_file(disk, O_RDWR));
+  const std::vector<int> descriptors{image.get(), layer.get()};
+  const std::string answer = TRY(run_confined(unpacker({"make-way", concat(max_bytes)}, descriptors), stop));
+  const uint64_t bytes = parse_integer<uint64_t>(answer).value_or(UINT64_MAX);
+  if (bytes > max_bytes)
+    return fail(Code::too_large, "the image passes max_image_mib, which is ", max_bytes / kMiB);
+  if (bytes > TRY(file_size(image.get()))) TRY(grow_disk(disk, bytes, stop));
+  ConfinedProgram writer = unpacker({"write"}, descriptors);
+  writer.watch = watch;
+  TRY(run_confined(writer, stop));
+  return {};
+}
+
+Status add_folder_to_disk(const fs::path& disk, const std::string& path, const std::stop_token& stop) {
+  const Fd image = TRY(open_file(disk, O_RDWR));
+  TRY(run_confined(unpacker({"folder", path}, {image.get()}), stop));
+  return {};
+}
+
+}  // namespace space::templates

@@ -1,0 +1,182 @@
+// The importer's first half: from a registry or an archive to an OCI layout.
+#include <sys/mman.h>
+
+#include "base/log.h"
+#include "base/undo.h"
+#include "templates/image_importer.h"
+#include "templates/limits.h"
+#include "templates/registry_proxy.h"
+
+namespace space::templates {
+namespace {
+
+using Shelf = BuildCache::Shelf;
+
+struct Inspection {
+  std::vector<std::string> Layers;  // NOLINT(readability-identifier-naming): skopeo's name.
+};
+BOOST_DESCRIBE_STRUCT(Inspection, (), (Layers))
+
+uint64_t bytes_below(const fs::path& folder) {
+  uint64_t bytes = 0;
+  std::error_code error;
+  for (fs::recursive_directory_iterator each(folder, error), end; !error && each != end;
+       each.increment(error)) {
+    std::error_code vanished;
+    if (const uint64_t size = each->file_size(vanished); !vanished) bytes += size;
+  }
+  return bytes;
+}
+
+Result<std::string> run_skopeo(ConfinedProgram skopeo, const std::vector<std::string>& arguments,
+                               const std::stop_token& stop) {
+  skopeo.argv.insert(skopeo.argv.end(), arguments.begin(), arguments.end());
+  Result<std::string> output = run_confined(skopeo, stop);
+  if (output) return output;
+  // It ends with: time="…" level=fatal msg="…"
+  std::string& message = output.error().message;
+  constexpr std::string_view kMark = "level=fatal msg=";
+  if (const size_t mark = message.rfind(kMark); mark != std::string::npos)
+    message = decode_json<std::string>(message.substr(mark + kMark.size())).value_or(message);
+  return output;
+}
+
+std::vector<std::string> copy_arguments(const std::string& source, const fs::path& folder) {
+  return {"copy",
+          "--quiet",
+          "--retry-times=3",
+          "--remove-signatures",
+          "--dest-oci-accept-uncompressed-layers",
+          source,
+          concat("oci:", folder / "layout", ":image")};
+}
+
+}  // namespace
+
+Result<ImageImporter::Claim> ImageImporter::claim(const ImportJob& job,
+                                                  const std::vector<std::string>& things) {
+  std::vector<std::string> keys;
+  keys.reserve(things.size());
+  for (const std::string& thing : things) keys.push_back(concat(job.tenant, ' ', thing));
+  const auto is_free = [&](const std::string& key) { return !claimed_.contains(key); };
+  std::unique_lock lock(mutex_);
+  if (!released_.wait(lock, job.stop, [&] { return std::ranges::all_of(keys, is_free); }))
+    return fail(Code::conflict, "it was cancelled");
+  claimed_.insert(keys.begin(), keys.end());
+  return Claim(this, [keys](ImageImporter* self) {
+    const std::scoped_lock releasing(self->mutex_);
+    for (const std::string& key : keys) self->claimed_.erase(key);
+    self->released_.notify_all();
+  });
+}
+
+Result<ConfinedProgram> ImageImporter::skopeo_in(const fs::path& folder) const {
+  const fs::path settings = folder / ".config/containers/registries.conf.d";
+  TRY(make_folder(settings));
+  TRY(write_file(settings / "spaceport.conf", registries_.configuration()));
+  TRY(make_folder(folder / "authorities"));
+  TRY(write_file(folder / "authorities/extra.pem", registries_.extra_cas_pem()));
+  const auto watch = [this, folder]() -> Status {
+    TRY(cache_.require_room());
+    // An archive is there both unpacked and as a layout.
+    if (bytes_below(folder) <= 2 * max_bytes_) return {};
+    return fail(Code::too_large, "the image passes max_image_mib, which is ", max_bytes_ / kMiB);
+  };
+  return ConfinedProgram{
+      .argv = {"skopeo", "--override-os=linux", "--override-arch=amd64", concat("--tmpdir=", folder)},
+      .variables = {concat("HOME=", folder), concat("TMPDIR=", folder), concat("XDG_RUNTIME_DIR=", folder),
+                    concat("SSL_CERT_DIR=", folder / "authorities")},
+      .writable = folder,
+      .watch = watch};
+}
+
+Status ImageImporter::fetch(const ImportJob& job, const ConfinedProgram& skopeo, const std::string& source) {
+  const std::string report =
+      TRY(run_skopeo(skopeo, {"inspect", "--no-tags", "--retry-times=3", source}, job.stop));
+  const std::vector<std::string> layers = TRY(decode_json<Inspection>(report)).Layers;
+  if (layers.size() > limits::kImageLayers)
+    return fail(Code::too_large, "an image is limited to ", limits::kImageLayers, " layers");
+  for (const std::string& digest : layers) TRY(blob_path(skopeo.writable / "layout", digest));
+  TRY(make_folder(skopeo.writable / "layout/blobs/sha256"));
+
+  // skopeo leaves alone the blobs that the layout already has.
+  const auto path_of = [&](const std::string& digest) {
+    return *blob_path(skopeo.writable / "layout", digest);
+  };
+  const auto is_at_hand = [&](const std::string& digest) {
+    return path_exists(path_of(digest)) || cache_.take(job.tenant, Shelf::blobs, digest, path_of(digest));
+  };
+  std::vector<std::string> missing = layers;
+  std::erase_if(missing, is_at_hand);
+  Claim held = TRY(claim(job, missing));
+  // Those that another import fetched meanwhile must not hold up a third.
+  while (std::erase_if(missing, is_at_hand) > 0) {
+    held.reset();
+    held = TRY(claim(job, missing));
+  }
+  job.log(concat("fetching ", missing.size(), " of ", layers.size(), " layers"));
+  const Result<std::string> copied = run_skopeo(skopeo, copy_arguments(source, skopeo.writable), job.stop);
+  // A blob gets its name once it is whole, so even a failed fetch leaves the next one less to do.
+  for (const std::string& digest : missing) {
+    std::error_code absent;
+    if (fs::is_regular_file(fs::symlink_status(path_of(digest), absent)))
+      log::if_failed(cache_.keep(job.tenant, Shelf::blobs, digest, path_of(digest)), "keep a layer");
+  }
+  TRY(copied);
+  return {};
+}
+
+Result<ImportedImage> ImageImporter::from_registry(const ImportJob& job, std::string_view name,
+                                                   const std::vector<RegistryLogin>& logins) {
+  const ImageReference reference = TRY(ImageReference::parse(name));
+  TRY(registries_.check(reference));
+  const fs::path folder = job.scratch.new_path();
+  const Undo clear([&] { (void)remove_tree(folder); });
+  ConfinedProgram skopeo = TRY(skopeo_in(folder));
+
+  const Fd auth = TRY(own(::memfd_create("logins", MFD_CLOEXEC), "make a memory file"));
+  TRY(write_all(auth.get(), auth_file_for(reference, logins)));
+  skopeo.descriptors = {auth.get()};
+  const std::unique_ptr<RegistryProxy> proxy = TRY(RegistryProxy::start(registries_.dialer()));
+  const std::string address = concat("http://", proxy->endpoint().to_string());
+  skopeo.variables.insert(
+      skopeo.variables.end(),
+      {"REGISTRY_AUTH_FILE=/proc/self/fd/3", concat("HTTPS_PROXY=", address), concat("HTTP_PROXY=", address),
+       concat("NO_PROXY=", join(registries_.named(), ","))});
+  skopeo.ports = registries_.ports();
+  skopeo.ports.push_back(proxy->endpoint().port);
+
+  Status fetched = fetch(job, skopeo, concat("docker://", reference.text));
+  if (!fetched && !proxy->last_refusal().empty())
+    fetched.error().message += concat(" (", proxy->last_refusal(), ')');
+  TRY(fetched);
+  return unpack(job, folder / "layout");
+}
+
+Result<ImportedImage> ImageImporter::from_archive(const ImportJob& job, const fs::path& archive,
+                                                  const std::string& member) {
+  if (!member.empty()) TRY(ImageReference::parse(member));
+  const fs::path folder = job.scratch.new_path();
+  const Undo clear([&] { (void)remove_tree(folder); });
+  const auto holds = [&](const char* file) {
+    return run_confined({.argv = {"tar", "--list", "--occurrence", "--no-anchored", "--file", archive, file},
+                         .readable = {archive}},
+                        job.stop);
+  };
+  const bool is_dockers = holds("manifest.json").has_value();
+  if (!is_dockers)
+    TRY(context(holds("oci-layout"), "it is neither what `docker save` writes nor a tar of an OCI layout"));
+  ConfinedProgram skopeo = TRY(skopeo_in(folder));
+  skopeo.readable = {archive};
+  const std::string source =
+      concat(is_dockers ? "docker-archive:" : "oci-archive:", archive, member.empty() ? "" : ":", member);
+  Result<std::string> copied = run_skopeo(skopeo, copy_arguments(source, folder), job.stop);
+  if (!copied && (copied.error().message.contains("expected 1 item") ||
+                  copied.error().message.contains("more than one image"))) {
+    return fail(Code::invalid, "the archive holds several images: add the name of one, as in FILE:NAME");
+  }
+  TRY(std::move(copied));
+  return unpack(job, folder / "layout");
+}
+
+}  // namespace space::templates

@@ -1,0 +1,67 @@
+// Turns an OCI image into an ext4 disk. skopeo fetches it, and its layers are applied one by one, each to a
+// reflinked copy of the last disk. Images on one base therefore share that base's blocks, and its chunks.
+#pragma once
+
+#include <condition_variable>
+#include <set>
+
+#include "templates/build_cache.h"
+#include "templates/cache.h"
+#include "templates/confined.h"
+#include "templates/registries.h"
+
+namespace space::templates {
+
+struct ImportJob {
+  std::string tenant;
+  const BuildCache::Scratch& scratch;
+  Progress log;
+  std::stop_token stop;
+};
+
+struct ImportedImage {
+  fs::path disk;                    // In the job's scratch folder. It must not be changed.
+  std::string identity;             // Of the disk's contents.
+  std::vector<std::string> layers;  // Their digests, lowest first.
+  std::map<std::string, std::string> env;
+  std::string user = "root";
+  std::string workdir = "/";
+};
+
+// Where an OCI layout keeps the blob. Fails unless the digest is a SHA-256.
+Result<fs::path> blob_path(const fs::path& layout, std::string_view digest);
+
+// Safe from any thread.
+class ImageImporter {
+ public:
+  ImageImporter(const BuildCache& cache, Registries registries, uint64_t max_bytes)
+      : cache_(cache), registries_(std::move(registries)), max_bytes_(max_bytes) {}
+
+  Result<ImportedImage> from_registry(const ImportJob& job, std::string_view name,
+                                      const std::vector<RegistryLogin>& logins);
+  // What `docker save` wrote, or a tar of an OCI layout.
+  Result<ImportedImage> from_archive(const ImportJob& job, const fs::path& archive,
+                                     const std::string& member);
+  Result<ImportedImage> from_scratch(const ImportJob& job);
+
+ private:
+  // While one is held, others who need the same thing wait, and then find it in the cache.
+  using Claim = std::shared_ptr<const void>;
+  Result<Claim> claim(const ImportJob& job, const std::vector<std::string>& things);
+
+  Result<ConfinedProgram> skopeo_in(const fs::path& folder) const;
+  Status fetch(const ImportJob& job, const ConfinedProgram& skopeo, const std::string& source);
+  Result<ImportedImage> unpack(const ImportJob& job, const fs::path& layout);
+  // Makes `image` the one that `edit` makes of a copy of its disk, or made earlier.
+  Status derive(const ImportJob& job, ImportedImage& image, std::string_view change,
+                const std::function<Status(const fs::path& disk)>& edit);
+
+  const BuildCache& cache_;
+  const Registries registries_;
+  const uint64_t max_bytes_;
+  std::mutex mutex_;
+  std::condition_variable_any released_;
+  std::set<std::string> claimed_;
+};
+
+}  // namespace space::templates

@@ -1,0 +1,228 @@
+#include "templates/layer.h"
+
+#include <archive.h>
+#include <archive_entry.h>
+
+#include <unordered_set>
+
+#include "base/files.h"
+#include "launcher/syscall_filter.h"
+#include "templates/ext4_writer.h"
+#include "templates/limits.h"
+
+namespace space::templates {
+namespace {
+
+constexpr std::string_view kWhiteout = ".wh.";
+constexpr std::string_view kOpaqueWhiteout = ".wh..wh..opq";
+// What a block group has left for files.
+constexpr uint64_t kGroupBlocks = 32200;
+constexpr uint64_t kGroupInodes = 8192;
+// The agent writes a few files, even on a disk of the least size.
+constexpr uint64_t kSpareBlocks = 4096;
+constexpr uint64_t kSpareInodes = 1024;
+
+// A member's name, as if the image were the root: ".." stops there.
+struct MemberPath {
+  static Result<MemberPath> parse(const char* text) {
+    const std::string_view whole = text != nullptr ? text : "";
+    if (whole.size() > limits::kPathBytes)
+      return fail(Code::invalid, "a path is limited to ", limits::kPathBytes, " bytes");
+    MemberPath path;
+    for (const std::string_view part : split(whole, '/')) {
+      if (part == ".." && !path.folders.empty()) path.folders.pop_back();
+      if (!part.empty() && part != "." && part != "..") path.folders.emplace_back(part);
+    }
+    if (path.folders.empty()) return path;
+    path.name = std::move(path.folders.back());
+    path.folders.pop_back();
+    return path;
+  }
+
+  std::string folder() const { return join(folders, "/"); }
+
+  std::vector<std::string> folders;
+  std::string name;  // Empty for the root.
+};
+
+class LayerReader {
+ public:
+  using Visit = std::function<Status(const MemberPath&, archive_entry*)>;
+
+  Status for_each(int layer, const Visit& visit) {
+    TRY(check(::lseek(layer, 0, SEEK_SET), "read the layer"));
+    archive_read_support_filter_gzip(tar_.get());
+    archive_read_support_filter_zstd(tar_.get());
+    archive_read_support_format_tar(tar_.get());
+    archive_read_support_format_empty(tar_.get());
+    TRY(verdict(archive_read_open_fd(tar_.get(), layer, 256 * kKiB)));
+    archive_entry* entry = nullptr;
+    for (int read = 0; (read = archive_read_next_header(tar_.get(), &entry)) != ARCHIVE_EOF;) {
+      TRY(verdict(read));
+      const MemberPath path = TRY(MemberPath::parse(archive_entry_pathname(entry)));
+      if (Status done = visit(path, entry); !done) return context(done, path.folder(), '/', path.name);
+    }
+    return {};
+  }
+
+  Result<size_t> read(std::span<char> buffer) {
+    const la_ssize_t size = archive_read_data(tar_.get(), buffer.data(), buffer.size());
+    TRY(verdict(size < 0 ? ARCHIVE_FATAL : ARCHIVE_OK));
+    return size;
+  }
+
+ private:
+  // A warning is about a name that is not in the C locale. Its bytes are kept.
+  Status verdict(int returned) const {
+    if (returned == ARCHIVE_OK || returned == ARCHIVE_WARN) return {};
+    const char* reason = archive_error_string(tar_.get());
+    return fail(Code::invalid,
+                "it is not a sound tar archive: ", reason != nullptr ? reason : "it is damaged");
+  }
+
+  std::unique_ptr<archive, decltype(&archive_free)> tar_{archive_read_new(), archive_free};
+};
+
+// What a layer will take of a disk, at the most.
+class LayerSize {
+ public:
+  void add(const MemberPath& path, archive_entry* entry) {
+    const bool is_folder = archive_entry_filetype(entry) == AE_IFDIR;
+    if (!is_folder) {
+      const auto size =
+          static_cast<uint64_t>(std::clamp<la_int64_t>(archive_entry_size(entry), 0, 1LL << 50));
+      const char* target = archive_entry_symlink(entry);
+      const bool has_long_target = target != nullptr && std::string_view(target).size() >= 60;
+      count(path.name, ((size + kExt4BlockBytes - 1) / kExt4BlockBytes) + (has_long_target ? 1 : 0));
+    }
+    if (archive_entry_xattr_count(entry) > 0) bytes_ += kExt4BlockBytes;
+    // An archive need not list its folders.
+    fs::path folder = is_folder ? fs::path(path.folder()) / path.name : fs::path(path.folder());
+    for (; !folder.empty() && folders_.insert(fs::hash_value(folder)).second; folder = folder.parent_path())
+      count(folder.filename(), 1);
+  }
+
+  uint64_t entries() const { return entries_; }
+
+  uint64_t disk_bytes(const Ext4Writer::Room& room) const {
+    const auto groups = [](uint64_t needed, uint64_t free, uint64_t each) {
+      return needed <= free ? 0 : (needed - free + each - 1) / each;
+    };
+    const uint64_t blocks = bytes_ / kExt4BlockBytes;
+    return room.bytes +
+           (kDiskGrowthBytes *
+            std::max(groups(blocks + (blocks / 100) + kSpareBlocks, room.free_blocks, kGroupBlocks),
+                     groups(entries_ + kSpareInodes, room.free_inodes, kGroupInodes)));
+  }
+
+ private:
+  void count(const std::string& name, uint64_t blocks) {
+    ++entries_;
+    bytes_ += (blocks * kExt4BlockBytes) + (2 * name.size()) + 16;
+  }
+
+  uint64_t entries_ = 0;
+  uint64_t bytes_ = 0;
+  std::unordered_set<size_t> folders_;
+};
+
+// It follows no link: a layer that turns a link into a folder must not empty the link's target.
+Status apply_whiteout(Ext4Writer& disk, const MemberPath& path) {
+  Ext4Writer::Inode folder = Ext4Writer::kRoot;
+  for (const std::string& name : path.folders) {
+    const std::optional<Ext4Writer::Entry> entry = TRY(disk.find(folder, name));
+    if (!entry || entry->type != S_IFDIR) return {};
+    folder = entry->inode;
+  }
+  if (path.name == kOpaqueWhiteout) return disk.remove_contents(folder);
+  return disk.remove(folder, path.name.substr(kWhiteout.size()));
+}
+
+Ext4Writer::Attributes attributes_of(archive_entry* entry) {
+  const char* target = archive_entry_symlink(entry);
+  Ext4Writer::Attributes attributes{.mode = archive_entry_mode(entry),
+                                    .uid = static_cast<uint32_t>(archive_entry_uid(entry)),
+                                    .gid = static_cast<uint32_t>(archive_entry_gid(entry)),
+                                    .modified_at = archive_entry_mtime(entry),
+                                    .device = archive_entry_rdev(entry),
+                                    .size = static_cast<uint64_t>(archive_entry_size(entry)),
+                                    .link_target = target != nullptr ? target : ""};
+  const char* name = nullptr;
+  const void* value = nullptr;
+  size_t size = 0;
+  archive_entry_xattr_reset(entry);
+  while (archive_entry_xattr_next(entry, &name, &value, &size) == ARCHIVE_OK) {
+    // The others belong to the machine that made the layer.
+    if (const std::string_view key = name; key == "security.capability" || key.starts_with("user."))
+      attributes.extended[name] = std::string(static_cast<const char*>(value), size);
+  }
+  return attributes;
+}
+
+Status write_member(Ext4Writer& disk, LayerReader& reader, const MemberPath& path, archive_entry* entry) {
+  if (path.name.empty()) {
+    const bool is_folder = archive_entry_filetype(entry) == AE_IFDIR;
+    return is_folder ? disk.set_attributes(Ext4Writer::kRoot, attributes_of(entry)) : Status();
+  }
+  const Ext4Writer::Inode folder = TRY(disk.make_folders(path.folder()));
+  if (path.name.starts_with(kWhiteout)) return {};
+  if (archive_entry_hardlink(entry) == nullptr) {
+    return disk.add(folder, path.name, attributes_of(entry),
+                    [&](std::span<char> buffer) { return reader.read(buffer); });
+  }
+  const MemberPath from = TRY(MemberPath::parse(archive_entry_hardlink(entry)));
+  const auto original = TRY(disk.find(TRY(disk.make_folders(from.folder())), from.name));
+  if (!original) return fail(Code::invalid, "it is a hard link to ", from.name, ", which the image lacks");
+  return disk.link(folder, path.name, *original);
+}
+
+Result<std::string> run_unpacker(std::span<const std::string> arguments) {
+  constexpr int kDisk = 3;
+  constexpr int kLayer = 4;
+  TRY(TRY(launcher::SyscallFilter::allowing({"fsync", "fdatasync", "uname"})).install());
+  if (arguments.size() == 2 && arguments[0] == "make-way")
+    return concat(TRY(make_way_for_layer(kLayer, kDisk, parse_integer<uint64_t>(arguments[1]).value_or(0))));
+  TRY(arguments.size() == 2 ? make_folder_in_disk(kDisk, arguments[1]) : write_layer(kLayer, kDisk));
+  return "";
+}
+
+}  // namespace
+
+Result<uint64_t> make_way_for_layer(int layer, int disk, uint64_t limit) {
+  const std::unique_ptr<Ext4Writer> writer = TRY(Ext4Writer::open(disk));
+  LayerSize size;
+  TRY(LayerReader().for_each(layer, [&](const MemberPath& path, archive_entry* entry) -> Status {
+    if (path.name.starts_with(kWhiteout)) TRY(apply_whiteout(*writer, path));
+    size.add(path, entry);
+    if (size.entries() > limits::kImageEntries)
+      return fail(Code::too_large, "a layer is limited to ", limits::kImageEntries, " files");
+    if (size.disk_bytes(writer->room()) <= limit) return {};
+    return fail(Code::too_large, "the image passes max_image_mib, which is ", limit / kMiB);
+  }));
+  const uint64_t bytes = size.disk_bytes(writer->room());
+  TRY(writer->finish());
+  return bytes;
+}
+
+Status write_layer(int layer, int disk) {
+  const std::unique_ptr<Ext4Writer> writer = TRY(Ext4Writer::open(disk));
+  LayerReader reader;
+  TRY(reader.for_each(layer, [&](const MemberPath& path, archive_entry* entry) {
+    return write_member(*writer, reader, path, entry);
+  }));
+  return writer->finish();
+}
+
+Status make_folder_in_disk(int disk, std::string_view path) {
+  const std::unique_ptr<Ext4Writer> writer = TRY(Ext4Writer::open(disk));
+  TRY(writer->make_folders(path));
+  return writer->finish();
+}
+
+void unpacker_main(std::span<const std::string> arguments) {
+  const Result<std::string> output = run_unpacker(arguments);
+  (void)write_all(STDOUT_FILENO, output ? *output : output.error().message);
+  std::_Exit(output ? 0 : 1);
+}
+
+}  // namespace space::templates
