@@ -1,5 +1,6 @@
 enable_testing()
 add_custom_target(unit_tests)
+add_custom_target(fuzzers)
 
 if(SPACE_SANITIZE)
   set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
@@ -25,7 +26,8 @@ function(space_host_target target kind)
 endfunction()
 
 # space_library(NAME [LINK lib...] [TEST_LINK lib...] [EXCEPT regex])
-# Makes space_NAME from this folder's sources, and NAME_test from its *_test.cpp files.
+# Makes space_NAME from this folder's sources, NAME_test from its *_test.cpp files, and a program from each
+# *_fuzz.cpp.
 function(space_library name)
   cmake_parse_arguments(arg "" "EXCEPT" "LINK;TEST_LINK" ${ARGN})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
@@ -48,6 +50,17 @@ function(space_library name)
     add_dependencies(unit_tests ${name}_test)
     add_test(NAME ${name} COMMAND ${name}_test --gtest_brief=1)
   endif()
+
+  # These link only under the preset `fuzz`: see scripts/fuzz.
+  file(GLOB fuzz_sources CONFIGURE_DEPENDS *_fuzz.cpp)
+  foreach(source ${fuzz_sources})
+    cmake_path(GET source STEM fuzzer)
+    add_executable(${fuzzer} EXCLUDE_FROM_ALL ${source})
+    target_link_libraries(${fuzzer} PRIVATE space_${name})
+    target_link_options(${fuzzer} PRIVATE -fsanitize=fuzzer)
+    space_host_target(${fuzzer} product)
+    add_dependencies(fuzzers ${fuzzer})
+  endforeach()
 endfunction()
 
 # space_embed(TARGET FUNCTION FILE [dependency...]): defines `std::string_view space::embedded::FUNCTION()`,

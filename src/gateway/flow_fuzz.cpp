@@ -1,5 +1,5 @@
 // A whole inspected connection, HTTP/1.1 or HTTP/2, over socket pairs. The input is what the guest sends,
-// then a byte 0xff, then what the server answers.
+// then a byte 0xff, then what the server answers. One that starts with a NUL is DNS over TCP.
 #include <csignal>
 
 #include "gateway/gateway.h"
@@ -44,6 +44,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   auto [guest, accepted] = Socket::pair().value();
   std::ignore = guest.write(bytes.substr(0, cut), kNever);
   guest.close_write();
-  serve_connection(context, std::move(accepted), IpAddress::parse("192.0.2.1").value(), 80);
+  serve_connection(context, std::move(accepted), IpAddress::parse("192.0.2.1").value(),
+                   bytes.starts_with('\0') ? 53 : 80);
   return 0;
 }
