@@ -1,0 +1,163 @@
+#!/usr/bin/env python3
+"""Measures a guest's traffic through its gateway against the same traffic with no gateway in the way.
+
+Run it as root. It starts a server and mock hosts of its own, in a network with no uplink, as the tests do:
+SPACE_BIN and SPACE_RUNTIME choose the server.
+"""
+
+import argparse
+import base64
+import contextlib
+import ctypes
+import json
+import os
+import socket
+import ssl
+import statistics
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "tests/e2e"))
+
+from harness.egress import API, egress_log
+from harness.network import CLONE_NEWNET, keep_to_loopback
+from harness.processes import Process
+from harness.sandbox import Sandbox
+from harness.server import Server
+from harness.world import WEB, World
+
+MIB = 1 << 20
+# The slowest kind of body to search for a secret: all of it could be one.
+PAYLOAD = base64.b64encode(os.urandom(MIB * 3 // 4))
+CURL_TIMED_OUT = 28
+
+
+@dataclass(frozen=True)
+class Trial:
+    name: str
+    scheme: str
+    port: int
+    direct_port: int
+    target: float
+
+
+PASSED = Trial("pass-through", "http", 8001, 9001, 0.9)
+INTERCEPTED = Trial("interception", "https", 8002, 9002, 0.7)
+
+
+def transfer(connection: socket.socket, tls: ssl.SSLContext | None) -> None:
+    """Sends or takes a body for as long as the client stays."""
+    with contextlib.suppress(OSError):
+        peer = tls.wrap_socket(connection, server_side=True) if tls else connection
+        with peer:
+            buffer = bytearray(MIB)
+            peer.recv_into(buffer)
+            if buffer.startswith(b"GET"):
+                peer.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % (1 << 50))
+                while True:
+                    peer.sendall(PAYLOAD)
+            while peer.recv_into(buffer):
+                pass
+
+
+def serve(port: int, tls: ssl.SSLContext | None) -> None:
+    """Listens in the calling thread's network."""
+    listener = socket.create_server((WEB, port))
+
+    def accept() -> None:
+        while True:
+            threading.Thread(target=transfer, args=(listener.accept()[0], tls), daemon=True).start()
+
+    threading.Thread(target=accept, daemon=True).start()
+
+
+def serve_directly(vmm: Process, port: int, tls: ssl.SSLContext | None) -> None:
+    """Listens on the host's end of the guest's link, and lets that one port past the redirection."""
+    with (vmm.folder / "ns/net").open() as network:
+        if ctypes.CDLL(None, use_errno=True).setns(network.fileno(), CLONE_NEWNET) != 0:
+            raise OSError(ctypes.get_errno(), "cannot enter the sandbox's network")
+    subprocess.run(["nft", f"insert rule ip egress catch tcp dport {port} accept"], check=True)
+    serve(port, tls)
+
+
+def sample(sandbox: Sandbox, scheme: str, port: int, upload: bool, seconds: float) -> tuple[float, float]:
+    """The MiB moved, and the MiB a second from the request on."""
+    size = "size_upload" if upload else "size_download"
+    result = sandbox.exec(
+        f"curl -sS -m {seconds} -o /dev/null -w '%{{{size}}} %{{time_pretransfer}} %{{time_total}}' "
+        f"--cacert /run/spaceport/ca.pem --resolve {API}:{port}:{WEB} {scheme}://{API}:{port}/ "
+        + ("-H Expect: -T - </dev/zero" if upload else "")
+    )
+    moved, began, ended = map(float, result["stdout"].split())
+    assert result["exit_code"] == CURL_TIMED_OUT and moved > MIB, result
+    return moved / MIB, moved / MIB / (ended - began)
+
+
+def processor_seconds(process: Process) -> float:
+    user, system = (process.folder / "stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
+def measure(
+    sandbox: Sandbox, gateway: Process, trial: Trial, upload: bool, options: argparse.Namespace
+) -> dict:
+    samples: dict[int, list[tuple[float, float]]] = {trial.port: [], trial.direct_port: []}
+    before = processor_seconds(gateway)
+    for number in range(options.rounds):
+        for port in sorted(samples, reverse=number % 2 == 1):
+            samples[port].append(sample(sandbox, trial.scheme, port, upload, options.seconds))
+    spent = processor_seconds(gateway) - before
+    through, direct = ([speed for _, speed in pairs] for pairs in samples.values())
+    ratios = [ours / theirs for ours, theirs in zip(through, direct, strict=True)]
+    return {
+        "trial": f"{trial.name}, {'upload' if upload else 'download'}",
+        "mib_per_second": round(statistics.median(through)),
+        "direct_mib_per_second": round(statistics.median(direct)),
+        "ratio": round(statistics.median(ratios), 2),
+        "ratio_range": [round(min(ratios), 2), round(max(ratios), 2)],
+        "target": trial.target,
+        "gateway_cpu_seconds_per_gib": round(spent * 1024 / sum(mib for mib, _ in samples[trial.port]), 2),
+    }
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=5, help="pairs of samples (default: %(default)s)")
+    parser.add_argument("--seconds", type=float, default=1, help="of each sample (default: %(default)s)")
+    options = parser.parse_args()
+
+    keep_to_loopback()
+    with World() as world, Server(**world.settings) as server:
+        binding = f"{API}:{INTERCEPTED.port}"
+        server.cli.output("secret", "set", "key", "--host", binding, stdin=os.urandom(20).hex().encode())
+        sandbox, vmm = server.create_with_vmm(secrets=["key"], snapshots={"enabled": False})
+        for trial, tls in ((PASSED, None), (INTERCEPTED, world.tls("http/1.1"))):
+            serve(trial.port, tls)
+            with ThreadPoolExecutor(1) as elsewhere:
+                elsewhere.submit(serve_directly, vmm, trial.direct_port, tls).result()
+            sample(sandbox, trial.scheme, trial.port, False, 2)  # Starts the gateway, and warms the guest.
+        (gateway,) = (each for each in server.processes() if each.status()["Name"] == "space-gateway")
+        rows = []
+        for trial in (PASSED, INTERCEPTED):
+            for upload in (False, True):
+                rows.append(measure(sandbox, gateway, trial, upload, options))
+                print(json.dumps(rows[-1]), flush=True)
+        # Each path was what its name says.
+        seen = {(record["port"], bool(record["secrets"])) for record in egress_log(sandbox)}
+        assert seen == {(PASSED.port, False), (INTERCEPTED.port, True)}, seen
+        summary = {
+            "runtime": sandbox.info()["runtime"],
+            "load_average": round(os.getloadavg()[0], 2),
+            "gateway_peak_mib": round(gateway.memory_mib("VmHWM"), 1),
+            "gateway_private_mib": round(gateway.memory_mib("RssAnon"), 1),
+        }
+    print(json.dumps(summary))
+    return 0 if all(row["ratio"] >= row["target"] for row in rows) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
