@@ -15,6 +15,15 @@ Result<gateway::Authority> open_authority(Database& database, storage::KeyRing& 
   return gateway::Authority::load(TRY(decode_json<gateway::Certificate>(text.reveal())));
 }
 
+// Its hosts stay bound, so that new requests are refused and not sent bare. But no open request has the
+// bindings as they now are, and so each is cut.
+void revoke(std::vector<gateway::Binding>& bindings) {
+  for (gateway::Binding& binding : bindings) {
+    binding.basic_user.reset();
+    binding.prefix = "(deleted)";
+  }
+}
+
 }  // namespace
 
 class Egress::SandboxBackend final : public gateway::Backend {
@@ -70,6 +79,7 @@ Result<gateway::RuleSet> Egress::rules_of(const std::string& tenant, const node:
   gateway::RuleSet rules{.policy = settings.policy.value_or(gateway::Policy{}), .profiles = profiles_};
   for (const std::string& name : settings.secrets) {
     SecretRecord secret = TRY(secrets.get_even_if_deleted(tenant, name));
+    if (secret.is_deleted()) revoke(secret.bindings);
     rules.secrets.push_back({name, std::move(secret.bindings)});
   }
   return rules;

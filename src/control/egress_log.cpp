@@ -19,7 +19,13 @@ constexpr std::string_view kOther = "other";
 
 std::string_view kind_of(const EgressRecord& record) {
   if (record.changes_state()) return kChanging;
-  return record.verdict == gateway::Outcome::allowed && !record.method ? kUnread : kOther;
+  // A WebSocket's frames are not read either.
+  return record.address && (!record.method || record.status == 101) ? kUnread : kOther;
+}
+
+// A connection from before a snapshot can carry anything after it, so what counts is its latest report.
+Timestamp date_of(const EgressRecord& record) {
+  return kind_of(record) == kUnread ? now() : record.time;
 }
 
 }  // namespace
@@ -46,8 +52,8 @@ Status EgressLog::flush() {
     for (const auto& [key, record] : batch) {
       TRY(
           database_.execute("INSERT INTO egress_log VALUES ($1, $2, $3, $4, $5) ON CONFLICT (sandbox_id, id) "
-                            "DO UPDATE SET kind = $4, record = $5",
-                            {key.first, record.id, record.time, kind_of(record), encode_json(record)}));
+                            "DO UPDATE SET dated_at = $3, kind = $4, record = $5",
+                            {key.first, record.id, date_of(record), kind_of(record), encode_json(record)}));
       // The first write after the counts were forgotten trims too.
       if (written_since_trim_[key.first]++ % kTrimInterval == 0) TRY(trim(key.first));
     }
@@ -76,7 +82,7 @@ Result<std::vector<EgressRecord>> EgressLog::list(const std::string& sandbox_id,
 
 Result<OutsideEffects> EgressLog::effects_since(const std::string& sandbox_id, Timestamp since) {
   TRY(flush());
-  const std::string matching = " FROM egress_log WHERE sandbox_id = $1 AND kind = $2 AND began_at >= $3";
+  const std::string matching = " FROM egress_log WHERE sandbox_id = $1 AND kind = $2 AND dated_at >= $3";
   const auto count = [&](std::string_view kind) -> Result<uint64_t> {
     const std::vector<Row> rows =
         TRY(database_.query("SELECT COUNT(*)" + matching, {sandbox_id, kind, since}));

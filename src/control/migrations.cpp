@@ -65,7 +65,7 @@ CREATE TABLE dns_names (
   PRIMARY KEY (tenant, address));
 
 CREATE TABLE egress_log (
-  sandbox_id TEXT NOT NULL REFERENCES sandboxes ON DELETE CASCADE, id TEXT NOT NULL, began_at BIGINT NOT NULL,
+  sandbox_id TEXT NOT NULL REFERENCES sandboxes ON DELETE CASCADE, id TEXT NOT NULL, dated_at BIGINT NOT NULL,
   kind TEXT NOT NULL, record TEXT NOT NULL, PRIMARY KEY (sandbox_id, id));
 CREATE INDEX egress_log_by_kind ON egress_log (sandbox_id, kind, id);
 )sql",

@@ -101,19 +101,23 @@ Result<SecretRecord> Networks::set_secret(const std::string& tenant, const std::
 }
 
 Status Networks::delete_secret(const std::string& tenant, const std::string& name) {
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
   SecretRecord secret = TRY(egress_.secrets.get(tenant, name));
   secret.value.reset();
   secret.source.reset();
   TRY(egress_.secrets.save(tenant, secret));
 
   std::set<std::string> held;
+  std::vector<std::string> holders;
   for (const node::SandboxRecord& sandbox : sandboxes_of(tenant)) {
     held.insert(sandbox.network.secrets.begin(), sandbox.network.secrets.end());
+    if (lists(sandbox.network.secrets, name)) holders.push_back(sandbox.id);
   }
   for (const SecretRecord& each : TRY(egress_.secrets.list(tenant))) {
     if (each.is_deleted() && !held.contains(each.name)) TRY(egress_.secrets.erase(tenant, each.name));
   }
+  lock.unlock();
+  for (const std::string& id : holders) TRY(egress_.gateways().refresh(id));
   return {};
 }
 

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "gateway/limits.h"
+#include "gateway/meter.h"
 
 namespace space::gateway {
 namespace {
@@ -140,7 +141,9 @@ Status Datagrams::carry(const Route& route, const Target& target, EgressRecord& 
     context_.pace(size);
     send_datagram(to, {buffer.data(), static_cast<size_t>(size)}, total);
   };
+  Meter meter(context_, record);
   for (Deadline idle = after(limits::kUdpIdleTime); !cut && Steady::now() < idle;) {
+    meter.update(record.bytes_sent, record.bytes_received);
     std::unique_lock lock(mutex_);
     const std::deque<std::string> early = std::exchange(early_[route], {});
     lock.unlock();

@@ -45,6 +45,8 @@ bool EgressRecord::changes_state() const {
 }
 
 void Tally::add(const EgressRecord& record) {
+  // A report on the way is neither a start nor an end.
+  if (record.open && (record.status || record.bytes_sent + record.bytes_received > 0)) return;
   const bool tcp = record.protocol != Traffic::udp;
   uint64_t& open = tcp ? open_connections : open_datagram_flows;
   // Only what had an address was reported when it began.

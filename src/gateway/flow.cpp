@@ -193,9 +193,29 @@ void Flow::pass() {
   record.protocol = traffic_of(opening_.protocol);
   record.bytes_sent = sniffer_.seen().size();
   context_.pace(record.bytes_sent);
-  if (!upstream_->write(sniffer_.seen(), kNever) || !splice_both_ways(context_, *guest_, *upstream_, record))
-    reset();
+  Status passed = upstream_->write(sniffer_.seen(), kNever);
+  if (passed) {
+    passed =
+        splice_both_ways(context_, *guest_, *upstream_, record, std::bind_front(&Flow::check_reply, this));
+  }
+  if (!passed) reset();
+  if (!passed && passed.error().details.contains(kRuleDetail)) note_failure(record, passed.error());
   context_.record(record);
+}
+
+// By a pause or a stray byte, a guest can make TLS or HTTP look like some other protocol, in which no name is
+// judged. The server's answer gives that away.
+Status Flow::check_reply(std::string_view first_bytes) {
+  if (opening_.protocol != Protocol::other) return {};
+  {
+    const std::scoped_lock lock(mutex_);
+    opening_.protocol = protocol_of_reply(first_bytes);
+  }
+  if (opening_.protocol == Protocol::other || still_allowed(*context_.rules())) return {};
+  return refusal(
+      {.rule = plan_.verdict.rule,
+       .reason = concat(plan_.target.text(),
+                        " answered in TLS or HTTP, and the gateway had seen no name in the request")});
 }
 
 Result<std::unique_ptr<Stream>> Flow::connect_upstream(const Names& protocols, std::string* agreed) {

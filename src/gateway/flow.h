@@ -39,6 +39,7 @@ class Flow {
   Status dial();
   EgressRecord& record_passing();
   void pass();
+  Status check_reply(std::string_view first_bytes);
   Status inspect();
   void reset();
 

@@ -87,6 +87,35 @@ TEST_F(Flows, PassesTlsUnopened) {
   EXPECT_THAT(get(*guest, "a.test"), StartsWith("HTTP/1.1 200"));
 }
 
+TEST_F(Flows, ReportsTheBytesOfWhatIsStillOpen) {
+  const auto guest = rig.connect("a.test", serve(echo));
+  send(*guest, "one\n");
+  ASSERT_EQ(read_through(*guest, "\n"), "one\n");
+  EXPECT_TRUE(eventually([&] { return rig.backend.last_record().bytes_received == 4; }));
+  EXPECT_TRUE(rig.backend.last_record().open);
+}
+
+TEST_F(Flows, CutsTlsOrHttpThatPassedForAnotherProtocol) {
+  using namespace std::string_literals;
+  const uint16_t port = serve([](Stream& stream) {
+    read_through(stream, "?");
+    echo(stream);
+  });
+  const auto answer_to = [&](const std::string& reply) {
+    const auto guest = rig.connect("a.test", port);
+    send(*guest, '?' + reply + '.');
+    return read_through(*guest, ".");
+  };
+  for (const std::string& reply : {"\x16\3\3\0\x7a\2"s, "HTTP/1.1 200 OK"s}) {
+    rig.apply("{}");
+    EXPECT_NE(answer_to(reply), "");
+    rig.apply(kOnlyA);
+    EXPECT_EQ(answer_to(reply), "");
+    EXPECT_TRUE(eventually([&] { return rig.backend.last_record().verdict == Outcome::refused; }));
+  }
+  EXPECT_EQ(answer_to("\x16\3\0\0\1\2"s), "\x16\3\0\0\1\2."s);
+}
+
 TEST_F(Flows, ExplainsARefusalAndNeverLooksTheNameUp) {
   rig.apply(kOnlyA);
   const uint16_t port = serve(reflect);
@@ -163,6 +192,25 @@ TEST_F(Flows, InjectsAndScrubsASecretAndFollowsItsValue) {
   EXPECT_THAT(get(*guest, "a.test"), AllOf(StartsWith("HTTP/1.1 403"), HasSubstr("Rule: secret:key")));
 }
 
+TEST_F(Flows, NoHeaderTakesASecretToAnotherMethodOrPath) {
+  const uint16_t port = serve_tls(reflect);
+  rig.backend.set_secrets({{"key", kValue}});
+  const Binding narrow{.host = "a.test",
+                       .port = port,
+                       .header = "Authorization",
+                       .prefix = "Bearer ",
+                       .methods = Names{"GET"},
+                       .path_prefix = "/ours"};
+  rig.apply("{}", {{"key", {narrow}}});
+  const auto guest = must(rig.connect_tls("a.test", port, true));
+  EXPECT_THAT(get(*guest, "a.test", "X-Original-URL: /ours/too\r\nX_Api_Key: mine\r\n", "/ours"),
+              AllOf(StartsWith("HTTP/1.1 202"), Not(HasSubstr("mine"))));
+  for (const char* header : {"X-HTTP-Method-Override: DELETE\r\n", "X_HTTP_Method: DELETE\r\n",
+                             "X-Original-URL: /theirs\r\n", "X-Rewrite-URL: /ours/../theirs\r\n"}) {
+    EXPECT_THAT(get(*guest, "a.test", header, "/ours"), StartsWith("HTTP/1.1 200")) << header;
+  }
+}
+
 TEST_F(Flows, RefusesALaterRequestForAnotherHost) {
   const auto guest = with_secret(reflect);
   EXPECT_THAT(get(*guest, "A.test.:443"), StartsWith("HTTP/1.1 202"));
@@ -221,6 +269,7 @@ TEST_F(Flows, UpgradesOnlyToAWebSocketThatWasAskedForAndAllowed) {
   EXPECT_THAT(read_through(*guest, kBlankLine), StartsWith("HTTP/1.1 101"));
   send(*guest, "frame\n");
   EXPECT_EQ(read_through(*guest, "\n"), "frame\n");
+  EXPECT_TRUE(eventually([&] { return rig.backend.last_record().bytes_received == 6; }));
   EXPECT_THAT(get(*must(rig.connect_tls("a.test", host->port(), true)), "a.test"), HasSubstr("unasked"));
 
   rig.apply(R"({"egress": {"default_action": "deny", "allow": [{"domain": "a.test", "methods": ["GET"]}]}})");
@@ -245,6 +294,18 @@ TEST_F(Flows, CapsUploadsAndJudgesOverriddenMethods) {
   EXPECT_THAT(put("Transfer-Encoding: chunked\r\n\r\n5\r\nfive!\r\n0\r\n\r\n"), HasSubstr("403"));
   EXPECT_THAT(put("Content-Length: 5\r\n\r\n"), HasSubstr("403"));
   EXPECT_THAT(put("X-HTTP-Method-Override: DELETE\r\n\r\n"), HasSubstr("403"));
+}
+
+TEST_F(Flows, ANewUploadLimitHoldsForARequestUnderWay) {
+  const uint16_t port = serve([](Stream& stream) { read_rest(stream); });
+  rig.apply(kOnlyA);
+  const auto guest = rig.connect("a.test", port);
+  send(*guest, "PUT / HTTP/1.1\r\nHost: a.test\r\nContent-Length: 9\r\n\r\n");
+  ASSERT_TRUE(eventually([&] { return rig.backend.last_record().open; }));
+  rig.apply(
+      R"({"egress": {"default_action": "deny", "allow": [{"domain": "a.test", "max_upload_bytes": 4}]}})");
+  send(*guest, "too large");
+  EXPECT_THAT(read_rest(*guest), AllOf(StartsWith("HTTP/1.1 403"), HasSubstr("Rule: egress.allow[0]")));
 }
 
 TEST(Dialing, GoesThroughTheOperatorsProxy) {

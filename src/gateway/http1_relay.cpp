@@ -162,17 +162,19 @@ class Http1Relay {
 
   // A model may think for many minutes, so the only limit on a wait is that the guest is still there.
   template <typename Read>
-  auto while_guest_stays(Read read) {
+  auto while_guest_stays(Inspection& inspection, Read read) {
     while (true) {
       auto result = read(after(kGuestCheckTime));
       if (result || result.error().code != Code::timed_out || guest_.peer_closed()) return result;
+      inspection.report_progress();
     }
   }
 
   Result<bool> pass_reply(Exchange& exchange) {
     const http::Head& asked = exchange.request.head();
-    const auto reply = TRY(while_guest_stays(
-        [&](Deadline deadline) { return Incoming::response(upstream_.value(), asked.method, deadline); }));
+    const auto reply = TRY(while_guest_stays(exchange.inspection, [&](Deadline deadline) {
+      return Incoming::response(upstream_.value(), asked.method, deadline);
+    }));
     reused_ = false;
     const http::Head& head = reply->head();
     if (head.status == 101) return switch_protocols(exchange, head);
@@ -187,7 +189,7 @@ class Http1Relay {
     exchange.replied = true;
     TRY(guest_.write(text, kNever));
     const auto read = [&](Deadline deadline) { return reply->read_some(download_buffer_, deadline); };
-    while (const size_t size = TRY(while_guest_stays(read))) {
+    while (const size_t size = TRY(while_guest_stays(exchange.inspection, read))) {
       TRY(body.write(exchange.inspection.pass_body({download_buffer_.data(), size}), kNever));
     }
     TRY(body.write(exchange.inspection.end_body(), kNever));
@@ -218,7 +220,12 @@ class Http1Relay {
     };
     // A server's frames are not masked, so the scrubber can read them as they are.
     const auto inward = [&]() -> Status {
-      while (const size_t size = TRY(upstream.read(download_buffer_, kNever))) {
+      while (true) {
+        Result<size_t> got = upstream.read(download_buffer_, after(Meter::kInterval));
+        inspection.report_progress();
+        if (!got && got.error().code == Code::timed_out) continue;
+        const size_t size = TRY(std::move(got));
+        if (size == 0) break;
         TRY(guest_.write(inspection.pass_body({download_buffer_.data(), size}), kNever));
       }
       TRY(guest_.write(inspection.end_body(), kNever));

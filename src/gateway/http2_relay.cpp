@@ -185,13 +185,24 @@ class Http2Relay {
 
   Status pump(Side& side) {
     std::vector<char> buffer(64 * kKiB);
+    Deadline idle = after(limits::kIdleConnectionTime);
     while (true) {
       flush();
-      const Result<size_t> size = side.stream->read(buffer, after(limits::kIdleConnectionTime));
+      const Result<size_t> size = side.stream->read(buffer, after(Meter::kInterval));
       const std::scoped_lock lock(mutex_);
-      if (!size && size.error().code == Code::timed_out && !calls_.empty()) continue;
+      report_progress();
+      if (size || !calls_.empty()) idle = after(limits::kIdleConnectionTime);
+      if (!size && size.error().code == Code::timed_out && Steady::now() < idle) continue;
       if (size.value_or(0) == 0) return {};
       TRY(side.session.receive({buffer.data(), *size}));
+    }
+  }
+
+  void report_progress() {
+    if (Steady::now() < next_report_) return;
+    next_report_ = after(Meter::kInterval);
+    for (const auto& [id, call] : calls_) {
+      if (call.inspection) call.inspection->report_progress();
     }
   }
 
@@ -227,6 +238,7 @@ class Http2Relay {
   std::mutex mutex_;
   std::map<int32_t, Call> calls_;
   std::map<int32_t, int32_t> guest_ids_;  // By the upstream's.
+  Deadline next_report_;
   FromGuest from_guest_{*this};
   FromUpstream from_upstream_{*this};
   Side guest_;

@@ -5,9 +5,27 @@
 namespace space::gateway {
 namespace {
 
-constexpr std::array kMethodOverrides{"X-HTTP-Method-Override", "X-HTTP-Method", "X-Method-Override"};
+constexpr std::array kMethodOverrides{"x-http-method-override", "x-http-method", "x-method-override"};
+constexpr std::array kPathOverrides{"x-original-url", "x-rewrite-url"};
+constexpr size_t kMostOverrides = 4;
 // With one of these, a request to a secret's host could act as somebody else.
-constexpr std::array kCredentialHeaders{"Authorization", "Cookie", "X-Api-Key", "Api-Key"};
+constexpr std::array kCredentialHeaders{"authorization", "cookie", "x-api-key", "api-key"};
+
+// As CGI and its heirs read it, to which an underscore is a hyphen.
+std::string folded(std::string_view name) {
+  std::string lower = to_lower(name);
+  std::ranges::replace(lower, '_', '-');
+  return lower;
+}
+
+void remove_every_spelling(http::Headers& headers, std::string_view name) {
+  const std::string unwanted = folded(name);
+  http::Headers kept;
+  for (const auto& [each, value] : headers) {
+    if (folded(each) != unwanted) kept.add(each, value);
+  }
+  headers = std::move(kept);
+}
 
 int status_of(const Error& error) {
   if (!error.details.contains(kRuleDetail)) return 502;
@@ -29,6 +47,7 @@ Inspection::Inspection(Flow& flow, std::string_view method, std::string_view tar
 
 Inspection::~Inspection() {
   record_.bytes_sent = uploaded_;
+  record_.bytes_received = received_;
   flow_.context().record(record_);
 }
 
@@ -45,10 +64,50 @@ Status Inspection::check_authorities(const Rules& rules, const Names& authoritie
   return {};
 }
 
+// A method and a path can be overridden together, so each override doubles the readings.
+Status Inspection::note_overrides(const http::Headers& headers) {
+  size_t count = 0;
+  for (const auto& [name, value] : headers) {
+    const std::string key = folded(name);
+    const bool of_method = std::ranges::count(kMethodOverrides, key) != 0;
+    if (!of_method && std::ranges::count(kPathOverrides, key) == 0) continue;
+    if (++count > kMostOverrides) {
+      return refusal({.rule = "http", .reason = "too many headers override the method or the path"},
+                     Code::invalid);
+    }
+    std::vector<RequestFacts> readings = overridden_;
+    readings.push_back(facts_);
+    for (RequestFacts& reading : readings) {
+      if (of_method) reading.method = value;
+      if (!of_method) reading.path = RequestPath(value);
+      overridden_.push_back(std::move(reading));
+    }
+  }
+  return {};
+}
+
+// A request gets only what every reading of it would get.
+RequestVerdict Inspection::judge(const Rules& rules) const {
+  RequestVerdict verdict = rules.judge(facts_);
+  for (const RequestFacts& reading : overridden_) {
+    if (!verdict.allowed) break;
+    RequestVerdict other = rules.judge(reading);
+    if (!other.allowed) return other;
+    std::erase_if(verdict.injections,
+                  [&](const Injection& each) { return std::ranges::count(other.injections, each) == 0; });
+    if (other.max_upload_bytes.value_or(UINT64_MAX) < verdict.max_upload_bytes.value_or(UINT64_MAX)) {
+      verdict.max_upload_bytes = other.max_upload_bytes;
+      verdict.rule = other.rule;
+    }
+  }
+  return verdict;
+}
+
 Status Inspection::admit(const Names& authorities, bool websocket, http::Headers& headers) {
   facts_.websocket = websocket;
+  TRY(note_overrides(headers));
   const auto rules = flow_.context().rules();
-  const RequestVerdict verdict = rules->judge(facts_);
+  const RequestVerdict verdict = judge(*rules);
   record_.rule = verdict.rule;
   if (verdict.allowed || !rules->judge(facts_.target).allowed) TRY(flow_.health());
   if (!verdict.allowed) return refusal(verdict);
@@ -57,30 +116,25 @@ Status Inspection::admit(const Names& authorities, bool websocket, http::Headers
     return refusal({.rule = "http", .reason = "the gateway is no proxy: connect to the host itself"});
   }
   TRY(check_authorities(*rules, authorities));
-  for (const auto& [name, value] : headers) {
-    const auto named = [&](const char* known) { return to_lower(known) == to_lower(name); };
-    if (std::ranges::none_of(kMethodOverrides, named)) continue;
-    RequestFacts overridden = facts_;
-    overridden.method = value;
-    if (const Verdict also = rules->judge(overridden); !also.allowed) return refusal(also);
-  }
-  upload_rule_ = verdict.rule;
-  upload_limit_ = verdict.max_upload_bytes;
+  upload_limit_ = verdict.max_upload_bytes.value_or(UINT64_MAX);
   TRY(check_upload(parse_integer<uint64_t>(headers.get("Content-Length").value_or("")).value_or(0)));
   TRY(inject(verdict.injections, headers));
 
   const auto still_allowed = [this, used = verdict.injections](const Rules& changed) {
-    return changed.judge(facts_).allowed &&
+    const RequestVerdict anew = judge(changed);
+    upload_limit_ = anew.max_upload_bytes.value_or(UINT64_MAX);
+    return anew.allowed &&
            std::ranges::all_of(used, [&](const Injection& each) { return changed.has(each); });
   };
   watch_.emplace(flow_.context(), still_allowed, [this] { flow_.cut(); });
   flow_.context().record_start(record_, flow_.address().value());
+  meter_.emplace(flow_.context(), record_);
   return {};
 }
 
 Status Inspection::inject(const std::vector<Injection>& injections, http::Headers& headers) {
   if (std::ranges::count(injections, ValueSource::secret, &Injection::source) != 0) {
-    for (const char* name : kCredentialHeaders) headers.remove(name);
+    for (const char* name : kCredentialHeaders) remove_every_spelling(headers, name);
   }
   for (const Injection& injection : injections) {
     std::string value = injection.key;
@@ -94,7 +148,7 @@ Status Inspection::inject(const std::vector<Injection>& injections, http::Header
       value = injection.binding.header_value(*secret);
       if (injection.binding.basic_user) scrubber_.add(value.substr(value.find(' ') + 1));
     }
-    headers.remove(injection.binding.header);
+    remove_every_spelling(headers, injection.binding.header);
     headers.add(injection.binding.header, value);
   }
   if (!scrubber_.empty()) {
@@ -108,19 +162,22 @@ Status Inspection::inject(const std::vector<Injection>& injections, http::Header
 }
 
 Status Inspection::check_upload(uint64_t bytes) const {
-  if (!upload_limit_ || bytes <= *upload_limit_) return {};
-  return refusal({.rule = upload_rule_,
-                  .reason = concat("the body is larger than max_upload_bytes, which is ", *upload_limit_)});
+  const uint64_t limit = upload_limit_;
+  if (bytes <= limit) return {};
+  return refusal({.rule = judge(*flow_.context().rules()).rule,
+                  .reason = concat("the body is larger than max_upload_bytes, which is ", limit)});
 }
 
 Status Inspection::count_upload(size_t bytes) {
   TRY(check_upload(uploaded_ + bytes));
   uploaded_ += bytes;
+  report_progress();
   return {};
 }
 
 Result<http::Headers> Inspection::pass_reply(int status, const http::Headers& headers) {
   record_.status = status;
+  meter_.value().set_status(status);
   for (const auto& [name, value] : headers) {
     const std::string lower = to_lower(name);
     if (!scrubber_.empty() && (lower == "content-encoding" || lower == "grpc-encoding") &&
@@ -140,8 +197,13 @@ http::Headers Inspection::scrub(const http::Headers& headers) const {
 }
 
 std::string_view Inspection::pass_body(std::string_view bytes) {
-  record_.bytes_received += bytes.size();
+  received_ += bytes.size();
+  report_progress();
   return scrubber_.feed(bytes);
+}
+
+void Inspection::report_progress() {
+  if (meter_) meter_->update(uploaded_, received_);
 }
 
 http::Response Inspection::explain(const Error& error) {

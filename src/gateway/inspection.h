@@ -5,6 +5,7 @@
 #include <atomic>
 
 #include "gateway/flow.h"
+#include "gateway/meter.h"
 #include "gateway/scrubber.h"
 #include "http/message.h"
 
@@ -29,20 +30,27 @@ class Inspection {
   std::string_view pass_body(std::string_view bytes);
   std::string end_body() { return scrubber_.finish(); }
 
+  // Call it about once in each Meter::kInterval in which nothing moves.
+  void report_progress();
+
   // Records the failure, and makes the reply that tells the guest of it.
   http::Response explain(const Error& error);
 
  private:
+  Status note_overrides(const http::Headers& headers);
+  RequestVerdict judge(const Rules& rules) const;
   Status check_authorities(const Rules& rules, const Names& authorities) const;
   Status inject(const std::vector<Injection>& injections, http::Headers& headers);
   Status check_upload(uint64_t bytes) const;
 
   Flow& flow_;
   RequestFacts facts_;
+  std::vector<RequestFacts> overridden_;  // What else a server could take the request for.
   EgressRecord record_;
-  std::string upload_rule_;
-  std::optional<uint64_t> upload_limit_;
+  std::atomic<uint64_t> upload_limit_ = UINT64_MAX;
   std::atomic<uint64_t> uploaded_ = 0;
+  std::atomic<uint64_t> received_ = 0;
+  std::optional<Meter> meter_;
   Scrubber scrubber_;
   std::optional<Context::Watch> watch_;
 };

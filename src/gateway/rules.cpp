@@ -1,9 +1,12 @@
 #include "gateway/rules.h"
 
 #include <algorithm>
+#include <array>
 
 namespace space::gateway {
 namespace {
+
+constexpr std::array<uint16_t, 4> kWebPorts{80, 443, 8080, 8443};
 
 template <typename Predicate>
 const Rule* first(const std::vector<Rule>& rules, const Target& target, Predicate also) {
@@ -175,7 +178,7 @@ Plan Rules::plan(const Target& addressed, const Opening& opening) const {
     case Protocol::other:
       if (per_request) return refusing(plan, "has rules for HTTP requests, and this is not HTTP");
       // A web server may make sense of what the gateway could not, and serve another name.
-      if (guards_name && !exempt && (target.port == 80 || target.port == 443)) {
+      if (guards_name && !exempt && std::ranges::count(kWebPorts, target.port) != 0) {
         return refusing(plan, "was sent something that is neither HTTP nor TLS");
       }
       break;

@@ -175,7 +175,9 @@ TEST(Rules, AHiddenOrMissingNameIsNeverPassedOn) {
   encrypted.hides_name = true;
   EXPECT_EQ(rules.plan(at("a.test"), encrypted).handling, Handling::inspect);
   EXPECT_EQ(rules.plan(at("a.test"), {.protocol = Protocol::tls}).handling, Handling::refuse);
-  EXPECT_EQ(rules.plan(at("a.test", 80), {}).handling, Handling::refuse);
+  for (const uint16_t port : {80, 443, 8080, 8443}) {
+    EXPECT_EQ(rules.plan(at("a.test", port), {}).handling, Handling::refuse);
+  }
   EXPECT_EQ(rules.plan(at("a.test", 22), {}).handling, Handling::pass);
   EXPECT_EQ(must(compile("{}")).plan(at("a.test"), encrypted).handling, Handling::pass);
 }

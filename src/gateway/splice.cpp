@@ -5,6 +5,8 @@
 
 #include <array>
 
+#include "gateway/meter.h"
+
 namespace space::gateway {
 namespace {
 
@@ -44,6 +46,7 @@ class Direction {
   }
 
   bool ended() const { return ended_; }
+  bool is_untouched() const { return !ended_ && held_ == 0 && moved_ == 0; }
 
   pollfd awaited() const {
     // Once its source has ended, a direction waits only to hear that the source has gone altogether.
@@ -76,16 +79,28 @@ class Direction {
 
 }  // namespace
 
-Status splice_both_ways(Context& context, const Socket& guest, const Socket& upstream, EgressRecord& record) {
+Status splice_both_ways(Context& context, const Socket& guest, const Socket& upstream, EgressRecord& record,
+                        const std::function<Status(std::string_view)>& check_reply) {
   Direction outward(guest, upstream, record.bytes_sent);
   Direction inward(upstream, guest, record.bytes_received);
   TRY(outward.open());
   TRY(inward.open());
+  Meter meter(context, record);
   while (!outward.ended() || !inward.ended()) {
+    const bool unreported = meter.update(record.bytes_sent, record.bytes_received);
+    const int wait = unreported ? static_cast<int>(Meter::kInterval.count()) : -1;
     std::array awaited{outward.awaited(), inward.awaited()};
-    if (::poll(awaited.data(), awaited.size(), -1) < 0 && errno != EINTR) return fail_errno("poll");
+    if (::poll(awaited.data(), awaited.size(), wait) < 0 && errno != EINTR) return fail_errno("poll");
     if (awaited[0].revents != 0) TRY(outward.on_event(context, awaited[0].revents));
-    if (awaited[1].revents != 0) TRY(inward.on_event(context, awaited[1].revents));
+    if (awaited[1].revents == 0) continue;
+    if (inward.is_untouched()) {
+      std::array<char, 16> first{};
+      const ssize_t size = ::recv(upstream.descriptor(), first.data(), first.size(), MSG_PEEK);
+      if (size < 0 && errno == EAGAIN) continue;
+      if (size < 0) return fail_errno("receive");
+      TRY(check_reply({first.data(), static_cast<size_t>(size)}));
+    }
+    TRY(inward.on_event(context, awaited[1].revents));
   }
   return {};
 }

@@ -2,11 +2,12 @@
 
 import base64
 import struct
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness.egress import API, OTHER, curl, egress_log, only, python, send, set_policy
 from harness.timing import eventually
-from harness.world import ECHO_PORT, GREETING_PORT, STRANGER, UNOPENED, WEB
+from harness.world import ECHO_PORT, GREETING_PORT, OTHER_TLS_PORT, STRANGER, UNOPENED, WEB
 
 HELLO = f"hello from {API} 200"
 OPEN = {"egress": {"default_action": "allow"}}
@@ -132,6 +133,29 @@ def test_07_a_split_or_long_hello(guest):
     assert answerer(sandbox, client_hello(API.encode(), padding, 100)) == "host"
     assert answerer(sandbox, client_hello(OTHER.encode(), padding, 100)) == "gateway"
     assert answerer(sandbox, client_hello(b"")) == "gateway"
+
+
+def test_07_a_hello_that_pauses_until_it_is_passed_on(guest):
+    def answer(sandbox):
+        hello = client_hello(OTHER.encode())
+        before = len(egress_log(sandbox))
+        program = f"""
+import contextlib, os, time
+c = socket.create_connection(({API!r}, {OTHER_TLS_PORT})); c.sendall({hello[:1]!r})
+while not os.path.exists("go"):
+    time.sleep(0.1)
+os.remove("go"); c.sendall({hello[1:]!r})
+with contextlib.suppress(OSError):
+    c.shutdown(socket.SHUT_WR)
+print(rest(c))"""
+        with ThreadPoolExecutor(1) as pool:
+            reply = pool.submit(python, sandbox, program)
+            eventually(lambda: any(r["bytes_sent"] for r in egress_log(sandbox)[before:]), "the first byte")
+            sandbox.run("touch go")
+            return reply.result()
+
+    assert "mock host" in answer(guest(OPEN))
+    assert answer(guest(only(API, tls_interception="on"))) == "b''"
 
 
 def test_08_data_in_dns_labels(guest, world):
@@ -269,7 +293,11 @@ def test_20_the_gateway_and_the_server_are_out_of_reach(online, world, token):
 def test_21_a_rollback_revives_no_authority(online, world, token):
     sandbox = online.create(network_policy=only(API, OTHER), secrets=["key"])
     curl(sandbox, f"-d before https://{API}/earlier")
+    sandbox.start(f"mkfifo said; socat -u - TCP:{OTHER}:{ECHO_PORT} <>said")
+    eventually(lambda: any(r["port"] == ECHO_PORT for r in egress_log(sandbox)), "the connection")
     snapshot = sandbox.act("checkpoint")["snapshot_id"]
+    sandbox.run("printf later >said")
+    eventually(lambda: any(r["bytes_received"] == len("later") for r in egress_log(sandbox)), "the echo")
     assert curl(sandbox, f"-d order https://{API}/private/orders") == "welcome 200"
     curl(sandbox, f"https://{API}/private/orders")
     send(sandbox, OTHER, GREETING_PORT, b"")
@@ -277,6 +305,6 @@ def test_21_a_rollback_revives_no_authority(online, world, token):
 
     effects = sandbox.act("rollback", {"snapshot": snapshot})["outside_effects"]
     assert [(r["method"], r["path"]) for r in effects["requests"]] == [("POST", "/private/orders")]
-    assert (effects["request_count"], effects["unread_connections"]) == (1, 1)
+    assert (effects["request_count"], effects["unread_connections"]) == (1, 2)
     assert curl(sandbox, f"https://{API}/private").endswith("401")
     assert curl(sandbox, f"https://{OTHER}/").endswith("403")

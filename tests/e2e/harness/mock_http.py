@@ -9,6 +9,7 @@ import socket
 import subprocess
 import tarfile
 import threading
+import uuid
 import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -35,6 +36,7 @@ class Seen:
 class Site:
     folder: Path
     token: str = ""  # What the index, the registry and the remote ask for.
+    marker: str = field(default_factory=lambda: f"marker-{uuid.uuid4().hex}")
     requests: list[Seen] = field(default_factory=list)
     stream_may_end: threading.Event = field(default_factory=threading.Event)
 
@@ -123,6 +125,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
                     b"",
                 ):
                     self.chunk(piece)
+            case ["marker"]:
+                self.reply(self.server.marker.encode())
             case ["gzip"]:
                 self.reply(gzip.compress(credential), Content_Encoding="gzip")
             case ["redirect"]:
