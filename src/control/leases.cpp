@@ -84,12 +84,11 @@ Result<bool> resume(Control& control, const Principal& principal, const std::str
     sandbox->take_turn().wait();
 
   const node::SandboxRecord record = sandbox->record();
+  if (record.state == node::State::running) return false;
   const node::Resources resources = request.resources.over(record.origin.resources);
   const bool resizes = resources != record.origin.resources;
-  const bool boots =
-      record.state == node::State::stopped || (record.state != node::State::running && !request.with_memory);
+  const bool boots = record.state == node::State::stopped || !request.with_memory;
   if (resizes && !boots) return invalid_field("resources", "change only as a paused sandbox is rebooted");
-  if (record.state == node::State::running) return false;
   if (resizes) TRY(check_resources(resources, 0));
   if (boots) TRY(act_and_wait(control, principal, id, Action::stop));
   if (resizes)

@@ -20,8 +20,12 @@ constexpr size_t kErrorMessageBytes = 3 * limits::kPathBytes;
 Error tamed(const Error& error) {
   constexpr std::array kHostOnly{Code::unauthorized, Code::idempotency_conflict, Code::corrupt,
                                  Code::quota_exceeded, Code::rate_limited};
-  return {.code = std::ranges::count(kHostOnly, error.code) > 0 ? Code::internal : error.code,
-          .message = to_valid_utf8(std::string_view(error.message).substr(0, kErrorMessageBytes))};
+  Error kept{.code = std::ranges::count(kHostOnly, error.code) > 0 ? Code::internal : error.code,
+             .message = to_valid_utf8(std::string_view(error.message).substr(0, kErrorMessageBytes))};
+  // Of its details only this one, since the guest alone knows its users.
+  if (const auto field = error.details.find("field"); field != error.details.end() && field->second == "user")
+    kept.details.insert(*field);
+  return kept;
 }
 
 bool is_numbered(FrameKind kind) {

@@ -85,6 +85,35 @@ Result<std::vector<LogLine>> history_of(const Call& call) {
   return lines;
 }
 
+json::object log_entry_view(const LogLine& line) {
+  return {{"timestamp", to_rfc3339(line.at)},
+          {"level", "info"},
+          {"message", to_json(line.message)},
+          {"fields", json::object{{"logger", line.logger}}}};
+}
+
+Status search_logs(Call& call) {
+  const std::string direction = call.query("direction").value_or("forward");
+  if (direction != "forward" && direction != "backward")
+    return control::invalid_field("direction", "must be forward or backward");
+  const bool is_backward = direction == "backward";
+  const int64_t cursor = TRY(number_in_query(call, "cursor", is_backward ? INT64_MAX : 0));
+  const int64_t limit = TRY(number_in_query(call, "limit", 1000));
+  const std::string level = call.query("level").value_or("info");
+  const std::string wanted = call.query("search").value_or("");
+  std::vector<LogLine> lines = TRY(history_of(call));
+  if (level == "warn" || level == "error") lines.clear();
+  if (is_backward) std::ranges::reverse(lines);
+  json::array entries;
+  for (const LogLine& line : lines) {
+    const int64_t at = line.at.time_since_epoch().count();
+    if ((is_backward ? at <= cursor : at >= cursor) && line.message.contains(wanted) &&
+        std::ssize(entries) < limit)
+      entries.push_back(log_entry_view(line));
+  }
+  return reply_json(call, 200, json::object{{"logs", std::move(entries)}});
+}
+
 Status give_logs(Call& call) {
   const Timestamp start{Duration(TRY(number_in_query(call, "start", 0)))};
   const int64_t limit = TRY(number_in_query(call, "limit", 1000));
@@ -96,10 +125,7 @@ Status give_logs(Call& call) {
     const json::object content{
         {"level", "info"}, {"logger", line.logger}, {"message", to_json(line.message)}};
     lines.push_back(json::object{{"timestamp", time}, {"line", json::serialize(content)}});
-    entries.push_back(json::object{{"timestamp", time},
-                                   {"level", "info"},
-                                   {"message", to_json(line.message)},
-                                   {"fields", json::object{{"logger", line.logger}}}});
+    entries.push_back(log_entry_view(line));
   }
   return reply_json(call, 200, json::object{{"logs", std::move(lines)}, {"logEntries", std::move(entries)}});
 }
@@ -110,6 +136,7 @@ void add_report_routes(Routes& routes) {
   routes.add("GET", "/sandboxes/metrics", give_latest_metrics);
   routes.add("GET", "/sandboxes/{sandbox_id}/metrics", give_metrics);
   routes.add("GET", "/sandboxes/{sandbox_id}/logs", give_logs);
+  routes.add("GET", "/v2/sandboxes/{sandbox_id}/logs", search_logs);
 }
 
 }  // namespace space::api::e2b
