@@ -22,6 +22,15 @@ Result<json::object> labels_from(const Arguments& arguments) {
   return labels;
 }
 
+// What the server is doing to make the template that this create waits for. Empty if nothing.
+Result<std::string> template_progress(const Api& api, const http::Call& create) {
+  const std::string name = text_at(TRY(parse_json(create.body)), "/template");
+  if (name.empty()) return "";
+  Api second = TRY(api.another());
+  return printable(
+      text_at(TRY(second.get(concat("/v1/templates/", http::percent_encode(name)))), "/progress"));
+}
+
 Result<int> create(const Arguments& arguments) {
   const json::object body = TRY(create_body(arguments));
   Api api = TRY(Api::connect(arguments));
@@ -126,9 +135,11 @@ Result<json::object> create_body(const Arguments& arguments) {
 }
 
 Result<std::string> create_sandbox(Api& api, const http::Call& request) {
-  const Periodic explain(kQuietTime, [said = false]() mutable {
-    if (std::exchange(said, true)) return;
-    say("still creating; the first sandbox of a template and size takes a while, as it has to boot");
+  const Periodic explain(kQuietTime, [&, said = std::string()]() mutable {
+    std::string step = template_progress(api, request).value_or("");
+    if (step.empty() && said.empty())
+      step = "still creating; the first sandbox of a template and size takes a while, as it has to boot";
+    if (!step.empty() && std::exchange(said, step) != step) say(step);
   });
   return text_at(TRY(api.complete(request)), "/target_id");
 }

@@ -4,7 +4,7 @@
 #include "cli/load_settings.h"
 #include "cli/output.h"
 #include "cli/serve.h"
-#include "templates/base_image.h"
+#include "templates/interpreter_image.h"
 
 namespace space::cli {
 namespace {
@@ -18,7 +18,15 @@ Result<int> prepare(const Arguments& arguments) {
   const Settings settings = TRY(load_settings(arguments));
   const templates::ImageOptions options{.cache_dir = settings.cache_dir,
                                         .debian_mirror = settings.debian_mirror};
+  const std::vector<std::string> wanted = arguments.all("template");
+  for (const std::string& name : wanted) {
+    if (name == "base" || name == templates::kInterpreterTemplate) continue;
+    return fail(Code::invalid, "--template: '", name, "' is not built in; those are base and ",
+                templates::kInterpreterTemplate);
+  }
   const templates::BaseImage image = TRY(templates::ensure_base_image(options, say_text));
+  if (std::ranges::count(wanted, templates::kInterpreterTemplate) > 0)
+    TRY(templates::ensure_interpreter_image(options, say_text));
   const json::object summary{
       {"digest", image.digest}, {"kernel_release", image.kernel_release}, {"disk", image.disk.native()}};
   TRY(arguments.json() ? print_json(summary) : print_line(image.digest));
@@ -59,9 +67,11 @@ Command serve_command() {
 }
 
 Command prepare_command() {
+  std::vector<Option> options = setting_options();
+  options.push_back({"template", "NAME", "Also build the image of this built-in template", 't'});
   return {.name = "prepare",
           .summary = "Build the base image now, rather than at the server's first start",
-          .options = setting_options(),
+          .options = options,
           .run = prepare};
 }
 

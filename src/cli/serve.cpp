@@ -76,7 +76,9 @@ Status start_node(const Settings& settings, ImageBuild& build, api::Site& site) 
     site.set_step(step);
   };
   node::Node& node = site.control.node;
-  TRY(node.start(TRY(build.finish(progress)), progress));
+  const templates::BaseImage base = TRY(build.finish(progress));
+  node.templates().add_built_in(build.interpreter(base));
+  TRY(node.start(base, progress));
   TRY(site.control.sandboxes.settle_operations());
   TRY(site.control.warm_pools.load(settings.warm_pool_min, settings.warm_pool_max));
   const vmm::Runtime& runtime = node.services().machines.runtime();

@@ -1,8 +1,8 @@
 #include "templates/base_image.h"
 
 #include "base/digest.h"
-#include "base/subprocess.h"
 #include "templates/archive.h"
+#include "templates/build_script.h"
 
 namespace space::embedded {
 std::string_view base_build_script();
@@ -25,17 +25,9 @@ Status check_mirror(std::string_view mirror) {
 }
 
 Status build(const fs::path& folder, const std::string& mirror, const Progress& progress) {
-  const auto report = [&](std::string_view step) { progress(concat("building the base image: ", step)); };
-  report("this takes a few minutes, once");
   TRY(write_file(folder / "build.sh", embedded::base_build_script()));
   TRY(write_file(folder / "customize.sh", embedded::base_customize_script()));
-  // The namespaces end when this process does, and take every process and mount of the build with them.
-  TRY(run_program({"setpriv", "--pdeathsig", "KILL", "unshare", "--mount", "--pid", "--kill-child",
-                   "--mount-proc", "bash", folder / "build.sh", mirror},
-                  [&](std::string_view line) {
-                    if (line.starts_with("I: ") && !line.contains("-hook")) report(line.substr(3));
-                  }));
-  return {};
+  return run_build_script(folder, mirror, "the base image", progress);
 }
 
 Result<std::string> read_line(const fs::path& path) {

@@ -1,4 +1,5 @@
 // The routes that give a caller a running sandbox and its tokens.
+#include "api/e2b/first_use.h"
 #include "api/e2b/network.h"
 #include "api/e2b/replies.h"
 #include "api/e2b/views.h"
@@ -110,6 +111,7 @@ Status create_sandbox(Call& call, uint32_t default_timeout) {
   request.lease = TRY(lease_of(body, default_timeout));
   request.ports = TRY(body.network.ports());
   request.network.policy = TRY(body.network.policy());
+  TRY(await_interpreter(call, request));
 
   const Result<control::Operation> started = call.start_once(
       [&](const control::Order& order) { return call.control.sandboxes.create(order, request); });

@@ -1,0 +1,1 @@
+"""What runs in the kernels' processes. The server imports none of it."""
