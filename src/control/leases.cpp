@@ -27,6 +27,17 @@ Status edit_lease(node::Sandbox& sandbox, const std::function<void(node::Lease&)
   return {};
 }
 
+// So that of two callers who wake one sandbox, the second only extends what the first has set.
+std::shared_ptr<std::mutex> resume_mutex_of(const std::string& id) {
+  static std::mutex guard;
+  static std::map<std::string, std::weak_ptr<std::mutex>> in_use;
+  const std::scoped_lock lock(guard);
+  std::erase_if(in_use, [](const auto& entry) { return entry.second.expired(); });
+  std::shared_ptr<std::mutex> mutex = in_use[id].lock();
+  if (!mutex) in_use[id] = mutex = std::make_shared<std::mutex>();
+  return mutex;
+}
+
 }  // namespace
 
 Result<Operation> complete(Control& control, Result<Operation> started) {
@@ -78,19 +89,25 @@ Status put_to_sleep(Control& control, const Principal& principal, const std::str
 Result<bool> resume(Control& control, const Principal& principal, const std::string& id,
                     const ResumeRequest& request) {
   const node::SandboxPtr sandbox = TRY(control.sandboxes.find(principal, id));
-  if (sandbox->state() == node::State::running) TRY(extend_lease(*sandbox, request.lease_length));
+  const std::shared_ptr<std::mutex> mutex = resume_mutex_of(sandbox->id());
+  const std::scoped_lock one_at_a_time(*mutex);
+  const bool was_running = sandbox->state() == node::State::running;
+  if (was_running) TRY(extend_lease(*sandbox, request.lease_length));
   // The old lease may have ended just before, and then the sandbox is on its way to sleep.
   if (sandbox->state() != node::State::running || sandbox->transitions_waiting() > 0)
     sandbox->take_turn().wait();
 
   const node::SandboxRecord record = sandbox->record();
-  if (record.state == node::State::running) return false;
+  if (record.state == node::State::running) {
+    if (!was_running) TRY(extend_lease(*sandbox, request.lease_length));
+    return false;
+  }
   const node::Resources resources = request.resources.over(record.origin.resources);
   const bool resizes = resources != record.origin.resources;
   const bool boots = record.state == node::State::stopped || !request.with_memory;
   if (resizes && !boots) return invalid_field("resources", "change only as a paused sandbox is rebooted");
   if (resizes) TRY(check_resources(resources, 0));
-  if (boots) TRY(act_and_wait(control, principal, id, Action::stop));
+  if (boots && record.state != node::State::stopped) TRY(act_and_wait(control, principal, id, Action::stop));
   if (resizes)
     TRY(complete(control,
                  control.sandboxes.update(new_order(principal), id, {.resources = request.resources})));

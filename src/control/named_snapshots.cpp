@@ -21,10 +21,11 @@ Result<std::string> take_named_snapshot(Control& control, const Principal& princ
                                         bool with_memory) {
   std::string label = with_default_tag(name.value_or(to_hex(random_bytes(10))));
   const Order order{principal, new_id(kOperationIdPrefix)};
-  TRY(complete(control, control.sandboxes.checkpoint(order, sandbox_id, label, with_memory)));
+  // Found first, since the checkpoint takes the label off one of the same sandbox.
   const std::vector<node::SnapshotRecord> holders = named_snapshots(control, principal, label);
-  for (size_t i = 1; i < holders.size(); ++i)
-    log::if_failed(delete_by_id(control, principal, holders[i].id), "replace the snapshot ", label);
+  TRY(complete(control, control.sandboxes.checkpoint(order, sandbox_id, label, with_memory)));
+  for (const node::SnapshotRecord& holder : holders)
+    log::if_failed(delete_by_id(control, principal, holder.id), "replace the snapshot ", label);
   return label;
 }
 
@@ -32,8 +33,9 @@ std::vector<node::SnapshotRecord> named_snapshots(Control& control, const Princi
                                                   const std::optional<std::string>& reference) {
   const auto is_wanted = [&](const node::SnapshotRecord& record) {
     if (record.released || record.tenant != principal.tenant || !record.label) return false;
-    return !reference || record.id == reference || record.label == reference ||
-           record.label->starts_with(*reference + ':');
+    if (!reference || record.id == reference) return true;
+    // A label with no tag is one sandbox's own, and any number of others may have it too.
+    return reference->contains(':') ? record.label == reference : record.label->starts_with(*reference + ':');
   };
   std::vector<node::SnapshotRecord> records;
   for (const node::SnapshotRef& snapshot : control.node.services().snapshots.select(is_wanted))

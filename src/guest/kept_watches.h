@@ -1,6 +1,7 @@
-// Watches that are polled. They cost no thread: their events wait in the kernel's queue.
+// Watches that are polled. Each follows its changes as they happen, and keeps them until it is asked.
 #pragma once
 
+#include <memory>
 #include <mutex>
 
 #include "guest/watcher.h"
@@ -15,14 +16,10 @@ class KeptWatches {
   Status drop(const std::string& id);
 
  private:
-  struct Kept {
-    Watcher watcher;
-    Account account;
-    bool with_root_rights = false;
-  };
+  class Kept;
 
   std::mutex mutex_;
-  std::map<std::string, Kept> kept_;
+  std::map<std::string, std::shared_ptr<Kept>> kept_;
 };
 
 }  // namespace space::guest

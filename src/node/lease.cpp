@@ -19,8 +19,8 @@ void follow_with_lease(const SandboxRecord& before, SandboxRecord& after) {
     lease.ends_at = std::min(lease.ends_at, after.updated_at);
   } else if (after.state == State::running && before.state == State::creating) {
     lease.ends_at = after.updated_at + lease.length;
-  } else if (after.state == State::running &&
-             (before.machine_id.empty() || before.state == State::resuming)) {
+  } else if (sleeps(before.state) || (after.state == State::running && before.machine_id.empty())) {
+    // Also as it leaves its sleep, since a rollback, a recovery or a restart may then be what runs it.
     lease.ends_at = after.updated_at + std::max(lease.length, kShortestLeaseOnWaking);
   }
 }
@@ -28,9 +28,10 @@ void follow_with_lease(const SandboxRecord& before, SandboxRecord& after) {
 std::optional<IdleAction> lease_action(const SandboxRecord& record, Timestamp at) {
   if (!record.lease) return std::nullopt;
   const Lease& lease = *record.lease;
-  if ((record.state == State::running || record.state == State::failed) && lease.ends_at <= at)
-    return lease.action;
-  if (sleeps(record.state) && lease.retention && lease.ends_at + *lease.retention <= at)
+  const bool has_failed = record.state == State::failed;
+  if (record.state == State::running || (has_failed && lease.action == IdleAction::remove))
+    return lease.ends_at <= at ? std::optional(lease.action) : std::nullopt;
+  if ((sleeps(record.state) || has_failed) && lease.retention && lease.ends_at + *lease.retention <= at)
     return IdleAction::remove;
   return std::nullopt;
 }

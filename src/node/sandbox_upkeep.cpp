@@ -205,8 +205,11 @@ Status Sandbox::act_on_idleness(const Turn& turn) {
       return pause(turn);
     case IdleAction::suspend:
       return suspend(turn);
-    case IdleAction::stop:
-      return stop(turn, EndReason::idle);
+    case IdleAction::stop: {
+      const Status stopped = stop(turn, EndReason::idle);
+      // A guest that will not sync must not outlast its lease, and a suspend needs no answer from it.
+      return stopped || !lease_action(record(), now()) ? stopped : suspend(turn);
+    }
     case IdleAction::remove:
       TRY(begin_removal(EndReason::idle));
       return finish_removal(turn);

@@ -24,7 +24,7 @@ def test_a_pause_keeps_processes_and_the_token_across_a_restart(e2b, server):
     box = e2b.Sandbox.create(**CALM)
     waiting = box.commands.run("read line; echo $line", background=True, stdin=True, **CALM)
     waiting.disconnect()
-    assert box.pause()
+    assert box.pause(request_timeout=PATIENCE)
     assert not box.pause()
     assert not box.is_running()
     assert server.sandbox(box.sandbox_id).state == "suspended"
@@ -32,7 +32,7 @@ def test_a_pause_keeps_processes_and_the_token_across_a_restart(e2b, server):
     assert [found.sandbox_id for found in paused] == [box.sandbox_id]
 
     server.restart()
-    box.connect(timeout=3600)
+    box.connect(**CALM)
     attached = box.commands.connect(waiting.pid, **CALM)
     box.commands.stream_input(waiting.pid, ["still ", b"here\n"])
     assert attached.wait().stdout == "still here\n"
@@ -51,18 +51,51 @@ def test_at_its_deadline_a_sandbox_is_killed(e2b, server):
 def test_at_its_deadline_a_sandbox_can_pause_until_it_is_used(e2b, server):
     box = e2b.Sandbox.create(lifecycle={"on_timeout": "pause", "auto_resume": True}, **CALM)
     box.files.write("/dev/shm/memory", "kept")
+    reading = box.commands.run("read line; echo $line", background=True, stdin=True, **CALM)
     box.set_timeout(0)
     server.sandbox(box.sandbox_id).wait_for("suspended")
     assert box.get_info().state == e2b.SandboxState.PAUSED
     assert box.files.read("/dev/shm/memory") == "kept"
     assert box.get_info().state == e2b.SandboxState.RUNNING
+    reading.send_stdin("across the pause\n")
+    assert reading.wait().stdout == "across the pause\n"
+
+
+def test_a_pause_can_keep_the_disk_alone_and_a_reboot_can_resize(e2b, server):
+    box = e2b.Sandbox.create(**CALM)
+    output(box, "touch /dev/shm/memory disk")
+    assert box.pause(mode="filesystem", request_timeout=PATIENCE)
+    assert server.sandbox(box.sandbox_id).state == "stopped"
+    box.set_paused_retention(7200)
+    info = box.get_info()
+    assert (info.paused_expires_at - info.end_at).total_seconds() == 7200
+    box.connect(on_resume={"action": "reboot", "memory_mb": 640}, **CALM)
+    assert (box.files.exists("disk"), box.files.exists("/dev/shm/memory")) == (True, False)
+    assert box.get_info().memory_mb == 640
+
+
+def test_a_name_replaces_and_deletes_only_its_own_snapshot(e2b, server):
+    box = e2b.Sandbox.create(**CALM)
+    native = server.sandbox(box.sandbox_id)
+    name = uuid.uuid4().hex
+
+    def checkpoints():
+        return [found for found in native.snapshots() if found["cause"] == "checkpoint"]
+
+    own = native.checkpoint(name)
+    for _ in range(2):
+        box.create_snapshot(name, mode="filesystem", request_timeout=PATIENCE)
+    assert [found["label"] for found in checkpoints()] == [f"{name}:default", name]
+    assert e2b.Sandbox.delete_snapshot(name)
+    assert [found["id"] for found in checkpoints()] == [own]
+    assert e2b.Sandbox.delete_snapshot(own)
 
 
 def test_snapshots_and_forks_are_copies_with_ids_of_their_own(e2b):
     box = e2b.Sandbox.create(**CALM)
     box.files.write("/dev/shm/memory", "kept")
     name = f"team/{uuid.uuid4().hex}"
-    snapshot = box.create_snapshot(name)
+    snapshot = box.create_snapshot(name, request_timeout=PATIENCE)
     assert snapshot.snapshot_id == f"{name}:default"
     assert [found.snapshot_id for found in box.list_snapshots().next_items()] == [snapshot.snapshot_id]
 
@@ -89,6 +122,10 @@ def test_snapshots_and_forks_are_copies_with_ids_of_their_own(e2b):
         ({"network": {"dns_servers": ["127.0.0.1"]}}, "not offer a sandbox's own DNS servers"),
         ({"network": {"allow_out": ["api.mock.test"]}}, "400: allowOut"),
         ({"network": {"deny_out": ["api.mock.test"]}}, "400: denyOut"),
+        (
+            {"network": {"rules": {"a.test": [{"transform": {"headers": {"A": "${e2b.secrets.b}"}}}]}}},
+            "400: .*'b'",
+        ),
         ({"template": "missing"}, "404: .*missing"),
     ],
 )
@@ -124,10 +161,15 @@ def test_network_rules(online, world):
         headers = {"X-Plain": "text", "Authorization": f"Bearer ${{e2b.secrets.{secret.name}}}"}
         rules = {"api.mock.test": [{"transform": {"headers": headers}}]}
         network = {"allow_out": ["api.mock.test"], "deny_out": [e2b.ALL_TRAFFIC], "rules": rules}
-        box = e2b.Sandbox.create(network=network, **CALM)
+        box = e2b.Sandbox.create(allow_internet_access=False, **CALM)
+        assert fetch(f"http://{WEB}/") == "refused"
+        box.update_network(network)
         assert {name: box.get_info().network[name] for name in network} == network
-        assert fetch("https://api.mock.test/reflect").startswith("Bearer ")
-        assert "the-secret-value" not in fetch("https://api.mock.test/reflect")
+        headers["Authorization"] = f"Bearer {e2b.Secret.fill(secret.name.upper())}"
+        box.update_network(network)
+        reflected = fetch("https://api.mock.test/reflect")
+        assert reflected.startswith("Bearer ")
+        assert "the-secret-value" not in reflected
         assert world.requests[-1].headers["authorization"] == "Bearer the-secret-value"
         assert world.requests[-1].headers["x-plain"] == "text"
         assert fetch("http://other.mock.test/") == "refused"

@@ -6,6 +6,7 @@ import uuid
 from pathlib import Path
 
 from harness.e2b import run_cli, run_node
+from harness.timing import eventually
 
 
 def test_the_javascript_sdk(server):
@@ -27,9 +28,11 @@ def test_the_commands_for_sandboxes(server):
     done = run_cli(server, "sandbox", "exec", sandbox_id, f"cat; exit 3 # {mark}", stdin="piped")
     assert (done.returncode, done.stdout) == (3, "piped")
     assert mark in e2b("logs", sandbox_id)
-    assert "CPU" in e2b("metrics", sandbox_id)
+    eventually(lambda: "CPU" in e2b("metrics", sandbox_id), "a sample")
 
     native = server.sandbox(sandbox_id)
+    # A server's first snapshot stores the template too, which may take longer than the command waits.
+    native.checkpoint()
     e2b("pause", sandbox_id)
     assert native.state == "suspended"
     e2b("resume", sandbox_id)

@@ -7,6 +7,7 @@ import urllib.request
 import uuid
 from urllib.error import HTTPError
 
+import httpcore
 import pytest
 from harness.e2b import NEWEST, OLD, python_sdk
 from harness.timing import PATIENCE, eventually
@@ -85,7 +86,8 @@ def test_commands(e2b, box):
     with pytest.raises(e2b.CommandExitException) as failed:
         box.commands.run("echo $USER; exit 3", **CALM)
     assert (failed.value.exit_code, failed.value.stdout) == (3, "user\n")
-    with pytest.raises(e2b.TimeoutException):
+    # The old version's socket has the same limit, and on a busy machine that may end first.
+    with pytest.raises((e2b.TimeoutException, httpcore.ReadTimeout)):
         box.commands.run("sleep 9999", timeout=0.5)
     with pytest.raises(e2b.InvalidArgumentException):
         box.commands.run("true", cwd="/missing")
@@ -198,7 +200,7 @@ def test_a_sandboxs_life(e2b, sandboxes):
     running = box.commands.run("sleep 9999", background=True, **CALM)
     assert box.is_running()
     assert box.kill() is not False
-    with pytest.raises(Exception, match=r"(?i)killed|incomplete"):
+    with pytest.raises(e2b.TimeoutException, match="was killed"):
         running.wait()
     assert not box.is_running()
     assert sandboxes.kill(box.sandbox_id) is False

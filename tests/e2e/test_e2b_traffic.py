@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 import pytest
 from harness.cli import Cli
-from harness.timing import PATIENCE
+from harness.timing import PATIENCE, eventually
 from websockets.sync.client import connect
 
 PORT, UNUSED_PORT, AGENT_PORT = 8000, 8001, 49983
@@ -48,8 +48,8 @@ class Box:
     def call(self, method, message, **headers):
         return self.server.data.post(f"/{method}", message, headers=self.token | headers)
 
-    def stream(self, method, raw):
-        headers = self.token | {"Content-Type": "application/connect+json"}
+    def stream(self, method, raw, **headers):
+        headers |= self.token | {"Content-Type": "application/connect+json"}
         rest = self.server.data.post(f"/{method}", raw=raw, headers=headers).expect().body
         messages = []
         while rest:
@@ -228,7 +228,7 @@ def test_no_character_is_split_between_two_events(box):
     start, *output, end, closing = box.stream("process.Process/Start", framed({"process": command}))
     *pieces, tail = (base64.b64decode(message["event"]["data"]["stdout"]) for message in output)
     assert len(pieces) > 1
-    assert b"".join(pieces) + tail == "€".encode() * 100000 + b"\xe2"
+    assert ("".join(piece.decode() for piece in pieces), tail) == ("€" * 100000, b"\xe2")
     assert (list(start["event"]), end["event"]["end"]["exitCode"], closing) == (["start"], 0, {})
 
 
@@ -286,3 +286,53 @@ def test_logs_can_be_searched(box):
     assert messages("limit=1") == messages("direction=backward")[-1:] == ["created from base"]
     assert len(messages("search=create_server")) == 1
     assert messages("level=error") == []
+
+
+def test_a_streams_timeout_ends_its_process(box):
+    request = framed({"process": {"cmd": "sleep", "args": ["9999"]}, "tag": "late"})
+    *_, closing = box.stream("process.Process/Start", request, **{"Connect-Timeout-Ms": "100"})
+    assert closing["error"]["code"] == "deadline_exceeded"
+    eventually(lambda: b'"late"' not in box.call("process.Process/List", {}).expect().body, "it to be killed")
+
+
+def test_a_polled_watch_follows_new_folders_and_gives_events_in_pages(box):
+    guest = box.server.sandbox(box.id)
+    guest.run("mkdir watched")
+    watch = (
+        box.call("filesystem.Filesystem/CreateWatcher", {"path": "watched", "recursive": True}).expect().json
+    )
+    # The wait is for the agent's watch on the new folder, which shows among its descriptors.
+    guest.run(
+        "mkdir watched/new; inode=$(printf %x $(stat -c %i watched/new));"
+        'until sudo grep -qsr "ino:$inode " /proc/1/fdinfo; do sleep 0.1; done;'
+        "cd watched/new; seq 600 | xargs mkdir; seq 600 | xargs rmdir"
+    )
+    pages = [box.call("filesystem.Filesystem/GetWatcherEvents", watch).expect().json["events"]]
+    while pages[-1]:
+        pages.append(box.call("filesystem.Filesystem/GetWatcherEvents", watch).expect().json["events"])
+    box.call("filesystem.Filesystem/RemoveWatcher", watch).expect()
+    assert len(pages[0]) == 1000
+    seen = {(event["name"], event["type"]) for page in pages for event in page}
+    assert seen >= {(f"new/{number}", "EVENT_TYPE_REMOVE") for number in range(1, 601)}
+
+
+def test_an_update_of_the_network_refuses_what_it_cannot_change(box):
+    path = f"/sandboxes/{box.id}/network"
+    assert (
+        "allowPublicTraffic"
+        in control(box.server, "PUT", path, {"allowPublicTraffic": False}).expect(400).json["message"]
+    )
+
+
+def test_ports_can_speak_tls_and_keep_loopback_private(server):
+    box = create(server, network={"httpsPorts": [8443], "exposeLocalhostPorts": False})
+    script = (
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -keyout k -out c -subj /CN=a;"
+        f"socat TCP-LISTEN:{PORT},bind=127.0.0.1,fork SYSTEM:'echo HTTP/1.0 200 OK; echo' &"
+        "openssl s_server -www -port 8443 -key k -cert c"
+    )
+    guest = server.sandbox(box.id)
+    guest.start(script)
+    eventually(lambda: server.data.get("/", headers={"Host": box.host(8443)}).status == 200, "the TLS port")
+    eventually(lambda: f"127.0.0.1:{PORT}" in guest.run("ss -ltn"), "the loopback port")
+    server.data.get("/", headers={"Host": box.host()}).expect(502)

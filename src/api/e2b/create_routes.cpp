@@ -110,7 +110,7 @@ Status create_sandbox(Call& call, uint32_t default_timeout) {
   if (body.autoResume.enabled) request.lifecycle.wake_on = {node::Activity::access};
   request.lease = TRY(lease_of(body, default_timeout));
   request.ports = TRY(body.network.ports());
-  request.network.policy = TRY(body.network.policy());
+  request.network.policy = TRY(body.network.policy(call));
   TRY(await_interpreter(call, request));
 
   const Result<control::Operation> started = call.start_once(

@@ -139,7 +139,7 @@ Status watch_dir(Visit& visit, RpcStream& stream) {
   const auto root = TRY(call.channel().receive_message<FileEntry>(after(limits::kAgentCallTime)));
   TRY(stream.send({{"start", json::object()}}));
   while (true) {
-    const auto event = call.channel().receive_message<protocol::FileEvent>(after(kTendingPeriod));
+    const auto event = call.channel().receive_message<protocol::FileEvent>(stream.next_tending());
     if (!event && event.error().code != Code::timed_out) return Failure(event.error());
     if (event) TRY(stream.send({{"filesystem", event_view(*event, root.path)}}));
     TRY(stream.tend({{"keepalive", json::object()}}));

@@ -48,12 +48,28 @@ Result<gateway::Egress> egress_of(const NetworkBody& body) {
   return egress;
 }
 
-Result<gateway::HeaderRule> header_rule_of(const std::string& host, const std::vector<HostRule>& rules) {
+Result<std::string> header_value_of(const Call& call, const std::string& value) {
+  const size_t mark = value.find(kSecretPlaceholder);
+  if (mark == std::string::npos) return value;
+  if (value.find('}', mark) != value.size() - 1)
+    return control::invalid_field("rules", "can have one secret in a header, at the end of its value");
+  const size_t start = mark + kSecretPlaceholder.size();
+  const std::string name = value.substr(start, value.size() - 1 - start);
+  const Result<control::SecretRecord> secret = secret_named(call, name);
+  if (!secret && secret.error().code == Code::not_found)
+    return control::invalid_field("rules",
+                                  concat("names the secret '", printable(name), "', and there is none"));
+  if (!secret) return Failure(secret.error());
+  return concat(value.substr(0, mark), gateway::kSecretMark, secret->name, '}');
+}
+
+Result<gateway::HeaderRule> header_rule_of(const Call& call, const std::string& host,
+                                           const std::vector<HostRule>& rules) {
   gateway::HeaderRule merged{.host = host};
   for (const HostRule& rule : rules) {
     for (const auto& [name, value] : rule.transform.headers) {
       if (value.contains("${e2b.identity.")) return not_offered("workload identity");
-      merged.headers[name] = boost::replace_all_copy(value, kSecretPlaceholder, gateway::kSecretMark);
+      merged.headers[name] = TRY(header_value_of(call, value));
     }
   }
   return merged;
@@ -72,14 +88,22 @@ json::array destinations_view(const std::vector<gateway::Destination>& destinati
 
 }  // namespace
 
-Result<std::optional<gateway::Policy>> NetworkBody::policy() const {
+Result<control::SecretRecord> secret_named(const Call& call, const std::string& name) {
+  control::Secrets& secrets = call.control.egress.secrets;
+  Result<control::SecretRecord> exact = secrets.get(call.principal.tenant, name);
+  if (exact || exact.error().code != Code::not_found) return exact;
+  return secrets.get(call.principal.tenant, to_lower(name));
+}
+
+Result<std::optional<gateway::Policy>> NetworkBody::policy(const Call& call) const {
   if (egressProxy) return not_offered("a sandbox's own egress proxy");
   if (dnsServers) return not_offered("a sandbox's own DNS servers");
   if (allow_internet_access && allowOut.empty() && denyOut.empty() && rules.empty()) return std::nullopt;
   gateway::Policy made;
   made.egress = TRY(egress_of(*this));
   std::vector<gateway::HeaderRule> header_rules;
-  for (const auto& [host, host_rules] : rules) header_rules.push_back(TRY(header_rule_of(host, host_rules)));
+  for (const auto& [host, host_rules] : rules)
+    header_rules.push_back(TRY(header_rule_of(call, host, host_rules)));
   if (!header_rules.empty()) made.header_rules = std::move(header_rules);
   return made;
 }

@@ -1,7 +1,7 @@
 // E2B's network settings, to and from a policy and a sandbox's port settings.
 #pragma once
 
-#include "node/records.h"
+#include "api/e2b/routes.h"
 
 namespace space::api::e2b {
 
@@ -29,7 +29,7 @@ struct NetworkBody {
   std::optional<std::string> maskRequestHost;
 
   // Nothing, if it asks for no more than the default.
-  Result<std::optional<gateway::Policy>> policy() const;
+  Result<std::optional<gateway::Policy>> policy(const Call& call) const;
   Result<node::PortSettings> ports() const;
 };
 BOOST_DESCRIBE_STRUCT(NetworkBody, (),
@@ -38,6 +38,9 @@ BOOST_DESCRIBE_STRUCT(NetworkBody, (),
 
 // How a header's value names a secret, before the name and "}".
 inline constexpr std::string_view kSecretPlaceholder = "${e2b.secrets.";
+
+// E2B's names have no case, and those of the native API do.
+Result<control::SecretRecord> secret_named(const Call& call, const std::string& name);
 
 json::object network_view(const node::SandboxRecord& sandbox);
 

@@ -116,12 +116,12 @@ Status relay_output(node::ProcessStream& output, RpcStream& stream) {
 
   TRY(stream.send(process_event("start", {{"pid", output.process().pid}})));
   while (true) {
-    const node::ProcessStream::Event event = TRY(output.next(after(kTendingPeriod)));
+    const node::ProcessStream::Event event = TRY(output.next(stream.next_tending()));
     if (event.kind == Kind::standard_output) {
       TRY(send(first_name, first.add(event.bytes)));
     } else if (event.kind == Kind::standard_error) {
       TRY(send("stderr", second.add(event.bytes)));
-    } else {
+    } else if (event.kind == Kind::gap || event.kind == Kind::exited) {
       TRY(send(first_name, first.flush()));
       TRY(send("stderr", second.flush()));
     }

@@ -31,9 +31,14 @@ json::object metric_view(const control::UsageSample& sample) {
           {"diskTotal", sample.usage.disk_total}};
 }
 
+// Old Python clients send milliseconds.
+int64_t in_seconds(int64_t unix_time) {
+  return unix_time > 100'000'000'000 ? unix_time / 1000 : unix_time;
+}
+
 Status give_metrics(Call& call) {
-  const int64_t start = TRY(number_in_query(call, "start", 0));
-  const int64_t end = TRY(number_in_query(call, "end", INT64_MAX));
+  const int64_t start = in_seconds(TRY(number_in_query(call, "start", 0)));
+  const int64_t end = in_seconds(TRY(number_in_query(call, "end", INT64_MAX)));
   json::array metrics;
   for (const control::UsageSample& sample : call.site.usage.of(*TRY(existing_sandbox(call)))) {
     const int64_t second = sample.at.time_since_epoch() / 1s;

@@ -166,7 +166,11 @@ AgentEndpoint streaming(Status (*answer)(Visit&, RpcStream&)) {
   return [answer](Visit& visit) -> Status {
     RpcStream stream = TRY(RpcStream::open(visit.exchange));
     const Status outcome = answer(visit, stream);
-    return !outcome && visit.finds_it_gone(outcome.error()) ? outcome : stream.finish(outcome);
+    if (outcome || !visit.finds_it_gone(outcome.error())) return stream.finish(outcome);
+    if (!visit.exchange.replied()) return Failure(outcome.error());
+    // E2B cuts the connection, but what a client makes of a cut depends on its version and on proxies.
+    return stream.finish(fail(Code::unavailable, kSandboxIsGone,
+                              ": the sandbox was killed or reached its end of life, or is paused"));
   };
 }
 

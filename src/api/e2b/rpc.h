@@ -25,6 +25,8 @@ class RpcStream {
 
   // How long the client gives the call.
   const std::optional<Duration>& timeout() const { return timeout_; }
+  // Until when to wait for the next event before tending the stream.
+  Deadline next_tending() const { return std::min(deadline_, after(500ms)); }
   // Between messages. Sends `keepalive` when one is due, and fails if the client has left or its time is up.
   Status tend(const json::object& keepalive);
   // Sends the closing message.
@@ -43,9 +45,6 @@ class RpcStream {
   Deadline next_keepalive_;
 };
 
-// How long to wait for a stream's next event before tending it.
-inline constexpr Duration kTendingPeriod = 500ms;
-
 Result<json::value> read_unary_request(http::Exchange& exchange);
 Status send_unary_reply(http::Exchange& exchange, const json::object& reply);
 
@@ -57,7 +56,6 @@ AgentEndpoint unary(Result<json::object> (*answer)(Visit&, const Request&)) {
   };
 }
 
-// If the sandbox goes meanwhile the connection is cut, which is how clients learn of that.
 AgentEndpoint streaming(Status (*answer)(Visit&, RpcStream&));
 
 }  // namespace space::api::e2b

@@ -37,7 +37,7 @@ json::object secret_view(const control::SecretRecord& secret) {
 Result<control::SecretRecord> find_secret(const Call& call) {
   const std::string& given = call.parameter("secret_id");
   control::Secrets& secrets = call.control.egress.secrets;
-  if (!given.starts_with(kSecretIdPrefix)) return secrets.get(call.principal.tenant, to_lower(given));
+  if (!given.starts_with(kSecretIdPrefix)) return secret_named(call, given);
   for (const control::SecretRecord& secret : TRY(secrets.list(call.principal.tenant))) {
     if (!secret.is_deleted() && secret_id_of(secret) == given) return secret;
   }

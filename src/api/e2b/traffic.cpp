@@ -17,9 +17,6 @@ constexpr std::string_view kIdHeader = "E2b-Sandbox-Id";
 constexpr std::string_view kPortHeader = "E2b-Sandbox-Port";
 constexpr std::string_view kAgentTokenHeader = "X-Access-Token";
 constexpr std::string_view kPortsTokenHeader = "E2B-Traffic-Access-Token";
-// Clients choose their exception by these words.
-constexpr std::string_view kSandboxIsGone = "The sandbox was not found";
-constexpr std::string_view kPortIsClosed = "The sandbox is running but port is not open";
 
 const AgentRoutes& agent_routes() {
   static const AgentRoutes kRoutes = [] {

@@ -6,6 +6,10 @@
 
 namespace space::api::e2b {
 
+// Clients choose their exception by these words.
+inline constexpr std::string_view kSandboxIsGone = "The sandbox was not found";
+inline constexpr std::string_view kPortIsClosed = "The sandbox is running but port is not open";
+
 // One request that has been found to be for a sandbox, and may be.
 struct Visit {
   http::Exchange& exchange;

@@ -37,8 +37,8 @@ Operations routed(const Routes& routes) {
 }
 
 TEST(NativeRoutes, AreExactlyThoseOfTheOpenApiDocument) {
-  EXPECT_THAT(routed(control_plane_routes()), testing::ContainerEq(documented(false)));
-  EXPECT_THAT(routed(data_plane_routes()), testing::ContainerEq(documented(true)));
+  EXPECT_THAT(routed(control_plane_routes()), ::testing::ContainerEq(documented(false)));
+  EXPECT_THAT(routed(data_plane_routes()), ::testing::ContainerEq(documented(true)));
 }
 
 TEST(NativeRoutes, NoneIsHiddenByAnEarlierOne) {
