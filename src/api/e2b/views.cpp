@@ -62,7 +62,6 @@ json::object detailed_view(const Call& call, const node::SandboxRecord& sandbox)
   const bool pauses = sandbox.lease && sandbox.lease->action != node::IdleAction::remove;
   json::object view = listed_view(sandbox);
   view["domain"] = call.site.ingress.authority();
-  view["envdAccessToken"] = call.site.ingress.token(sandbox.id, control::Ingress::Right::commands_and_files);
   view["allowInternetAccess"] =
       !sandbox.network.policy || sandbox.network.policy->egress.default_action == gateway::Action::allow;
   view["network"] = network_view(sandbox);
