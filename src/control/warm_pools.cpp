@@ -32,8 +32,8 @@ Result<WarmPoolSettings> WarmPools::resolve(const WarmPoolName& name) const {
 Status WarmPools::load(uint32_t min_ready, uint32_t max_ready) {
   node::WarmPools& pools = node_.services().warm_pools;
   WarmPoolSettings standard = TRY(resolve({.template_reference = "base"}));
-  standard.min_ready = std::min({min_ready, max_ready, kMostReady});
-  standard.max_ready = std::min(max_ready, kMostReady);
+  standard.min_ready = std::min(min_ready, kMostReady);
+  standard.max_ready = std::clamp(max_ready, standard.min_ready, kMostReady);
   if (max_ready > 0) pools.set(standard);
   for (const auto& pool :
        TRY(database_.records<WarmPoolSettings>("SELECT record FROM warm_pools WHERE deleted = 1"))) {
@@ -83,6 +83,11 @@ Status WarmPools::apply(const WarmPoolSettings& settings) {
 Result<WarmPoolStatus> WarmPools::put(const WarmPoolName& name, const WarmPoolBounds& bounds) {
   const std::scoped_lock lock(mutex_);
   WarmPoolSettings settings = TRY(resolve(name));
+  const auto digest_of = [&](const std::string& reference) -> Result<std::string> {
+    return TRY(node_.services().templates.resolve(reference, name.tenant)).origin.template_digest;
+  };
+  if (digest_of(name.template_reference).value_or("") != digest_of(settings.template_name).value_or(""))
+    return invalid_field("template", "must be the latest version, which is the one that a pool follows");
   if (list().size() >= kMostPools && !get(name)) {
     return fail(Code::quota_exceeded, "a server has at most ", kMostPools, " warm pools");
   }

@@ -14,6 +14,7 @@ namespace {
 // Long enough for a boot under emulation on a busy host.
 constexpr Duration kAgentStartTime = 180s;
 constexpr Duration kClockTime = 10s;
+constexpr Duration kClockSlack = 250ms;
 
 // The end of the id is its random part.
 std::string hostname_of(const std::string& sandbox_id) {
@@ -62,7 +63,7 @@ Status Machine::greet(const std::string& sandbox_id, const Origin& origin) {
              : Failure(call.error());
     if (greeted) {
       call->finish();
-      if (now() - request.time > 250ms) set_clock();
+      if (now() - request.time > kClockSlack) set_clock();
       return {};
     }
     if (has_ended()) return fail(Code::internal, "the VM ended as it started: ", exit_cause());
@@ -99,7 +100,13 @@ std::optional<gateway::Tally> Machine::traffic() const {
 }
 
 void Machine::set_clock() {
-  log::if_failed(agent_.call(protocol::SetClock{.time = now()}, after(kClockTime)), id(), ": set the clock");
+  // A request that took long may have left the clock that far behind.
+  for (int tries = 0; tries < 3; ++tries) {
+    const protocol::SetClock request{.time = now()};
+    const auto set = agent_.call(request, after(kClockTime));
+    log::if_failed(set, id(), ": set the clock");
+    if (!set || now() - request.time <= kClockSlack) return;
+  }
 }
 
 void Machine::sync() {

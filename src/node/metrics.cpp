@@ -30,6 +30,7 @@ void set_counter(Registry& registry, const char* name, const char* help, const p
 void describe_pool(Registry& registry, const WarmPoolStatus& pool) {
   const Resources& size = pool.settings.resources;
   const prometheus::Labels labels{{"template", pool.settings.template_name},
+                                  {"tenant", pool.settings.tenant},
                                   {"vcpu", concat(size.vcpu)},
                                   {"memory_mib", concat(size.memory_mib)},
                                   {"disk_mib", concat(size.disk_mib)}};

@@ -6,6 +6,7 @@
 
 #include "base/limits.h"
 #include "base/log.h"
+#include "base/tasks.h"
 #include "vmm/ending.h"
 
 namespace space::vmm {
@@ -15,6 +16,7 @@ namespace {
 constexpr uint64_t kOverheadBytes = 384 * kMiB;
 // A dying VMM's socket closes a little before its jail has ended.
 constexpr Duration kDyingTime = 2s;
+constexpr Duration kWriteBackPeriod = 100ms;
 
 // By way of a descriptor, as a socket's address is too short for some paths.
 sockaddr_un address_of(int descriptor, std::string_view suffix) {
@@ -128,7 +130,10 @@ Status JailedVm::save(const SnapshotFiles& into, bool then_resume) {
   MemoryImage memory = TRY(MemoryImage::open(spec_));
   const Fd devices = TRY(open_scratch_file(kDevicesName));
   TRY(write_back(spec_.disk()));
-  TRY(before_freeze(memory));
+  {
+    const Periodic writing_back(kWriteBackPeriod, [this] { (void)write_back(spec_.disk()); });
+    TRY(before_freeze(memory));
+  }
 
   TRY(pause());
   TRY(save_frozen(memory));

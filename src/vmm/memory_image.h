@@ -39,6 +39,7 @@ class MemoryImage {
 
   // Reads these into the page cache, so that offering them waits for no disk.
   Status warm(const std::vector<Range>& ranges) const;
+  Status warm_all() const { return warm(TRY(data_ranges(file_.get(), size_))); }
   // The VM's present pages, which `source` holds from `base` on. Those that differ are set aside, and
   // written only when they are many.
   Status offer(int source, uint64_t base, const std::vector<Range>& ranges);

@@ -12,14 +12,15 @@ count = 28000
 fills = [bytes([mark]) * 4096 for mark in range(7)]
 pages, marks = bytearray(fills[1]) * count, [1] * count
 open("going", "w")
-at = 0
+at = torn = 0
 while not os.path.exists("stop"):
     for _ in range(50):
         at = (at + 7919) % 3001
         page = at * 9
+        torn += not pages.startswith(fills[marks[page]], page * 4096)
         marks[page] = (marks[page] + 1) % 7
         pages[page * 4096 : (page + 1) * 4096] = fills[marks[page]]
-print(sum(not pages.startswith(fills[marks[page]], page * 4096) for page in range(count)))
+print(torn + sum(not pages.startswith(fills[marks[page]], page * 4096) for page in range(count)))
 ' > torn 2>&1; touch going stopped)";
 
 TEST_F(Conformance, CapturesOfBusyMemoryAreOfOneInstant) {
@@ -28,7 +29,9 @@ TEST_F(Conformance, CapturesOfBusyMemoryAreOfOneInstant) {
     guest.start(kPageWriter);
     guest.run("until test -e /dev/shm/going; do sleep 0.2; done");
     const std::string finish = "cd /dev/shm; touch stop; until test -e stopped; do sleep 0.2; done; cat torn";
+    ::testing::internal::CaptureStderr();
     const std::vector snapshots{server.capture(guest), server.capture(guest)};
+    EXPECT_EQ(::testing::internal::GetCapturedStderr(), "") << "a capture fell back to a long freeze";
     EXPECT_EQ(guest.run(finish), "0\n");
     for (const vmm::SnapshotFiles& snapshot : snapshots)
       EXPECT_EQ(server.restore(snapshot).run(finish), "0\n");

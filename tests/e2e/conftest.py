@@ -20,7 +20,7 @@ from harness.server import Server  # noqa: E402
 _log_offsets: dict[Server, int] = {}
 
 
-def pytest_sessionstart() -> None:
+def pytest_configure() -> None:
     if not PROGRAM.exists():
         raise pytest.UsageError(f"{PROGRAM} is missing: run `make build`, or set SPACE_BIN")
     keep_to_loopback()

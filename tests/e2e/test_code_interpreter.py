@@ -27,9 +27,7 @@ def own_server():
 @pytest.fixture(scope="module")
 def first_use(own_server):
     """What the command printed while the template was made."""
-    command = own_server.cli.spawn(
-        "run", "-t", TEMPLATE, "--", "true", stdin=DEVNULL, stderr=PIPE, text=True
-    )
+    command = own_server.cli.spawn("run", "-t", TEMPLATE, "--", "true", stdin=DEVNULL, stderr=PIPE, text=True)
     _, printed = command.communicate(timeout=5 * PATIENCE)
     assert command.returncode == 0, printed
     return printed

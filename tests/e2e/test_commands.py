@@ -88,7 +88,10 @@ def test_a_background_server_neither_holds_its_command_open_nor_dies(shared_sand
 
 
 def test_a_timeout_kills_the_group_and_keeps_the_output(shared_sandbox):
-    result = shared_sandbox.exec("trap '' TERM; sleep 999 & echo $!; wait", timeout=f"{3 * SCALE}s")
+    for seconds in (2, 10, 60):  # Until one is long enough for the shell to start.
+        result = shared_sandbox.exec("trap '' TERM; sleep 999 & echo $!; wait", timeout=f"{seconds * SCALE}s")
+        if result["stdout"]:
+            break
     assert (result["status"], result["exit_code"]) == ("timed_out", 124)
     eventually(lambda: not is_alive(shared_sandbox, result["stdout"]), "the child to die")
 

@@ -184,7 +184,7 @@ def test_the_limit_on_dns_queries(online):
 s = socket.socket(type=socket.SOCK_DGRAM)
 for n in range(100):
     s.sendto(bytes([0, n]) + b"\1\0\0\1\0\0\0\0\0\0\1a\4test\0\0\1\0\1", ("169.254.100.1", 53))
-answers = len([s.recv(512)])
+answers = len([s.recv(512), s.recv(512)])
 s.settimeout(2)
 try:
     while s.recv(512):

@@ -182,19 +182,21 @@ def test_a_full_disk_fails_a_suspend_and_nothing_else(server):
 
 
 def test_s3_keeps_snapshots_and_its_outage_loses_nothing():
-    with S3() as s3, Server(s3.credentials, **s3.settings, s3_timeout_seconds=5) as server:
+    with S3() as s3, Server(s3.credentials, **s3.settings) as server:
         sandbox = marked(server)
         sandbox.checkpoint()
         sandbox.write("/dev/shm/mark", b"second")
+        server.restart(s3_timeout_seconds=5)
         s3.process.send_signal(signal.SIGSTOP)
         try:
             assert "s3://snapshots" in failure_of(sandbox, "suspend")
             assert sandbox.run("cat /dev/shm/mark") == "second"
         finally:
             s3.process.send_signal(signal.SIGCONT)
+        server.restart()
         sandbox.act("suspend")
         assert not stored_files(server)
         wipe_pool(server)
-        server.start(s3_timeout_seconds=60)
+        server.start()
         sandbox.act("wake")
         assert sandbox.read("/dev/shm/mark") == b"second"

@@ -78,13 +78,16 @@ Result<int> run_bench(const Arguments& arguments) {
   bench::Rig rig(TRY(Api::connect(arguments)), arguments.get("template").value_or("base"));
   say("preparing a warm pool for the benchmark");
   TRY(rig.prepare(arguments.text("vmm")));
+  if (arguments.get("template").value_or("base") != "base" && !arguments.flag("trusted"))
+    rig.host =
+        fail(Code::forbidden, "it would run the template outside any jail, and --trusted was not given");
   std::vector<Row> rows;
   for (Trial& trial : trials) {
     TRY(carry_out(trial, rig, effort));
     std::ranges::move(trial.rows, std::back_inserter(rows));
   }
   TRY(print_report(rig, rows, arguments));
-  return std::ranges::all_of(rows, [](const Row& row) { return row.ours.empty(); }) ? 1 : 0;
+  return std::ranges::any_of(rows, [](const Row& row) { return !row.problem.empty(); }) ? 1 : 0;
 }
 
 }  // namespace
@@ -96,6 +99,7 @@ Command bench_command() {
       .options = client_options({{"quick", "", "Few samples, and only the rows that need a small host"},
                                  {"template", "NAME", "The template to measure (default: base)", 't'},
                                  {"command", "SCRIPT", "A shell command to time in place of echo"},
+                                 {"trusted", "", "Let the baseline, which has no jail, run that template"},
                                  {"only", "TRIAL", concat("One of ", trial_names())},
                                  {"vmm", "PATH", "The server's QEMU or Firecracker, if not the usual one"}}),
       .run = run_bench};

@@ -74,12 +74,17 @@ class QemuVm final : public JailedVm {
     const Deadline deadline = after(kCommandTime);
     const Fd folder = TRY(open_file(spec().folder, O_PATH | O_DIRECTORY));
     monitor_ = TRY(Monitor::open(TRY(connect_at(folder.get(), kMonitorName)), deadline));
-    // The second is the end of a copy that an earlier server began.
+    return wait_out_migration(deadline);
+  }
+
+  // Until it is over, QEMU may start the guest by itself.
+  Status wait_out_migration(Deadline deadline) {
     for (std::string state; (state = TRY(run_state())) == "inmigrate" || state == "finish-migrate";) {
       // The event may have come just before that reply.
       const Status woken = monitor_.wait_for_event(after(20ms));
       if (!woken && woken.error().code != Code::timed_out) return woken;
-      if (Steady::now() > deadline) return fail(Code::timed_out, "QEMU did not load the snapshot in time");
+      if (Steady::now() > deadline)
+        return fail(Code::timed_out, "QEMU did not load or copy a snapshot in time");
     }
     return {};
   }
@@ -101,14 +106,14 @@ class QemuVm final : public JailedVm {
       address_space_ = TRY(launcher().open_address_space(spec().id));
     }
     const auto pages = TRY(private_pages(address_space_.pagemap.get(), base_, memory.size()));
-    TRY(memory.warm(pages));
     copied_ahead_ = false;
-    if (can_copy_ahead_ && is_worth_copying_ahead(pages, memory.size()) && TRY(is_running())) {
-      const Status copied = copy_ahead(monitor_, memory);
-      log::if_failed(copied, "copy the memory of ", spec().id, " ahead");
-      copied_ahead_ = copied.has_value();
-    }
-    return {};
+    if (!can_copy_ahead_ || !is_worth_copying_ahead(pages, memory.size()) || !TRY(is_running()))
+      return memory.warm(pages);
+    TRY(memory.warm_all());
+    const Status copied = copy_ahead(monitor_, memory);
+    log::if_failed(copied, "copy the memory of ", spec().id, " ahead");
+    copied_ahead_ = copied.has_value();
+    return wait_out_migration(after(kCommandTime));
   }
 
   Status save_frozen(MemoryImage& memory) override {
