@@ -14,13 +14,12 @@ from typing import Any
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests/e2e"))
 
 from harness.builds import Build, stage
-from harness.images import Image, Registry, busybox_layer, member, tar
+from harness.images import Image, Registry, member, tar
 from harness.network import keep_to_loopback
 from harness.server import Server
 
 MB = 1_000_000
 FILE_BYTES = 50_000
-SIBLINGS = 10
 
 
 def layer(folder: str, megabytes: int) -> bytes:
@@ -63,31 +62,27 @@ def pool_mib(server: Server) -> float:
     return (status.f_blocks - status.f_bfree) * status.f_frsize / (1 << 20)
 
 
-def measure_siblings(server: Server, registry: Registry) -> dict[str, Any]:
-    base = [busybox_layer(), layer("base", 100)]
-    images = [registry.push(f"task:{i}", Image([*base, layer("own", 2)])) for i in range(SIBLINGS)]
-    listing = server.folder / "list"
-    sizes = [(store_mib(server), pool_mib(server))]
-    for some in (images[:1], images):
-        listing.write_text("\n".join(some))
-        server.cli.output("template", "import", "--lazy", "--list", listing)
-        sizes.append((store_mib(server), pool_mib(server)))
-    return {
-        place: {"one_mib": round(one - none, 1), "ten_mib": round(ten - none, 1)}
-        for place, (none, one, ten) in zip(("store", "pool"), zip(*sizes, strict=True), strict=True)
-    }
+def measure_siblings(server: Server, registry: Registry, count: int) -> dict[str, float]:
+    """What one list of this many images adds. They have a base of their own."""
+    base = layer("base", 100)
+    images = [registry.push(f"of-{count}:{i}", Image([base, layer("own", 2)])) for i in range(count)]
+    (server.folder / "list").write_text("\n".join(images))
+    store, pool = store_mib(server), pool_mib(server)
+    server.cli.output("template", "import", "--lazy", "--list", server.folder / "list")
+    return {"store_mib": round(store_mib(server) - store, 1), "pool_mib": round(pool_mib(server) - pool, 1)}
 
 
 def main() -> int:
     keep_to_loopback()
     with Registry() as registry, Server(insecure_registries=registry.host) as server:
-        report: dict[str, Any] = {"siblings": measure_siblings(server, registry)}
+        report: dict[str, Any] = {"one": measure_siblings(server, registry, 1)}
+        report["ten"] = measure_siblings(server, registry, 10)
         for megabytes in (100, 1000):
             name = f"size-{megabytes}"
             image = registry.push(name, Image([layer("files", megabytes)]))
             report[f"{megabytes}_mb"] = measure(server, name, image)
     print(json.dumps(report, indent=2))
-    shares = all(size["ten_mib"] < 2 * size["one_mib"] for size in report["siblings"].values())
+    shares = all(report["ten"][place] < 2 * size for place, size in report["one"].items())
     return 0 if shares and report["1000_mb"]["seconds"] < 15 * report["100_mb"]["seconds"] else 1
 
 

@@ -166,25 +166,39 @@ class Builder::Run {
                       .from = from};
   }
 
-  // The store keeps what is the same as in this one under that one's keys, and reads only the rest.
-  SnapshotRef nearest_relative(const StageState& state) const {
-    const auto may_use = [&](const std::string& tenant) { return tenant.empty() || tenant == job_.owner; };
-    if (state.from && may_use(state.from->tenant)) {
-      if (state.from->disk) return state.from->disk;
+  // The store keeps what is the same as in a relative under that one's keys, and reads only the rest.
+  struct Relative {
+    SnapshotRef snapshot;
+    size_t shared_layers = 0;
+    templates::ImageImporter::Claim on_the_others;
+  };
+
+  Relative nearest_relative(const StageState& state) const {
+    if (state.from && (state.from->tenant.empty() || state.from->tenant == job_.owner)) {
+      if (state.from->disk) return {state.from->disk, state.layers.size()};
       const std::vector<SnapshotRef> sizes = catalog_.snapshots(*state.from);
-      return sizes.empty() ? nullptr : sizes.front();
+      return {sizes.empty() ? nullptr : sizes.front()};
     }
-    SnapshotRef nearest;
-    ptrdiff_t most = 0;
+    Relative nearest;
     for (const TemplateRecord& record : catalog_.list(job_.owner)) {
       for (const TemplateVersion& version : record.versions) {
-        const auto shared = std::ranges::mismatch(state.layers, version.layers).in1 - state.layers.begin();
-        if (shared <= most) continue;
-        most = shared;
-        nearest = catalog_.open(record, version).disk;
+        const size_t shared = std::ranges::mismatch(state.layers, version.layers).in1 - state.layers.begin();
+        if (shared > nearest.shared_layers) nearest = {catalog_.open(record, version).disk, shared};
       }
     }
     return nearest;
+  }
+
+  // Siblings that were stored at the same time would each store their base, so the first goes alone.
+  Result<Relative> await_relative(const StageState& state) const {
+    while (true) {
+      Relative relative = nearest_relative(state);
+      std::vector<std::string> others;
+      for (const std::string& layer : std::span(state.layers).subspan(relative.shared_layers))
+        others.push_back(concat("store ", layer));
+      relative.on_the_others = TRY(importer_.claim({job_.owner, scratch_, job_.log, job_.stop}, others));
+      if (nearest_relative(state).shared_layers <= relative.shared_layers) return relative;
+    }
   }
 
   Result<Template> describe(const StageState& state, const Resources& resources) const {
@@ -231,10 +245,10 @@ class Builder::Run {
       return job_.publish(*same);
     }
 
-    const SnapshotRef relative = nearest_relative(state);
+    const Relative relative = TRY(await_relative(state));
     made.disk = TRY(
         snapshots.add({.tenant = job_.owner,
-                       .parent_id = relative ? relative->id() : "",
+                       .parent_id = relative.snapshot ? relative.snapshot->id() : "",
                        .cause = SnapshotCause::of_template,
                        .origin = made.origin},
                       [&](const vmm::SnapshotFiles& files) { return reflink(state.disk, files.disk()); }));

@@ -197,6 +197,11 @@ Status TemplateCatalog::change(const std::string& tenant, const std::string& nam
   record.updated_at = now();
   std::erase_if(record.tags, [&](const auto& tag) { return !has_digest(record, tag.second); });
   if (!record.versions.empty()) TRY(check_names(record));
+  for (const TemplateVersion& version : record.versions) {
+    if (has_digest(before, version.origin.template_digest)) continue;
+    if (const SnapshotRef disk = open(record, version).disk; !disk || disk->record().released)
+      return fail(Code::conflict, "the template ", name, " was deleted meanwhile; build it again");
+  }
   TRY(record.versions.empty() ? host_->erase(record) : host_->save(record));
   lock.lock();
   records_[{tenant, name}] = record;

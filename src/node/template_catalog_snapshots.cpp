@@ -62,9 +62,10 @@ Result<SnapshotRef> TemplateCatalog::snapshot(const Template& of, const Resource
       return other.second.use_count() == 1 && other.second->snapshot.expired();
     });
   });
-  const BuildLog report = [&](std::string_view step) {
+  // A gateway may report after its VM has ended.
+  const BuildLog report = [this, name, is_built_in = !of.disk](std::string_view step) {
     // A tenant's output stays out of the server's log.
-    if (!of.disk) log::info(of.name, ": ", step);
+    if (is_built_in) log::info(name.second, ": ", step);
     const std::scoped_lock lock(mutex_);
     progress_[name] = step;
   };

@@ -44,11 +44,11 @@ class ImageImporter {
                                      const std::string& member);
   Result<ImportedImage> from_scratch(const ImportJob& job);
 
- private:
   // While one is held, others who need the same thing wait, and then find it in the cache.
   using Claim = std::shared_ptr<const void>;
   Result<Claim> claim(const ImportJob& job, const std::vector<std::string>& things);
 
+ private:
   Result<ConfinedProgram> skopeo_in(const fs::path& folder) const;
   Status fetch(const ImportJob& job, const ConfinedProgram& skopeo, const std::string& source);
   Result<ImportedImage> unpack(const ImportJob& job, const fs::path& layout);

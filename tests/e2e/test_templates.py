@@ -164,8 +164,15 @@ def test_an_archive_with_no_shell_runs_after_the_pool_has_dropped_it(server, cli
     server.restart(min_free_disk_mib=free_mib * 2 // 3)
     eventually(lambda: len(kept()) == 1, "the pool to keep only base")
     assert server.create(template="bare").run(["id"]) == "uid=65532 gid=7 groups=7"
-    server.delete_sandboxes()
     server.restart()
+
+    cli.output("admin", "warm-pool", "create", "--template", "bare", "--target-ready-slots", 1)
+    pool = "/admin/api/v1/warm-pools/bare"
+    eventually(lambda: server.api.get(pool).expect().json["ready_slots"], "its warm pool to fill")
+    assert server.create(template="bare").run(["id", "-u"]) == "65532"
+    assert server.api.get(pool).json["hits"] == 1
+    cli.output("template", "rm", "bare")
+    assert server.api.list_all("/admin/api/v1/warm-pools") == []
 
 
 def test_layouts_and_compressed_archives_give_the_same_version(cli, api, tmp_path):
@@ -226,8 +233,8 @@ def test_a_list_fetches_shared_layers_once_and_resumes(cli, api, registry, mirro
     )
     shared = json.load(urllib.request.urlopen(manifest))["layers"][0]["digest"]
     assert sum(path.endswith(shared) for path in mirror.served) == 1
-    # Of those that were stored at the same time, each may have its own copy until the store is collected.
-    assert version(api, "task:3")["stored_bytes"] < 1 << 20
+    sizes = sorted(version(api, f"task:{number}")["stored_bytes"] for number in range(4))
+    assert sum(sizes[:3]) < 1 << 20 and sizes[3] > 8 << 20
 
 
 def test_names_tags_aliases_and_digests(server, cli, api, small):

@@ -1,5 +1,6 @@
 """OCI images that tests make, and a real registry on loopback to serve them."""
 
+import functools
 import gzip
 import hashlib
 import io
@@ -57,6 +58,11 @@ def busybox_layer() -> bytes:
     )
 
 
+@functools.lru_cache(maxsize=4)
+def _compress(layer: bytes) -> bytes:
+    return gzip.compress(layer, 1, mtime=0)
+
+
 def skopeo(*arguments: object) -> None:
     done = subprocess.run(
         ["skopeo", *map(str, arguments)], capture_output=True, text=True, timeout=PATIENCE, check=False
@@ -87,7 +93,7 @@ class Image:
         manifest = {
             "schemaVersion": 2,
             "config": blob("config.v1+json", json.dumps(config).encode()),
-            "layers": [blob("layer.v1.tar+gzip", gzip.compress(each, 1, mtime=0)) for each in self.layers],
+            "layers": [blob("layer.v1.tar+gzip", _compress(each)) for each in self.layers],
         }
         entry = blob("manifest.v1+json", json.dumps(manifest).encode())
         entry["annotations"] = {"org.opencontainers.image.ref.name": name}
