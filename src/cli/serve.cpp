@@ -96,6 +96,7 @@ Status start_node(const Settings& settings, ImageBuild& build, api::Site& site) 
   const bool was_ready = site.is_ready();
   site.set_step("stopping");
   if (was_ready) {
+    site.control.builds.stop();
     site.control.operations.drain(after(exit_code == 0 ? kDrainTime : Duration::zero()));
     log::info(suspend_sandboxes ? "suspending every sandbox" : "stopping; sandboxes run on");
     if (suspend_sandboxes) site.control.node.suspend_all();

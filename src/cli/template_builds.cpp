@@ -33,6 +33,7 @@ Result<std::optional<RegistryLogin>> login_from(const Arguments& arguments) {
   const std::optional<std::string> username = arguments.get("username");
   if (username.has_value() != arguments.flag("password-stdin"))
     return fail(Code::invalid, "--username and --password-stdin go together");
+  if (!username && arguments.get("registry")) return fail(Code::invalid, "--registry needs --username");
   if (!username) return std::nullopt;
   std::string password =
       without_byte_order_mark(TRY(context(read_all(STDIN_FILENO, 64 * kKiB), "the password")));
@@ -140,7 +141,8 @@ Result<json::object> BuildOptions::body(const std::vector<std::string>& names,
   if (start_ || (ready_ && !plan.startup))
     plan.startup = templates::Startup{.command = as_script(start_.value_or(""))};
   if (ready_) plan.startup->ready_check = as_script(*ready_);
-  if (ready_seconds_ && plan.startup) plan.startup->timeout_seconds = *ready_seconds_;
+  if (ready_seconds_ && !plan.startup) return fail(Code::invalid, "--ready-timeout needs --ready");
+  if (ready_seconds_) plan.startup->timeout_seconds = *ready_seconds_;
   plan.no_cache = plan.no_cache || no_cache_;
   json::object request = target_;
   request["name"] = name;

@@ -111,29 +111,30 @@ Result<std::vector<ImageSource>> sources_from(const Arguments& arguments) {
   return sources;
 }
 
-// Gives the hash that it is uploaded under.
-Result<std::string> upload_image(Api& api, const fs::path& path) {
-  if (path_exists(path / "oci-layout")) {
+// An archive or a layout is known by the hash that it is uploaded under.
+Result<templates::BuildBase> base_of(const ImageSource& source) {
+  templates::BuildBase base{.reference = source.reference, .label = concat("import ", source.text)};
+  if (source.path.empty()) return base;
+  base.kind = templates::BaseKind::archive;
+  base.member = source.reference;
+  if (path_exists(source.path / "oci-layout")) {
     // Blobs are named by their contents.
-    const std::string blobs = join(TRY(list_folder(path / "blobs/sha256")), " ");
-    std::string hash = to_hex(sha256(concat(TRY(read_file(path / "index.json")), blobs)));
-    TRY(upload_archive(api, hash, [&](const http::BodySink& sink) { return pack_folder(path, sink); }));
-    return hash;
+    const std::string blobs = join(TRY(list_folder(source.path / "blobs/sha256")), " ");
+    base.reference = to_hex(sha256(concat(TRY(read_file(source.path / "index.json")), blobs)));
+  } else {
+    base.reference = TRY(templates::digest_of_file(source.path));
   }
-  std::string hash = TRY(templates::digest_of_file(path));
-  const Fd file = TRY(open_file(path, O_RDONLY));
-  TRY(upload_archive(api, hash, [&](const http::BodySink& sink) { return copy_from(file.get(), sink); }));
-  return hash;
+  return base;
 }
 
 Result<json::object> import_one(Api& api, const BuildOptions& options, const ImageSource& source,
+                                const templates::BuildBase& base,
                                 const std::function<void(std::string_view)>& show) {
-  templates::BuildBase base{.reference = source.reference, .label = concat("import ", source.text)};
-  if (!source.path.empty()) {
-    base.kind = templates::BaseKind::archive;
-    base.member = source.reference;
-    base.reference = TRY(upload_image(api, source.path));
-  }
+  const auto produce = [&](const http::BodySink& sink) -> Status {
+    if (path_exists(source.path / "oci-layout")) return pack_folder(source.path, sink);
+    return copy_from(TRY(open_file(source.path, O_RDONLY)).get(), sink);
+  };
+  if (!source.path.empty()) TRY(upload_archive(api, base.reference, produce));
   return run_build(api, TRY(options.body(source.names, {.stages = {{.from = base}}})), show);
 }
 
@@ -143,10 +144,12 @@ Result<json::object> import_listed(const Api& first, const BuildOptions& options
                                    const Arguments& arguments) {
   if (builds_are_cancelled()) return fail(Code::conflict, "it was cancelled");
   Api api = TRY(first.another());
+  const templates::BuildBase base = TRY(base_of(source));
   const Result<json::value> known = api.get(template_path(with_tag(source.names[0])));
-  if (known && value_at(*known, "/shared") == arguments.flag("shared") && !arguments.flag("refresh"))
+  if (known && value_at(*known, "/shared") == arguments.flag("shared") && !arguments.flag("refresh") &&
+      text_at(*known, "/variants/0/source") == templates::source_of(base))
     return json::object{{"state", "present"}, {"digest", text_at(*known, "/variants/0/content_hash")}};
-  const json::object build = TRY(import_one(api, options, source, [](std::string_view) {}));
+  const json::object build = TRY(import_one(api, options, source, base, [](std::string_view) {}));
   return json::object{{"state", "imported"}, {"digest", build.at("digest")}};
 }
 
@@ -184,8 +187,9 @@ Result<int> import_images(const Arguments& arguments) {
   const BuildOptions options = TRY(BuildOptions::from(arguments));
   Api api = TRY(Api::connect(arguments));
   if (arguments.get("list")) return import_list(api, options, sources, arguments);
+  const templates::BuildBase base = TRY(base_of(sources[0]));
   const json::object build =
-      TRY(import_one(api, options, sources[0], [](std::string_view line) { say(printable(line)); }));
+      TRY(import_one(api, options, sources[0], base, [](std::string_view line) { say(printable(line)); }));
   TRY(arguments.json() ? print_json(build) : print_line(sources[0].names[0]));
   return 0;
 }
@@ -194,6 +198,7 @@ Result<int> import_images(const Arguments& arguments) {
 
 Command template_import_command() {
   std::vector<Option> options = BuildOptions::options();
+  std::erase_if(options, [](const Option& option) { return option.name == "no-cache"; });
   options.insert(options.end(), {{"list", "FILE", "Import each line's IMAGE [NAME[:TAG]]; - is stdin"},
                                  {"jobs", "N", "How many of a list at once [4]", 'j'},
                                  {"refresh", "", "Import those of a list that are already there too"}});

@@ -47,32 +47,38 @@ Result<int> remove_templates(const Arguments& arguments) {
   return 0;
 }
 
-Result<int> print_changed(Api& api, const Arguments& arguments) {
-  const json::value changed = TRY(api.get(template_path(arguments.text("TEMPLATE"))));
+// By its own name, as the tag or alias that was typed may be about to go.
+Result<std::string> lasting_path(Api& api, const Arguments& arguments) {
+  return template_path(text_at(TRY(api.get(template_path(arguments.text("TEMPLATE")))), "/name"));
+}
+
+Result<int> print_changed(Api& api, const Arguments& arguments, const std::string& path) {
+  const json::value changed = TRY(api.get(path));
   TRY(arguments.json() ? print_json(changed) : print_line(text_at(changed, "/name")));
   return 0;
 }
 
 Result<int> tag_template(const Arguments& arguments) {
   Api api = TRY(Api::connect(arguments));
-  const std::string path = template_path(arguments.text("TEMPLATE")) + "/tags";
+  const std::string path = TRY(lasting_path(api, arguments));
   if (!arguments.flag("remove")) {
-    TRY(api.post(path, json::object{{"tags", to_json(arguments.all("TAG"))}}));
-    return print_changed(api, arguments);
+    TRY(api.post(template_path(arguments.text("TEMPLATE")) + "/tags",
+                 json::object{{"tags", to_json(arguments.all("TAG"))}}));
+    return print_changed(api, arguments, path);
   }
   for (const std::string& tag : arguments.all("TAG"))
-    TRY(api.send("DELETE", concat(path, '/', http::percent_encode(tag)), nullptr));
-  return print_changed(api, arguments);
+    TRY(api.send("DELETE", concat(path, "/tags/", http::percent_encode(tag)), nullptr));
+  return print_changed(api, arguments, path);
 }
 
 Result<int> alias_template(const Arguments& arguments) {
   Api api = TRY(Api::connect(arguments));
+  const std::string path = TRY(lasting_path(api, arguments));
   for (const std::string& alias : arguments.all("ALIAS")) {
     TRY(api.send(arguments.flag("remove") ? "DELETE" : "PUT",
-                 concat(template_path(arguments.text("TEMPLATE")), "/aliases/", http::percent_encode(alias)),
-                 nullptr));
+                 concat(path, "/aliases/", http::percent_encode(alias)), nullptr));
   }
-  return print_changed(api, arguments);
+  return print_changed(api, arguments, path);
 }
 
 Result<int> list_builds(const Arguments& arguments) {

@@ -18,7 +18,12 @@ using LivePtr = std::shared_ptr<LiveBuild>;
 using Shelf = templates::BuildCache::Shelf;
 
 constexpr Duration kCacheTrimPeriod = 10s;
+constexpr Duration kBuildsStopTime = 15s;
 constexpr uint64_t kRoomCheckBytes = 64 * kMiB;
+
+Failure server_stopped() {
+  return fail(Code::unavailable, "the server stopped before the build ended; start it again");
+}
 
 std::string owner_of(const Build& build) {
   return build.target.shared ? "" : build.tenant;
@@ -27,8 +32,12 @@ std::string owner_of(const Build& build) {
 // Older versions that no tag names make room for it.
 Status add_version(node::TemplateRecord& record, const BuildTarget& target, node::TemplateVersion version) {
   const std::string digest = version.origin.template_digest;
-  if (const node::TemplateVersion* same = record.version(node::TemplateReference(concat('@', digest))))
+  if (const node::TemplateVersion* same = record.version(node::TemplateReference(concat('@', digest)))) {
     version.disk_snapshot_id = same->disk_snapshot_id;
+    std::vector<std::string>& earlier = version.earlier_build_ids = same->earlier_build_ids;
+    earlier.push_back(same->build_id);
+    if (earlier.size() > limits::kBuildsOfVersion) earlier.erase(earlier.begin());
+  }
   std::erase_if(record.versions, [&](const auto& other) { return other.origin.template_digest == digest; });
   record.versions.push_back(std::move(version));
   if (target.description) record.description = *target.description;
@@ -99,9 +108,10 @@ class TemplateBuilds::State {
     ended.state = BuildState::ready;
     ended.ended_at = now();
     if (!outcome) {
-      const bool was_cancelled = build.cancelled.stop_requested();
+      const bool was_cancelled = build.cancelled.stop_requested() && !is_stopping;
       ended.state = was_cancelled ? BuildState::cancelled : BuildState::failed;
       ended.error = was_cancelled ? Error{Code::conflict, "the build was cancelled"} : outcome.error();
+      if (is_stopping) ended.error = server_stopped().error();
     }
     log::if_failed(save(stored), ended.id);
     build.edit([&](Build& each) { each = ended; });
@@ -160,6 +170,7 @@ class TemplateBuilds::State {
     node::BuildJob job{.id = described.id,
                        .owner = owner_of(described),
                        .name = described.target.name,
+                       .tags = described.target.tags,
                        .plan = std::move(plan),
                        .network = {described.tenant, std::move(policy)},
                        .resources = described.target.resources,
@@ -171,8 +182,13 @@ class TemplateBuilds::State {
       build->edit([&](Build& each) { std::tie(each.stage, each.step) = std::tuple(stage, step); });
     };
     job.publish = [this, build](const node::TemplateVersion& version) { return publish(*build, version); };
+    TRY(builder->prepare(job));
     build->edit([](Build& each) { each.state = BuildState::queued; });
-    return tasks.spawn([this, build, ready = std::move(job)] { finish(*build, run_in_turn(build, ready)); });
+    return tasks.spawn([this, build, ready = std::move(job)]() mutable {
+      const Status outcome = run_in_turn(build, ready);
+      ready.scratch.reset();
+      finish(*build, outcome);
+    });
   }
 
   Database& database;
@@ -180,6 +196,7 @@ class TemplateBuilds::State {
   node::Node& local;
   std::optional<node::Builder> builder;
   uint64_t max_upload_bytes = 0;
+  std::atomic<bool> is_stopping = false;
 
   std::mutex mutex;
   std::map<std::string, LivePtr> live;
@@ -202,12 +219,17 @@ Status TemplateBuilds::load(const templates::ImportOptions& options) {
   for (StoredBuild& stored :
        TRY(state_->database.records<StoredBuild>("SELECT record FROM template_builds WHERE ended_at = 0"))) {
     LiveBuild left(std::move(stored));
-    state_->finish(left,
-                   fail(Code::unavailable, "the server stopped before the build ended; start it again"));
+    state_->finish(left, server_stopped());
   }
   state_->trimming.emplace(kCacheTrimPeriod,
                            [&builder] { log::if_failed(builder.cache().trim(), "trim the builds' cache"); });
   return {};
+}
+
+void TemplateBuilds::stop() {
+  state_->is_stopping = true;
+  for (const LivePtr& build : state_->unfinished()) build->cancelled.request_stop();
+  state_->tasks.wait(after(kBuildsStopTime));
 }
 
 Status TemplateBuilds::forget_old() {
@@ -243,7 +265,9 @@ Status TemplateBuilds::upload(const Principal& principal, std::string_view hash,
       return fail(Code::too_large, "the upload passes max_image_mib, which is ",
                   state_->max_upload_bytes / kMiB);
     if (bytes > next_check) {
-      TRY(cache.require_room());
+      // Uploads must leave the room that creates need.
+      if (state_->local.services().pool.is_tight())
+        return fail(Code::no_capacity, "not enough disk: uploads need twice min_free_disk_mib to stay free");
       next_check += kRoomCheckBytes;
     }
     TRY(write_all(file.get(), {piece.data(), size}));

@@ -79,6 +79,8 @@ class TemplateBuilds {
 
   // Call before any other. Fails the builds that an earlier server left unfinished.
   Status load(const templates::ImportOptions& options);
+  // For a server that is stopping: ends every build's VMs and programs.
+  void stop();
   Status forget_old();
   // Cancels the tenant's builds, and deletes its uploads and all that is cached for it.
   Status purge(const std::string& tenant);

@@ -5,6 +5,7 @@
 #include "base/undo.h"
 #include "guest/copy_step.h"
 #include "guest/links.h"
+#include "guest/run_folder.h"
 #include "guest/tar.h"
 #include "guest/walk.h"
 #include "protocol/channel.h"
@@ -275,6 +276,7 @@ class Agent::Conversation {
   Status answer(const EndStep& /*request*/) {
     if (::getpid() != 1) return fail(Code::forbidden, "only a sandbox's first process ends all the others");
     ::kill(-1, SIGKILL);
+    TRY(save_run_folder());
     return answer(Sync());
   }
 

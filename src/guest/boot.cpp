@@ -9,6 +9,7 @@
 #include <array>
 
 #include "guest/console.h"
+#include "guest/run_folder.h"
 
 namespace space::guest {
 namespace {
@@ -102,6 +103,7 @@ Status boot() {
   TRY(switch_root());
   for (const Mount& mount : kSystemMounts) TRY(attach(mount));
   TRY(link_descriptors());
+  report(load_run_folder());
   report(grow_root());
   // Growing leaves the zeroing of new inode tables to a kernel thread. This ends it: holes are zero already.
   report(

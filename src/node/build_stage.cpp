@@ -113,7 +113,12 @@ Status Stage::change_disk(const json::value& what, const Action& action) {
 
 Status Stage::set_variables(const BuildStep& step) {
   protocol::Environment expanded;
-  for (const auto& [name, value] : step.variables) expanded[name] = TRY(expand(value));
+  size_t bytes = 0;
+  for (const auto& [name, value] : step.variables) {
+    expanded[name] = TRY(expand(value));
+    if ((bytes += name.size() + expanded[name].size()) > limits::kEnvBytes)
+      return check_template_variables(expanded);
+  }
   protocol::Environment& into = step.kind == StepKind::env ? state_.env : arguments_;
   for (auto& [name, value] : expanded) into[name] = std::move(value);
   return check_template_variables(into);
@@ -157,7 +162,12 @@ Status Stage::copy(const BuildStep& step, Stage* source) {
   protocol::CopyIn request{.user = state_.user, .keep_owners = step.keep_owners, .mode = step.mode};
   request.destination = in_workdir(TRY(expand(step.path)));
   request.owner = TRY(expand(step.owner));
-  for (const std::string& pattern : step.sources) request.sources.push_back(TRY(expand(pattern)));
+  size_t bytes = 0;
+  for (const std::string& pattern : step.sources) {
+    request.sources.push_back(TRY(expand(pattern)));
+    if ((bytes += request.sources.back().size()) > limits::kArgumentBytes)
+      return fail(Code::invalid, "its sources are limited to ", limits::kArgumentBytes, " bytes in all");
+  }
   const json::value asked = to_json(request);
 
   if (source != nullptr) {
@@ -174,8 +184,7 @@ Status Stage::copy(const BuildStep& step, Stage* source) {
     return change_disk(json::array{asked, to_hex(sha256(archive))},
                        [&](Machine& guest) { return copy_from_bytes(archive, guest, request); });
   }
-  const fs::path upload =
-      TRY(take_upload(context_.cache, context_.scratch, context_.job, step.upload.value()));
+  const fs::path upload = TRY(context_.job.upload(step.upload.value()));
   const std::string digest = TRY(templates::digest_of_file(upload));
   return change_disk(json::array{asked, digest},
                      [&](Machine& guest) { return copy_from_upload(upload, guest, request); });

@@ -58,11 +58,11 @@ std::optional<std::string> stock_template(std::string_view image) {
 
 class Builder::Run {
  public:
-  Run(Builder& builder, const BuildJob& job, templates::BuildCache::Scratch scratch)
+  Run(Builder& builder, const BuildJob& job)
       : importer_(builder.importer_),
         catalog_(builder.services_.templates),
         job_(job),
-        scratch_(std::move(scratch)),
+        scratch_(*job.scratch),
         context_{builder.services_, builder.cache_, scratch_, job} {}
 
   Status build() {
@@ -110,11 +110,31 @@ class Builder::Run {
     TRY(check_template_variables(state.env));
     const struct stat disk = TRY(status_of(state.disk));
     Resources usual = state.from ? state.from->origin.resources : Resources();
-    if (job_.plan.stages[index].from.kind != BaseKind::stage && !state.from)
+    if (const BuildBase& base = job_.plan.stages[index].from; base.kind == BaseKind::stage) {
+      usual = stages_.at(parse_integer<uint32_t>(base.reference).value()).resources();
+    } else if (!state.from) {
       usual.disk_mib = std::max(usual.disk_mib, whole_gib_in_mib(disk.st_size + kWorkingRoomBytes));
-    usual.disk_mib = std::max<uint32_t>(usual.disk_mib, disk.st_size / kMiB);
+    }
     stages_.try_emplace(index, context_, std::move(state), job_.resources.over(usual));
     return {};
+  }
+
+  // As with an image, no tag means "latest". What this build is about to replace is not meant.
+  std::optional<Template> template_like_image(const std::string& text) const {
+    const TemplateReference reference(text);
+    const std::string tag = reference.tag.value_or(std::string(kLatestTag));
+    const Result<Template> found =
+        catalog_.resolve(reference.digest ? text : concat(reference.name, ':', tag), job_.network.tenant);
+    if (!found) return std::nullopt;
+    const auto is_that_tag = [&](const std::string& own) {
+      return TemplateReference(concat(':', own)).tag == tag;
+    };
+    if (!reference.digest && found->name == job_.name && found->tenant == job_.owner &&
+        std::ranges::any_of(job_.tags, is_that_tag)) {
+      return std::nullopt;
+    }
+    job_.log(concat("using the template ", found->name, '@', found->origin.template_digest));
+    return *found;
   }
 
   Result<StageState> open_base(const BuildBase& base) {
@@ -126,12 +146,12 @@ class Builder::Run {
       case BaseKind::scratch:
         return state_of(TRY(importer_.from_scratch(importing)));
       case BaseKind::archive:
-        return state_of(TRY(importer_.from_archive(
-            importing, TRY(take_upload(context_.cache, scratch_, job_, base.reference)), base.member)));
+        return state_of(
+            TRY(importer_.from_archive(importing, TRY(job_.upload(base.reference)), base.member)));
       case BaseKind::template_name:
         return state_of(TRY(catalog_.resolve(base.reference, tenant)));
       case BaseKind::template_or_image:
-        if (const Result<Template> own = catalog_.resolve(base.reference, tenant)) return state_of(*own);
+        if (const std::optional<Template> own = template_like_image(base.reference)) return state_of(*own);
         break;
       case BaseKind::image:
         break;
@@ -210,6 +230,8 @@ class Builder::Run {
                    .default_user = state.user,
                    .default_cwd = state.workdir};
     made.startup = job_.plan.startup.value_or(state.from ? state.from->startup : templates::Startup());
+    if (state.from && made.startup.command.empty() && !made.startup.ready_check.empty())
+      made.startup.command = state.from->startup.command;
     made.network = job_.network;
     const json::array contents{state.identity, to_json(made.origin), to_json(made.startup),
                                to_json(made.network.policy), to_json(job_.min_free_disk_mib)};
@@ -222,6 +244,8 @@ class Builder::Run {
     TRY(check_disk_fits(state.disk, made.origin.resources));
     made.disk_bytes = disk.st_size;
     made.layers = state.layers;
+    const templates::BuildStage& last = job_.plan.stages.back();
+    if (last.steps.empty()) made.source = templates::source_of(last.from);
     made.build_id = job_.id;
     made.built_at = now();
     return made;
@@ -237,10 +261,16 @@ class Builder::Run {
   Status make_version(const StageState& state, const Resources& resources) const {
     Snapshots& snapshots = context_.services.snapshots;
     Template made = TRY(describe(state, resources));
+    // Only a boot shows whether a startup works.
+    const bool boots = !job_.lazy || !made.startup.command.empty() || !made.startup.ready_check.empty();
     Result<Template> same = catalog_.resolve(concat(job_.name, '@', made.origin.template_digest), job_.owner);
     if (same && same->tenant == job_.owner && same->name == job_.name) {
       job_.log("the template already has this version");
-      if (!job_.lazy) TRY(catalog_.snapshot(*same, same->origin.resources));
+      if (boots && catalog_.snapshots(*same).empty()) {
+        const Capacity::Reservation held = TRY(admit_build(context_.services, same->origin.resources, job_));
+        TRY(catalog_.snapshot(*same, same->origin.resources, job_.stop));
+      }
+      same->source = made.source;
       same->build_id = job_.id;
       return job_.publish(*same);
     }
@@ -262,7 +292,7 @@ class Builder::Run {
         if (snapshot) log::if_failed(snapshots.release(snapshot), job_.id);
       }
     });
-    if (!job_.lazy) TRY(boot_once(made, booted));
+    if (boots) TRY(boot_once(made, booted));
     job_.log("storing the disk");
     TRY(snapshots.make_durable(made.disk));
     return job_.publish(made);
@@ -271,14 +301,30 @@ class Builder::Run {
   templates::ImageImporter& importer_;
   TemplateCatalog& catalog_;
   const BuildJob& job_;
-  const templates::BuildCache::Scratch scratch_;
+  const templates::BuildCache::Scratch& scratch_;
   const BuildContext context_;
   std::map<uint32_t, Stage> stages_;
 };
 
+Status Builder::prepare(BuildJob& job) const {
+  job.scratch = std::make_shared<templates::BuildCache::Scratch>(TRY(cache_.scratch()));
+  const auto hold = [&](const std::string& hash) {
+    const fs::path path = job.scratch->new_path();
+    if (cache_.take(job.network.tenant, templates::BuildCache::Shelf::uploads, hash, path))
+      job.uploads[hash] = path;
+  };
+  for (const templates::BuildStage& stage : job.plan.stages) {
+    if (stage.from.kind == BaseKind::archive) hold(stage.from.reference);
+    for (const templates::BuildStep& step : stage.steps) {
+      if (step.upload) hold(*step.upload);
+    }
+  }
+  return {};
+}
+
 Status Builder::build(const BuildJob& job) {
   TRY(cache_.require_room());
-  return Run(*this, job, TRY(cache_.scratch())).build();
+  return Run(*this, job).build();
 }
 
 Result<Capacity::Reservation> admit_build(const Services& services, const Resources& resources,
@@ -294,11 +340,8 @@ Result<Capacity::Reservation> admit_build(const Services& services, const Resour
   return admitted;
 }
 
-Result<fs::path> take_upload(const templates::BuildCache& cache,
-                             const templates::BuildCache::Scratch& scratch, const BuildJob& job,
-                             const std::string& hash) {
-  fs::path path = scratch.new_path();
-  if (cache.take(job.network.tenant, templates::BuildCache::Shelf::uploads, hash, path)) return path;
+Result<fs::path> BuildJob::upload(const std::string& hash) const {
+  if (const auto found = uploads.find(hash); found != uploads.end()) return found->second;
   return fail(Code::not_found, "nothing is uploaded under the hash '", hash, "'");
 }
 

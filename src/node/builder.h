@@ -10,6 +10,7 @@ struct BuildJob {
   std::string id;
   std::string owner;  // The template's tenant. Empty for a shared one.
   std::string name;
+  std::vector<std::string> tags;
   templates::BuildPlan plan;
   BuildNetwork network;  // Its tenant's cache, uploads and templates are the ones that are used.
   RequestedResources resources;
@@ -22,6 +23,12 @@ struct BuildJob {
   // Puts the version into the catalog. If it fails, nothing is left.
   std::function<Status(const TemplateVersion&)> publish;
   std::stop_token stop;
+
+  // From Builder::prepare.
+  std::shared_ptr<const templates::BuildCache::Scratch> scratch;
+  std::map<std::string, fs::path> uploads;
+
+  Result<fs::path> upload(const std::string& hash) const;
 };
 
 // Safe from any thread.
@@ -34,6 +41,8 @@ class Builder {
 
   const templates::BuildCache& cache() const { return cache_; }
 
+  // Holds on to the plan's uploads, so that they neither go nor change while it waits or runs.
+  Status prepare(BuildJob& job) const;
   // The plan has passed check_plan. A step's error has its title in the detail "label".
   Status build(const BuildJob& job);
 
@@ -50,9 +59,6 @@ class Builder {
 // Waits for memory that others hold.
 Result<Capacity::Reservation> admit_build(const Services& services, const Resources& resources,
                                           const BuildJob& job);
-Result<fs::path> take_upload(const templates::BuildCache& cache,
-                             const templates::BuildCache::Scratch& scratch, const BuildJob& job,
-                             const std::string& hash);
 Status check_template_variables(const protocol::Environment& variables);
 
 }  // namespace space::node

@@ -53,6 +53,12 @@ Status TemplateCatalog::install(const templates::BaseImage& image) {
     for (const TemplateRecord& record : TRY(host_->stored_templates()))
       records[{record.tenant, record.name}] = record;
   }
+  std::erase_if(built_ins_, [&](const auto& built_in) {
+    const bool is_taken = records.contains({"", built_in.first});
+    if (is_taken)
+      log::warning("the shared template ", built_in.first, " hides the built-in one of that name");
+    return is_taken;
+  });
   for (const auto& [name, built_in] : built_ins_) {
     wanted.insert(built_in_disk(built_in.origin));
     // The others are made from it, so none is smaller.
@@ -171,6 +177,10 @@ Status TemplateCatalog::check_names(const TemplateRecord& record) const {
   const std::scoped_lock lock(mutex_);
   std::vector<std::string> names = record.aliases;
   names.push_back(record.name);
+  // It keeps those that it had before a release brought a built-in of that name.
+  if (const auto own = records_.find({record.tenant, record.name});
+      own != records_.end() && !own->second.built_in)
+    std::erase_if(names, [&](const std::string& name) { return answers_to(own->second, name); });
   for (const auto& [key, other] : records_) {
     const bool competes = other.built_in || (other.tenant == record.tenant && other.name != record.name);
     if (!competes) continue;

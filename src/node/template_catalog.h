@@ -52,7 +52,8 @@ class TemplateCatalog {
   // Its ext4 image in the pool, which is fetched or made if need be.
   Result<fs::path> disk(const Template& of, const BuildLog& log);
   // Boots a VM to make it, on first use.
-  Result<SnapshotRef> snapshot(const Template& of, const Resources& resources);
+  Result<SnapshotRef> snapshot(const Template& of, const Resources& resources,
+                               const std::stop_token& stop = {});
   // The same at the default size, for a version that is not in the catalog yet.
   Result<SnapshotRef> first_snapshot(const Template& of, const BuildLog& log, const std::stop_token& stop);
   std::vector<SnapshotRef> snapshots(const Template& of) const;
@@ -66,8 +67,10 @@ class TemplateCatalog {
   using Name = std::pair<std::string, std::string>;  // With its tenant first.
   using Key = std::tuple<Name, std::string, std::string, uint32_t, uint32_t, uint32_t>;
   struct Slot {
-    std::mutex mutex;
+    std::timed_mutex mutex;
     std::weak_ptr<Snapshot> snapshot;
+    Error failure;  // For those who were waiting when it came.
+    Deadline failed_at;
   };
 
   const TemplateRecord* find_locked(std::string_view name, const std::string& tenant) const;

@@ -38,7 +38,8 @@ std::vector<SnapshotRef> TemplateCatalog::snapshots(const Template& of) const {
   });
 }
 
-Result<SnapshotRef> TemplateCatalog::snapshot(const Template& of, const Resources& resources) {
+Result<SnapshotRef> TemplateCatalog::snapshot(const Template& of, const Resources& resources,
+                                              const std::stop_token& stop) {
   const Name name{of.tenant, of.name};
   std::unique_lock finding(mutex_);
   std::shared_ptr<Slot>& place = slots_[Key(name, machines_.runtime().name(), of.origin.template_digest,
@@ -47,7 +48,12 @@ Result<SnapshotRef> TemplateCatalog::snapshot(const Template& of, const Resource
   const std::shared_ptr<Slot> slot = place;
   finding.unlock();
 
-  const std::scoped_lock making(slot->mutex);
+  const Deadline asked_at = Steady::now();
+  std::unique_lock making(slot->mutex, std::defer_lock);
+  while (!making.try_lock_for(200ms)) {
+    if (stop.stop_requested()) return fail(Code::conflict, "it was cancelled");
+  }
+  if (slot->failed_at > asked_at) return Failure(slot->failure);
   if (SnapshotRef known = slot->snapshot.lock(); known && !known->record().released) return known;
   for (const SnapshotRef& made : snapshots(of)) {
     if (made->record().origin.resources != resources) continue;
@@ -69,7 +75,10 @@ Result<SnapshotRef> TemplateCatalog::snapshot(const Template& of, const Resource
     const std::scoped_lock lock(mutex_);
     progress_[name] = step;
   };
-  SnapshotRef made = TRY(boot_and_capture(of, resources, report, {}));
+  const Result<SnapshotRef> booted = boot_and_capture(of, resources, report, stop);
+  if (!booted && !stop.stop_requested())
+    std::tie(slot->failure, slot->failed_at) = std::tuple(booted.error(), Steady::now());
+  SnapshotRef made = TRY(booted);
   slot->snapshot = made;
   // It may have been deleted meanwhile.
   TRY(has_version(name, of.origin.template_digest) ? keep_few_sizes(of) : snapshots_.release(made));

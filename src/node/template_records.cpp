@@ -18,8 +18,10 @@ const TemplateVersion* TemplateRecord::version(const TemplateReference& referenc
     if (tagged != tags.end()) return digest == tagged->second;
     if (!reference.tag) return &each == &versions.back();
     // E2B's clients know a build by its bare UUID.
-    return !each.build_id.empty() &&
-           (each.build_id == *reference.tag || each.build_id.ends_with(concat('_', *reference.tag)));
+    const auto is_that_build = [&](const std::string& id) {
+      return !id.empty() && (id == *reference.tag || id.ends_with(concat('_', *reference.tag)));
+    };
+    return is_that_build(each.build_id) || std::ranges::any_of(each.earlier_build_ids, is_that_build);
   };
   const auto found = std::ranges::find_if(versions, is_named);
   return found == versions.end() ? nullptr : &*found;

@@ -41,11 +41,14 @@ struct TemplateVersion {
   std::string disk_snapshot_id;     // Empty for a built-in.
   uint64_t disk_bytes = 0;          // The least disk that a sandbox of it can have.
   std::vector<std::string> layers;  // Of the image beneath it, by which its nearest relative is found.
+  std::string source;               // What it was imported from. Empty if it took steps.
   std::string build_id;
+  std::vector<std::string> earlier_build_ids;  // That gave this same version.
   Timestamp built_at;
 };
 BOOST_DESCRIBE_STRUCT(TemplateVersion, (),
-                      (origin, startup, network, disk_snapshot_id, disk_bytes, layers, build_id, built_at))
+                      (origin, startup, network, disk_snapshot_id, disk_bytes, layers, source, build_id,
+                       earlier_build_ids, built_at))
 
 struct TemplateRecord {
   std::string tenant;  // Empty for one that all tenants share.

@@ -32,7 +32,7 @@ struct CopyOut {
 };
 BOOST_DESCRIBE_STRUCT(CopyOut, (), (sources))
 
-// Kills every process but the agent, and then writes the page cache to the disk.
+// Kills every process but the agent, and then writes /run and the page cache to the disk.
 struct EndStep {
   static constexpr std::string_view kVerb = "end_step";
   using Reply = Nothing;

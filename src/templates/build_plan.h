@@ -115,6 +115,11 @@ inline std::string escape_variables(std::string_view text) {
 Result<std::string> expand_variables(std::string_view text,
                                      const std::map<std::string, std::string>& variables);
 
+// What tells one image or archive from another, as TemplateVersion::source has it.
+inline std::string source_of(const BuildBase& base) {
+  return base.member.empty() ? base.reference : concat(base.reference, ':', base.member);
+}
+
 // The label of a step, from 1, or with 0 of the stage's base. One is made up if it has none.
 std::string title_of(const BuildPlan& plan, size_t stage, size_t step);
 

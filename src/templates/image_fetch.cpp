@@ -137,13 +137,15 @@ Result<ImportedImage> ImageImporter::from_registry(const ImportJob& job, std::st
   const Fd auth = TRY(own(::memfd_create("logins", MFD_CLOEXEC), "make a memory file"));
   TRY(write_all(auth.get(), auth_file_for(reference, logins)));
   skopeo.descriptors = {auth.get()};
-  const std::unique_ptr<RegistryProxy> proxy = TRY(RegistryProxy::start(registries_.dialer()));
+  const std::unique_ptr<RegistryProxy> proxy = TRY(RegistryProxy::start(registries_));
   const std::string address = concat("http://", proxy->endpoint().to_string());
-  skopeo.variables.insert(
-      skopeo.variables.end(),
-      {"REGISTRY_AUTH_FILE=/proc/self/fd/3", concat("HTTPS_PROXY=", address), concat("HTTP_PROXY=", address),
-       concat("NO_PROXY=", join(registries_.named(), ","))});
-  skopeo.ports = registries_.ports();
+  skopeo.variables.insert(skopeo.variables.end(),
+                          {"REGISTRY_AUTH_FILE=/proc/self/fd/3", concat("HTTPS_PROXY=", address),
+                           concat("HTTP_PROXY=", address)});
+  if (registries_.is_direct(reference)) {
+    skopeo.variables.push_back(concat("NO_PROXY=", join(registries_.named(), ",")));
+    skopeo.ports = registries_.ports();
+  }
   skopeo.ports.push_back(proxy->endpoint().port);
 
   Status fetched = fetch(job, skopeo, concat("docker://", reference.text));

@@ -11,6 +11,7 @@ inline constexpr size_t kTemplateDescriptionBytes = kKiB;
 inline constexpr size_t kTemplateTags = 256;
 inline constexpr size_t kTemplateAliases = 32;
 inline constexpr size_t kUntaggedVersions = 5;
+inline constexpr size_t kBuildsOfVersion = 100;
 
 // Images
 inline constexpr size_t kImageLayers = 256;

@@ -81,11 +81,23 @@ Result<Registries> Registries::make(const ImportOptions& options) {
                   "' is not REGISTRY=MIRROR, each a host with no scheme");
     }
     TRY(context(made.add_named(host_part(sides[1])), "registry_mirrors"));
+    made.mirrored_.push_back(plain_registry(sides[0]));
     mirrors[std::string(sides[0])] += concat("[[registry.mirror]]\n", settings_of(sides[1]));
   }
   for (const auto& [registry, its_mirrors] : mirrors)
     made.configuration_ += concat("[[registry]]\n", settings_of(registry), its_mirrors);
   return made;
+}
+
+bool Registries::is_direct(const ImageReference& reference) const {
+  return std::ranges::count(named_, reference.registry) + std::ranges::count(mirrored_, reference.registry) !=
+         0;
+}
+
+bool Registries::is_named(const Endpoint& endpoint) const {
+  return std::ranges::any_of(named_, [&](const std::string& named) {
+    return named == endpoint.to_string() || (named == endpoint.host && endpoint.port == 443);
+  });
 }
 
 Status Registries::check(const ImageReference& reference) const {

@@ -36,7 +36,10 @@ class Registries {
 
   // In the format of containers-registries.conf(5).
   const std::string& configuration() const { return configuration_; }
-  // The ones that the operator has named, which are dialled directly, and their ports.
+  // Whether the operator has named it, or a mirror of it. Only then may its fetch dial the named ones itself,
+  // as it must for loopback and for plain HTTP.
+  bool is_direct(const ImageReference& reference) const;
+  bool is_named(const Endpoint& endpoint) const;
   const std::vector<std::string>& named() const { return named_; }
   const std::vector<uint16_t>& ports() const { return ports_; }
   const std::string& extra_cas_pem() const { return extra_cas_pem_; }
@@ -47,6 +50,7 @@ class Registries {
 
   std::string configuration_;
   std::vector<std::string> named_;
+  std::vector<std::string> mirrored_;
   std::vector<uint16_t> ports_;
   std::string extra_cas_pem_;
   gateway::Dialer dialer_;

@@ -2,10 +2,10 @@
 
 namespace space::templates {
 
-Result<std::unique_ptr<RegistryProxy>> RegistryProxy::start(const gateway::Dialer& dialer) {
+Result<std::unique_ptr<RegistryProxy>> RegistryProxy::start(const Registries& registries) {
   gateway::Rules rules = TRY(gateway::Rules::compile({}));
   Listener listener = TRY(Listener::bind({.host = "127.0.0.1"}));
-  std::unique_ptr<RegistryProxy> proxy(new RegistryProxy(dialer, std::move(rules), std::move(listener)));
+  std::unique_ptr<RegistryProxy> proxy(new RegistryProxy(registries, std::move(rules), std::move(listener)));
   TRY(proxy->tasks_.spawn([self = proxy.get()] {
     while (Result<Socket> client = self->listener_.accept())
       (void)self->tasks_.spawn([self, socket = std::move(*client)]() mutable { self->serve(socket); });
@@ -37,8 +37,9 @@ Result<Socket> RegistryProxy::dial_for(Socket& client) const {
   if (words.size() < 2 || words[0] != "CONNECT")
     return fail(Code::forbidden, "only the registries in insecure_registries may use plain HTTP");
   const Endpoint to = TRY(Endpoint::parse(words[1]));
+  if (registries_.is_named(to)) return Socket::connect(to, deadline);
   const gateway::Host host = TRY(gateway::parse_host(to.host));
-  return TRY(dialer_.dial(rules_, {.host = host, .port = to.port})).upstream;
+  return TRY(registries_.dialer().dial(rules_, {.host = host, .port = to.port})).upstream;
 }
 
 void RegistryProxy::serve(Socket& client) {

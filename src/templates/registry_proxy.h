@@ -3,7 +3,7 @@
 #include <stop_token>
 
 #include "base/tasks.h"
-#include "gateway/dialer.h"
+#include "templates/registries.h"
 
 namespace space::templates {
 
@@ -11,7 +11,7 @@ namespace space::templates {
 // service and its blobs' servers, so each of their addresses is checked as a sandbox's would be.
 class RegistryProxy {
  public:
-  static Result<std::unique_ptr<RegistryProxy>> start(const gateway::Dialer& dialer);
+  static Result<std::unique_ptr<RegistryProxy>> start(const Registries& registries);
   ~RegistryProxy();
 
   Endpoint endpoint() const { return listener_.endpoint(); }
@@ -19,13 +19,13 @@ class RegistryProxy {
   std::string last_refusal() const;
 
  private:
-  RegistryProxy(const gateway::Dialer& dialer, gateway::Rules rules, Listener listener)
-      : dialer_(dialer), rules_(std::move(rules)), listener_(std::move(listener)) {}
+  RegistryProxy(const Registries& registries, gateway::Rules rules, Listener listener)
+      : registries_(registries), rules_(std::move(rules)), listener_(std::move(listener)) {}
 
   Result<Socket> dial_for(Socket& client) const;
   void serve(Socket& client);
 
-  const gateway::Dialer& dialer_;
+  const Registries& registries_;
   const gateway::Rules rules_;
   Listener listener_;
   std::stop_source stopping_;

@@ -113,6 +113,7 @@ def test_an_image_from_a_registry_that_needs_a_login_runs(server, cli, api, lock
     outside.mkdir(mode=0o777)
     second = tar(
         member("etc/.wh.gone"),
+        member("run/server/", uid=1234),
         member("srv/owned", "mine", uid=1234, gid=4321, mode=0o2640),
         member(f"../../../../..{outside}/climbed", "1"),
         member("link", linkname=str(outside)),
@@ -134,6 +135,7 @@ def test_an_image_from_a_registry_that_needs_a_login_runs(server, cli, api, lock
     assert int(sandbox.run("df -m / | awk 'END { print $4 }'")) > 9000
     assert sandbox.run(f"cat {outside}/climbed {outside}/through") == "12"
     assert list(outside.iterdir()) == []
+    sandbox.run("touch /run/server/pid")
     assert {each["sandbox_id"] for each in api.list_all("/v1/snapshots")} <= {sandbox.id}
 
     # Neither a new version nor the end of the template touches a sandbox that sleeps.
@@ -158,13 +160,13 @@ def test_an_archive_with_no_shell_runs_after_the_pool_has_dropped_it(server, cli
             folder.name for folder in (server.pool / "snapshots").iterdir() if (folder / "memory").exists()
         }
 
-    # The pool is short of room below twice the minimum.
-    free = subprocess.check_output(["stat", "-f", "-c", "%a %S", server.pool, server.data_dir]).split()
-    free_mib = min(int(free[0]) * int(free[1]), int(free[2]) * int(free[3])) >> 20
-    server.restart(min_free_disk_mib=free_mib * 2 // 3)
-    eventually(lambda: len(kept()) == 1, "the pool to keep only base")
+    server.restart(min_free_disk_mib=2**31)
+    try:
+        eventually(lambda: len(kept()) == 1, "a pool that is short of room to keep only base")
+        server.api.put("/v1/template-uploads/any", raw=b"bytes").error(503)
+    finally:
+        server.restart()
     assert server.create(template="bare").run(["id"]) == "uid=65532 gid=7 groups=7"
-    server.restart()
 
     cli.output("admin", "warm-pool", "create", "--template", "bare", "--target-ready-slots", 1)
     pool = "/admin/api/v1/warm-pools/bare"
@@ -227,6 +229,12 @@ def test_a_list_fetches_shared_layers_once_and_resumes(cli, api, registry, mirro
     assert mirror.refusals == []
     push(3)
     assert import_all() == (0, ["present", "present", "present", "imported"])
+    (tmp_path / "list").write_text(
+        f"{mirror.mirrored}/eval/task:1 task:1\n{mirror.mirrored}/eval/task:2 other-task"
+    )
+    assert import_all() == (0, ["present", "imported"])
+    (tmp_path / "list").write_text(f"{mirror.mirrored}/eval/task:3 other-task")
+    assert import_all() == (0, ["imported"])
     manifest = urllib.request.Request(
         f"http://{registry.host}/v2/eval/task/manifests/0",
         headers={"Accept": "application/vnd.oci.image.manifest.v1+json"},
@@ -250,12 +258,13 @@ def test_names_tags_aliases_and_digests(server, cli, api, small):
     server.restart()
     assert [value(each) for each in ("named", "named:default", "rki5dems9wqfm4r03t7g:v1")] == ["2", "2", "1"]
     assert value(f"named@{first['digest'][:19]}") == value(f"named:{first['id']}") == "1"
+    assert value(f"named:{second['id']}") == "2"
     assert first["id"] in cli.output("template", "builds", "named")
     assert first["digest"][:19] in cli.output("template", "ls")
 
     cli.output("template", "tag", "named:v1", "latest", "stable")
     cli.output("template", "alias", "named", "other")
-    cli.output("template", "tag", "--remove", "named", "stable")
+    cli.output("template", "tag", "--remove", "named:stable", "stable")
     assert json.loads(cli.output("template", "inspect", "other"))["variants"][0]["tags"] == ["latest", "v1"]
     cli.output("template", "rm", "named:v1", f"named@{second['digest']}")
     assert [each["tags"] for each in template(api, "named")["variants"]] == [["latest"]]
@@ -292,8 +301,8 @@ def test_steps_are_run_cached_and_started(server, api, small):
             copy(["src/*.txt"], "texts/", upload=context, owner="app", mode=0o640),
             copy(["/code/out/res*"], "renamed", stage=0, keep_owners=True),
             copy(["page"], "index.html", content="port $PORT\n"),
-            run("head -c 8 /dev/urandom | md5sum >first; echo ran first; sleep 1000 &"),
-            run(f"pidof sleep || echo {last} >last; echo ran last"),
+            run("mkdir /run/made; chown made /run/made; echo ran first; sleep 1000 &", user="root"),
+            run(f"pidof sleep || echo {last} >/run/made/last; echo ran last"),
         )
 
     one = Build.start(api, "site", tools, plan("one"), lazy=True)
@@ -311,7 +320,7 @@ def test_steps_are_run_cached_and_started(server, api, small):
     sandbox = server.create(template="site")
     assert sandbox.run("wget -q -O- http://127.0.0.1:8000/") == "port 8000"
     assert (
-        sandbox.run("echo $(whoami) $PWD ${PORT-unset} $(tööl) $(cat last /opt/link)")
+        sandbox.run("echo $(whoami) $PWD ${PORT-unset} $(tööl) $(cat /run/made/last /opt/link)")
         == "made /site unset tool two a"
     )
     assert sandbox.run("stat -c '%n %u %a' . renamed texts/.b.txt texts/a.txt /opt/a.txt").splitlines() == [
@@ -339,14 +348,27 @@ def test_a_failed_step_shows_its_output_and_leaves_no_template(api):
     api.get("/v1/templates/broken").error(404)
 
 
+def test_the_log_names_the_template_that_a_build_starts_from(api, small):
+    Build.start(api, "tagged", stage(small), tags=["10"], lazy=True).end()
+    made = Build.start(api, "child", stage("tagged:10"), lazy=True)
+    made.end()
+    assert any(line.startswith("using the template tagged@") for line in made.log())
+
+
+def test_variables_cannot_grow_without_bound(api, small):
+    seed = {"kind": "env", "variables": {"A": "a" * 60_000}}
+    many = {"kind": "env", "variables": {f"V{number}": "$A" for number in range(100_000)}}
+    assert "limited to 65536 bytes" in Build.start(api, "greedy", stage(small, seed, many)).failure()
+
+
 def test_a_start_command_that_fails_fails_the_build(api, small):
     startup = {"command": ["/bin/sh", "-c", "echo port taken; exit 9"], "ready_check": ["false"]}
-    failure = Build.start(api, "broken", stage(small), startup=startup).failure()
+    failure = Build.start(api, "broken", stage(small), startup=startup, lazy=True).failure()
     assert failure == "the start command: it exited with code 9\nport taken"
     api.get("/v1/templates/broken").error(404)
 
 
-@pytest.mark.parametrize("how", ["cancel", "crash"])
+@pytest.mark.parametrize("how", ["cancel", "stop", "crash"])
 def test_a_build_that_is_cut_short_leaves_nothing(server, cli, api, how):
     build = Build.start(api, "endless", stage("base", run("echo begun; sleep 100000")))
     watcher = cli.spawn("template", "logs", build.path.rpartition("/")[2], stdout=subprocess.PIPE)
@@ -354,7 +376,9 @@ def test_a_build_that_is_cut_short_leaves_nothing(server, cli, api, how):
     if how == "cancel":
         assert cli.output("template", "cancel", build.path.rpartition("/")[2]) == "cancelled"
     else:
-        server.stop(signal.SIGKILL)
+        server.stop(signal.SIGTERM if how == "stop" else signal.SIGKILL)
+        if how == "stop":
+            eventually(lambda: not server.processes(), "the build's VM to end")
         server.start()
         assert "the server stopped" in build.failure()
     watcher.communicate(timeout=PATIENCE)

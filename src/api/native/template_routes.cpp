@@ -46,6 +46,7 @@ json::object view_version(const node::TemplateRecord& record, const node::Templa
           {"tags", to_json(tags)},
           {"build_id", version.build_id.empty() ? json::value() : json::value(version.build_id)},
           {"stored_bytes", image.disk ? json::value(image.disk->record().stored_bytes) : json::value()},
+          {"source", version.source.empty() ? json::value() : to_json(version.source)},
           {"env", to_json(origin.env)},
           {"user", to_json(origin.default_user)},
           {"workdir", origin.default_cwd.empty() ? json::value() : to_json(origin.default_cwd)},
