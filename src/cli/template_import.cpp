@@ -79,6 +79,7 @@ Result<std::vector<ImageSource>> read_image_list(const std::string& file) {
     source.names = {name.empty() ? usual_name(source) : std::string(name)};
     sources.push_back(std::move(source));
   }
+  if (sources.empty()) return fail(Code::invalid, file, " lists no image");
   return sources;
 }
 
