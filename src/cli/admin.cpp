@@ -4,6 +4,7 @@
 #include "cli/api.h"
 #include "cli/commands.h"
 #include "cli/output.h"
+#include "cli/template_build_command.h"
 
 namespace space::cli {
 namespace {
@@ -41,6 +42,7 @@ Command admin_command() {
           .summary = "Operate the server",
           .subcommands = {
               warm_pool_command(),
+              admin_template_command(),
               {.name = "verify",
                .summary = "Check every manifest and chunk of the store",
                .options = client_options(),

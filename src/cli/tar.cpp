@@ -61,6 +61,31 @@ Status pack_tree(const Archive& writer, const fs::path& folder, const fs::path& 
   return {};
 }
 
+Status write_tar(const http::BodySink& sink, const std::function<Status(const Archive&)>& fill) {
+  struct Destination {
+    const http::BodySink& sink;
+    Status status;
+  } destination{sink, {}};
+  const auto write = [](archive*, void* opaque, const void* bytes, size_t size) -> la_ssize_t {
+    auto& to = *static_cast<Destination*>(opaque);
+    if (to.status) to.status = to.sink({static_cast<const char*>(bytes), size});
+    return to.status ? static_cast<la_ssize_t>(size) : -1;
+  };
+  const Archive writer(archive_write_new(), archive_free);
+  // GNU's format keeps names of any length as the bytes they are.
+  archive_write_set_format_gnutar(writer.get());
+  archive_write_set_bytes_per_block(writer.get(), kBlockBytes);
+  archive_write_set_bytes_in_last_block(writer.get(), 1);
+  if (archive_write_open(writer.get(), &destination, nullptr, write, nullptr) != ARCHIVE_OK) {
+    return archive_failure(writer, "make an archive");
+  }
+  const Status packed = fill(writer);
+  // An archive that failed must not get a proper end.
+  if (destination.status) destination.status = packed;
+  archive_write_close(writer.get());
+  return destination.status;
+}
+
 Status unpack_entries(const Archive& reader) {
   const Archive disk(archive_write_disk_new(), archive_free);
   archive_write_disk_set_options(
@@ -102,28 +127,27 @@ Status copy_from(int descriptor, const http::BodySink& sink) {
 }
 
 Status pack_folder(const fs::path& folder, const http::BodySink& sink) {
-  struct Destination {
-    const http::BodySink& sink;
-    Status status;
-  } destination{sink, {}};
-  const auto write = [](archive*, void* opaque, const void* bytes, size_t size) -> la_ssize_t {
-    auto& to = *static_cast<Destination*>(opaque);
-    if (to.status) to.status = to.sink({static_cast<const char*>(bytes), size});
-    return to.status ? static_cast<la_ssize_t>(size) : -1;
-  };
-  const Archive writer(archive_write_new(), archive_free);
-  // GNU's format keeps names of any length as the bytes they are.
-  archive_write_set_format_gnutar(writer.get());
-  archive_write_set_bytes_per_block(writer.get(), kBlockBytes);
-  archive_write_set_bytes_in_last_block(writer.get(), 1);
-  if (archive_write_open(writer.get(), &destination, nullptr, write, nullptr) != ARCHIVE_OK) {
-    return archive_failure(writer, "make an archive");
-  }
-  const Status packed = pack_tree(writer, folder, "");
-  // An archive that failed must not get a proper end.
-  if (destination.status) destination.status = packed;
-  archive_write_close(writer.get());
-  return destination.status;
+  return write_tar(sink, [&](const Archive& writer) { return pack_tree(writer, folder, ""); });
+}
+
+Status pack_files(const std::map<std::string, fs::path>& files, const http::BodySink& sink) {
+  return write_tar(sink, [&](const Archive& writer) -> Status {
+    for (const auto& [name, path] : files) TRY(pack_entry(writer, path, name));
+    return {};
+  });
+}
+
+bool is_tar_archive(const fs::path& path) {
+  const Archive reader(archive_read_new(), archive_free);
+  archive_read_support_format_tar(reader.get());
+  archive_read_support_filter_gzip(reader.get());
+  archive_read_support_filter_bzip2(reader.get());
+  archive_read_support_filter_xz(reader.get());
+  archive_read_support_filter_zstd(reader.get());
+  if (archive_read_open_filename(reader.get(), path.c_str(), kBlockBytes) != ARCHIVE_OK) return false;
+  archive_entry* entry = nullptr;
+  const int read = archive_read_next_header(reader.get(), &entry);
+  return read == ARCHIVE_OK || read == ARCHIVE_WARN;
 }
 
 Status unpack_into(const fs::path& folder, const ByteSource& source) {

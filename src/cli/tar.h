@@ -8,6 +8,11 @@ namespace space::cli {
 
 // Files, folders and symbolic links; anything else is skipped, with a word on stderr.
 Status pack_folder(const fs::path& folder, const http::BodySink& sink);
+// Each under its name, and a folder without what it holds.
+Status pack_files(const std::map<std::string, fs::path>& files, const http::BodySink& sink);
+
+// Plain or compressed.
+bool is_tar_archive(const fs::path& path);
 
 using ByteSource = std::function<Result<size_t>(std::span<char>)>;
 

@@ -1,6 +1,7 @@
 // `space template`.
 #include "cli/commands.h"
 #include "cli/output.h"
+#include "cli/template_build_command.h"
 #include "cli/template_builds.h"
 #include "cli/template_import.h"
 
@@ -121,6 +122,7 @@ Command template_command() {
           .summary = "Make and keep what sandboxes start from",
           .subcommands = {
               template_import_command(),
+              template_build_command(),
               {.name = "ls",
                .summary = "List templates, with a line for each version",
                .options = client_options(),

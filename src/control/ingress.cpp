@@ -42,7 +42,10 @@ Status Ingress::generate_certificates(Database& database, storage::KeyRing& keys
 }
 
 std::string Ingress::token(const std::string& sandbox_id, Right right) const {
-  const std::string message = concat(right == Right::ports ? "ports:" : "agent:", sandbox_id);
+  return node::short_id(sandbox_id) + sign(concat(right == Right::ports ? "ports:" : "agent:", sandbox_id));
+}
+
+std::string Ingress::sign(std::string_view message) const {
   const std::string_view key = key_.reveal();
   std::string hash(32, '\0');
   if (HMAC(EVP_sha256(), key.data(), static_cast<int>(key.size()),
@@ -50,7 +53,7 @@ std::string Ingress::token(const std::string& sandbox_id, Right right) const {
            reinterpret_cast<unsigned char*>(hash.data()), nullptr) == nullptr) {
     throw std::bad_alloc();
   }
-  return node::short_id(sandbox_id) + to_hex(hash);
+  return to_hex(hash);
 }
 
 std::string Ingress::sandbox_named_by(std::string_view token) {

@@ -30,6 +30,8 @@ class Ingress {
   // The sandbox's short id and a keyed hash of it. So it is stored nowhere, is the same after a sleep or a
   // restart, and differs in a fork.
   std::string token(const std::string& sandbox_id, Right right) const;
+  // A keyed hash in hex. Each use must begin its messages in a way of its own.
+  std::string sign(std::string_view message) const;
   // The sandbox that a token says it is for, which is no proof.
   static std::string sandbox_named_by(std::string_view token);
 

@@ -160,7 +160,8 @@ class DockerfileReader {
       const auto [name, value] = split_at_equals(flag);
       if (name != "platform" || !value) return unsupported_flag(instruction, flag);
       const std::string platform = TRY(globals_.expand(TRY(unquote(*value))));
-      if (!platform.empty() && !platform.contains("amd64") && !platform.contains("x86_64"))
+      if (!platform.empty() && platform != "amd64" && !platform.starts_with(kPlatform) &&
+          platform != "linux/x86_64")
         return fail(Code::invalid, "sandboxes run ", kPlatform, ", not ", platform);
     }
     const std::string reference = TRY(globals_.expand(TRY(unquote(words[0]))));
@@ -175,7 +176,9 @@ class DockerfileReader {
       stage_.has_own_command = false;
     } else {
       stage_.built.from = base_named(reference, label_);
-      if (is_e2b_base_image(reference)) add_step({.kind = StepKind::user, .user = "root"});
+      // The builder takes built-in templates for E2B's images, which are root's.
+      if (reference.starts_with("e2bdev/") || reference.starts_with("docker.io/e2bdev/"))
+        add_step({.kind = StepKind::user, .user = "root"});
       take_proxy_arguments();
     }
     if (!stage_.scope.arg_texts().empty())
@@ -265,9 +268,12 @@ class DockerfileReader {
 
   Status run(const Instruction& instruction) {
     for (const std::string& flag : instruction.flags) {
-      if (flag.starts_with("mount=") && flag.contains("type=cache")) {
+      if (flag.starts_with("mount=") && flag.contains("type=cache") && !flag.contains("from=")) {
+        std::vector<std::string> make_folder = TRY(cache_folder_command(flag));
+        add_step({.kind = StepKind::run, .command = std::move(make_folder), .user = "0:0"});
         note("RUN has no cache mounts, so what it writes there stays in the template");
-      } else if (flag != "network=default" && flag != "network=host" && !flag.starts_with("security=")) {
+      } else if (flag != "network=default" && flag != "network=host" && flag != "security=sandbox" &&
+                 flag != "security=insecure") {
         return unsupported_flag(instruction, flag);
       }
     }
@@ -286,6 +292,7 @@ class DockerfileReader {
   Status start(const Instruction& instruction) {
     const bool is_command = instruction.keyword == "CMD";
     (is_command ? stage_.command : stage_.entry_point) = command_of(instruction, stage_.shell);
+    if (stage_.entry_point == std::vector<std::string>{""}) stage_.entry_point->clear();
     stage_.has_own_command |= is_command;
     if (!stage_.has_own_command) stage_.command.reset();
     return {};
@@ -388,7 +395,7 @@ class DockerfileReader {
   Dockerfile finish() {
     Dockerfile file;
     const OpenStage& last = stages_.back();
-    if (last.entry_point || last.command || last.health_check) {
+    if (last.entry_point || last.command || (last.health_check && !last.health_check->empty())) {
       const std::vector<std::string> none;
       Startup startup{.command = last.entry_point.value_or(none),
                       .ready_check = last.health_check.value_or(none)};

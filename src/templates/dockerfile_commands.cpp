@@ -31,6 +31,18 @@ std::vector<std::string> command_of(const Instruction& instruction, const std::v
   return command;
 }
 
+Result<std::vector<std::string>> cache_folder_command(std::string_view flag) {
+  for (const std::string_view option : split(flag.substr(flag.find('=') + 1), ',')) {
+    const std::string_view name = option.substr(0, option.find('='));
+    if (name == option || (name != "target" && name != "dst" && name != "destination")) continue;
+    // The shell expands its variables.
+    const std::string script =
+        concat('d', option.substr(name.size()), R"(; [ -d "$d" ] || mkdir -p -m 777 "$d")");
+    return std::vector<std::string>{"/bin/sh", "-c", script};
+  }
+  return fail(Code::invalid, "--", flag, " needs a target");
+}
+
 Result<std::vector<std::string>> health_check_of(const Instruction& instruction,
                                                  const std::vector<std::string>& shell) {
   const std::string_view text = instruction.arguments;

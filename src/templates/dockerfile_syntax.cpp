@@ -157,7 +157,7 @@ class InstructionReader {
                        }) == 0;
     while (next_ < lines_.size()) {
       const std::string_view line = without_leading(lines_[next_++], strips_tabs ? "\t" : "");
-      if (line == document.name) return document;
+      if (line.substr(0, line.find_last_not_of(kBlanks) + 1) == document.name) return document;
       TRY(require_utf8(line));
       document.text += concat(line, '\n');
     }

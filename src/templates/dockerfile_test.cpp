@@ -49,7 +49,7 @@ TEST(Dockerfile, ReadsTheSameHoweverItWasSaved) {
   for (const std::string_view saved : {
            "\xEF\xBB\xBF"
            "FROM a AS b\r\nRUN x \\\r\n && y\r\nCOPY <<E /é\r\nz\r\nE\r\n",
-           "from a as b\nrun x \\  \n# why\n\n && y\ncopy <<E /é\nz\nE",
+           "from a as b\nrun x \\  \n# why\n\n && y\ncopy <<E /é\nz\nE ",
            "\n  FROM\ta AS b  \n\tRUN x  && y\t\nCOPY   <<-E   /é\n\tz\n\tE\n\n",
            "# escape=`\nFROM a AS b\nRUN x `\n && y\nCOPY <<E /é\nz\nE\n",
        }) {
@@ -121,7 +121,8 @@ TEST(Dockerfile, ReadsHereDocuments) {
 
 TEST(Dockerfile, StartsWhatAContainerWouldStart) {
   const auto startup = [](std::string_view text) { return must(read_dockerfile(text)).plan.startup; };
-  EXPECT_FALSE(startup("FROM a\nCMD x\nFROM b\n"));
+  EXPECT_FALSE(startup("FROM a\nCMD x\nFROM b\nHEALTHCHECK NONE\n"));
+  EXPECT_THAT(startup("FROM a\nENTRYPOINT [\"\"]\nCMD [\"x\"]\n").value().command, ElementsAre("x"));
   const Startup both =
       startup("FROM a\nCMD [\"-v\"]\nENTRYPOINT [\"x\"]\nHEALTHCHECK --interval=5s CMD up\n").value();
   EXPECT_THAT(both.command, ElementsAre("x", "-v"));
@@ -142,6 +143,8 @@ TEST(Dockerfile, NamesTheLineThatItCannotHonour) {
            {"RUM x", "there is no instruction 'RUM'"},
            {"RUN", "RUN needs arguments"},
            {"RUN --mount=type=secret,id=a x", "RUN --mount=type=secret,id=a is not supported"},
+           {"RUN --mount=type=cache,from=a,target=/c x", "RUN --mount=type=cache,from=a,target=/c is not"},
+           {"FROM --platform=windows/amd64 a", "sandboxes run linux/amd64"},
            {"RUN --network=none x", "RUN --network=none is not supported"},
            {"RUN <<EOF\nx", "no line that holds only EOF"},
            {"ADD https://example.test/a /", "ADD takes only local files"},

@@ -2,6 +2,7 @@
 #include "api/e2b/first_use.h"
 #include "api/e2b/network.h"
 #include "api/e2b/replies.h"
+#include "api/e2b/template_names.h"
 #include "api/e2b/views.h"
 #include "control/leases.h"
 #include "control/named_snapshots.h"
@@ -63,7 +64,7 @@ BOOST_DESCRIBE_STRUCT(ForkBody, (), (timeout, count))
 control::CreateRequest start_from(const Call& call, const std::string& template_id) {
   control::CreateRequest request{.snapshot_id =
                                      control::find_named_snapshot(call.control, call.principal, template_id)};
-  if (!request.snapshot_id) request.template_reference = template_id;
+  if (!request.snapshot_id) request.template_reference = own_reference(call, template_id);
   return request;
 }
 

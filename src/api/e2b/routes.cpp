@@ -25,6 +25,8 @@ Routes control_plane_routes() {
   add_sandbox_routes(routes);
   add_snapshot_routes(routes);
   add_secret_routes(routes);
+  e2b::add_template_routes(routes);
+  e2b::add_template_build_routes(routes);
   return routes;
 }
 
@@ -32,6 +34,7 @@ Routes keyless_routes() {
   Routes routes;
   routes.add("GET", "/health", reply_empty);
   routes.add("GET", "/ports-ca.pem", give_ports_authority);
+  add_template_upload_route(routes);
   routes.add("*", "/volumes/{rest...}", refuse_volumes);
   routes.add("*", "/volumecontent/{rest...}", refuse_volumes);
   return routes;

@@ -19,5 +19,8 @@ void add_report_routes(Routes& routes);
 void add_sandbox_routes(Routes& routes);
 void add_secret_routes(Routes& routes);
 void add_snapshot_routes(Routes& routes);
+void add_template_build_routes(Routes& routes);
+void add_template_routes(Routes& routes);
+void add_template_upload_route(Routes& routes);  // With the builds' routes.
 
 }  // namespace space::api::e2b

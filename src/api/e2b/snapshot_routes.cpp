@@ -35,19 +35,11 @@ Status list_snapshots(Call& call) {
   return pager.reply(call);
 }
 
-Status delete_snapshot(Call& call) {
-  const std::string& reference = call.parameter("template_id");
-  if (!TRY(control::delete_named_snapshots(call.control, call.principal, reference)))
-    return fail(Code::not_found, "there is no snapshot '", reference, "'");
-  return reply_empty(call);
-}
-
 }  // namespace
 
 void add_snapshot_routes(Routes& routes) {
   routes.add("POST", "/sandboxes/{sandbox_id}/snapshots", take_snapshot);
   routes.add("GET", "/snapshots", list_snapshots);
-  routes.add("DELETE", "/templates/{template_id}", delete_snapshot);
 }
 
 }  // namespace space::api::e2b

@@ -5,8 +5,6 @@
 namespace space::api::e2b {
 namespace {
 
-// Clients turn features on by it, and none asks for more.
-constexpr std::string_view kEnvdVersion = "0.6.13";
 // E2B has no way to say that a sandbox has no deadline.
 constexpr Duration kNoDeadline = 100 * 365 * 24h;
 

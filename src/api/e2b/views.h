@@ -5,6 +5,9 @@
 
 namespace space::api::e2b {
 
+// Clients turn features on by it, and none asks for more.
+inline constexpr std::string_view kEnvdVersion = "0.6.13";
+
 // E2B knows only running and paused. One that is in neither list does not exist for it.
 inline const std::vector<node::State> kRunningStates{node::State::running, node::State::starting,
                                                      node::State::resuming, node::State::restoring};

@@ -1,0 +1,158 @@
+// A build in E2B's four calls: ask for it, upload each step's files, send the steps, and poll.
+#include "api/e2b/limits.h"
+#include "api/e2b/replies.h"
+#include "api/e2b/template_names.h"
+#include "api/e2b/template_steps.h"
+#include "control/rules.h"
+
+namespace space::api::e2b {
+namespace {
+
+struct NewBuildBody {
+  std::string name;
+  std::string alias;  // What older SDKs call the name.
+  std::vector<std::string> tags;
+  std::optional<uint32_t> cpuCount;
+  std::optional<uint32_t> memoryMB;
+  std::optional<uint32_t> minFreeDiskMb;
+};
+BOOST_DESCRIBE_STRUCT(NewBuildBody, (), (name, alias, tags, cpuCount, memoryMB, minFreeDiskMb))
+
+Status request_build(Call& call) {
+  const auto body = TRY(call.body<NewBuildBody>());
+  const std::string reference = own_reference(call, body.name.empty() ? body.alias : body.name);
+  const size_t colon = reference.find(':');
+  control::BuildTarget target{.name = reference.substr(0, colon),
+                              .tags = body.tags,
+                              .resources = {.vcpu = body.cpuCount, .memory_mib = body.memoryMB},
+                              .min_free_disk_mib = body.minFreeDiskMb};
+  if (colon != std::string::npos) target.tags.insert(target.tags.begin(), reference.substr(colon + 1));
+  const control::Build build = TRY(call.control.builds.create(call.principal, std::move(target)));
+  const json::array names{to_json(build.target.name)};
+  return reply_json(call, 202,
+                    {{"templateID", build.target.name},
+                     {"buildID", build_uuid(build.id)},
+                     {"public", false},
+                     {"names", names},
+                     {"aliases", names},
+                     {"tags", to_json(build.target.tags)}});
+}
+
+std::string upload_signature(const Call& call, const std::string& tenant, const std::string& hash,
+                             const std::string& expiry) {
+  return call.site.ingress.sign(encode_json(std::vector<std::string>{"upload", tenant, hash, expiry}));
+}
+
+Status give_upload_link(Call& call) {
+  const std::string name = own_reference(call, call.parameter("template_id"));
+  if (TRY(call.control.builds.list(call.principal, name, "", 1)).empty())
+    return fail(Code::not_found, "no build of '", name, "' has been asked for");
+  const std::string& hash = call.parameter("hash");
+  const std::string& tenant = call.principal.tenant;
+  const std::string expiry = concat((now() + limits::kUploadLinkTime).time_since_epoch().count());
+  const http::Headers& headers = call.exchange.request().headers;
+  const bool is_secure =
+      headers.has_token("X-Forwarded-Proto", "https") || call.site.public_data_url.starts_with("https://");
+  const std::string url =
+      concat(is_secure ? "https://" : "http://", headers.get("Host").value_or(""), "/template-files/",
+             http::percent_encode(hash), "?tenant=", http::percent_encode(tenant), "&expires=", expiry,
+             "&signature=", upload_signature(call, tenant, hash, expiry));
+  return reply_json(
+      call, 201, {{"present", call.control.builds.has_upload(call.principal, hash)}, {"url", to_json(url)}});
+}
+
+Status take_upload(Call& call) {
+  const std::string& hash = call.parameter("hash");
+  const std::string tenant = call.query("tenant").value_or("");
+  const std::string expiry = call.query("expires").value_or("");
+  if (!control::same_secret(call.query("signature").value_or(""),
+                            upload_signature(call, tenant, hash, expiry)))
+    return fail(Code::unauthorized, "this link is not one that the server gave");
+  if (parse_integer<int64_t>(expiry).value_or(0) < now().time_since_epoch().count())
+    return fail(Code::unauthorized, "this link has expired");
+  TRY(call.control.builds.upload({.tenant = tenant}, hash,
+                                 [&](std::span<char> buffer) { return call.exchange.read_some(buffer); }));
+  return call.exchange.reply({.status = 200});
+}
+
+std::string requested_build_id(const Call& call) {
+  return concat(control::kBuildIdPrefix, call.parameter("build_id"));
+}
+
+Result<templates::BuildPlan> requested_plan(Call& call) {
+  auto body = TRY(call.body<StepsBody>());
+  body.fromTemplate = own_reference(call, body.fromTemplate);
+  std::string parent_user;
+  if (const std::optional<std::string> parent = body.parent()) {
+    // One that is missing fails the build, at the step that names it.
+    if (const auto found = call.control.templates.resolve(call.principal, *parent))
+      parent_user = found->origin.default_user;
+  }
+  return plan_of(body, parent_user);
+}
+
+Status start_build(Call& call) {
+  const control::Build build = TRY(call.control.builds.get(call.principal, requested_build_id(call)));
+  Result<templates::BuildPlan> plan = requested_plan(call);
+  // The SDKs never send the steps again, so it would wait for ever.
+  if (!plan && build.state == control::BuildState::waiting)
+    TRY(call.control.builds.cancel(call.principal, build.id));
+  TRY(call.control.builds.start(call.principal, build.id, TRY(std::move(plan))));
+  return call.exchange.reply({.status = 202});
+}
+
+std::string_view build_status_of(control::BuildState state) {
+  if (state == control::BuildState::waiting) return "waiting";
+  if (state == control::BuildState::ready) return "ready";
+  return state == control::BuildState::queued || state == control::BuildState::building ? "building"
+                                                                                        : "error";
+}
+
+Status report_build(Call& call) {
+  const auto offset = parse_integer<uint32_t>(call.query("logsOffset").value_or("0"));
+  const auto limit = parse_integer<uint32_t>(call.query("limit").value_or(concat(limits::kBuildStatusLines)));
+  if (!offset || !limit)
+    return control::invalid_field(offset ? "limit" : "logsOffset", "must be a whole number");
+  const control::BuildProgress progress =
+      TRY(call.control.builds.progress(call.principal, requested_build_id(call), *offset));
+
+  json::array entries;
+  json::array texts;
+  const auto has_room = [&] { return entries.size() < std::min<size_t>(*limit, limits::kBuildStatusLines); };
+  const auto add = [&](Timestamp at, std::string_view level, const std::string& text) {
+    entries.push_back(
+        json::object{{"timestamp", to_rfc3339(at)}, {"level", level}, {"message", to_json(text)}});
+    texts.push_back(to_json(text));
+  };
+  for (const control::BuildLogLine& line : progress.lines) {
+    // A client's offset is the count of what it has got, so a line that was lost must still count.
+    while (has_room() && *offset + entries.size() < line.index) add(line.at, "debug", "(no longer kept)");
+    if (has_room()) add(line.at, "info", printable(line.text));
+  }
+  const control::Build& build = progress.build;
+  json::object view{{"templateID", build.target.name},
+                    {"buildID", build_uuid(build.id)},
+                    {"status", build_status_of(build.state)},
+                    {"logs", std::move(texts)},
+                    {"logEntries", std::move(entries)}};
+  if (build_status_of(build.state) == "error") {
+    const Error error = build.error.value_or(Error{.message = "the build was cancelled"});
+    view["reason"] = failure_reason(error, build.stage.has_value());
+  }
+  return reply_json(call, 200, view);
+}
+
+}  // namespace
+
+void add_template_build_routes(Routes& routes) {
+  routes.add("POST", "/v3/templates", request_build);
+  routes.add("GET", "/templates/{template_id}/files/{hash}", give_upload_link);
+  routes.add("POST", "/v2/templates/{template_id}/builds/{build_id}", start_build);
+  routes.add("GET", "/templates/{template_id}/builds/{build_id}/status", report_build);
+}
+
+void add_template_upload_route(Routes& routes) {
+  routes.add("PUT", "/template-files/{hash}", take_upload);
+}
+
+}  // namespace space::api::e2b

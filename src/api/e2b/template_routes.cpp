@@ -1,0 +1,138 @@
+// Templates that exist: their list, names and tags.
+#include "api/e2b/replies.h"
+#include "api/e2b/template_names.h"
+#include "api/e2b/views.h"
+#include "control/named_snapshots.h"
+
+namespace space::api::e2b {
+namespace {
+
+struct TagsBody {
+  std::string name;
+  std::string target;
+  std::vector<std::string> tags;
+};
+BOOST_DESCRIBE_STRUCT(TagsBody, (), (name, target, tags))
+
+Result<node::TemplateRecord> requested_template(const Call& call) {
+  return call.control.templates.find(call.principal, own_reference(call, call.parameter("template_id")));
+}
+
+json::value names_of(const node::TemplateRecord& record) {
+  std::vector<std::string> names{record.name};
+  names.insert(names.end(), record.aliases.begin(), record.aliases.end());
+  return to_json(names);
+}
+
+json::object version_view(const node::TemplateVersion& version) {
+  return {
+      {"buildID", build_uuid(version.build_id)},         {"status", "ready"},
+      {"createdAt", to_rfc3339(version.built_at)},       {"updatedAt", to_rfc3339(version.built_at)},
+      {"cpuCount", version.origin.resources.vcpu},       {"memoryMB", version.origin.resources.memory_mib},
+      {"diskSizeMB", version.origin.resources.disk_mib}, {"envdVersion", kEnvdVersion}};
+}
+
+// Who made it and how often it was used are not recorded.
+Result<json::object> template_view(const Call& call, const node::TemplateRecord& record) {
+  json::object view = version_view(TRY(call.control.templates.resolve(call.principal, record.name)));
+  view.erase("status");
+  view["templateID"] = record.name;
+  view["public"] = record.tenant.empty();
+  view["names"] = names_of(record);
+  view["aliases"] = names_of(record);
+  view["createdAt"] = to_rfc3339(record.created_at);
+  view["updatedAt"] = to_rfc3339(record.updated_at);
+  view["createdBy"] = nullptr;
+  view["lastSpawnedAt"] = nullptr;
+  view["spawnCount"] = 0;
+  view["buildCount"] = record.versions.size();
+  view["buildStatus"] = "ready";
+  return view;
+}
+
+Status list_templates(Call& call) {
+  json::array views;
+  for (const node::TemplateRecord& record : call.control.templates.list(call.principal)) {
+    // One may be deleted meanwhile.
+    if (Result<json::object> view = template_view(call, record)) views.push_back(std::move(*view));
+  }
+  return reply_json(call, 200, views);
+}
+
+Status describe_template(Call& call) {
+  const node::TemplateRecord record = TRY(requested_template(call));
+  json::object view = TRY(template_view(call, record));
+  json::array builds;
+  for (const node::TemplateVersion& version : record.versions)
+    builds.insert(builds.begin(), version_view(version));
+  view["builds"] = std::move(builds);
+  return reply_json(call, 200, view);
+}
+
+Status find_alias(Call& call) {
+  const std::string reference = own_reference(call, call.parameter("template_id"));
+  const node::Template found = TRY(call.control.templates.resolve(call.principal, reference));
+  return reply_json(call, 200, {{"templateID", found.name}, {"public", found.tenant.empty()}});
+}
+
+// E2B's snapshots are templates too. What a create of this name would use is what goes.
+Status delete_template(Call& call) {
+  const std::string& reference = call.parameter("template_id");
+  const bool is_template =
+      requested_template(call) && !control::find_named_snapshot(call.control, call.principal, reference);
+  if (is_template || !TRY(control::delete_named_snapshots(call.control, call.principal, reference)))
+    TRY(call.control.templates.remove(call.principal, own_reference(call, reference)));
+  return reply_empty(call);
+}
+
+Status publish_template(Call& call) {
+  const node::TemplateRecord record = TRY(requested_template(call));
+  const auto body = TRY(call.body<json::object>({"public"}));
+  if (TRY(from_json<bool>(body.at("public"))) != record.tenant.empty())
+    return not_offered(
+        "publishing by tenants (an operator shares a template with `space admin template build`)");
+  return reply_json(call, 200, {{"names", names_of(record)}});
+}
+
+Status list_tags(Call& call) {
+  const node::TemplateRecord record = TRY(requested_template(call));
+  json::array views;
+  for (const auto& [tag, digest] : record.tags) {
+    for (const node::TemplateVersion& version : record.versions) {
+      if (version.origin.template_digest != digest) continue;
+      views.push_back(json::object{{"tag", tag},
+                                   {"buildID", build_uuid(version.build_id)},
+                                   {"createdAt", to_rfc3339(version.built_at)}});
+    }
+  }
+  return reply_json(call, 200, views);
+}
+
+Status assign_tags(Call& call) {
+  const auto body = TRY(call.body<TagsBody>({"target", "tags"}));
+  const node::Template tagged =
+      TRY(call.control.templates.tag(call.principal, own_reference(call, body.target), body.tags));
+  return reply_json(call, 201, {{"tags", to_json(body.tags)}, {"buildID", build_uuid(tagged.build_id)}});
+}
+
+Status remove_tags(Call& call) {
+  const auto body = TRY(call.body<TagsBody>({"name", "tags"}));
+  TRY(call.control.templates.untag(call.principal, own_reference(call, body.name), body.tags));
+  return reply_empty(call);
+}
+
+}  // namespace
+
+void add_template_routes(Routes& routes) {
+  routes.add("GET", "/templates", list_templates);
+  routes.add("GET", "/v2/templates", list_templates);
+  routes.add("POST", "/templates/tags", assign_tags);
+  routes.add("DELETE", "/templates/tags", remove_tags);
+  routes.add("GET", "/templates/aliases/{template_id}", find_alias);
+  routes.add("GET", "/templates/{template_id}", describe_template);
+  routes.add("GET", "/templates/{template_id}/tags", list_tags);
+  routes.add("PATCH", "/v2/templates/{template_id}", publish_template);
+  routes.add("DELETE", "/templates/{template_id}", delete_template);
+}
+
+}  // namespace space::api::e2b
