@@ -1,6 +1,6 @@
 #!/bin/bash
 # Makes the root disk of the `code-interpreter-v1` template, in the folder that holds this file.
-# Usage, as root in a mount namespace of its own: build.sh BASE_DISK
+# Usage, as root in a mount namespace of its own: build.sh BASE_DISK [DEBIAN_MIRROR]
 # The hash of this folder's files names the result in the cache. "I: " starts a line of progress.
 set -euo pipefail
 export LC_ALL=C.UTF-8 PATH=/usr/sbin:/usr/bin:/sbin:/bin
@@ -34,6 +34,11 @@ install_packages() {
   local file
   apt-config dump --no-empty Acquire::http Acquire::https Acquire::Check-Valid-Until Acquire::Check-Date >root/run/apt.conf
   echo 'Acquire::Retries "3"; DPkg::Options:: "--force-unsafe-io"; DPkg::Use-Pty "0";' >>root/run/apt.conf
+  # A mirror that is given may have a password, which the base image has left out.
+  if [[ -n $1 ]]; then
+    printf 'deb %s bookworm main\ndeb %s-security bookworm-security main\n' "$1" "${1%/}" >root/run/sources.list
+    echo 'Dir::Etc::SourceList "/run/sources.list";' >>root/run/apt.conf
+  fi
   for file in /etc/resolv.conf /etc/hosts /etc/ssl/certs/ca-certificates.crt /etc/apt/auth.conf.d; do
     [[ ! -e $file ]] || mount --bind -o ro "$file" "root$file"
   done
@@ -66,7 +71,7 @@ close_disk() {
 echo "I: copying the base image"
 open_disk "$1"
 echo "I: finding packages"
-install_packages
+install_packages "${2:-}"
 echo "I: installing the interpreter"
 install_server
 close_disk

@@ -15,6 +15,7 @@ const util = require("node:util");
 const vm = require("node:vm");
 
 const IMPORT = "__import";
+const MAX_JSON_DEPTH = 200; // Python, which passes it on, parses by recursion.
 
 // Cells find modules as a file in the context's folder would.
 function offerModules() {
@@ -88,12 +89,18 @@ async function evaluate(code) {
   return { value: util.types.isPromise(value) ? await value : value };
 }
 
+function nestsWithin(json, depth) {
+  if (json === null || typeof json !== "object") return true;
+  return depth > 0 && Object.values(json).every((member) => nestsWithin(member, depth - 1));
+}
+
 function describeValue(value) {
   if (value === undefined) return {};
   const data = { "text/plain": typeof value === "string" ? value : util.inspect(value) };
   if (Array.isArray(value) || value?.constructor === Object) {
     try {
-      data["application/json"] = JSON.parse(JSON.stringify(value));
+      const json = JSON.parse(JSON.stringify(value));
+      if (nestsWithin(json, MAX_JSON_DEPTH)) data["application/json"] = json;
     } catch {
       // A cycle or a BigInt: the text has to do.
     }

@@ -1,10 +1,12 @@
 #include "cli/root_job.h"
 
+#include <poll.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
 #include <array>
 #include <csignal>
+#include <thread>
 
 namespace space::cli {
 namespace {
@@ -26,6 +28,12 @@ void send_job_message(int link, char kind, std::string_view text = {}) {
   if (link != kLink && ::dup3(link, kLink, O_CLOEXEC) < 0) std::_Exit(1);
   ::close_range(kLink + 1, ~0U, 0);
   (void)std::signal(SIGHUP, SIG_IGN);
+  // In the middle of the work too, whose processes end with this one.
+  std::thread([] {
+    pollfd hang_up{.fd = kLink, .events = POLLRDHUP, .revents = 0};
+    TEMP_FAILURE_RETRY(::poll(&hang_up, 1, -1));
+    std::_Exit(0);
+  }).detach();
   for (char request = 0; TEMP_FAILURE_RETRY(::recv(kLink, &request, 1, 0)) > 0;) {
     const Status done = work([](std::string_view step) { send_job_message(kLink, kJobStep, step); });
     send_job_message(kLink, done ? kJobDone : kJobFailed, done ? "" : done.error().message);

@@ -1,5 +1,6 @@
 // Create, pause, suspend, wake, stop and remove.
 #include "base/log.h"
+#include "node/build_commands.h"
 #include "node/crash_point.h"
 #include "node/metrics.h"
 #include "node/sandbox.h"
@@ -11,6 +12,15 @@ namespace {
 std::string_view kind_of_start(const SandboxRecord& record) {
   if (record.state == State::creating) return record.forked_from ? "fork" : "create";
   return record.machine_id.empty() ? "wake" : "rollback";
+}
+
+// A built-in template's server lives in memory. The guest may have broken it, which harms only the guest.
+Status restart_built_in(const TemplateCatalog& templates, const Origin& origin, Machine& machine) {
+  constexpr uint32_t kPatienceSeconds = 180;
+  Result<Template> image = templates.resolve(origin.template_name);
+  if (!image || !image->disk_snapshot_id.empty() || image->startup.command.empty()) return {};
+  image->startup.timeout_seconds = kPatienceSeconds;
+  return start_up(machine, image->startup, [](std::string_view) {});
 }
 
 }  // namespace
@@ -50,6 +60,7 @@ Status Sandbox::run_from(const SnapshotRef& snapshot, Capacity::Reservation rese
   }
   TRY(connected);
   stopwatch.lap("network");
+  if (!fits_memory) log::if_failed(restart_built_in(services_.templates, origin, *machine), id_);
   crash_point("run.greeted");
   TRY(commit_machine(machine, snapshot, [&](SandboxRecord& record) {
     record.state = State::running;

@@ -27,7 +27,7 @@ Status check_mirror(std::string_view mirror) {
 Status build(const fs::path& folder, const std::string& mirror, const Progress& progress) {
   TRY(write_file(folder / "build.sh", embedded::base_build_script()));
   TRY(write_file(folder / "customize.sh", embedded::base_customize_script()));
-  return run_build_script(folder, mirror, "the base image", progress);
+  return run_build_script(folder, {mirror}, "the base image", progress);
 }
 
 Result<std::string> read_line(const fs::path& path) {

@@ -6,16 +6,17 @@
 namespace space::templates {
 
 // Runs the folder's build.sh, one of those in images/. `image` names it in each step of the progress.
-inline Status run_build_script(const fs::path& folder, const std::string& argument, std::string_view image,
-                               const Progress& progress) {
+inline Status run_build_script(const fs::path& folder, const std::vector<std::string>& arguments,
+                               std::string_view image, const Progress& progress) {
   const auto report = [&](std::string_view step) { progress(concat("building ", image, ": ", step)); };
   report("this takes a few minutes, once");
   // The namespaces end when this process does, and take every process and mount of the build with them.
-  TRY(run_program({"setpriv", "--pdeathsig", "KILL", "unshare", "--mount", "--pid", "--kill-child",
-                   "--mount-proc", "bash", folder / "build.sh", argument},
-                  [&](std::string_view line) {
-                    if (line.starts_with("I: ") && !line.contains("-hook")) report(line.substr(3));
-                  }));
+  std::vector<std::string> argv{"setpriv", "--pdeathsig",  "KILL",         "unshare", "--mount",
+                                "--pid",   "--kill-child", "--mount-proc", "bash",    folder / "build.sh"};
+  argv.insert(argv.end(), arguments.begin(), arguments.end());
+  TRY(run_program(argv, [&](std::string_view line) {
+    if (line.starts_with("I: ") && !line.contains("-hook")) report(line.substr(3));
+  }));
   return {};
 }
 

@@ -27,7 +27,8 @@ Result<InterpreterImage> ensure_interpreter_image(const ImageOptions& options, c
   const auto fill = [&](const fs::path& folder) -> Status {
     TRY(write_file(folder / "recipe.tar", embedded::interpreter_recipe()));
     TRY(run_program({"tar", "--extract", "--file", folder / "recipe.tar", "--directory", folder}));
-    return run_build_script(folder, base.disk, "the interpreter's image", progress);
+    return run_build_script(folder, {base.disk.native(), options.debian_mirror}, "the interpreter's image",
+                            progress);
   };
   TRY(context(ensure_cached(entry, fill, progress), "build the interpreter's image"));
   if (path_exists(image.disk)) return image;

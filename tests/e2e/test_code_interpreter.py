@@ -76,6 +76,7 @@ def test_the_kernels_are_older_than_the_sandbox(box, run):
             "const sum = kept + 22; console.log(sep && sum)",
         ),
         ("ts", "enum E { A = 20 }; const kept: number = E.A", "console.log(kept + (22 as number))"),
+        ("bash", "set -e; strict=40", "false; echo $((strict + 2))"),
         ("bash", "kept=20; add() { echo $((kept + $1)); }", "add 22"),
     ],
 )
@@ -127,6 +128,8 @@ def test_rich_results(run):
     assert run("import numpy; {'a': [numpy.int64(1), None]}").results[0].json == {"a": [1, None]}
     assert run("({ a: [1, null] })", "js").results[0].json == {"a": [1, None]}
     assert run("from IPython.display import JSON; JSON([float('nan')])").results[0].json == [None]
+    deep = run("Array(1500).fill().reduce((next) => ({ next }), null)", "js").results[0]
+    assert deep.formats() == ["text"]
     assert run("'no quotes'").text == "no quotes"
 
 
@@ -137,6 +140,7 @@ def test_a_figure_comes_as_a_picture_and_as_its_data(run):
         line.plot([1, 2], [3, float("nan")], label="speed")
         line.set_xlabel("Time (s)")
         bar.barh(["a", "b"], [5, 7])
+        bar.set_yticks(["a"])
         pie.pie([3, 1], labels=["most", "rest"])
         box.boxplot([1, 2, 3, 4, 50])
         plt.show()
@@ -163,7 +167,7 @@ class LeftError(Exception):
     [
         ("python", "before = 7; print('on', flush=True)\nwhile True: pass", "print(before)"),
         ("python", "import asyncio; before = 7; print('on'); await asyncio.Future()", "print(before)"),
-        ("js", "var before = 7; while (true) console.log('on')", "console.log(before)"),
+        ("js", "var before = 7; console.log('on'); while (true);", "console.log(before)"),
         ("js", "var before = 7; console.log('on'); await new Promise(() => {})", "console.log(before)"),
         ("bash", "before=7; echo on; while true; do sleep 1000; done", "echo $before"),
     ],

@@ -56,8 +56,8 @@ class Kernel:
         self._client.load_connection_file(str(connection_file))
         self._client.start_channels(stdin=False, hb=False, control=False)
         self._readers = [asyncio.create_task(self._read_output()), asyncio.create_task(self._drop_replies())]
-        cause = "the kernel ended, perhaps for lack of memory; the context's variables are gone"
-        asyncio.get_running_loop().add_reader(self._pidfd, self.stop, cause)
+        self._passing_on = asyncio.Lock()
+        asyncio.get_running_loop().add_reader(self._pidfd, self._on_death)
 
     @property
     def has_ended(self) -> bool:
@@ -103,6 +103,15 @@ class Kernel:
         self._client.iopub_channel.stop()
         shutil.rmtree(self._folder, ignore_errors=True)
 
+    def _on_death(self) -> None:
+        asyncio.get_running_loop().remove_reader(self._pidfd)
+        self._readers.append(asyncio.create_task(self._stop_after_last_output()))
+
+    async def _stop_after_last_output(self) -> None:
+        while await self._client.iopub_channel.msg_ready() or self._passing_on.locked():
+            await asyncio.sleep(0.05)
+        self.stop("the kernel ended, perhaps for lack of memory; the context's variables are gone")
+
     def _signal(self, number: signal.Signals) -> None:
         with suppress(ProcessLookupError):
             os.killpg(self._pid, number)
@@ -141,7 +150,8 @@ class Kernel:
         if kind == "status" and content["execution_state"] == "idle":
             request.finished.set()
         elif event := event_of(kind, content):
-            await request.execution.emit(event)
+            async with self._passing_on:
+                await request.execution.emit(event)
 
     async def _drop_replies(self) -> None:
         """They repeat what the output has said."""

@@ -3,21 +3,19 @@
 import asyncio
 import json
 import os
+import site
 import socket
 import subprocess
 import sys
-from importlib.machinery import PathFinder
 from pathlib import Path
 
-from code_interpreter.constants import PRELOADED_MODULES
 from code_interpreter.errors import KernelError
 
 
-def _installed_libraries() -> list[tuple[str, int]]:
-    """Changes when one of the preloaded libraries is upgraded or removed."""
-    PathFinder.invalidate_caches()
-    specs = (PathFinder.find_spec(name.partition(".")[0]) for name in PRELOADED_MODULES)
-    return [(spec.origin, os.stat(spec.origin).st_mtime_ns) for spec in specs if spec and spec.origin]
+def _installed_libraries() -> dict[str, int]:
+    """Changes when a package is installed, upgraded or removed."""
+    folders = (*site.getsitepackages(), site.getusersitepackages())
+    return {folder: os.stat(folder).st_mtime_ns for folder in folders if os.path.isdir(folder)}
 
 
 class _Forker:

@@ -13,11 +13,12 @@ from code_interpreter.kernels.program import CellError, ProgramKernel
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
-# The prompt is the reply, and comes however the cell has ended.
+# The prompt is the reply, and comes however the cell has ended. A `set -e` lasts for one cell.
 _SET_UP = r"""
 unset HISTFILE; set +o history +H; __cell=0
 __reply() {
   local status=$? error=
+  set +e
   ((status == 0)) || error=', "error": {"ename": "ExitStatus", "evalue": "'$status'", "traceback": []}'
   builtin echo "{\"number\": $__cell$error}" >&0
 }
@@ -43,6 +44,9 @@ class BashKernel(ProgramKernel):
             )
         finally:
             os.close(self._stderr)
+
+    def ending_error(self, status: int) -> CellError:
+        return CellError("ExitStatus", str(status)) if status > 0 else super().ending_error(status)
 
     def prepare(self, code: str) -> str:
         for name in self.get_parent("shell")["metadata"].get("env", {}):

@@ -1,5 +1,6 @@
 """Reads the data back out of a Matplotlib figure, in the shape of E2B's charts."""
 
+import bisect
 import functools
 import inspect
 import math
@@ -69,8 +70,11 @@ class _Scale:
         is_labelled = isinstance(axis.get_major_locator(), FixedLocator) or isinstance(
             axis.get_major_formatter(), FixedFormatter
         )
-        if self.kind == "categorical" or is_labelled:
+        if self.kind == "categorical":
+            self._names = {float(position): name for name, position in axis.units._mapping.items()}
+        elif is_labelled:
             self._names = dict(zip(self.ticks, self.labels, strict=True))
+        self._named = sorted(self._names)
 
     def value(self, position: float) -> float | str | None:
         if not math.isfinite(position):
@@ -84,11 +88,10 @@ class _Scale:
 
     def name(self, position: float) -> str:
         """Of a bar or box. Those of a group stand beside their tick."""
-        if self._names:
-            return (
-                self._names.get(round(position))
-                or self._names[min(self._names, key=lambda t: abs(t - position))]
-            )
+        after = bisect.bisect(self._named, position)
+        beside = [tick for tick in self._named[max(after - 1, 0) : after + 1] if abs(tick - position) <= 0.5]
+        if beside:
+            return self._names[min(beside, key=lambda tick: abs(tick - position))]
         value = self.value(position)
         return f"{value:.12g}" if isinstance(value, float) else str(value)
 

@@ -36,7 +36,7 @@ class ProgramKernel(CapturingKernel):
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
         self.cell_number = 0
-        self._interrupts = 0
+        self._interrupts: int | None = None  # Counted only while the program owes a reply.
         # Unlike ignoring the signal, a handler is not handed down to the program.
         signal.signal(signal.SIGINT, self._count_interrupt)
         self._start_program()
@@ -51,19 +51,25 @@ class ProgramKernel(CapturingKernel):
     def request_line(self, code: str, surroundings: Surroundings, is_warm_up: bool) -> str:
         raise NotImplementedError
 
+    def ending_error(self, status: int) -> CellError:
+        return CellError("DeadKernelError", f"the interpreter ended with status {status}")
+
     def pre_handler_hook(self) -> None:
-        self._interrupts = 0
         for stream in (sys.stdout, sys.stderr):
             stream.set_parent(self.get_parent("shell"))  # type: ignore[union-attr]
 
     def post_handler_hook(self) -> None:
-        self._interrupts = 0
+        """ipykernel's own would replace our handler of interrupts."""
 
     def do_execute(self, code: str, silent: bool, *_: object) -> Reply:
+        self._interrupts = 0
         try:
             reply = self._run(code, silent)
         except CellError as error:
             reply = error.reply
+        except Exception as error:  # ipykernel would pass it off as a success.
+            reply = CellError(type(error).__name__, str(error)).reply
+        self._interrupts = None
         self.drain_output()
         count: Reply = {"execution_count": self.execution_count}
         if "error" in reply:
@@ -85,6 +91,8 @@ class ProgramKernel(CapturingKernel):
         self._pidfd = os.pidfd_open(self._program.pid)
 
     def _count_interrupt(self, *_: object) -> None:
+        if self._interrupts is None:
+            return
         self._interrupts += 1
         if self._interrupts >= _PATIENCE_IN_INTERRUPTS:
             self._program.kill()
@@ -104,7 +112,7 @@ class ProgramKernel(CapturingKernel):
                 if reply["number"] == self.cell_number:
                     return reply
         if (status := self._program.wait()) != 0:
-            raise CellError("DeadKernelError", f"the interpreter ended with status {status}")
+            raise self.ending_error(status)
         return {}
 
     def _next_reply(self) -> Reply | None:
@@ -115,6 +123,7 @@ class ProgramKernel(CapturingKernel):
             if self._channel.fileno() not in ready or not (chunk := self._channel.recv(1 << 16)):
                 return None
             self._unread += chunk
-        reply: Reply = json.loads(self._unread[:end])
+        line = self._unread[:end]
         del self._unread[: end + 1]
+        reply: Reply = json.loads(line)
         return reply
