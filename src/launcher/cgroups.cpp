@@ -59,6 +59,15 @@ Status make_parent(Hierarchy& hierarchy, const std::string& name) {
   return delegate(hierarchy.folder, hierarchy.controllers);
 }
 
+// Swap would be a way around the memory limit, and would leave guests' memory and secrets on a disk.
+Status forbid_swap(const fs::path& cgroup, bool unified, uint64_t memory_bytes) {
+  if (!unified) TRY(write_file(cgroup / "memory.swappiness", "0"));
+  const fs::path limit = cgroup / (unified ? "memory.swap.max" : "memory.memsw.limit_in_bytes");
+  // A kernel that does not count swap has no such file.
+  if (!path_exists(limit)) return {};
+  return write_file(limit, concat(unified ? 0 : memory_bytes));
+}
+
 }  // namespace
 
 std::vector<Hierarchy> find_hierarchies(std::string_view mounts) {
@@ -116,10 +125,11 @@ void Cgroups::close() const {
 
 Status Cgroups::create(const std::string& machine_id, const Resources& resources) const {
   for (const Hierarchy& parent : parents_) {
-    TRY(make_folder(parent.folder / machine_id, 0755));
-    for (const auto& [name, value] : limit_files(parent, resources)) {
-      TRY(write_file(parent.folder / machine_id / name, value));
-    }
+    const fs::path cgroup = parent.folder / machine_id;
+    TRY(make_folder(cgroup, 0755));
+    for (const auto& [name, value] : limit_files(parent, resources)) TRY(write_file(cgroup / name, value));
+    if (parent.controllers.contains("memory"))
+      TRY(forbid_swap(cgroup, parent.unified, resources.memory_bytes));
   }
   return {};
 }

@@ -53,7 +53,8 @@ Status mount_scratch(const KeeperPlan& plan) {
                "mount the scratch folder");
 }
 
-Status build_jail(const KeeperPlan& plan, User user) {
+// Gives the path of the program to run in it.
+Result<fs::path> build_jail(const KeeperPlan& plan, User user) {
   std::map<JailFile, Fd> mounts;
   uint64_t largest_file = plan.jail.resources.scratch_bytes;
   for (const auto& [name, file] : plan.files) {
@@ -67,11 +68,15 @@ Status build_jail(const KeeperPlan& plan, User user) {
               place));
   }
   TRY(mount_scratch(plan));
+  // QEMU and its libraries are too large to copy for each machine.
+  fs::path program = plan.root.program;
+  if (plan.jail.program == Program::firecracker) program = TRY(mount_own_copy(plan.root));
   TRY(enter_root(plan.root.folder));
-  return limit_resources(kOpenFiles, largest_file);
+  TRY(limit_resources(kOpenFiles, largest_file));
+  return program;
 }
 
-Status exec_vmm(const KeeperPlan& plan, User user, const SyscallFilter& filter, const Taps& taps,
+Status exec_vmm(const KeeperPlan& plan, const fs::path& program, User user, const SyscallFilter& filter, const Taps& taps,
                 int output) {
   // Not owned, as its number may be among those that are rearranged.
   const int nothing = TRY(open_file("/dev/null", O_RDONLY)).release();
@@ -81,7 +86,7 @@ Status exec_vmm(const KeeperPlan& plan, User user, const SyscallFilter& filter, 
   for (const Fd& inherited : plan.inherited) descriptors.push_back(inherited.get());
   TRY(arrange_descriptors(descriptors));
 
-  std::vector<const char*> arguments = {plan.root.program.c_str()};
+  std::vector<const char*> arguments = {program.c_str()};
   for (const std::string& argument : plan.jail.arguments) arguments.push_back(argument.c_str());
   arguments.push_back(nullptr);
   std::array<char*, 1> environment = {nullptr};
@@ -120,12 +125,12 @@ Status run_keeper(const KeeperPlan& plan, const SyscallFilter& filter, int repor
   // Once it is on record, the launcher acts as root in this process's network. That must never be the host's.
   const Taps taps = TRY(plan.networks->enter(user.uid));
   TRY(plan.record.set_keeper(pid, TRY(parse_process_facts(TRY(read_file("/proc/self/stat"))))));
-  TRY(build_jail(plan, user));
+  const fs::path program = TRY(build_jail(plan, user));
 
   const auto [output, vmm_output] = TRY(make_pipe());
   // KVM names a guest's timer thread after the VMM's pid in here, so that must differ from other jails'.
   const pid_t vmm = TRY(clone_process({.set_tid = reinterpret_cast<uintptr_t>(&pid), .set_tid_size = 1}));
-  if (vmm == 0) report_and_exit(report, exec_vmm(plan, user, filter, taps, vmm_output.get()).error());
+  if (vmm == 0) report_and_exit(report, exec_vmm(plan, program, user, filter, taps, vmm_output.get()).error());
 
   TRY(become(user));
   close_all_except({output.get(), console.get(), wait_status.get(), report});

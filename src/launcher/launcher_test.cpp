@@ -3,6 +3,8 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+#include <future>
+
 #include "base/ids.h"
 #include "base/testing.h"
 #include "launcher/cgroups.h"
@@ -78,6 +80,18 @@ TEST(Record, AReusedPidIsNotTheKeeper) {
 
   must(write_file(record.folder() / "keeper", ""));
   EXPECT_THAT(record.keeper(), FailsWith(Code::not_found, "ended"));
+}
+
+TEST(Record, AStartThatWaitedForADestroyGetsNoLock) {
+  const testing::TempFolder folder;
+  const Record record = must(Record::of(folder.path(), new_id("vm_")));
+  must(make_folder(record.folder()));
+  Fd destroying = must(record.lock(kNever));
+  auto starting = std::async(std::launch::async, [&] { return record.lock(after(60s)); });
+  EXPECT_EQ(starting.wait_for(50ms), std::future_status::timeout);
+  must(remove_tree(record.folder()));
+  destroying.reset();
+  EXPECT_THAT(starting.get(), FailsWith(Code::not_found, ""));
 }
 
 TEST(Wire, CarriesDescriptorsErrorsAndTheEnd) {

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "base/json.h"
+#include "base/log.h"
 #include "launcher/egress.h"
 #include "launcher/keeper.h"
 
@@ -22,11 +23,9 @@ Descriptors descriptors_of(Each... each) {
   return all;
 }
 
-// Keeps a destroy from overtaking a start.
+// Keeps a destroy and a start apart.
 Result<Fd> lock(const Record& record) {
-  Fd folder = TRY(open_file(record.folder(), O_RDONLY | O_DIRECTORY));
-  TRY(context(lock_file(folder.get(), after(kDestroyTime)), "lock the machine"));
-  return folder;
+  return record.lock(after(kDestroyTime));
 }
 
 Result<Descriptors> attach(Process keeper) {
@@ -75,8 +74,13 @@ Result<Descriptors> Machines::perform(const Request& request, Descriptors descri
       return attach(TRY(record.keeper()));
     case Verb::open_address_space:
       return open_address_space(id, TRY(record.keeper()));
-    case Verb::confine_timer_thread:
-      return nothing(confine_timer_thread(id, TRY(record.keeper())));
+    case Verb::confine_timer_thread: {
+      const Status moved = confine_timer_thread(id, TRY(record.keeper()));
+      // The server does not wait for the reply. If the VM is being destroyed, its thread is rightly gone.
+      if (!moved && lock(record) && record.keeper())
+        log::warning("the timer thread of ", id, " has no processor limit: ", moved.error().message);
+      return nothing(moved);
+    }
     case Verb::agent_socket:
       return agent_socket(TRY(record.keeper()));
     case Verb::open_egress:
@@ -144,7 +148,7 @@ Status Machines::confine_timer_thread(const std::string& machine_id, const Proce
       return cgroups_.move_into(machine_id, pid);
     }
   }
-  return fail(Code::not_found, "the thread ", name, " is not in this PID namespace");
+  return fail(Code::not_found, name, " is not in sight: run the server in the host's PID namespace");
 }
 
 Status Machines::destroy(const std::string& machine_id, const Record& record) const {

@@ -17,6 +17,7 @@ constexpr std::array kFirmware = {"bios-microvm.bin", "qboot.rom", "pvh.bin", "l
 // Some distributions build the emulator as a module.
 constexpr std::string_view kEmulatorModule = "/usr/lib/x86_64-linux-gnu/qemu/accel-tcg-x86_64.so";
 constexpr std::string_view kLoaderCache = "/etc/ld.so.cache";
+constexpr std::string_view kOwnCopyFolder = "/program";
 
 Result<fs::path> make_place(const fs::path& root, const fs::path& inside) {
   fs::path place = root / inside.relative_path();
@@ -102,11 +103,24 @@ Result<ProgramRoot> make_program_root(Program kind, const fs::path& program, con
     TRY(add_empty_file(folder, jail_path(file)));
   }
   TRY(make_folder(concat(folder, kScratchFolder)));
+  TRY(make_folder(concat(folder, kOwnCopyFolder)));
 
   mount_attr sealed{.attr_set = MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID, .propagation = MS_PRIVATE};
   TRY(check(::mount_setattr(AT_FDCWD, folder.c_str(), AT_RECURSIVE, &sealed, sizeof sealed), "seal ",
             folder));
   return ProgramRoot{.folder = folder, .program = real};
+}
+
+Result<fs::path> mount_own_copy(const ProgramRoot& root) {
+  const fs::path folder = concat(root.folder, kOwnCopyFolder);
+  TRY(check(::mount("program", folder.c_str(), "tmpfs", MS_NOSUID | MS_NODEV, "mode=755,huge=never"),
+            "mount ", folder));
+  std::error_code error;
+  fs::copy_file(root.folder / root.program.relative_path(), folder / root.program.filename(), error);
+  if (error) return os_failure(error.value(), concat("copy ", root.program));
+  mount_attr sealed{.attr_set = MOUNT_ATTR_RDONLY};
+  TRY(check(::mount_setattr(AT_FDCWD, folder.c_str(), 0, &sealed, sizeof sealed), "seal ", folder));
+  return kOwnCopyFolder / root.program.filename();
 }
 
 }  // namespace space::launcher

@@ -21,4 +21,8 @@ std::vector<fs::path> parse_libraries(std::string_view listing);
 // Mounts it at `folder`: the program, its libraries, firmware and devices, and empty places for the rest.
 Result<ProgramRoot> make_program_root(Program kind, const fs::path& program, const fs::path& folder);
 
+// Gives this mount namespace a read-only copy of the program, and returns its path inside the root. Jails
+// that share no code page cannot watch each other through the processor's cache of it.
+Result<fs::path> mount_own_copy(const ProgramRoot& root);
+
 }  // namespace space::launcher

@@ -1,6 +1,7 @@
 #include "launcher/record.h"
 
 #include "base/ids.h"
+#include "launcher/data_folder.h"
 #include "launcher/launcher.h"
 
 namespace space::launcher {
@@ -17,6 +18,14 @@ Result<Record> Record::of(const fs::path& machines, const std::string& machine_i
   if (!is_id(kMachineIdPrefix, machine_id))
     return fail(Code::invalid, "'", machine_id, "' is not a machine id");
   return Record(machines / machine_id);
+}
+
+Result<Fd> Record::lock(Deadline deadline) const {
+  Fd held = TRY(open_file(folder_, O_RDONLY | O_DIRECTORY));
+  TRY(context(lock_file(held.get(), deadline), "lock the machine"));
+  std::error_code missing;
+  if (fs::equivalent(folder_, concat("/proc/self/fd/", held.get()), missing)) return held;
+  return fail(Code::not_found, "the machine has been destroyed");
 }
 
 Status Record::set_keeper(pid_t pid, const ProcessFacts& facts) const {

@@ -19,6 +19,9 @@ class Record {
   // The VMM's wait status, in decimal. Empty until it has ended.
   fs::path wait_status() const { return folder_ / "wait-status"; }
 
+  // Held until the descriptor closes. Fails with not_found if the record is gone, or goes during the wait.
+  Result<Fd> lock(Deadline deadline) const;
+
   Status set_keeper(pid_t pid, const ProcessFacts& facts) const;
   // Fails with not_found if it has ended, whoever has its pid now.
   Result<Process> keeper() const;

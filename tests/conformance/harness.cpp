@@ -1,12 +1,15 @@
 #include "harness.h"
 
 #include <poll.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include <iostream>
+#include <thread>
 
 #include "base/ids.h"
 #include "base/subprocess.h"
+#include "launcher/cgroups.h"
 #include "templates/base_image.h"
 #include "vmm/memory_image.h"
 
@@ -81,7 +84,9 @@ std::string Guest::run(const std::string& script) const {
   auto call = must(agent->begin(shell(script, true), deadline));
   must(call.channel().receive_message<protocol::Process>(deadline));
   for (std::string output;;) {
-    const protocol::Frame frame = must(call.channel().receive(deadline));
+    const Result<protocol::Frame> received = call.channel().receive(deadline);
+    if (!received) must(context(received, script, '\n', vm->console()));
+    const protocol::Frame& frame = *received;
     if (frame.kind == protocol::FrameKind::message) {
       EXPECT_EQ(must(protocol::Channel::decode<protocol::Exit>(frame)).code, 0) << script << '\n' << output;
       return output;
@@ -94,15 +99,19 @@ void Guest::start(const std::string& script) const {
   must(agent->call(shell(script, false), after(kPatience)));
 }
 
+std::string runtime_name() {
+  return setting("SPACE_RUNTIME", "emulated");
+}
+
 launcher::Options launcher_options() {
   return {.data_dir = world->data_dir(),
           .qemu = find_program("qemu-system-x86_64").value_or(""),
           .firecracker = setting("SPACE_FIRECRACKER", "")};
 }
 
-Server::Server()
+Server::Server(vmm::RateLimits limits)
     : launcher_(must(launcher::Launcher::start(launcher_options()))),
-      runtime_(must(vmm::make_runtime(setting("SPACE_RUNTIME", "emulated"), {.programs = launcher_options()},
+      runtime_(must(vmm::make_runtime(runtime_name(), {.programs = launcher_options(), .rate_limits = limits},
                                       *launcher_))) {
   must(launcher_->drop_root());
 }
@@ -170,14 +179,15 @@ void Server::destroy_all() {
   }
 }
 
-int run_server(const std::function<void(Server&)>& work, const std::function<void(pid_t)>& meanwhile) {
+int run_server(const std::function<void(Server&)>& work, const std::function<void(pid_t)>& meanwhile,
+               vmm::RateLimits limits) {
   std::ignore = std::fflush(nullptr);
   const pid_t child = ::fork();
   must(check(child, "fork"));
   if (child == 0) {
     const bool failed_before = ::testing::Test::HasFailure();
     try {
-      Server server;
+      Server server(limits);
       work(server);
     } catch (const std::exception& error) {
       ADD_FAILURE() << error.what();
@@ -191,8 +201,53 @@ int run_server(const std::function<void(Server&)>& work, const std::function<voi
   return status;
 }
 
-void as_server(const std::function<void(Server&)>& work) {
-  ASSERT_EQ(run_server(work), 0) << "the server's process failed";
+void as_server(const std::function<void(Server&)>& work, vmm::RateLimits limits) {
+  ASSERT_EQ(run_server(work, {}, limits), 0) << "the server's process failed";
+}
+
+std::string proc_file(pid_t pid, std::string_view name) {
+  return read_file(concat("/proc/", pid, '/', name)).value_or("");
+}
+
+std::string status_field(pid_t pid, std::string_view name) {
+  const std::string status = "\n" + proc_file(pid, "status");
+  const size_t at = status.find(concat('\n', name, ":\t"));
+  if (at == std::string::npos) return "";
+  return std::string(split(std::string_view(status).substr(at + name.size() + 3), '\n').front());
+}
+
+std::vector<pid_t> processes_of(const std::string& id) {
+  std::vector<pid_t> pids;
+  for (const std::string& name : must(list_folder("/proc"))) {
+    const pid_t pid = parse_integer<pid_t>(name).value_or(0);
+    if (proc_file(pid, "cgroup").contains(id) && !status_field(pid, "VmSize").empty()) pids.push_back(pid);
+  }
+  return pids;
+}
+
+pid_t vmm_of(const std::string& id) {
+  std::vector<pid_t> pids = processes_of(id);
+  std::erase_if(pids, [](pid_t pid) { return status_field(pid, "Name") == "space-keeper"; });
+  return pids.at(0);
+}
+
+std::vector<fs::path> cgroups_of_the_data_folder() {
+  struct stat folder{};
+  must(check(::stat(launcher_options().data_dir.c_str(), &folder), "stat"));
+  std::vector<fs::path> found;
+  for (const auto& hierarchy : launcher::find_hierarchies(must(read_file("/proc/mounts")))) {
+    const fs::path parent = hierarchy.folder / concat("spaceport-", folder.st_dev, '-', folder.st_ino);
+    if (path_exists(parent)) found.push_back(parent);
+  }
+  return found;
+}
+
+bool eventually(const std::function<bool()>& holds) {
+  for (const Deadline deadline = after(kPatience); Steady::now() < deadline;
+       std::this_thread::sleep_for(50ms)) {
+    if (holds()) return true;
+  }
+  return false;
 }
 
 }  // namespace space::conformance

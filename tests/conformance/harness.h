@@ -32,7 +32,7 @@ struct Guest {
 // The part that the real server plays: it has dropped root.
 class Server {
  public:
-  Server();
+  explicit Server(vmm::RateLimits limits);
 
   launcher::Launcher& launcher() { return *launcher_; }
   vmm::Runtime& runtime() { return *runtime_; }
@@ -58,13 +58,27 @@ class Server {
   std::unique_ptr<vmm::Runtime> runtime_;
 };
 
+std::string runtime_name();
 launcher::Options launcher_options();
 
 // Runs `work` as a server in a process of its own, and gives its wait status. Its machines outlive it.
 // `meanwhile` runs here, as root, with the server's pid.
-int run_server(const std::function<void(Server&)>& work, const std::function<void(pid_t)>& meanwhile = {});
+int run_server(const std::function<void(Server&)>& work, const std::function<void(pid_t)>& meanwhile = {},
+               vmm::RateLimits limits = {});
 // The same, for one that must end well.
-void as_server(const std::function<void(Server&)>& work);
+void as_server(const std::function<void(Server&)>& work, vmm::RateLimits limits = {});
+
+// Each is empty once the process has gone.
+std::string proc_file(pid_t pid, std::string_view name);
+std::string status_field(pid_t pid, std::string_view name);
+// The living processes in a machine's cgroup, without the kernel's threads.
+std::vector<pid_t> processes_of(const std::string& id);
+pid_t vmm_of(const std::string& id);
+// The folder that holds this data folder's cgroups, in each hierarchy that has one.
+std::vector<fs::path> cgroups_of_the_data_folder();
+
+// Whether `holds` came true within kPatience.
+bool eventually(const std::function<bool()>& holds);
 
 class Conformance : public ::testing::Test {
  protected:

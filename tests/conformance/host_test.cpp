@@ -9,7 +9,6 @@
 #include <thread>
 
 #include "harness.h"
-#include "launcher/cgroups.h"
 #include "launcher/process.h"
 
 namespace space::conformance {
@@ -22,50 +21,12 @@ using ::testing::IsEmpty;
 using ::testing::SizeIs;
 using ::testing::UnorderedElementsAre;
 
-std::string proc_file(pid_t pid, std::string_view name) {
-  return read_file(concat("/proc/", pid, '/', name)).value_or("");
-}
-
-std::string status_field(pid_t pid, std::string_view name) {
-  const std::string status = "\n" + proc_file(pid, "status");
-  const size_t at = status.find(concat('\n', name, ":\t"));
-  if (at == std::string::npos) return "";
-  return std::string(split(std::string_view(status).substr(at + name.size() + 3), '\n').front());
-}
-
-// The living processes in a machine's cgroup, without the kernel's threads.
-std::vector<pid_t> processes_of(const std::string& id) {
-  std::vector<pid_t> pids;
-  for (const std::string& name : must(list_folder("/proc"))) {
-    const pid_t pid = parse_integer<pid_t>(name).value_or(0);
-    if (proc_file(pid, "cgroup").contains(id) && !status_field(pid, "VmSize").empty()) pids.push_back(pid);
-  }
-  return pids;
-}
-
-pid_t vmm_of(const std::string& id) {
-  std::vector<pid_t> pids = processes_of(id);
-  std::erase_if(pids, [](pid_t pid) { return status_field(pid, "Name") == "space-keeper"; });
-  return pids.at(0);
-}
-
 pid_t launcher_pid(pid_t server) {
   for (const std::string& name : must(list_folder("/proc"))) {
     const pid_t pid = parse_integer<pid_t>(name).value_or(0);
     if (status_field(pid, "PPid") == concat(server)) return pid;
   }
   throw std::runtime_error("the server has no launcher");
-}
-
-std::vector<std::string> cgroups_of_the_data_folder() {
-  struct stat folder{};
-  must(check(::stat(launcher_options().data_dir.c_str(), &folder), "stat"));
-  std::vector<std::string> found;
-  for (const auto& hierarchy : launcher::find_hierarchies(must(read_file("/proc/mounts")))) {
-    const fs::path parent = hierarchy.folder / concat("spaceport-", folder.st_dev, '-', folder.st_ino);
-    if (path_exists(parent)) found.push_back(parent);
-  }
-  return found;
 }
 
 size_t loop_devices_of_the_pool() {
@@ -115,6 +76,9 @@ TEST_F(Conformance, EachVmmIsConfined) {
 
   const pid_t vmm = vmm_of(first);
   EXPECT_EQ(proc_file(vmm, "environ"), "");
+  if (runtime_name() == "firecracker") {
+    EXPECT_FALSE(fs::equivalent(concat("/proc/", vmm, "/exe"), concat("/proc/", sibling, "/exe")));
+  }
   for (const char* path : {"etc/passwd", "proc", "sys", "run"}) {
     EXPECT_FALSE(path_exists(concat("/proc/", vmm, "/root/", path))) << path;
   }
@@ -187,6 +151,19 @@ TEST_F(Conformance, AVmmThatEndsWithNoServerKeepsItsCause) {
   });
 }
 
+TEST_F(Conformance, AVmmsOwnCrashIsReportedWithItsCause) {
+  const std::string id = Server::new_machine_id();
+  as_server([&](Server& server) { server.restore(server.template_files(), id); });
+  must(check(::kill(vmm_of(id), SIGSEGV), "signal the VMM"));
+  ASSERT_TRUE(eventually([&] { return processes_of(id).empty(); }));
+  as_server([&](Server& server) {
+    EXPECT_THAT(server.runtime().adopt(server.spec_of(id)),
+                ::testing::AnyOf(
+                    FailsWith(Code::not_found, "QEMU was killed by signal 11 (SIGSEGV)"),
+                    FailsWith(Code::not_found, "Firecracker failed with status 150 (a segmentation fault)")));
+  });
+}
+
 TEST_F(Conformance, ASecondServerAndABadIdAreRefused) {
   {
     const Fd lock = must(open_file(launcher_options().data_dir / "server.lock", O_RDWR));
@@ -256,10 +233,7 @@ TEST_F(Conformance, NothingIsLeftEvenIfServerAndLauncherAreKilledInAStart) {
   EXPECT_THAT(cgroups_of_the_data_folder(), IsEmpty());
   EXPECT_THAT(must(list_folder(launcher_options().data_dir / "machines")), IsEmpty());
   EXPECT_THAT(must(read_file("/proc/self/mountinfo")), ::testing::Not(HasSubstr("/run/spaceport")));
-  for (const Deadline deadline = after(30s); loop_devices_of_the_pool() > 0 && Steady::now() < deadline;) {
-    std::this_thread::sleep_for(10ms);
-  }
-  EXPECT_EQ(loop_devices_of_the_pool(), 0);
+  EXPECT_TRUE(eventually([] { return loop_devices_of_the_pool() == 0; }));
 }
 
 }  // namespace

@@ -1,0 +1,130 @@
+// What a guest may take of its host, and what it gives back.
+#include <array>
+#include <iostream>
+
+#include "harness.h"
+#include "protocol/network.h"
+
+namespace space::conformance {
+namespace {
+
+// Each load below is three seconds' worth, of which a limiter may let one through at once. A slow host only
+// adds to the time.
+constexpr Duration kLeastThrottledTime = 1900ms;
+
+void expect_throttled(std::string_view what, const std::function<void()>& load) {
+  const auto began = Steady::now();
+  load();
+  const auto taken = Steady::now() - began;
+  std::cout << what << " took " << taken / 1ms << " ms\n";
+  EXPECT_GE(taken, kLeastThrottledTime) << what;
+}
+
+int64_t private_mib(pid_t pid) {
+  const std::string field = status_field(pid, "RssAnon");
+  return parse_integer<int64_t>(split(trim(field), ' ').front()).value() / 1024;
+}
+
+// Empty if no hierarchy has the file.
+std::string cgroup_file(const std::string& id, std::string_view name) {
+  for (const fs::path& parent : cgroups_of_the_data_folder()) {
+    if (const auto text = read_file(parent / id / name)) return std::string(trim(*text));
+  }
+  return "";
+}
+
+std::optional<pid_t> timer_thread_of(pid_t vmm) {
+  const std::string name = concat("kvm-pit/", split(status_field(vmm, "NSpid"), '\t').back());
+  for (const std::string& entry : must(list_folder("/proc"))) {
+    const auto pid = parse_integer<pid_t>(entry);
+    if (pid && status_field(*pid, "Name") == name) return pid;
+  }
+  return std::nullopt;
+}
+
+TEST_F(Conformance, FreedMemoryGoesBackToTheHost) {
+  if (runtime_name() != "firecracker") GTEST_SKIP() << runtime_name() << " has no balloon";
+  as_server([](Server& server) {
+    const Guest guest = server.restore(server.template_files());
+    const pid_t vmm = vmm_of(guest.spec.id);
+    const std::string look = "md5sum /dev/shm/kept";
+    const std::string kept = guest.run("head -c 1M /dev/urandom > /dev/shm/kept;" + look);
+    const int64_t before = private_mib(vmm);
+    guest.run("dd if=/dev/zero of=/dev/shm/ballast bs=1M count=80 status=none");
+    const int64_t full = private_mib(vmm);
+    ASSERT_GE(full, before + 64);
+
+    guest.run("rm /dev/shm/ballast");
+    EXPECT_TRUE(eventually([&] { return private_mib(vmm) <= full - 48; }));
+    std::cout << "the VMM held " << before << ", " << full << " and then " << private_mib(vmm) << " MiB\n";
+    EXPECT_EQ(server.restore(server.capture(guest)).run(look), kept);
+  });
+}
+
+TEST_F(Conformance, TheLimitsOnADiskHold) {
+  const auto expect_limit = [](vmm::RateLimits limits, const std::string& blocks) {
+    const auto measure = [&](Server& server) {
+      // The template was captured with no limit.
+      const Guest guest = server.restore(server.template_files());
+      guest.run("dd count=0 status=none");
+      const std::string read = "dd if=/dev/vda of=/dev/null iflag=direct status=none " + blocks;
+      expect_throttled("reading " + blocks, [&] { guest.run(read); });
+    };
+    as_server(measure, limits);
+  };
+  expect_limit({.disk_mib = 4}, "bs=256k count=48");
+  expect_limit({.disk_operations = 100}, "bs=4k count=300");
+}
+
+TEST_F(Conformance, TheLimitOnANetworkHoldsBothWays) {
+  if (runtime_name() != "firecracker") GTEST_SKIP() << runtime_name() << " has no limit on its network";
+  const auto measure = [](Server& server) {
+    constexpr size_t kBytes = 3 * kMiB;
+    const Guest guest = server.restore(server.template_files());
+    // This takes the gateway's place, in the machine's own namespace.
+    Listener listener(must(server.launcher().open_egress(guest.spec.id)).tcp);
+    guest.start(concat("bash -c 'exec 3<>/dev/tcp/", protocol::kWorkloadLink.host_address, "/9; head -c ",
+                       kBytes, " <&3 >/dev/null; printf . >&3; head -c ", kBytes, " /dev/zero >&3'"));
+    Socket socket = must(listener.accept(after(kPatience)));
+    std::array<char, 64 * kKiB> buffer;
+    expect_throttled("3 MiB to the guest", [&] {
+      must(socket.write(std::string(kBytes, 'x'), after(kPatience)));
+      EXPECT_EQ(must(socket.read({buffer.data(), 1}, after(kPatience))), 1);
+    });
+    expect_throttled("3 MiB from the guest", [&] {
+      size_t received = 0;
+      while (const size_t got = must(socket.read(buffer, after(kPatience)))) received += got;
+      EXPECT_EQ(received, kBytes);
+    });
+  };
+  as_server(measure, {.network_mib = 1});
+}
+
+TEST_F(Conformance, AMachineGetsNoSwap) {
+  const std::string id = Server::new_machine_id();
+  as_server([&](Server& server) { server.restore(server.template_files(), id); });
+  if (const std::string most = cgroup_file(id, "memory.swap.max"); !most.empty()) {
+    EXPECT_EQ(most, "0");
+  } else if (const std::string both = cgroup_file(id, "memory.memsw.limit_in_bytes"); !both.empty()) {
+    EXPECT_EQ(both, cgroup_file(id, "memory.limit_in_bytes"));
+    EXPECT_EQ(cgroup_file(id, "memory.swappiness"), "0");
+  } else {
+    GTEST_SKIP() << "this kernel does not count swap";
+  }
+}
+
+TEST_F(Conformance, TheTimerThreadJoinsItsMachinesCgroup) {
+  if (runtime_name() != "firecracker") GTEST_SKIP() << runtime_name() << " has no interval timer";
+  if (status_field(2, "Name") != "kthreadd") GTEST_SKIP() << "this is not the host's PID namespace";
+  as_server([](Server& server) {
+    const std::array ids{Server::new_machine_id(), Server::new_machine_id()};
+    for (const std::string& id : ids) server.restore(server.template_files(), id);
+    for (const std::string& id : ids) {
+      const pid_t thread = timer_thread_of(vmm_of(id)).value();
+      EXPECT_TRUE(eventually([&] { return proc_file(thread, "cgroup").contains(id); }));
+    }
+  });
+}
+
+}  // namespace
+}  // namespace space::conformance
