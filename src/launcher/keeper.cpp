@@ -76,8 +76,8 @@ Result<fs::path> build_jail(const KeeperPlan& plan, User user) {
   return program;
 }
 
-Status exec_vmm(const KeeperPlan& plan, const fs::path& program, User user, const SyscallFilter& filter, const Taps& taps,
-                int output) {
+Status exec_vmm(const KeeperPlan& plan, const fs::path& program, User user, const SyscallFilter& filter,
+                const Taps& taps, int output) {
   // Not owned, as its number may be among those that are rearranged.
   const int nothing = TRY(open_file("/dev/null", O_RDONLY)).release();
   const bool with_taps = plan.jail.program == Program::qemu;
@@ -130,7 +130,8 @@ Status run_keeper(const KeeperPlan& plan, const SyscallFilter& filter, int repor
   const auto [output, vmm_output] = TRY(make_pipe());
   // KVM names a guest's timer thread after the VMM's pid in here, so that must differ from other jails'.
   const pid_t vmm = TRY(clone_process({.set_tid = reinterpret_cast<uintptr_t>(&pid), .set_tid_size = 1}));
-  if (vmm == 0) report_and_exit(report, exec_vmm(plan, program, user, filter, taps, vmm_output.get()).error());
+  if (vmm == 0)
+    report_and_exit(report, exec_vmm(plan, program, user, filter, taps, vmm_output.get()).error());
 
   TRY(become(user));
   close_all_except({output.get(), console.get(), wait_status.get(), report});

@@ -35,6 +35,13 @@ Status add_file(const fs::path& root, const fs::path& source, const fs::path& in
   return check(::mount(source.c_str(), place.c_str(), nullptr, MS_BIND, nullptr), "bind ", source);
 }
 
+Status copy_program(const fs::path& from, const fs::path& to) {
+  std::error_code error;
+  fs::copy_file(from, to, error);
+  if (error) return os_failure(error.value(), concat("copy ", from));
+  return {};
+}
+
 Status add_device(const fs::path& root, const fs::path& inside, dev_t number, mode_t mode, gid_t group = 0) {
   const fs::path place = TRY(make_place(root, inside));
   TRY(check(::mknod(place.c_str(), S_IFCHR, number), "make ", inside));
@@ -55,8 +62,7 @@ Status add_qemu_files(const fs::path& root, const fs::path& program) {
   return {};
 }
 
-Status add_program(const fs::path& root, const fs::path& program) {
-  TRY(add_file(root, program, program));
+Status add_libraries(const fs::path& root, const fs::path& program) {
   // ldd fails on a static program.
   const auto libraries = parse_libraries(run_program({"ldd", program}).value_or(""));
   for (const fs::path& library : libraries) TRY(add_file(root, library, library));
@@ -88,14 +94,17 @@ Result<ProgramRoot> make_program_root(Program kind, const fs::path& program, con
   }
 
   TRY(make_folder(folder));
-  TRY(check(::mount("jail", folder.c_str(), "tmpfs", 0, "mode=755,size=64k"), "mount ", folder));
-  TRY(add_program(folder, real));
+  TRY(check(::mount("jail", folder.c_str(), "tmpfs", 0, "mode=755"), "mount ", folder));
+  TRY(add_libraries(folder, real));
   TRY(add_device(folder, "/dev/null", makedev(1, 3), 0666));
   TRY(add_device(folder, "/dev/urandom", makedev(1, 9), 0444));
   TRY(add_device(folder, "/dev/kvm", makedev(10, 232), 0660, kKvmGroup));
   if (kind == Program::qemu) {
+    TRY(add_file(folder, real, real));
     TRY(add_qemu_files(folder, real));
   } else {
+    // Jails run copies, so nothing would stop the host's file from being overwritten in place.
+    TRY(copy_program(real, TRY(make_place(folder, real))));
     TRY(add_device(folder, "/dev/net/tun", makedev(10, 200), 0666));
   }
   for (const JailFile file :
@@ -115,9 +124,7 @@ Result<fs::path> mount_own_copy(const ProgramRoot& root) {
   const fs::path folder = concat(root.folder, kOwnCopyFolder);
   TRY(check(::mount("program", folder.c_str(), "tmpfs", MS_NOSUID | MS_NODEV, "mode=755,huge=never"),
             "mount ", folder));
-  std::error_code error;
-  fs::copy_file(root.folder / root.program.relative_path(), folder / root.program.filename(), error);
-  if (error) return os_failure(error.value(), concat("copy ", root.program));
+  TRY(copy_program(root.folder / root.program.relative_path(), folder / root.program.filename()));
   mount_attr sealed{.attr_set = MOUNT_ATTR_RDONLY};
   TRY(check(::mount_setattr(AT_FDCWD, folder.c_str(), 0, &sealed, sizeof sealed), "seal ", folder));
   return kOwnCopyFolder / root.program.filename();

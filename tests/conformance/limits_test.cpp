@@ -9,7 +9,7 @@ namespace space::conformance {
 namespace {
 
 // Each load below is three seconds' worth, of which a limiter may let one through at once. A slow host only
-// adds to the time.
+// adds to the time, and the loads are small, so that with no limit they take far less.
 constexpr Duration kLeastThrottledTime = 1900ms;
 
 void expect_throttled(std::string_view what, const std::function<void()>& load) {
@@ -63,17 +63,17 @@ TEST_F(Conformance, FreedMemoryGoesBackToTheHost) {
 
 TEST_F(Conformance, TheLimitsOnADiskHold) {
   const auto expect_limit = [](vmm::RateLimits limits, const std::string& blocks) {
+    const std::string read = "dd if=/dev/vda of=/dev/null iflag=direct status=none " + blocks;
     const auto measure = [&](Server& server) {
       // The template was captured with no limit.
       const Guest guest = server.restore(server.template_files());
       guest.run("dd count=0 status=none");
-      const std::string read = "dd if=/dev/vda of=/dev/null iflag=direct status=none " + blocks;
       expect_throttled("reading " + blocks, [&] { guest.run(read); });
     };
     as_server(measure, limits);
   };
   expect_limit({.disk_mib = 4}, "bs=256k count=48");
-  expect_limit({.disk_operations = 100}, "bs=4k count=300");
+  expect_limit({.disk_operations = 10}, "bs=4k count=30");
 }
 
 TEST_F(Conformance, TheLimitOnANetworkHoldsBothWays) {
@@ -103,14 +103,15 @@ TEST_F(Conformance, TheLimitOnANetworkHoldsBothWays) {
 TEST_F(Conformance, AMachineGetsNoSwap) {
   const std::string id = Server::new_machine_id();
   as_server([&](Server& server) { server.restore(server.template_files(), id); });
-  if (const std::string most = cgroup_file(id, "memory.swap.max"); !most.empty()) {
-    EXPECT_EQ(most, "0");
-  } else if (const std::string both = cgroup_file(id, "memory.memsw.limit_in_bytes"); !both.empty()) {
-    EXPECT_EQ(both, cgroup_file(id, "memory.limit_in_bytes"));
+  const bool unified = !cgroup_file(id, "memory.max").empty();
+  const std::string memory = cgroup_file(id, unified ? "memory.max" : "memory.limit_in_bytes");
+  ASSERT_NE(memory, "");
+  if (!unified) {
     EXPECT_EQ(cgroup_file(id, "memory.swappiness"), "0");
-  } else {
-    GTEST_SKIP() << "this kernel does not count swap";
   }
+  const std::string most = cgroup_file(id, unified ? "memory.swap.max" : "memory.memsw.limit_in_bytes");
+  if (most.empty()) GTEST_SKIP() << "this kernel does not count swap";
+  EXPECT_EQ(most, unified ? "0" : memory);
 }
 
 TEST_F(Conformance, TheTimerThreadJoinsItsMachinesCgroup) {
