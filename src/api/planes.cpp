@@ -1,5 +1,6 @@
 #include "api/planes.h"
 
+#include "api/access.h"
 #include "api/admin/routes.h"
 #include "api/e2b/replies.h"
 #include "api/e2b/traffic.h"
@@ -7,6 +8,8 @@
 #include "api/native/openapi.h"
 #include "api/native/routes.h"
 #include "base/ids.h"
+#include "base/log_context.h"
+#include "control/tenancy.h"
 
 namespace space::api {
 namespace {
@@ -47,9 +50,39 @@ Result<native::Routes::Match> find_route(const native::Routes& routes, http::Exc
                        {{"reason", std::string(native::kWrongMethod)}}});
 }
 
-void report(const http::Exchange& exchange, std::string_view request_id, const Error& error) {
+void report(const http::Exchange& exchange, const Error& error) {
   if (error.code != Code::internal && error.code != Code::corrupt) return;
-  log::error(request_id, ' ', exchange.request().method, ' ', exchange.request().path, ": ", error.message);
+  log::error(exchange.request().method, ' ', exchange.request().path, ": ", error.message);
+}
+
+Status run_past_gate(http::Exchange& exchange, Site& site, native::Routes::Match match,
+                     control::Principal caller) {
+  const native::Routes::Route& route = *match.route;
+  const bool names_sandbox = match.parameters.contains("sandbox_id");
+  native::Call call(exchange, site, std::move(match), std::move(caller));
+  const control::Access access = access_of(route.method, route.pattern.text());
+  const control::Gate::Request request{.principal = call.principal,
+                                       .access = access,
+                                       .changes = changes_something(route.method, access),
+                                       .method = exchange.request().method,
+                                       .path = exchange.request().path,
+                                       .sandbox_id = names_sandbox ? call.sandbox_id() : ""};
+  return site.tenancy.gate.pass(request, [&](control::AuditEntry& entry) {
+    Status done = call.run();
+    if (!call.change.tenant.empty()) entry.tenant = call.change.tenant;
+    entry.detail = call.change.detail;
+    return done;
+  });
+}
+
+void list_routes(const native::Routes& routes, std::string_view dialect, json::array& into) {
+  for (const native::Routes::Route& route : routes.routes()) {
+    const control::Role role = control::least_role(access_of(route.method, route.pattern.text()));
+    into.push_back(json::object{{"method", route.method},
+                                {"path", route.pattern.text()},
+                                {"dialect", dialect},
+                                {"least_role", control::role_name(role)}});
+  }
 }
 
 }  // namespace
@@ -60,6 +93,12 @@ ControlPlane::ControlPlane(Site& site)
       e2b_routes_(e2b::control_plane_routes()),
       keyless_routes_(e2b::keyless_routes()) {
   admin::add_routes(routes_);
+  admin::add_route(routes_, "GET", "/routes", [this](native::Call& call) {
+    json::array listed;
+    list_routes(routes_, "native", listed);
+    list_routes(e2b_routes_, "e2b", listed);
+    return call.reply(200, {{"data", listed}, {"next_cursor", nullptr}});
+  });
 }
 
 Status ControlPlane::answer_probe(http::Exchange& exchange) const {
@@ -111,17 +150,17 @@ Status ControlPlane::dispatch(http::Exchange& exchange, bool for_e2b) {
   control::Principal principal = TRY(authenticate());
   native::Routes::Match match = TRY(find_route(for_e2b ? e2b_routes_ : routes_, exchange));
   TRY(site_.require_ready());
-  native::Call call(exchange, site_, std::move(match), std::move(principal));
-  return call.run();
+  return run_past_gate(exchange, site_, std::move(match), std::move(principal));
 }
 
 void ControlPlane::handle(http::Exchange& exchange) {
   const std::string request_id = request_id_of(exchange.request());
   exchange.common_headers().set("x-request-id", request_id);
+  const log::RequestScope scope(request_id);
   const bool for_e2b = is_for_e2b(exchange.request());
   const Status handled = dispatch(exchange, for_e2b);
   if (handled) return;
-  report(exchange, request_id, handled.error());
+  report(exchange, handled.error());
   if (exchange.replied()) return;
   (void)exchange.reply(for_e2b ? e2b::error_reply(handled.error())
                                : native::control_plane_error(handled.error(), request_id));
@@ -137,6 +176,7 @@ http::Response ControlPlane::refuse(const Error& error) {
 DataPlane::DataPlane(Site& site) : site_(site), routes_(native::data_plane_routes()) {}
 
 void DataPlane::handle(http::Exchange& exchange) {
+  const log::RequestScope scope(request_id_of(exchange.request()));
   if (e2b::serve_sandbox_traffic(site_, exchange)) return;
   const Status handled = [&]() -> Status {
     native::Routes::Match match = TRY(find_route(routes_, exchange));
@@ -144,7 +184,7 @@ void DataPlane::handle(http::Exchange& exchange) {
     return native::Call(exchange, site_, std::move(match), {}).run();
   }();
   if (handled) return;
-  report(exchange, "data plane", handled.error());
+  report(exchange, handled.error());
   if (!exchange.replied()) (void)exchange.reply(refuse(handled.error()));
 }
 

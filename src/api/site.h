@@ -7,15 +7,25 @@
 #include "control/ingress.h"
 #include "control/usage_history.h"
 
+namespace space::control {
+class Tenancy;
+}
+
 namespace space::api {
 
 // What every API of one server shares.
 class Site {
  public:
-  Site(control::Control& served, const control::Ingress& way_in, std::string data_plane_url)
-      : control(served), ingress(way_in), usage(served.node), public_data_url(std::move(data_plane_url)) {}
+  Site(control::Control& served, control::Tenancy& tenants, const control::Ingress& way_in,
+       std::string data_plane_url)
+      : control(served),
+        tenancy(tenants),
+        ingress(way_in),
+        usage(served.node),
+        public_data_url(std::move(data_plane_url)) {}
 
   control::Control& control;
+  control::Tenancy& tenancy;
   const control::Ingress& ingress;
   control::UsageHistory usage;
   const std::string public_data_url;  // Empty unless the operator gave one.

@@ -1,5 +1,6 @@
 // The operator's commands.
 #include "base/limits.h"
+#include "cli/admin_commands.h"
 #include "cli/admin_warm_pool.h"
 #include "cli/api.h"
 #include "cli/commands.h"
@@ -38,20 +39,28 @@ Result<int> collect(const Arguments& arguments) {
 }  // namespace
 
 Command admin_command() {
-  return {.name = "admin",
-          .summary = "Operate the server",
-          .subcommands = {
-              warm_pool_command(),
-              admin_template_command(),
-              {.name = "verify",
-               .summary = "Check every manifest and chunk of the store",
-               .options = client_options(),
-               .run = verify},
-              {.name = "gc",
-               .summary = "Free what no snapshot needs, now",
-               .options = client_options(),
-               .run = collect},
-          }};
+  Command admin{.name = "admin",
+                .summary = "Operate the server",
+                .subcommands = {
+                    admin_login_command(),
+                    warm_pool_command(),
+                    admin_template_command(),
+                    admin_encryption_command(),
+                    {.name = "verify",
+                     .summary = "Check every manifest and chunk of the store",
+                     .options = client_options(),
+                     .run = verify},
+                    {.name = "gc",
+                     .summary = "Free what no snapshot needs, now",
+                     .options = client_options(),
+                     .run = collect},
+                }};
+  for (const std::vector<Command>& group :
+       {admin_node_commands(), admin_tenant_commands(), admin_usage_commands(), admin_backup_commands()}) {
+    admin.subcommands.insert(admin.subcommands.end(), group.begin(), group.end());
+  }
+  std::ranges::sort(admin.subcommands, {}, &Command::name);
+  return admin;
 }
 
 }  // namespace space::cli

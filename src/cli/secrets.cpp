@@ -1,14 +1,8 @@
-#include <termios.h>
-
-#include <iostream>
-
-#include "base/files.h"
-#include "base/undo.h"
 #include "cli/api.h"
 #include "cli/commands.h"
 #include "cli/output.h"
+#include "cli/secret_input.h"
 #include "gateway/binding.h"
-#include "gateway/limits.h"
 #include "gateway/strict_json.h"
 
 namespace space::cli {
@@ -16,24 +10,6 @@ namespace {
 
 std::string secret_path(const std::string& name) {
   return "/v1/secrets/" + http::percent_encode(name);
-}
-
-// Never from an argument, which other users and the shell's history can see.
-Result<std::string> read_value() {
-  termios shown{};
-  if (::tcgetattr(STDIN_FILENO, &shown) < 0) {
-    std::string value = TRY(context(read_all(STDIN_FILENO, 2 * limits::kSecretBytes), "the value"));
-    if (value.starts_with("\xEF\xBB\xBF")) value.erase(0, 3);
-    return value;
-  }
-  termios hidden = shown;
-  hidden.c_lflag = (hidden.c_lflag & ~ECHO) | ECHONL;
-  TRY(check(::tcsetattr(STDIN_FILENO, TCSAFLUSH, &hidden), "hide what is typed"));
-  const Undo show_again([&] { ::tcsetattr(STDIN_FILENO, TCSANOW, &shown); });
-  std::cerr << "Value: ";
-  std::string line;
-  std::getline(std::cin, line);
-  return line;
 }
 
 // Null if the options give none.
@@ -78,7 +54,7 @@ Result<int> set(const Arguments& arguments) {
   } else if (arguments.get("field")) {
     return fail(Code::invalid, "--field needs --vault or --aws");
   } else {
-    body.emplace("value", to_json(TRY(read_value())));
+    body.emplace("value", to_json(TRY(read_secret_input("value"))));
   }
   const json::value secret =
       TRY(api.send("PUT", secret_path(arguments.text("NAME")), gateway::without_nulls(body)));

@@ -9,12 +9,15 @@
 #include <csignal>
 
 #include "api/planes.h"
+#include "base/log_context.h"
 #include "base/subprocess.h"
 #include "cli/serve_connection_file.h"
 #include "cli/serve_egress.h"
 #include "cli/serve_host.h"
 #include "cli/serve_image.h"
 #include "cli/serve_ingress.h"
+#include "cli/serve_store.h"
+#include "control/tenancy.h"
 #include "keys/local_master_key.h"
 #include "templates/registries.h"
 
@@ -22,22 +25,6 @@ namespace space::cli {
 namespace {
 
 constexpr Duration kDrainTime = 20s;
-
-Result<std::unique_ptr<storage::ObjectStore>> open_store(const Settings& settings,
-                                                         const launcher::Folders& folders) {
-  if (settings.store.empty()) return storage::open_object_store({.location = folders.store});
-  const auto variable = [](const char* name) {
-    const char* value = std::getenv(name);
-    return std::string(value != nullptr ? value : "");
-  };
-  return storage::open_object_store({.location = settings.store,
-                                     .endpoint = settings.s3_endpoint,
-                                     .region = settings.s3_region,
-                                     .access_key_id = variable("AWS_ACCESS_KEY_ID"),
-                                     .secret_access_key = storage::Secret(variable("AWS_SECRET_ACCESS_KEY")),
-                                     .session_token = storage::Secret(variable("AWS_SESSION_TOKEN")),
-                                     .call_time = std::chrono::seconds(settings.s3_timeout_seconds)});
-}
 
 Result<Fd> catch_stop_signals() {
   sigset_t signals;
@@ -79,6 +66,7 @@ Status start_node(const Settings& settings, ImageBuild& build, api::Site& site) 
   const templates::BaseImage base = TRY(build.finish(progress));
   node.templates().add_built_in(build.interpreter(base));
   TRY(node.start(base, progress));
+  site.tenancy.encryption.start();
   TRY(site.control.sandboxes.settle_operations());
   TRY(site.control.warm_pools.load(settings.warm_pool_min, settings.warm_pool_max));
   const vmm::Runtime& runtime = node.services().machines.runtime();
@@ -100,6 +88,7 @@ Status start_node(const Settings& settings, ImageBuild& build, api::Site& site) 
     site.control.operations.drain(after(exit_code == 0 ? kDrainTime : Duration::zero()));
     log::info(suspend_sandboxes ? "suspending every sandbox" : "stopping; sandboxes run on");
     if (suspend_sandboxes) site.control.node.suspend_all();
+    log::if_failed(site.tenancy.meter.flush(), "book usage");
     site.control.node.abandon();
     const auto has_vm = [](const node::SandboxPtr& sandbox) { return sandbox->machine() != nullptr; };
     if (suspend_sandboxes && std::ranges::any_of(site.control.node.all(), has_vm)) exit_code = 1;
@@ -122,6 +111,7 @@ Status start_node(const Settings& settings, ImageBuild& build, api::Site& site) 
 }  // namespace
 
 Status serve(const Settings& settings) {
+  if (settings.log_format == "json") log::use_json();
   allow_many_descriptors();
   return_large_buffers();
   const control::EgressOptions egress_options = TRY(load_egress_options(settings));
@@ -137,11 +127,12 @@ Status serve(const Settings& settings) {
   TRY(host.launcher->drop_root());
   const Fd signals = TRY(catch_stop_signals());
 
-  const auto database = TRY(control::Database::open(folders.state / "spaceport.db"));
+  const auto database = TRY(control::Database::open(folders.state / control::kDatabaseFile));
   const auto pool =
       TRY(storage::Pool::open({folders.pool, folders.root, host.settings.min_free_disk_mib * kMiB}));
   const auto objects = TRY(open_store(host.settings, folders));
-  const auto key_ring = TRY(keys::open_local_key_ring(folders.state / "master.key", *objects));
+  const auto key_ring = TRY(keys::open_local_key_ring(folders.state / control::kMasterKeyFile, *objects,
+                                                      key_ring_options(host.settings)));
   storage::SnapshotStore store(*objects, *key_ring);
   control::SqlLedger ledger(*database);
   const auto egress =
@@ -150,14 +141,19 @@ Status serve(const Settings& settings) {
                   std::move(host.runtimes), pool, store, ledger);
   control::Control control(*database, ledger, *egress, node);
   TRY(control.builds.load(import_options));
+  control::Tenancy tenancy(control, *database, *key_ring, *objects, *host.launcher);
+  TRY(tenancy.load());
   TRY(connection_file.write(host.settings, control.keys));
 
   const control::Ingress ingress = TRY(control::Ingress::open(ingress_options, *database, *key_ring));
-  api::Site site(control, ingress, host.settings.public_data_url);
+  api::Site site(control, tenancy, ingress, host.settings.public_data_url);
   api::ControlPlane control_plane(site);
   api::DataPlane data_plane(site);
-  const http::Server control_server(std::move(host.control_listener), control_plane);
-  const http::Server data_server(std::move(host.data_listener), data_plane, http::ServerTls{ingress.tls()});
+  std::optional<http::ServerTls> control_tls;
+  if (ingress_options.certificate) control_tls = {*ingress_options.certificate, host.settings.tls_only};
+  const http::Server control_server(std::move(host.control_listener), control_plane, control_tls);
+  const http::Server data_server(std::move(host.data_listener), data_plane,
+                                 http::ServerTls{ingress.tls(), host.settings.tls_only});
   const std::jthread starting([&] {
     if (const Status started = start_node(host.settings, build, site); !started) {
       log::error(started.error().message);

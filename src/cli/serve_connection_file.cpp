@@ -8,10 +8,10 @@ namespace space::cli {
 namespace {
 
 // The URL at which a client on this host reaches a listener.
-Result<std::string> local_url(const std::string& listen) {
+Result<std::string> local_url(const std::string& listen, bool secure) {
   Endpoint endpoint = TRY(Endpoint::parse(listen));
   if (endpoint.host == "0.0.0.0" || endpoint.host == "::") endpoint.host = "127.0.0.1";
-  return concat("http://", endpoint.to_string());
+  return concat(secure ? "https://" : "http://", endpoint.to_string());
 }
 
 }  // namespace
@@ -32,9 +32,11 @@ Status ConnectionFile::write(const Settings& settings, control::ApiKeys& keys) {
   const std::string old_text = TRY(read_all(file.get(), kMiB));
   Connection connection = decode_json<Connection>(old_text).value_or(Connection{});
   if (!keys.authenticate(connection.token)) connection.token = TRY(keys.create_operator_key());
-  connection.api_url = settings.public_url.empty() ? TRY(local_url(settings.listen)) : settings.public_url;
-  connection.data_plane_url =
-      settings.public_data_url.empty() ? TRY(local_url(settings.data_listen)) : settings.public_data_url;
+  connection.api_url =
+      settings.public_url.empty() ? TRY(local_url(settings.listen, settings.tls_only)) : settings.public_url;
+  connection.data_plane_url = settings.public_data_url.empty()
+                                  ? TRY(local_url(settings.data_listen, settings.tls_only))
+                                  : settings.public_data_url;
   connection.domain = settings.domain;
 
   // Padded to cover what was there, so that one write replaces it and no reader finds it empty.

@@ -20,6 +20,12 @@ Status check_settings(const Settings& settings) {
   if (!(settings.memory_overcommit > 0 && settings.memory_overcommit <= 1000)) {
     return fail(Code::invalid, "memory_overcommit must be above 0 and at most 1000");
   }
+  if (settings.log_format != "text" && settings.log_format != "json")
+    return fail(Code::invalid, "log_format must be text or json");
+  if (settings.key_cache_seconds < 1 || settings.key_cache_seconds > 3600)
+    return fail(Code::invalid, "key_cache_seconds must be from 1 to 3600");
+  if (settings.tls_only && settings.tls_cert_file.empty())
+    return fail(Code::invalid, "tls_only needs tls_cert_file and tls_key_file");
   if (!settings.store.empty() && !settings.store.starts_with("s3://")) {
     return fail(Code::invalid, "store must be s3://BUCKET[/PREFIX], or empty for the data folder");
   }

@@ -1,39 +1,119 @@
 #include "control/api_keys.h"
 
+#include <array>
+
 #include "base/digest.h"
 #include "base/ids.h"
+#include "base/limits.h"
+#include "control/rules.h"
 
 namespace space::control {
 namespace {
 
 constexpr std::string_view kPrefix = "spk_";
 constexpr std::string_view kE2bPrefix = "e2b_";
-constexpr std::string_view kOperatorRole = "operator";
+constexpr std::array<std::string_view, 3> kRoleNames = {"read-only", "member", "operator"};
 
 // The key is random and long, so a fast hash is enough.
 std::string hash_of(std::string_view key) {
   return to_hex(sha256(key.substr(kPrefix.size())));
 }
 
+std::optional<Timestamp> time_in_column(const std::string& text) {
+  const std::optional<int64_t> milliseconds = parse_integer<int64_t>(text);
+  if (!milliseconds) return std::nullopt;
+  return Timestamp(Duration(*milliseconds));
+}
+
 }  // namespace
 
-Result<std::string> ApiKeys::create_operator_key() {
-  std::string key = concat(kPrefix, to_hex(random_bytes(20)));
+std::string_view role_name(Role role) {
+  return kRoleNames.at(static_cast<size_t>(role));
+}
+
+Result<Role> role_named(std::string_view name) {
+  const auto* found = std::ranges::find(kRoleNames, name);
+  if (found == kRoleNames.end()) return invalid_field("role", "must be operator, member or read-only");
+  return static_cast<Role>(found - kRoleNames.begin());
+}
+
+Result<std::string> ApiKeys::create(ApiKey& key) {
+  TRY(check_text("name", key.name, limits::kNameBytes));
+  if (key.role == Role::operator_role && key.tenant != kDefaultTenant)
+    return invalid_field("role", "operator rules every tenant, so only the tenant default has such keys");
+  key.id = new_id("key_");
+  key.created_at = now();
+  std::string text = concat(kPrefix, to_hex(random_bytes(20)));
+  const Value expires_at = key.expires_at ? Value(*key.expires_at) : Value(std::optional<std::string>());
   TRY(database_.transaction(Survives::host_crash, [&] {
     return database_.execute(
-        "INSERT INTO api_keys (id, tenant, hash, role, created_at) VALUES ($1, $2, $3, $4, $5)",
-        {new_id("key_"), kDefaultTenant, hash_of(key), kOperatorRole, now()});
+        "INSERT INTO api_keys (id, tenant, hash, role, created_at, name, expires_at) "
+        "VALUES ($1, $2, $3, $4, $5, $6, $7)",
+        {key.id, key.tenant, hash_of(text), role_name(key.role), key.created_at, key.name, expires_at});
   }));
-  return key;
+  return text;
+}
+
+Result<std::string> ApiKeys::create_operator_key() {
+  ApiKey key{.tenant = std::string(kDefaultTenant), .role = Role::operator_role, .name = "connection.json"};
+  return create(key);
+}
+
+Result<std::vector<ApiKey>> ApiKeys::select(std::string_view condition, const std::vector<Value>& values) {
+  const std::string sql = concat(
+      "SELECT id, tenant, role, name, created_at, expires_at, revoked_at FROM api_keys WHERE ", condition);
+  std::vector<ApiKey> keys;
+  for (const Row& row : TRY(database_.query(sql, values))) {
+    const Role role = TRY(role_named(row[2]));
+    keys.push_back({.id = row[0],
+                    .tenant = row[1],
+                    .role = role,
+                    .name = row[3],
+                    .created_at = time_in_column(row[4]).value_or(Timestamp()),
+                    .expires_at = time_in_column(row[5]),
+                    .revoked_at = time_in_column(row[6])});
+  }
+  return keys;
+}
+
+Result<std::vector<ApiKey>> ApiKeys::list(const std::string& tenant, const std::string& after_id,
+                                          size_t limit) {
+  return select("($1 = '' OR tenant = $1) AND id > $2 ORDER BY id LIMIT $3",
+                {tenant, after_id, static_cast<int64_t>(limit)});
+}
+
+Result<ApiKey> ApiKeys::revoke(const std::string& id) {
+  TRY(database_.transaction(Survives::host_crash, [&] {
+    return database_.execute("UPDATE api_keys SET revoked_at = $2 WHERE id = $1 AND revoked_at IS NULL",
+                             {id, now()});
+  }));
+  std::vector<ApiKey> keys = TRY(select("id = $1", {id}));
+  if (keys.empty()) return fail(Code::not_found, "no key has that id; `space admin key list` shows them");
+  return std::move(keys.front());
+}
+
+Status ApiKeys::revoke_all(const std::string& tenant) {
+  return database_.transaction(Survives::host_crash, [&] {
+    return database_.execute("UPDATE api_keys SET revoked_at = $2 WHERE tenant = $1 AND revoked_at IS NULL",
+                             {tenant, now()});
+  });
 }
 
 Result<Principal> ApiKeys::authenticate(std::string_view key) {
-  if (key.starts_with(kPrefix) || key.starts_with(kE2bPrefix)) {
-    const auto rows =
-        TRY(database_.query("SELECT tenant, id, role FROM api_keys WHERE hash = $1", {hash_of(key)}));
-    if (!rows.empty()) return Principal{rows[0][0], rows[0][1], rows[0][2] == kOperatorRole};
-  }
-  return fail(Code::unauthorized, "the API key is missing or unknown; `space env` prints this server's");
+  std::vector<ApiKey> keys;
+  if (key.starts_with(kPrefix) || key.starts_with(kE2bPrefix))
+    keys = TRY(select("hash = $1", {hash_of(key)}));
+  if (keys.empty())
+    return fail(Code::unauthorized, "the API key is missing or unknown; `space env` prints this server's");
+  const ApiKey& found = keys.front();
+  if (found.revoked_at)
+    return fail(Code::unauthorized, "the API key was revoked at ", to_rfc3339(*found.revoked_at));
+  if (found.expires_at && *found.expires_at <= now())
+    return fail(Code::unauthorized, "the API key expired at ", to_rfc3339(*found.expires_at));
+  return Principal{.tenant = found.tenant,
+                   .key_id = found.id,
+                   .is_operator = found.role == Role::operator_role,
+                   .is_read_only = found.role == Role::read_only};
 }
 
 }  // namespace space::control

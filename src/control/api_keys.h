@@ -11,6 +11,22 @@ struct Principal {
   std::string tenant;
   std::string key_id;
   bool is_operator = false;
+  bool is_read_only = false;
+};
+
+// From weakest to strongest.
+enum class Role : uint8_t { read_only, member, operator_role };
+std::string_view role_name(Role role);
+Result<Role> role_named(std::string_view name);
+
+struct ApiKey {
+  std::string id;
+  std::string tenant;
+  Role role = Role::member;
+  std::string name;
+  Timestamp created_at;
+  std::optional<Timestamp> expires_at;
+  std::optional<Timestamp> revoked_at;
 };
 
 // A key is "spk_" and 40 hex digits; only its hash is stored. E2B's SDKs insist on their own prefix, so the
@@ -19,11 +35,19 @@ class ApiKeys {
  public:
   explicit ApiKeys(Database& database) : database_(database) {}
 
+  // Fills in its id and time, and gives its text, which cannot be had again.
+  Result<std::string> create(ApiKey& key);
   Result<std::string> create_operator_key();
+  // Oldest first. An empty tenant is all of them.
+  Result<std::vector<ApiKey>> list(const std::string& tenant, const std::string& after_id, size_t limit);
+  Result<ApiKey> revoke(const std::string& id);
+  Status revoke_all(const std::string& tenant);
   // Fails with unauthorized.
   Result<Principal> authenticate(std::string_view key);
 
  private:
+  Result<std::vector<ApiKey>> select(std::string_view condition, const std::vector<Value>& values);
+
   Database& database_;
 };
 

@@ -15,8 +15,9 @@ Result<std::unique_ptr<Database>> Database::open(const fs::path& file) {
   if (sqlite3_open_v2(file.c_str(), &database->connection_, flags, nullptr) != SQLITE_OK)
     return database->failure();
   sqlite3_busy_timeout(database->connection_, 5000);
-  TRY(database->run_script(
-      "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON"));
+  TRY(
+      database->run_script("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = "
+                           "ON; PRAGMA secure_delete = ON"));
   TRY(database->migrate());
   return database;
 }
@@ -92,6 +93,24 @@ Result<std::vector<Row>> Database::query(const std::string& sql, const std::vect
 
 Status Database::execute(const std::string& sql, const std::vector<Value>& parameters) {
   TRY(query(sql, parameters));
+  return {};
+}
+
+Status Database::copy_to(const fs::path& file) {
+  std::unique_lock lock(mutex_);
+  const fs::path own_file = sqlite3_db_filename(connection_, "main");
+  lock.unlock();
+  // Not by open(): closing any descriptor of the file would drop this process's locks on it.
+  Database reader;
+  if (sqlite3_open_v2(own_file.c_str(), &reader.connection_, SQLITE_OPEN_READONLY, nullptr) != SQLITE_OK)
+    return reader.failure();
+  sqlite3_busy_timeout(reader.connection_, 5000);
+  return reader.execute("VACUUM INTO $1", {file.string()});
+}
+
+Status Database::erase_old_versions() {
+  const std::vector<Row> rows = TRY(query("PRAGMA wal_checkpoint(TRUNCATE)"));
+  if (rows.at(0).at(0) != "0") return fail(Code::conflict, "database: a reader holds its journal");
   return {};
 }
 

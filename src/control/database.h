@@ -48,6 +48,11 @@ class Database {
   // All of `work` or none of it.
   Status transaction(Survives what, const std::function<Status()>& work);
 
+  // Into a new file, as of one moment. Other calls do not wait for it.
+  Status copy_to(const fs::path& file);
+  // Leaves no trace in its files of what has been changed or deleted.
+  Status erase_old_versions();
+
   // For a query whose first column is a record's JSON.
   template <typename Record>
   Result<std::vector<Record>> records(const std::string& sql, const std::vector<Value>& parameters = {}) {

@@ -54,7 +54,7 @@ class Egress::SandboxBackend final : public gateway::Backend {
 Egress::Egress(const EgressOptions& options, Database& database, SqlLedger& ledger, storage::KeyRing& keys,
                launcher::Launcher& launcher, gateway::Services services)
     : secrets(database, keys, options.sources),
-      log(database),
+      log(database, keys),
       names(database),
       ledger_(ledger),
       profiles_(options.profiles),

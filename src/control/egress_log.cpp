@@ -1,7 +1,9 @@
 #include "control/egress_log.h"
 
 #include "base/log.h"
+#include "control/secrets.h"
 #include "gateway/limits.h"
+#include "node/admission.h"
 
 namespace space::control {
 namespace {
@@ -30,8 +32,10 @@ Timestamp date_of(const EgressRecord& record) {
 
 }  // namespace
 
-EgressLog::EgressLog(Database& database)
-    : database_(database), writer_(60s, [this] { log::if_failed(flush(), "write the egress log"); }) {}
+EgressLog::EgressLog(Database& database, storage::KeyRing& keys)
+    : database_(database),
+      keys_(keys),
+      writer_(60s, [this] { log::if_failed(flush(), "write the egress log"); }) {}
 
 void EgressLog::add(const std::string& sandbox_id, EgressRecord record) {
   {
@@ -42,18 +46,56 @@ void EgressLog::add(const std::string& sandbox_id, EgressRecord record) {
   writer_.nudge();
 }
 
+Result<std::string> EgressLog::domain_of(const std::string& sandbox_id) {
+  const std::vector<Row> rows =
+      TRY(database_.query("SELECT tenant FROM sandboxes WHERE id = $1", {sandbox_id}));
+  if (rows.empty()) return fail(Code::not_found, "there is no sandbox ", sandbox_id);
+  return node::key_domain(rows[0][0]);
+}
+
+Result<std::vector<EgressRecord>> EgressLog::read(const std::string& sandbox_id, const std::string& sql,
+                                                  const std::vector<Value>& values) {
+  const std::string domain = TRY(domain_of(sandbox_id));
+  std::vector<EgressRecord> records;
+  for (const Sealed& sealed : TRY(database_.records<Sealed>(sql, values))) {
+    const storage::Secret text = TRY(sealed.open(keys_, domain, sandbox_id));
+    records.push_back(TRY(decode_json<EgressRecord>(text.reveal())));
+  }
+  return records;
+}
+
 Status EgressLog::flush() {
   const std::scoped_lock one_at_a_time(flushing_);
   std::unique_lock lock(mutex_);
   const auto batch = std::exchange(unwritten_, {});
   lock.unlock();
   if (batch.empty()) return {};
+  // Before the transaction, since a key may have to be fetched.
+  std::map<std::pair<std::string, std::string>, std::string> sealed;
+  std::set<std::string> keyless_domains;
+  for (const auto& [key, record] : batch) {
+    const Result<std::string> domain = domain_of(key.first);
+    if (!domain) continue;
+    if (!keyless_domains.contains(*domain)) {
+      const Result<Sealed> made = Sealed::make(keys_, *domain, key.first, encode_json(record));
+      if (made) {
+        sealed[key] = encode_json(*made);
+        continue;
+      }
+      log::if_failed(made, "write the egress log of ", key.first);
+      keyless_domains.insert(*domain);
+    }
+    // It waits for its key, and holds up no other tenant's.
+    const std::scoped_lock putting_back(mutex_);
+    if (unwritten_.size() < limits::kEgressLogRecords) unwritten_.try_emplace(key, record);
+  }
   return database_.transaction(Survives::server_crash, [&]() -> Status {
     for (const auto& [key, record] : batch) {
+      if (!sealed.contains(key)) continue;
       TRY(
           database_.execute("INSERT INTO egress_log VALUES ($1, $2, $3, $4, $5) ON CONFLICT (sandbox_id, id) "
                             "DO UPDATE SET dated_at = $3, kind = $4, record = $5",
-                            {key.first, record.id, date_of(record), kind_of(record), encode_json(record)}));
+                            {key.first, record.id, date_of(record), kind_of(record), sealed.at(key)}));
       // The first write after the counts were forgotten trims too.
       if (written_since_trim_[key.first]++ % kTrimInterval == 0) TRY(trim(key.first));
     }
@@ -75,9 +117,9 @@ Status EgressLog::trim(const std::string& sandbox_id) {
 Result<std::vector<EgressRecord>> EgressLog::list(const std::string& sandbox_id, const std::string& after_id,
                                                   size_t limit) {
   TRY(flush());
-  return database_.records<EgressRecord>(
-      "SELECT record FROM egress_log WHERE sandbox_id = $1 AND id > $2 ORDER BY id LIMIT $3",
-      {sandbox_id, after_id, static_cast<int64_t>(limit)});
+  return read(sandbox_id,
+              "SELECT record FROM egress_log WHERE sandbox_id = $1 AND id > $2 ORDER BY id LIMIT $3",
+              {sandbox_id, after_id, static_cast<int64_t>(limit)});
 }
 
 Result<OutsideEffects> EgressLog::effects_since(const std::string& sandbox_id, Timestamp since) {
@@ -89,9 +131,8 @@ Result<OutsideEffects> EgressLog::effects_since(const std::string& sandbox_id, T
     return parse_integer<uint64_t>(rows.at(0).at(0)).value_or(0);
   };
   OutsideEffects effects;
-  effects.requests =
-      TRY(database_.records<EgressRecord>(concat("SELECT record", matching, " ORDER BY id DESC LIMIT $4"),
-                                          {sandbox_id, kChanging, since, kListedEffects}));
+  effects.requests = TRY(read(sandbox_id, concat("SELECT record", matching, " ORDER BY id DESC LIMIT $4"),
+                              {sandbox_id, kChanging, since, kListedEffects}));
   std::ranges::reverse(effects.requests);
   effects.request_count = TRY(count(kChanging));
   effects.unread_connections = TRY(count(kUnread));

@@ -1,9 +1,11 @@
-// What each sandbox sent out, or tried to. It is kept for as long as the sandbox's own history.
+// What each sandbox sent out, or tried to. It is kept for as long as the sandbox's own history, under
+// its tenant's key.
 #pragma once
 
 #include "base/tasks.h"
 #include "control/database.h"
 #include "gateway/egress_record.h"
+#include "storage/key_ring.h"
 
 namespace space::control {
 
@@ -19,7 +21,7 @@ BOOST_DESCRIBE_STRUCT(OutsideEffects, (), (requests, request_count, unread_conne
 // Safe from any thread.
 class EgressLog {
  public:
-  explicit EgressLog(Database& database);
+  EgressLog(Database& database, storage::KeyRing& keys);
 
   // Replaces an earlier record of the same id. It is written soon, together with others.
   void add(const std::string& sandbox_id, gateway::EgressRecord record);
@@ -31,9 +33,13 @@ class EgressLog {
 
  private:
   Status flush();
+  Result<std::string> domain_of(const std::string& sandbox_id);
+  Result<std::vector<gateway::EgressRecord>> read(const std::string& sandbox_id, const std::string& sql,
+                                                  const std::vector<Value>& values);
   Status trim(const std::string& sandbox_id);
 
   Database& database_;
+  storage::KeyRing& keys_;
   std::mutex mutex_;
   std::map<std::pair<std::string, std::string>, gateway::EgressRecord> unwritten_;
   std::mutex flushing_;

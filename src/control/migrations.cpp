@@ -79,6 +79,25 @@ CREATE TABLE template_builds (
 CREATE INDEX template_builds_by_tenant ON template_builds (tenant, id);
 CREATE INDEX template_builds_by_end ON template_builds (ended_at);
 )sql",
+    R"sql(
+CREATE TABLE tenant_settings (tenant TEXT PRIMARY KEY REFERENCES tenants, record TEXT NOT NULL);
+INSERT INTO tenant_settings VALUES ('default', '{"name":"default"}');
+ALTER TABLE api_keys ADD COLUMN name TEXT NOT NULL DEFAULT '';
+ALTER TABLE api_keys ADD COLUMN expires_at BIGINT;
+ALTER TABLE api_keys ADD COLUMN revoked_at BIGINT;
+
+CREATE TABLE tenant_usage (
+  tenant TEXT NOT NULL REFERENCES tenants, hour BIGINT NOT NULL, requests BIGINT NOT NULL,
+  sandbox_ms BIGINT NOT NULL, vcpu_ms BIGINT NOT NULL, memory_mib_ms BIGINT NOT NULL, PRIMARY KEY (tenant, hour));
+
+CREATE TABLE audit_log (
+  id TEXT PRIMARY KEY, tenant TEXT NOT NULL REFERENCES tenants, key_id TEXT NOT NULL, happened_at BIGINT NOT NULL,
+  record TEXT NOT NULL);
+CREATE INDEX audit_log_by_tenant ON audit_log (tenant, id);
+CREATE INDEX audit_log_by_time ON audit_log (happened_at);
+
+CREATE TABLE nodes (id TEXT PRIMARY KEY, record TEXT NOT NULL);
+)sql",
 });
 
 }  // namespace

@@ -1,7 +1,7 @@
 #include "control/operations.h"
 
 #include "base/limits.h"
-#include "base/log.h"
+#include "base/log_context.h"
 
 namespace space::control {
 
@@ -39,11 +39,13 @@ Result<Operation> Operations::start(Operation operation, Work work) {
     const std::scoped_lock lock(mutex_);
     unsaved_[operation.id] = operation;
   }
-  const Status spawned = tasks_.spawn([this, operation, run = std::move(work)]() mutable {
-    Result<Outcome> outcome = run();
-    run = nullptr;  // Whoever sees it completed must find its turn and its reservations given up.
-    log::if_failed(complete(operation, std::move(outcome)), operation.id);
-  });
+  const Status spawned =
+      tasks_.spawn([this, operation, run = std::move(work), request_id = log::request_id()]() mutable {
+        const log::RequestScope scope(request_id);
+        Result<Outcome> outcome = run();
+        run = nullptr;  // Whoever sees it completed must find its turn and its reservations given up.
+        log::if_failed(complete(operation, std::move(outcome)), operation.id);
+      });
   if (!spawned) log::if_failed(complete(operation, Failure(spawned.error())), operation.id);
   TRY(spawned);
   return operation;

@@ -3,6 +3,7 @@
 #include "base/ids.h"
 #include "base/log.h"
 #include "control/rules.h"
+#include "node/admission.h"
 #include "node/metrics.h"
 
 namespace space::control {
@@ -112,8 +113,13 @@ Result<Operation> Sandboxes::start(const Order& order, const node::SandboxPtr& s
     return fail(Code::rate_limited, "sandbox ", sandbox->id(), " already has ", limits::kQueuedOperations,
                 " operations waiting");
   }
-  auto work = [sandbox, turn = sandbox->take_turn(), run = std::move(transition),
+  auto work = [this, action, sandbox, turn = sandbox->take_turn(), run = std::move(transition),
                began = now()]() mutable -> Result<Outcome> {
+    if (action != Action::remove && action != Action::create) {
+      // What was queued before a revocation must not put the freeze off.
+      turn.wait();
+      TRY(node_.services().admission.check_key(sandbox->tenant(), node::Work::under_way));
+    }
     Outcome outcome = TRY(run(*sandbox, turn));
     const SandboxRecord record = sandbox->record();
     outcome.state = record.state;

@@ -4,6 +4,7 @@
 #include "base/ids.h"
 #include "control/rules.h"
 #include "gateway/limits.h"
+#include "node/admission.h"
 #include "storage/object_store.h"
 
 namespace space::control {
@@ -85,7 +86,7 @@ Result<SecretRecord> Secrets::prepare(const std::string& tenant, const std::stri
     const std::string_view value = trim(*change.value);
     if (value.empty()) return invalid_field("value", "must not be empty");
     TRY(context(gateway::check_header_value(value), "value"));
-    record.value = TRY(Sealed::make(keys_, tenant, name, value));
+    record.value = TRY(Sealed::make(keys_, node::key_domain(tenant), name, value));
   }
   ++record.version;
   record.updated_at = now();
@@ -165,7 +166,7 @@ Result<storage::Secret> Secrets::reveal(const std::string& tenant, const gateway
   if (!record.bindings.empty() && std::ranges::count(record.bindings, injection.binding) == 0) {
     return fail(Code::forbidden, "the secret '", record.name, "' is no longer bound to this host");
   }
-  return context(record.value ? record.value->open(keys_, tenant, record.name)
+  return context(record.value ? record.value->open(keys_, node::key_domain(tenant), record.name)
                               : sources_.fetch(tenant, record.source.value()),
                  "the secret '", record.name, "' cannot be had");
 }

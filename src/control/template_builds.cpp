@@ -7,6 +7,7 @@
 #include "control/live_build.h"
 #include "control/rules.h"
 #include "control/templates.h"
+#include "node/admission.h"
 #include "node/builder.h"
 #include "node/node.h"
 #include "templates/limits.h"
@@ -270,6 +271,7 @@ Status TemplateBuilds::upload(const Principal& principal, std::string_view hash,
         return fail(Code::no_capacity, "not enough disk: uploads need twice min_free_disk_mib to stay free");
       next_check += kRoomCheckBytes;
     }
+    TRY(state_->local.services().admission.check_key(principal.tenant, node::Work::under_way));
     TRY(write_all(file.get(), {piece.data(), size}));
   }
   return cache.keep(principal.tenant, Shelf::uploads, hash, path);

@@ -100,7 +100,8 @@ TEST_F(Keys, AnUnwrappedKeyLivesForItsTimeOnly) {
   for (const Duration time : {Duration(1h), Duration(0)}) {
     auto owned = std::make_unique<RevocableProvider>();
     RevocableProvider& provider = *owned;
-    const auto ring = make_stored_key_ring(objects, std::move(owned), time);
+    const auto ring =
+        std::make_unique<StoredKeyRing>(objects, std::move(owned), KeyRingOptions{.unwrapped_time = time});
     must(ring->current("tenant"));
     provider.revoked = true;
     EXPECT_EQ(ring->find("tenant", "1").has_value(), time > 0s);

@@ -6,7 +6,6 @@
 #include "base/ids.h"
 #include "base/limits.h"
 #include "base/undo.h"
-#include "keys/stored_key_ring.h"
 #include "storage/envelope.h"
 
 namespace space::keys {
@@ -59,7 +58,8 @@ Result<Secret> read_key_file(const fs::path& file) {
   return Secret(std::move(*key));
 }
 
-Result<std::unique_ptr<storage::KeyRing>> open_ring(const fs::path& file, storage::ObjectStore& objects) {
+Result<std::unique_ptr<StoredKeyRing>> open_ring(const fs::path& file, storage::ObjectStore& objects,
+                                                 const KeyRingOptions& options) {
   if (!path_exists(file)) {
     if (!TRY(objects.list(storage::kKeysFolder)).empty()) {
       return fail(Code::failed_precondition,
@@ -68,7 +68,7 @@ Result<std::unique_ptr<storage::KeyRing>> open_ring(const fs::path& file, storag
     TRY(create_key_file(file));
   }
   const Secret master = TRY(read_key_file(file));
-  auto ring = make_stored_key_ring(objects, std::make_unique<LocalMasterKey>(master));
+  auto ring = std::make_unique<StoredKeyRing>(objects, std::make_unique<LocalMasterKey>(master), options);
   // Ties a new store to this key, and finds a wrong key at the start.
   TRY(ring->current(storage::kStructureDomain));
   return ring;
@@ -76,9 +76,10 @@ Result<std::unique_ptr<storage::KeyRing>> open_ring(const fs::path& file, storag
 
 }  // namespace
 
-Result<std::unique_ptr<storage::KeyRing>> open_local_key_ring(const fs::path& file,
-                                                              storage::ObjectStore& objects) {
-  return context(open_ring(file, objects), "open the store with the master key file ", file);
+Result<std::unique_ptr<StoredKeyRing>> open_local_key_ring(const fs::path& file,
+                                                           storage::ObjectStore& objects,
+                                                           const KeyRingOptions& options) {
+  return context(open_ring(file, objects, options), "open the store with the master key file ", file);
 }
 
 }  // namespace space::keys

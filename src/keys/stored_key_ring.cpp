@@ -1,11 +1,8 @@
 #include "keys/stored_key_ring.h"
 
-#include <map>
-#include <mutex>
-
 #include "base/digest.h"
-#include "base/json.h"
 #include "base/limits.h"
+#include "keys/sealing_key.h"
 #include "storage/envelope.h"
 
 namespace space::keys {
@@ -13,109 +10,236 @@ namespace {
 
 using storage::DataKey;
 
-constexpr std::string_view kFirstKeyId = "1";
-constexpr size_t kKeyObjectBytes = 64 * kKiB;
+constexpr size_t kKeyObjectBytes = kMiB;
+constexpr Duration kRenewalPeriod = 10min;
 
-struct KeyObject {
-  uint32_t version = 0;
-  std::string provider;
-  std::string wrapped;  // Base64.
-};
-BOOST_DESCRIBE_STRUCT(KeyObject, (), (version, provider, wrapped))
-
-std::string object_name(std::string_view domain, std::string_view key_id) {
-  return concat(storage::kKeysFolder, '/', domain, '/', key_id);
+Failure missing_key(std::string_view domain) {
+  return storage::damaged(key_object_name(domain),
+                          "this key is missing; restore it from a backup of the store");
 }
-
-class StoredKeyRing final : public storage::KeyRing {
- public:
-  StoredKeyRing(storage::ObjectStore& objects, std::unique_ptr<KeyProvider> provider, Duration unwrapped_time)
-      : objects_(objects), provider_(std::move(provider)), unwrapped_time_(unwrapped_time) {}
-
-  Result<DataKey> current(std::string_view domain) override {
-    TRY(storage::check_plain_name("the key domain", domain));
-    const std::string name = object_name(domain, kFirstKeyId);
-    // A key that is missing beside its data is lost, and a new one would hide that.
-    if (!TRY(load(name)) && !TRY(has_data(domain))) TRY(create(name));
-    return find(domain, kFirstKeyId);
-  }
-
-  Result<DataKey> find(std::string_view domain, std::string_view key_id) override {
-    const std::string name = object_name(domain, key_id);
-    if (!storage::check_object_name(name)) return fail(Code::corrupt, "no key is named ", printable(name));
-    const std::optional<Secret> secret = TRY(load(name));
-    if (!secret) return storage::damaged(name, "this key is missing; restore it from a backup of the store");
-    return DataKey{.id = std::string(key_id), .secret = *secret};
-  }
-
- private:
-  struct Unwrapped {
-    Secret secret;
-    Deadline expires;
-  };
-
-  Result<bool> has_data(std::string_view domain) {
-    const bool is_structure = domain == storage::kStructureDomain;
-    const std::string folder = concat(storage::kPacksFolder, is_structure ? "" : concat('/', domain));
-    return !TRY(objects_.list(folder)).empty();
-  }
-
-  // Of several that race, the first wins, and all then read its key.
-  Status create(const std::string& name) {
-    const std::string wrapped = TRY(provider_->wrap(storage::random_key(), name));
-    const KeyObject object{
-        .version = storage::kFormatVersion, .provider = provider_->name(), .wrapped = to_base64(wrapped)};
-    Status created = objects_.create(name, encode_json(object));
-    return !created && created.error().code == Code::already_exists ? Status() : created;
-  }
-
-  Result<std::optional<Secret>> load(const std::string& name) {
-    {
-      const std::scoped_lock lock(mutex_);
-      std::erase_if(unwrapped_, [now = Steady::now()](const auto& key) { return key.second.expires <= now; });
-      if (const auto found = unwrapped_.find(name); found != unwrapped_.end()) return found->second.secret;
-    }
-    const Deadline expires = after(unwrapped_time_);
-    Result<std::string> text = objects_.get(name, 0, kKeyObjectBytes);
-    if (!text && text.error().code == Code::not_found) return std::nullopt;
-    if (!text) return Failure(text.error());
-    Secret secret = TRY(unwrap(name, *text));
-    const std::scoped_lock lock(mutex_);
-    unwrapped_[name] = {.secret = secret, .expires = expires};
-    return secret;
-  }
-
-  Result<Secret> unwrap(const std::string& name, std::string_view text) {
-    const Result<KeyObject> object = decode_json<KeyObject>(text);
-    if (!object) return storage::damaged(name, object.error().message);
-    TRY(storage::check_version(name, object->version));
-    if (object->provider != provider_->name()) {
-      return fail(Code::failed_precondition, name, " is wrapped by the master key ",
-                  printable(object->provider), ", and this one is ", provider_->name());
-    }
-    const Result<std::string> wrapped = from_base64(object->wrapped);
-    if (!wrapped) return storage::damaged(name, wrapped.error().message);
-    Result<Secret> secret = provider_->unwrap(*wrapped, name);
-    if (!secret && secret.error().code == Code::corrupt)
-      return storage::damaged(name, secret.error().message);
-    if (secret && secret->reveal().size() != storage::kKeyBytes)
-      return storage::damaged(name, "it is not a key");
-    return context(std::move(secret), "unwrap ", name);
-  }
-
-  storage::ObjectStore& objects_;
-  const std::unique_ptr<KeyProvider> provider_;
-  const Duration unwrapped_time_;
-  std::mutex mutex_;
-  std::map<std::string, Unwrapped> unwrapped_;
-};
 
 }  // namespace
 
-std::unique_ptr<storage::KeyRing> make_stored_key_ring(storage::ObjectStore& objects,
-                                                       std::unique_ptr<KeyProvider> provider,
-                                                       Duration unwrapped_time) {
-  return std::make_unique<StoredKeyRing>(objects, std::move(provider), unwrapped_time);
+StoredKeyRing::Domain& StoredKeyRing::domain_named(std::string_view domain) {
+  const std::scoped_lock lock(mutex_);
+  return domains_[std::string(domain)];
+}
+
+std::optional<StoredKeyRing::Stored> StoredKeyRing::last_read(Domain& known) {
+  const std::scoped_lock lock(mutex_);
+  return known.stored;
+}
+
+Result<std::optional<StoredKeyRing::Stored>> StoredKeyRing::read(const std::string& name, Domain& known) {
+  const Result<std::string> text = objects_.get(name, 0, kKeyObjectBytes);
+  if (!text && text.error().code == Code::not_found) return std::nullopt;
+  if (!text) {
+    // Only this process changes it, so an outage of the store need not stop secrets and logs.
+    if (std::optional<Stored> earlier = last_read(known)) return earlier;
+    return Failure(text.error());
+  }
+  Stored stored;
+  stored.object = TRY(decode_key_object(name, *text));
+  if (stored.object.customer)
+    stored.customer = TRY(unwrap_customer_part(name, *stored.object.customer, *master_));
+  const std::scoped_lock lock(mutex_);
+  return known.stored = std::move(stored);
+}
+
+Result<DomainKeys> StoredKeyRing::unwrap(const std::string& name, const Stored& stored, Domain& known) {
+  if (!stored.customer) return unwrap_keys(name, stored.object, *master_);
+  const auto provider = TRY(open_customer_key(stored.customer->source, options_.aws));
+  DomainKeys keys = TRY(unwrap_keys(name, stored.object, *provider));
+  if (Steady::now() >= known.next_renewal) {
+    known.next_renewal = after(kRenewalPeriod);
+    provider->renew_credentials();
+  }
+  return keys;
+}
+
+Result<DomainKeys> StoredKeyRing::unwrap_and_keep(const std::string& name, const Stored& stored,
+                                                  Domain& known) {
+  const Deadline expires = after(options_.unwrapped_time);
+  Result<DomainKeys> keys = unwrap(name, stored, known);
+  const std::scoped_lock lock(mutex_);
+  if (keys) {
+    known.keys = *keys;
+    known.expires = expires;
+    known.problem.reset();
+  } else if (is_key_problem(keys.error())) {
+    // A revoked key whose service then falls silent is still revoked.
+    if (is_revocation(keys.error()) || !known.problem || !is_revocation(*known.problem))
+      known.problem = keys.error();
+    if (is_revocation(*known.problem)) known.keys.reset();
+    known.problem_expires = after(options_.unwrapped_time);
+    return Failure(*known.problem);
+  }
+  return keys;
+}
+
+Result<std::optional<DomainKeys>> StoredKeyRing::load(std::string_view domain) {
+  Domain& known = domain_named(domain);
+  const auto remembered = [&]() -> Result<std::optional<DomainKeys>> {
+    const std::scoped_lock lock(mutex_);
+    if (known.keys && Steady::now() < known.expires) return known.keys;
+    if (known.problem && Steady::now() < known.problem_expires) return Failure(*known.problem);
+    return std::nullopt;
+  };
+  if (auto keys = TRY(remembered())) return keys;
+  const std::scoped_lock asking(known.asking);
+  if (auto keys = TRY(remembered())) return keys;
+  const std::string name = key_object_name(domain);
+  const std::optional<Stored> stored = TRY(read(name, known));
+  if (!stored) return std::nullopt;
+  return TRY(unwrap_and_keep(name, *stored, known));
+}
+
+Result<bool> StoredKeyRing::has_data(std::string_view domain) {
+  const bool is_structure = domain == storage::kStructureDomain;
+  const std::string folder = concat(storage::kPacksFolder, is_structure ? "" : concat('/', domain));
+  return !TRY(objects_.list(folder)).empty();
+}
+
+Result<DomainKeys> StoredKeyRing::load_or_create(std::string_view domain) {
+  TRY(storage::check_plain_name("the key domain", domain));
+  if (auto keys = TRY(load(domain))) return std::move(*keys);
+  // A key that is missing beside its data is lost, and a new one would hide that.
+  if (!TRY(has_data(domain))) {
+    const std::string name = key_object_name(domain);
+    DomainKeys first;
+    first.add_key();
+    // Of several that race, the first wins, and all then read its key.
+    const Status created = objects_.create(name, encode_json(TRY(wrap_keys(name, first, *master_))));
+    if (!created && created.error().code != Code::already_exists) return Failure(created.error());
+  }
+  if (auto keys = TRY(load(domain))) return std::move(*keys);
+  return missing_key(domain);
+}
+
+Result<DataKey> StoredKeyRing::current(std::string_view domain) {
+  const Result<DomainKeys> keys = load_or_create(domain);
+  if (keys) return DataKey{.id = keys->newest_id, .secret = keys->newest()};
+  const auto stored = is_key_problem(keys.error()) ? last_read(domain_named(domain)) : std::nullopt;
+  if (!stored || !stored->customer) return Failure(keys.error());
+  return make_sealed_key(stored->object.key_id, TRY(from_base64(stored->customer->sealing_key)));
+}
+
+Result<DataKey> StoredKeyRing::find(std::string_view domain, std::string_view key_id) {
+  const std::string name = key_object_name(domain);
+  if (!storage::check_object_name(name)) return fail(Code::corrupt, "no key is named ", printable(name));
+  const std::optional<DomainKeys> keys = TRY(load(domain));
+  if (!keys) return missing_key(domain);
+  const std::optional<std::string> opener = opener_of(key_id);
+  const auto found = keys->by_id.find(opener.value_or(std::string(key_id)));
+  if (found == keys->by_id.end()) return storage::damaged(name, concat("it has no key ", printable(key_id)));
+  if (opener) return open_sealed_key(key_id, found->second);
+  return DataKey{.id = std::string(key_id), .secret = found->second};
+}
+
+Status StoredKeyRing::check(std::string_view domain) {
+  TRY(load(domain));
+  return {};
+}
+
+std::optional<Error> StoredKeyRing::revocation(std::string_view domain) {
+  const Domain& known = domain_named(domain);
+  const std::scoped_lock lock(mutex_);
+  return known.problem && is_revocation(*known.problem) ? known.problem : std::nullopt;
+}
+
+Status StoredKeyRing::refresh(std::string_view domain) {
+  const std::string name = key_object_name(domain);
+  Domain& known = domain_named(domain);
+  const std::scoped_lock asking(known.asking);
+  // A slow store must not delay the news of a revocation.
+  std::optional<Stored> stored = last_read(known);
+  if (!stored) stored = TRY(read(name, known));
+  if (stored) TRY(unwrap_and_keep(name, *stored, known));
+  return {};
+}
+
+void StoredKeyRing::forget_expired() {
+  const std::scoped_lock lock(mutex_);
+  for (auto& [name, known] : domains_) {
+    if (known.expires <= Steady::now()) known.keys.reset();
+  }
+}
+
+Result<KeyReport> StoredKeyRing::report(std::string_view domain) {
+  const Status readable = check(domain);
+  if (!readable && !is_key_problem(readable.error())) return Failure(readable.error());
+  const Domain& known = domain_named(domain);
+  const std::scoped_lock lock(mutex_);
+  if (!known.stored) return KeyReport{.name = master_->name()};
+  KeyReport report{.name = known.stored->object.provider,
+                   .wrapped_at = known.stored->object.wrapped_at,
+                   .problem = known.problem};
+  if (known.stored->customer) report.source = known.stored->customer->source;
+  report.source.token.clear();
+  return report;
+}
+
+Status StoredKeyRing::replace(const std::string& name, const DomainKeys& keys, const KeySource& source,
+                              Domain& known) {
+  const Deadline expires = after(options_.unwrapped_time);
+  Stored stored;
+  if (source.provider == ProviderKind::local) {
+    stored.object = TRY(wrap_keys(name, keys, *master_));
+  } else {
+    const auto provider = TRY(open_customer_key(source, options_.aws));
+    stored.object = TRY(wrap_keys(name, keys, *provider));
+    // A key that may only wrap would lock everything away.
+    TRY(unwrap_keys(name, stored.object, *provider));
+    const std::string sealing_key = TRY(public_sealing_key(keys.newest()));
+    stored.customer = CustomerPart{.source = source, .sealing_key = to_base64(sealing_key)};
+    stored.object.customer = TRY(wrap_customer_part(name, *stored.customer, *master_));
+  }
+  const Status written = objects_.put(name, encode_json(stored.object));
+  const std::scoped_lock lock(mutex_);
+  if (!written) {
+    // It may have happened all the same.
+    known.stored.reset();
+    known.keys.reset();
+    return written;
+  }
+  known.stored = std::move(stored);
+  known.keys = keys;
+  known.expires = expires;
+  known.problem.reset();
+  return {};
+}
+
+Status StoredKeyRing::move(std::string_view domain, const KeySource& to) {
+  std::unique_ptr<CustomerKey> customer;
+  if (to.provider != ProviderKind::local) {
+    customer = TRY(open_customer_key(to, options_.aws));
+    TRY(customer->check_exists());
+  }
+  if (const auto made = load_or_create(domain); !made && !is_key_problem(made.error()))
+    return Failure(made.error());
+  const std::string name = key_object_name(domain);
+  Domain& known = domain_named(domain);
+  const std::scoped_lock asking(known.asking);
+  const std::optional<Stored> stored = TRY(read(name, known));
+  if (!stored) return missing_key(domain);
+  // The old way to reach it may be what no longer works.
+  if (const auto same = unwrap_keys(name, stored->object, customer ? *customer : *master_))
+    return replace(name, *same, to, known);
+  DomainKeys keys = TRY(unwrap_and_keep(name, *stored, known));
+  keys.add_key();
+  return replace(name, keys, to, known);
+}
+
+Status StoredKeyRing::rewrap(std::string_view domain) {
+  const std::string name = key_object_name(domain);
+  Domain& known = domain_named(domain);
+  const std::scoped_lock asking(known.asking);
+  const std::optional<Stored> stored = TRY(read(name, known));
+  if (!stored || !stored->customer)
+    return fail(Code::failed_precondition,
+                "the local master key has one version, so there is nothing to rotate");
+  const DomainKeys keys = TRY(unwrap_and_keep(name, *stored, known));
+  return replace(name, keys, stored->customer->source, known);
 }
 
 }  // namespace space::keys

@@ -1,19 +1,88 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 
-#include "keys/key_provider.h"
+#include "keys/key_object.h"
 #include "storage/key_ring.h"
 #include "storage/object_store.h"
 
 namespace space::keys {
 
-// How long an unwrapped key is used before its provider is asked again.
-inline constexpr Duration kUnwrappedKeyTime = 60s;
+struct KeyRingOptions {
+  Duration unwrapped_time = 60s;  // How long an unwrapped key is used before its provider is asked again.
+  AwsCredentials aws;
+};
 
-// Keeps each domain's data key in `objects`, wrapped by `provider`. `objects` must outlive it.
-std::unique_ptr<storage::KeyRing> make_stored_key_ring(storage::ObjectStore& objects,
-                                                       std::unique_ptr<KeyProvider> provider,
-                                                       Duration unwrapped_time = kUnwrappedKeyTime);
+struct KeyReport {
+  std::string name;  // Of the key that wraps the domain's.
+  KeySource source;  // Without its token.
+  Timestamp wrapped_at;
+  std::optional<Error> problem;
+};
+
+// Keeps each domain's data keys in `objects`, wrapped by the local master key or by a customer's. Without a
+// customer's key, `current` still gives a key to write with, which `find` gives only once that key is back.
+class StoredKeyRing final : public storage::KeyRing {
+ public:
+  // `objects` must outlive it.
+  StoredKeyRing(storage::ObjectStore& objects, std::unique_ptr<KeyProvider> master,
+                KeyRingOptions options = {})
+      : objects_(objects), master_(std::move(master)), options_(std::move(options)) {}
+
+  Result<storage::DataKey> current(std::string_view domain) override;
+  Result<storage::DataKey> find(std::string_view domain, std::string_view key_id) override;
+
+  Duration unwrapped_time() const { return options_.unwrapped_time; }
+  // Whether the domain's data can be read now.
+  Status check(std::string_view domain);
+  // Its provider's last refusal, unless it has given the key since. Asks nobody.
+  std::optional<Error> revocation(std::string_view domain);
+  // Asks the provider now. A refusal drops the keys at once; without an answer they last their time.
+  Status refresh(std::string_view domain);
+  // Wipes the keys whose time is up.
+  void forget_expired();
+
+  Result<KeyReport> report(std::string_view domain);
+  // Wraps the domain's keys with another key, and adds a data key. Given the key that it already has, this
+  // only replaces the way to reach it.
+  Status move(std::string_view domain, const KeySource& to);
+  // Wraps them afresh, with the newest version of the same key.
+  Status rewrap(std::string_view domain);
+
+ private:
+  struct Stored {
+    KeyObject object;
+    std::optional<CustomerPart> customer;
+  };
+
+  struct Domain {
+    std::mutex asking;  // Held for each change, before mutex_.
+    std::optional<Stored> stored;
+    std::optional<DomainKeys> keys;
+    Deadline expires;
+    std::optional<Error> problem;
+    Deadline problem_expires;
+    Deadline next_renewal;
+  };
+
+  Domain& domain_named(std::string_view domain);
+  // Nothing if the domain has no keys yet.
+  Result<std::optional<DomainKeys>> load(std::string_view domain);
+  Result<DomainKeys> load_or_create(std::string_view domain);
+  Result<bool> has_data(std::string_view domain);
+  std::optional<Stored> last_read(Domain& known);
+  // These need the domain's `asking`.
+  Result<std::optional<Stored>> read(const std::string& name, Domain& known);
+  Result<DomainKeys> unwrap(const std::string& name, const Stored& stored, Domain& known);
+  Result<DomainKeys> unwrap_and_keep(const std::string& name, const Stored& stored, Domain& known);
+  Status replace(const std::string& name, const DomainKeys& keys, const KeySource& source, Domain& known);
+
+  storage::ObjectStore& objects_;
+  const std::unique_ptr<KeyProvider> master_;
+  const KeyRingOptions options_;
+  std::mutex mutex_;
+  std::map<std::string, Domain, std::less<>> domains_;
+};
 
 }  // namespace space::keys

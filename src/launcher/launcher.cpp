@@ -102,6 +102,11 @@ Status Launcher::destroy(const std::string& machine_id) {
   return {};
 }
 
+Status Launcher::trim_pool() {
+  TRY(state_->call({.verb = Verb::trim_pool}));
+  return {};
+}
+
 Result<Socket> Launcher::dial_agent(const std::string& machine_id, Deadline deadline) {
   const Endpoint agent{.host = std::string(protocol::kAgentLink.guest_address), .port = protocol::kAgentPort};
   // TCP would wait a whole second to repeat a greeting that a starting guest has missed.

@@ -77,6 +77,8 @@ class Launcher {
   Result<std::vector<std::string>> list();
   // Kills its processes and removes all that was made for it. An unknown id succeeds.
   Status destroy(const std::string& machine_id);
+  // Takes what deleted files held out of the pool's image. A pool that is no image is only synced.
+  Status trim_pool();
   // Keeps trying while the guest is silent. Fails with unavailable if it refuses, or its VMM has ended.
   Result<Socket> dial_agent(const std::string& machine_id, Deadline deadline);
 

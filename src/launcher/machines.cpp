@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "launcher/egress.h"
 #include "launcher/keeper.h"
+#include "launcher/pool.h"
 
 namespace space::launcher {
 namespace {
@@ -51,6 +52,7 @@ Result<Descriptors> nothing(Status status) {
 Result<Machines> Machines::open(const DataFolder& data, const Options& options) {
   Machines machines;
   machines.records_ = data.machines;
+  machines.folders_ = data.folders;
   machines.server_ = data.server;
   machines.vmm_filter_ = TRY(SyscallFilter::for_vmm());
   // A program that cannot be jailed matters only to a server that uses it.
@@ -65,6 +67,7 @@ Result<Machines> Machines::open(const DataFolder& data, const Options& options) 
 }
 
 Result<Descriptors> Machines::perform(const Request& request, Descriptors descriptors) const {
+  if (request.verb == Verb::trim_pool) return nothing(trim_pool(folders_.pool, folders_.pool_is_image));
   const std::string& id = request.machine_id;
   const Record record = TRY(Record::of(records_, id));
   switch (request.verb) {
@@ -100,6 +103,8 @@ Result<Descriptors> Machines::perform(const Request& request, Descriptors descri
     }
     case Verb::destroy:
       return nothing(destroy(id, record));
+    case Verb::trim_pool:
+      break;
   }
   return fail(Code::invalid, "unknown verb");
 }

@@ -31,6 +31,7 @@ class Machines {
   Status destroy(const std::string& machine_id, const Record& record) const;
 
   fs::path records_;
+  Folders folders_;
   User server_;
   Cgroups cgroups_;
   SpareNetworks networks_;

@@ -1,5 +1,6 @@
 #include "launcher/pool.h"
 
+#include <linux/fs.h>
 #include <linux/loop.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
@@ -107,6 +108,13 @@ Result<bool> open_pool(const fs::path& pool, const fs::path& image, const fs::pa
   TRY(check(::mount(node.c_str(), pool.c_str(), "xfs", MS_NOATIME | MS_NOSUID | MS_NODEV, "discard,nouuid"),
             "mount the pool, which needs XFS in the kernel or a data folder that can reflink"));
   return true;
+}
+
+Status trim_pool(const fs::path& pool, bool is_image) {
+  const Fd folder = TRY(open_file(pool, O_RDONLY | O_DIRECTORY | O_NOFOLLOW));
+  TRY(check(::syncfs(folder.get()), "sync the pool"));
+  fstrim_range everything{.len = UINT64_MAX};
+  return is_image ? check(::ioctl(folder.get(), FITRIM, &everything), "trim the pool") : Status();
 }
 
 }  // namespace space::launcher

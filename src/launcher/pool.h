@@ -8,4 +8,7 @@ namespace space::launcher {
 // file `image`, and the answer is true. `devices` is a folder for a device node.
 Result<bool> open_pool(const fs::path& pool, const fs::path& image, const fs::path& devices);
 
+// Writes out what is pending. Of an image, it also punches out every free block.
+Status trim_pool(const fs::path& pool, bool is_image);
+
 }  // namespace space::launcher

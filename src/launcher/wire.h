@@ -21,10 +21,11 @@ enum class Verb : uint8_t {
   transparent_datagram_socket,
   start_gateway,
   stop_gateway,
-  destroy
+  destroy,
+  trim_pool
 };
 BOOST_DESCRIBE_ENUM(Verb, start_vmm, attach, open_address_space, confine_timer_thread, agent_socket,
-                    open_egress, transparent_datagram_socket, start_gateway, stop_gateway, destroy)
+                    open_egress, transparent_datagram_socket, start_gateway, stop_gateway, destroy, trim_pool)
 
 // Its descriptors are the reply's socket, one for each of `files`, then those that the VMM inherits.
 struct Request {

@@ -7,6 +7,7 @@
 #include "base/digest.h"
 #include "base/log.h"
 #include "base/undo.h"
+#include "node/admission.h"
 #include "node/build_commands.h"
 #include "node/build_stage.h"
 
@@ -323,6 +324,8 @@ Status Builder::prepare(BuildJob& job) const {
 }
 
 Status Builder::build(const BuildJob& job) {
+  TRY(services_.admission.check_start(job.network.tenant));
+  TRY(services_.admission.check_storage(job.network.tenant));
   TRY(cache_.require_room());
   return Run(*this, job).build();
 }

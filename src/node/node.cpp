@@ -1,6 +1,7 @@
 #include "node/node.h"
 
 #include "base/log.h"
+#include "node/admission.h"
 #include "node/crash_point.h"
 #include "node/metrics.h"
 #include "node/warm_pools.h"
@@ -21,13 +22,15 @@ void for_each_in_parallel(const std::vector<SandboxPtr>& sandboxes,
 
 Node::Node(const NodeOptions& options, launcher::Launcher& launcher, Network& network, Runtimes runtimes,
            const storage::Pool& pool, storage::SnapshotStore& store, Ledger& ledger)
-    : capacity_(pool, options.memory_overcommit),
+    : admission_(std::make_shared<Admission>(store)),
+      capacity_(pool, options.memory_overcommit),
       machines_(launcher, network, pool, std::move(runtimes)),
-      snapshots_(ledger, pool, store),
+      snapshots_(ledger, pool, store, *admission_),
       templates_(pool, machines_, snapshots_),
       warm_pools_(std::make_shared<WarmPools>(capacity_, machines_, snapshots_, templates_)),
       metrics_(std::make_shared<Metrics>()),
-      services_{ledger, pool, capacity_, machines_, snapshots_, templates_, tasks_, *warm_pools_, *metrics_},
+      services_{ledger,     pool,   capacity_,    machines_, snapshots_,
+                templates_, tasks_, *warm_pools_, *metrics_, *admission_},
       next_collection_(after(kCollectionPeriod)) {}
 
 Status Node::start(const templates::BaseImage& image, const templates::Progress& progress) {
@@ -142,7 +145,14 @@ Result<SandboxPtr> Node::add(SandboxRecord record) {
   record.last_use.note(Activity::command, record.created_at);
   record.runtime = machines_.runtime().name();
   record.isolation = machines_.runtime().isolation();
-  TRY(services_.ledger.save(record, Survives::server_crash));
+  TRY(admission_->check_start(record.tenant));
+  TRY(admission_->check_storage(record.tenant));
+  TRY(admission_->admit(record));
+  if (const Status saved = services_.ledger.save(record, Survives::server_crash); !saved) {
+    record.state = State::deleted;
+    admission_->account(record);
+    return Failure(saved.error());
+  }
   auto sandbox = std::make_shared<Sandbox>(services_, std::move(record));
   const std::scoped_lock lock(mutex_);
   return sandboxes_[sandbox->id()] = sandbox;
@@ -173,7 +183,9 @@ void Node::tend_sandboxes() {
 }
 
 void Node::tend_snapshots() {
-  std::unique_lock lock(collect_mutex_);
+  // A backup may hold this for long, and the pool must still be able to make room.
+  std::unique_lock lock(collect_mutex_, std::try_to_lock);
+  if (!lock) return snapshots_.evict();
   const Result<size_t> removed = snapshots_.sweep();
   log::if_failed(removed, "remove snapshots");
   store_has_garbage_ = store_has_garbage_ || removed.value_or(0) > 0;

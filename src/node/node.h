@@ -32,6 +32,8 @@ class Node {
 
   // Removes what no snapshot needs any more from the pool and the store.
   Result<storage::CollectReport> collect();
+  // Nothing leaves the store while this is held.
+  std::unique_lock<std::mutex> hold_collection() { return std::unique_lock(collect_mutex_); }
 
   TemplateCatalog& templates() { return templates_; }
   const Services& services() const { return services_; }
@@ -43,6 +45,7 @@ class Node {
   void tend_sandboxes();
   void tend_snapshots();
 
+  std::shared_ptr<Admission> admission_;
   Capacity capacity_;
   Machines machines_;
   Snapshots snapshots_;

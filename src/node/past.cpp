@@ -1,5 +1,6 @@
 #include "node/past.h"
 
+#include "node/admission.h"
 #include "protocol/file_walk.h"
 
 namespace space::node {
@@ -87,6 +88,17 @@ Result<MachinePtr> view_of_present(const Services& services, Sandbox& sandbox) {
   return open_viewer(services, TRY(sandbox.snapshot(sandbox.take_turn(), SnapshotCause::rolling)));
 }
 
+// It has a copy of a tenant's disk, so it must not outlive that tenant's key.
+struct WatchedViewer {
+  WatchedViewer(const Admission& admission, const std::string& tenant, const MachinePtr& viewer)
+      : machine(viewer), watch(250ms, [&admission, tenant, viewer] {
+          if (!admission.check_key(tenant, Work::under_way)) viewer->destroy();
+        }) {}
+
+  MachinePtr machine;
+  Periodic watch;
+};
+
 }  // namespace
 
 Result<MachinePtr> open_viewer(const Services& services, const SnapshotRef& snapshot) {
@@ -97,8 +109,9 @@ Result<MachinePtr> open_viewer(const Services& services, const SnapshotRef& snap
   const vmm::SnapshotFiles files = TRY(services.snapshots.files(snapshot));
   MachinePtr viewer =
       TRY(services.machines.boot(files.disk(), services.templates.kernel(), origin.resources, reservation));
+  const auto watched = std::make_shared<WatchedViewer>(services.admission, snapshot->record().tenant, viewer);
   TRY(viewer->greet(snapshot->record().sandbox_id, origin));
-  return viewer;
+  return MachinePtr(watched, viewer.get());
 }
 
 Result<Differences> compare(const Services& services, const SnapshotRef& then, Sandbox& sandbox,

@@ -4,6 +4,7 @@
 #include "node/lease.h"
 
 #include "base/log.h"
+#include "node/admission.h"
 
 namespace space::node {
 namespace {
@@ -94,7 +95,11 @@ Status Sandbox::commit_locked(const Edit& edit, Survives what) {
   edit(edited);
   edited.updated_at = now();
   follow_with_lease(record_, edited);
-  TRY(services_.ledger.save(edited, what));
+  TRY(services_.admission.admit(edited));
+  if (Status saved = services_.ledger.save(edited, what); !saved) {
+    services_.admission.account(record_);
+    return saved;
+  }
   record_ = std::move(edited);
   changed_.notify_all();
   return {};
@@ -152,6 +157,7 @@ Failure Sandbox::wrong_state(std::string_view action) const {
 }
 
 Result<Sandbox::Use> Sandbox::use(Activity activity) {
+  TRY(services_.admission.check_key(tenant_, Work::under_way));
   const Deadline deadline = after(kComingUpTime);
   std::unique_lock lock(mutex_);
   while (true) {

@@ -8,6 +8,7 @@
 #include <memory>
 #include <mutex>
 
+#include "base/limits.h"
 #include "node/services.h"
 #include "node/turns.h"
 
@@ -66,7 +67,8 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   // After a failure the sandbox is deleted.
   Status create(const Turn& turn, const std::function<Result<SnapshotRef>()>& source,
                 const Capacity::Reservation& reservation);
-  Status pause(const Turn& turn);
+  // The guest has this long to sync its disk first.
+  Status pause(const Turn& turn, Duration sync_time = limits::kAgentCallTime);
   // Succeeds only once the snapshot is in the store.
   Status suspend(const Turn& turn);
   // From any state in which it is not running: paused, suspended, stopped or failed.

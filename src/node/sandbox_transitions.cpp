@@ -1,5 +1,6 @@
 // Create, pause, suspend, wake, stop and remove.
 #include "base/log.h"
+#include "node/admission.h"
 #include "node/build_commands.h"
 #include "node/crash_point.h"
 #include "node/metrics.h"
@@ -26,6 +27,7 @@ Status restart_built_in(const TemplateCatalog& templates, const Origin& origin, 
 }  // namespace
 
 Status Sandbox::run_from(const SnapshotRef& snapshot, Capacity::Reservation reservation, const Edit& edit) {
+  TRY(services_.admission.check_start(tenant_));
   const SnapshotRecord saved = snapshot->record();
   const SandboxRecord before = record();
   const Origin& origin = before.origin;
@@ -95,14 +97,14 @@ Status Sandbox::create(const Turn& turn, const std::function<Result<SnapshotRef>
   return created;
 }
 
-Status Sandbox::pause(const Turn& turn) {
+Status Sandbox::pause(const Turn& turn, Duration sync_time) {
   turn.wait();
   if (state() == State::paused) return {};
   const MachinePtr running = machine();
   if (!running || state() != State::running) return wrong_state("pause");
   return transition(State::pausing, [&]() -> Status {
     // A frozen guest cannot sync, and may yet be suspended or stopped.
-    running->sync();
+    log::if_failed(running->agent().call(protocol::Sync{}, after(sync_time)), id_, ": sync the disk");
     TRY(running->vm().pause());
     Status paused = enter(State::paused);
     if (!paused) log::if_failed(running->vm().resume(), id_);
@@ -168,6 +170,7 @@ Status Sandbox::wake(const Turn& turn) {
   turn.wait();
   const State before = state();
   if (before == State::running) return {};
+  TRY(services_.admission.check_start(tenant_));
   if (const MachinePtr held = machine(); held && before == State::paused) {
     return transition(State::resuming, [&]() -> Status {
       TRY(held->vm().resume());
@@ -201,6 +204,7 @@ Status Sandbox::begin_removal(EndReason reason) {
   if (Status written = commit_locked(mark, Survives::server_crash); !written) {
     if (abandoned_) return written;
     mark(record_);
+    services_.admission.account(record_);
     changed_.notify_all();
   }
   if (machine_) machine_->agent().disconnect();

@@ -1,6 +1,7 @@
 // What happens to a sandbox unasked: adoption, recovery, its ttl, idle actions and rolling snapshots.
 #include "base/log.h"
 #include "base/undo.h"
+#include "node/admission.h"
 #include "node/lease.h"
 #include "node/sandbox.h"
 
@@ -63,6 +64,7 @@ Status Sandbox::adopt() {
   machine_ = held;
   head_ = last;
   record_ = found;
+  services_.admission.account(record_);
   next_rolling_ = now() + (found.rolling.interval *
                            static_cast<int64_t>(50 + (std::hash<std::string>()(id_) % 50)) / 100);
   return services_.ledger.save(record_, Survives::server_crash);

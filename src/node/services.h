@@ -8,6 +8,7 @@
 
 namespace space::node {
 
+class Admission;
 class Metrics;
 class WarmPools;
 
@@ -22,6 +23,7 @@ struct Services {
   Tasks& tasks;
   WarmPools& warm_pools;
   Metrics& metrics;
+  Admission& admission;
 };
 
 }  // namespace space::node

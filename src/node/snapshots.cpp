@@ -3,6 +3,7 @@
 #include "base/ids.h"
 #include "base/log.h"
 #include "base/undo.h"
+#include "node/admission.h"
 #include "node/crash_point.h"
 
 namespace space::node {
@@ -12,8 +13,13 @@ constexpr Duration kUploadRetryTime = 15s;
 // Files that were just asked for may be about to be restored from.
 constexpr Duration kEvictionGrace = 5min;
 
-std::string key_domain(const SnapshotRecord& record) {
-  return record.tenant.empty() ? "shared" : concat("tenant-", record.tenant);
+// Putting a sandbox away is never refused: that would lose it, or keep it running.
+Status admit_snapshot(Admission& admission, const SnapshotRecord& record) {
+  const SnapshotCause cause = record.cause;
+  if (cause == SnapshotCause::suspend || cause == SnapshotCause::stop || cause == SnapshotCause::crash)
+    return {};
+  TRY(admission.check_key(record.tenant, cause == SnapshotCause::rolling ? Work::under_way : Work::new_work));
+  return admission.check_storage(record.tenant);
 }
 
 Status sync_files(const fs::path& folder) {
@@ -67,6 +73,7 @@ Status Snapshots::drop_files(const std::string& id) {
 
 Result<SnapshotRef> Snapshots::add(SnapshotRecord record,
                                    const std::function<Status(const vmm::SnapshotFiles&)>& fill) {
+  TRY(admit_snapshot(admission_, record));
   // A disk alone is only a reflink, and may be all that is left of a sandbox.
   if (record.fingerprint) TRY(pool_.require_room());
   record.id = new_id(kSnapshotIdPrefix);
@@ -138,7 +145,20 @@ Status Snapshots::set_label(const SnapshotRef& snapshot, const std::optional<std
   return change(snapshot, Survives::host_crash, [&](SnapshotRecord& record) { record.label = label; });
 }
 
+Status Snapshots::set_environment(const SnapshotRef& snapshot, const protocol::Environment& env) {
+  return change(snapshot, Survives::server_crash, [&](SnapshotRecord& record) { record.origin.env = env; });
+}
+
+Result<bool> Snapshots::purge(const SnapshotRef& snapshot) {
+  const std::scoped_lock lock(snapshot->download_mutex_);
+  if (!path_exists(files_of(snapshot->id()).folder)) return false;
+  TRY(make_durable(snapshot));
+  TRY(drop_files(snapshot->id()));
+  return true;
+}
+
 Result<vmm::SnapshotFiles> Snapshots::files(const SnapshotRef& snapshot) {
+  TRY(admission_.check_key(snapshot->record().tenant, Work::new_work));
   vmm::SnapshotFiles local = files_of(snapshot->id());
   const std::scoped_lock lock(snapshot->download_mutex_);
   snapshot->last_used_ = Steady::now();
@@ -162,7 +182,7 @@ Status Snapshots::upload(const SnapshotRef& snapshot, const SnapshotRef& base) {
   const SnapshotRecord record = snapshot->record();
   if (record.durable) return {};
   storage::PutRequest request{.id = record.id,
-                              .domain = key_domain(record),
+                              .domain = key_domain(record.tenant),
                               .folder = files_of(record.id).folder,
                               .metadata = encode_json(record),
                               .stop = stopping_.get_token()};

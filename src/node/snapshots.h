@@ -16,6 +16,8 @@
 
 namespace space::node {
 
+class Admission;
+
 class Snapshot {
  public:
   explicit Snapshot(SnapshotRecord record) : id_(record.id), record_(std::move(record)) {}
@@ -43,8 +45,8 @@ using SnapshotRef = std::shared_ptr<Snapshot>;
 
 class Snapshots {
  public:
-  Snapshots(Ledger& ledger, const storage::Pool& pool, storage::SnapshotStore& store)
-      : ledger_(ledger), pool_(pool), store_(store) {}
+  Snapshots(Ledger& ledger, const storage::Pool& pool, storage::SnapshotStore& store, Admission& admission)
+      : ledger_(ledger), pool_(pool), store_(store), admission_(admission) {}
 
   // Reads the ledger, and removes what a crash left half made.
   Status load();
@@ -66,6 +68,9 @@ class Snapshots {
   Status make_durable(const SnapshotRef& snapshot);
   Status release(const SnapshotRef& snapshot);
   Status set_label(const SnapshotRef& snapshot, const std::optional<std::string>& label);
+  Status set_environment(const SnapshotRef& snapshot, const protocol::Environment& env);
+  // Leaves it in the store alone. Gives whether the pool had it.
+  Result<bool> purge(const SnapshotRef& snapshot);
 
   // Background work, from one thread at a time.
   void upload_pending();
@@ -92,6 +97,7 @@ class Snapshots {
   Ledger& ledger_;
   const storage::Pool& pool_;
   storage::SnapshotStore& store_;
+  Admission& admission_;
   mutable std::mutex mutex_;
   std::map<std::string, SnapshotRef> all_;
   Deadline next_upload_;

@@ -17,6 +17,12 @@ Status ChunkStore::scan_once(const std::string& name) {
   return known.scanned ? Status() : scan(name);
 }
 
+Result<uint64_t> ChunkStore::stored_bytes(const std::string& name) {
+  TRY(scan_once(name));
+  const std::scoped_lock lock(mutex_);
+  return domains_[name].stored_bytes;
+}
+
 Status ChunkStore::rescan() {
   std::set<std::string> names;
   for (const ObjectInfo& object : TRY(objects_.list(kPacksFolder))) {
@@ -55,6 +61,7 @@ Status ChunkStore::scan(const std::string& name) {
 void ChunkStore::adopt(const PackIndex& index, Prefer prefer) {
   const auto [numbered, is_new] = pack_numbers_.try_emplace(index.name, next_pack_number_++);
   if (is_new) {
+    domains_[index.sealing.domain].stored_bytes += index.object_size();
     packs_[numbered->second] = std::make_shared<Pack>(Pack{
         .name = index.name,
         .sealing = index.sealing,
@@ -213,6 +220,7 @@ Status ChunkStore::remove(const Pack& pack) {
   // After a failure the pack stays known but unused, and the next collection tries again.
   TRY(objects_.remove(pack.name));
   const std::scoped_lock lock(mutex_);
+  domains_[pack.sealing.domain].stored_bytes -= pack.object_size;
   packs_.erase(pack_numbers_.extract(pack.name).mapped());
   return {};
 }

@@ -57,6 +57,7 @@ class ChunkStore {
   Result<bool> claim(Pin& pin, const Ref& ref);
   // Gives the size of the new object.
   Result<uint64_t> upload(Pin& pin, PackBuilder pack);
+  Result<uint64_t> stored_bytes(const std::string& name);
   // Learns of the packs that failed or killed writers left, in every domain.
   Status rescan();
 
@@ -91,6 +92,7 @@ class ChunkStore {
   struct Domain {
     std::mutex scanning;
     std::atomic<bool> scanned = false;
+    uint64_t stored_bytes = 0;
     std::optional<Error> unreadable;  // One of its packs, if any is.
   };
   enum class Prefer : uint8_t { newest, this_pack };

@@ -23,6 +23,10 @@ Result<std::string> SnapshotStore::metadata(std::string_view id) {
   return root.open_metadata(chunks_->keys());
 }
 
+Result<uint64_t> SnapshotStore::stored_bytes(const std::string& domain) {
+  return chunks_->stored_bytes(domain);
+}
+
 Result<std::vector<std::string>> SnapshotStore::list() {
   return list_roots(*chunks_);
 }

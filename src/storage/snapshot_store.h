@@ -77,6 +77,8 @@ class SnapshotStore {
              const std::stop_token& stop = {});
 
   Result<std::string> metadata(std::string_view id);
+  // The size of the domain's packs, with whatever garbage they still hold.
+  Result<uint64_t> stored_bytes(const std::string& domain);
   // Sorted ids.
   Result<std::vector<std::string>> list();
   // A missing snapshot succeeds. The next collect frees the bytes.

@@ -1,5 +1,6 @@
 #include "api/admin/routes.h"
 
+#include "api/admin/tenant_metrics.h"
 #include "node/metrics.h"
 
 namespace space::api::admin {
@@ -18,28 +19,24 @@ Status metrics(native::Call& call) {
   std::vector<node::SandboxRecord> sandboxes;
   for (const node::SandboxPtr& sandbox : node.all()) sandboxes.push_back(sandbox->record());
   return call.exchange.reply({.headers = {{"Content-Type", "text/plain; version=0.0.4; charset=utf-8"}},
-                              .body = node.services().metrics.render(node.services(), sandboxes)});
-}
-
-native::Endpoint for_operators(native::Endpoint endpoint) {
-  return [run = std::move(endpoint)](native::Call& call) -> Status {
-    if (!call.principal.is_operator) return fail(Code::forbidden, "this needs an operator's key");
-    return run(call);
-  };
+                              .body = node.services().metrics.render(node.services(), sandboxes) +
+                                      render_tenant_metrics(call.site)});
 }
 
 }  // namespace
 
 void add_route(native::Routes& routes, std::string_view method, std::string_view path,
                native::Endpoint endpoint) {
-  routes.add(method, concat("/admin/api/v1", path), for_operators(std::move(endpoint)));
+  routes.add(method, concat("/admin/api/v1", path), std::move(endpoint));
 }
 
 void add_routes(native::Routes& routes) {
   add_route(routes, "POST", "/store:verify", verify);
   add_route(routes, "POST", "/store:collect", collect);
+  add_node_routes(routes);
+  add_tenant_routes(routes);
   add_warm_pool_routes(routes);
-  routes.add("GET", "/metrics", for_operators(metrics));
+  routes.add("GET", "/metrics", metrics);
 }
 
 }  // namespace space::api::admin

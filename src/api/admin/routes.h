@@ -12,6 +12,8 @@ void add_route(native::Routes& routes, std::string_view method, std::string_view
 void add_routes(native::Routes& routes);
 
 // Each is in the file of its name.
+void add_node_routes(native::Routes& routes);
+void add_tenant_routes(native::Routes& routes);
 void add_warm_pool_routes(native::Routes& routes);
 
 }  // namespace space::api::admin

@@ -132,6 +132,7 @@ Result<control::Operation> Call::start_once(
         operation = TRY(start({principal, id}));
         return {};
       }));
+  change.detail = concat(operation.sandbox_id, ' ', operation.id);
   return operation;
 }
 

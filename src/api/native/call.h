@@ -31,6 +31,12 @@ class Call {
   Site& site;
   control::Control& control;
   const control::Principal principal;
+  // For the audit log: whose resource it changed, if not the caller's, and what the path does not say.
+  struct Change {
+    std::string tenant;
+    std::string detail;
+  };
+  mutable Change change;
 
   Status run() { return match_.route->target(*this); }
 

@@ -1,0 +1,56 @@
+// Nodes, and backups of all that they have.
+#include "api/admin/routes.h"
+#include "control/tenancy.h"
+
+namespace space::api::admin {
+namespace {
+
+using native::Call;
+
+json::object node_view(const control::NodeStatus& node) {
+  std::string_view state = node.active_sandboxes > 0 ? "draining" : "drained";
+  if (!node.record.drained) state = "ready";
+  return {{"id", node.record.id},
+          {"hostname", to_json(node.hostname)},
+          {"state", state},
+          {"runtime", node.runtime},
+          {"sandboxes", node.sandboxes},
+          {"active_sandboxes", node.active_sandboxes},
+          {"promised_memory_mib", node.capacity.promised_mib},
+          {"memory_limit_mib", node.capacity.limit_mib}};
+}
+
+Status list_nodes(Call& call) {
+  json::array nodes;
+  for (const control::NodeStatus& node : call.site.tenancy.nodes.list()) nodes.push_back(node_view(node));
+  return call.reply(200, {{"data", nodes}, {"next_cursor", nullptr}});
+}
+
+native::Endpoint on_node(Result<control::NodeStatus> (control::Nodes::*act)(const std::string&)) {
+  return [act](Call& call) -> Status {
+    return call.reply(200, node_view(TRY((call.site.tenancy.nodes.*act)(call.parameter("node_id")))));
+  };
+}
+
+// A failure cuts the connection, so that no client takes part of a backup for all of it.
+Status send_backup(Call& call) {
+  http::Exchange& exchange = call.exchange;
+  TRY(call.site.tenancy.backups.write([&](std::string_view bytes) -> Status {
+    if (!exchange.replied())
+      TRY(exchange.begin_reply(200, {{"Content-Type", "application/x-tar"}, {"Cache-Control", "no-store"}}));
+    return exchange.write(bytes);
+  }));
+  return exchange.end_reply();
+}
+
+}  // namespace
+
+void add_node_routes(native::Routes& routes) {
+  add_route(routes, "GET", "/nodes", list_nodes);
+  add_route(routes, "POST", "/nodes/{node_id}:drain", on_node(&control::Nodes::drain));
+  add_route(routes, "POST", "/nodes/{node_id}:undrain", on_node(&control::Nodes::undrain));
+  add_route(routes, "GET", "/nodes/{node_id}", on_node(&control::Nodes::get));
+  add_route(routes, "POST", "/backup", send_backup);
+}
+
+}  // namespace space::api::admin

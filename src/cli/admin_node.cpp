@@ -1,0 +1,44 @@
+#include "cli/admin_commands.h"
+#include "cli/admin_table.h"
+
+namespace space::cli {
+namespace {
+
+Result<int> show_nodes(const json::value& nodes, const Arguments& arguments) {
+  return show_items(nodes,
+                    {{"ID", "/id"},
+                     {"HOST", "/hostname"},
+                     {"STATE", "/state"},
+                     {"RUNTIME", "/runtime"},
+                     {"SANDBOXES", "/sandboxes"},
+                     {"ACTIVE", "/active_sandboxes"},
+                     {"PROMISED_MIB", "/promised_memory_mib"},
+                     {"LIMIT_MIB", "/memory_limit_mib"}},
+                    arguments);
+}
+
+Result<int> list_nodes(const Arguments& arguments) {
+  return show_nodes(TRY(admin_list(arguments, "/nodes")), arguments);
+}
+
+Command node_command(const char* name, const char* summary, const char* method, const char* action) {
+  return {.name = name,
+          .summary = summary,
+          .operands = {{"NODE", "Its id, or its host's name"}},
+          .options = client_options(),
+          .run = [=](const Arguments& arguments) -> Result<int> {
+            const std::string path = concat("/nodes/", http::percent_encode(arguments.text("NODE")), action);
+            return show_nodes(TRY(admin_call(arguments, method, path)), arguments);
+          }};
+}
+
+}  // namespace
+
+std::vector<Command> admin_node_commands() {
+  return {{.name = "list-nodes", .summary = "List the nodes", .options = client_options(), .run = list_nodes},
+          node_command("get-node", "Show a node", "GET", ""),
+          node_command("drain-node", "Suspend a node's sandboxes, and start no more on it", "POST", ":drain"),
+          node_command("undrain-node", "Let a node start sandboxes again", "POST", ":undrain")};
+}
+
+}  // namespace space::cli

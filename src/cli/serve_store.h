@@ -1,0 +1,14 @@
+#pragma once
+
+#include "cli/settings.h"
+#include "keys/stored_key_ring.h"
+#include "launcher/launcher.h"
+
+namespace space::cli {
+
+// Both take AWS's credentials from the AWS_* variables.
+Result<std::unique_ptr<storage::ObjectStore>> open_store(const Settings& settings,
+                                                         const launcher::Folders& folders);
+keys::KeyRingOptions key_ring_options(const Settings& settings);
+
+}  // namespace space::cli

@@ -1,0 +1,149 @@
+#include "control/backup.h"
+
+#include <ranges>
+
+#include "base/log.h"
+#include "base/undo.h"
+#include "control/backup_draft.h"
+#include "control/sql_ledger.h"
+#include "storage/envelope.h"
+
+namespace space::control {
+namespace {
+
+constexpr size_t kSavedAtOnce = 4;
+constexpr size_t kRestoredObjectBytes = 64 * kMiB;
+
+Result<node::SnapshotRef> save_sandbox(node::Sandbox& sandbox, node::Snapshots& snapshots) {
+  node::Turn turn = sandbox.take_turn();
+  turn.wait();
+  if (sandbox.state() != node::State::running && sandbox.state() != node::State::paused) return nullptr;
+  Result<node::SnapshotRef> taken = sandbox.snapshot(turn, node::SnapshotCause::suspend);
+  if (!taken && sandbox.state() == node::State::deleting) return nullptr;
+  turn.leave();
+  if (taken) TRY(snapshots.make_durable(*taken));
+  return taken;
+}
+
+Result<std::string> read_whole_entry(const std::string& name, const ReadEntry& read) {
+  std::string whole;
+  TRY(read([&](std::string_view bytes) -> Status {
+    if (whole.append(bytes).size() > kRestoredObjectBytes)
+      return fail(Code::invalid, printable(name), " is too large");
+    return {};
+  }));
+  return whole;
+}
+
+Status restore_master_key(const std::string& key, const fs::path& file, storage::ObjectStore& objects) {
+  if (!TRY(objects.list(storage::kKeysFolder)).empty())
+    return fail(Code::conflict, "the store already holds an installation's data; name an empty one");
+  return replace_file(file, key);
+}
+
+}  // namespace
+
+Result<Backups::Saved> Backups::save_sandboxes() {
+  node::Snapshots& snapshots = node_.services().snapshots;
+  const std::vector<node::SandboxPtr> sandboxes = node_.all();
+  std::vector<Result<node::SnapshotRef>> outcomes(sandboxes.size());
+  in_parallel(sandboxes.size(), kSavedAtOnce, [&](size_t i) {
+    outcomes[i] = context(save_sandbox(*sandboxes[i], snapshots), sandboxes[i]->id());
+  });
+  Saved saved;
+  for (size_t i = 0; i < sandboxes.size(); ++i) {
+    if (node::SnapshotRef snapshot = TRY(outcomes[i])) saved[sandboxes[i]->id()] = std::move(snapshot);
+  }
+  return saved;
+}
+
+Result<std::set<std::string>> Backups::copy_database(const fs::path& to, const Saved& saved) {
+  TRY(database_.copy_to(to));
+  const std::unique_ptr<Database> copy = TRY(Database::open(to));
+  SqlLedger ledger(*copy);
+  for (node::SandboxRecord& record : TRY(ledger.undeleted_sandboxes())) {
+    if (record.machine_id.empty() || record.state == node::State::deleting) continue;
+    record.machine_id.clear();
+    if (const auto found = saved.find(record.id); found != saved.end()) {
+      record.snapshot_id = found->second->id();
+      record.state = node::State::suspended;
+    } else {
+      record.state = node::State::failed;
+      record.failure_message = "it started during the backup, which has only the snapshot that it came from";
+    }
+    // A lease runs out only while its sandbox runs.
+    if (record.lease) record.lease->ends_at = std::min(record.lease->ends_at, now());
+    TRY(ledger.save(record, Survives::server_crash));
+  }
+  std::set<std::string> stored;
+  for (const node::SnapshotRecord& snapshot : TRY(ledger.snapshots())) {
+    if (snapshot.durable) stored.insert(snapshot.id);
+  }
+  return stored;
+}
+
+Status Backups::write(const ByteSink& sink) {
+  const std::unique_lock alone(one_at_a_time_, std::try_to_lock);
+  if (!alone) return fail(Code::conflict, "another backup is under way");
+  const Saved saved = TRY(save_sandboxes());
+  const std::unique_lock<std::mutex> no_collection = node_.hold_collection();
+
+  const fs::path folder = state_folder_ / kBackupDraftFolder;
+  TRY(remove_tree(folder));
+  TRY(make_folder(folder));
+  const Undo discard([&] { log::if_failed(remove_tree(folder), "backup"); });
+  const std::set<std::string> stored = TRY(copy_database(folder / kDatabaseFile, saved));
+
+  BackupWriter writer(sink);
+  TRY(writer.begin());
+  TRY(writer.add_file(concat(kBackupState, kMasterKeyFile), state_folder_ / kMasterKeyFile));
+  TRY(writer.add_file(concat(kBackupState, kDatabaseFile), folder / kDatabaseFile));
+  TRY(remove_tree(folder));
+  // The keys come last: all that they cover has been read by then.
+  for (const std::string_view kind : {storage::kRootsFolder, storage::kPacksFolder, storage::kKeysFolder}) {
+    for (const storage::ObjectInfo& object : TRY(objects_.list(kind))) {
+      if (kind == storage::kRootsFolder && !stored.contains(object.name.substr(kind.size() + 1))) continue;
+      // A key's object may have been replaced by a longer one.
+      TRY(writer.add(concat(kBackupStore, object.name),
+                     TRY(objects_.get(object.name, 0, object.size + kMiB))));
+    }
+  }
+  return writer.finish();
+}
+
+Result<uint64_t> restore_backup(int descriptor, const fs::path& state_folder, storage::ObjectStore& objects) {
+  const fs::path database = state_folder / kDatabaseFile;
+  if (path_exists(database))
+    return fail(Code::conflict,
+                "the data folder is in use by an installation; name a new one with --data-dir");
+  const fs::path draft = concat(database, ".draft");
+  const Undo discard([&] { ::unlink(draft.c_str()); });
+  std::vector<std::string> written;
+  bool has_key = false;
+  Undo take_back([&] {
+    // Keys come last, and go first: a store without them counts as empty.
+    for (const std::string& name : written | std::views::reverse)
+      log::if_failed(objects.remove(name), "restore");
+  });
+  TRY(read_backup(descriptor, [&](const std::string& name, const ReadEntry& read) -> Status {
+    if (name == concat(kBackupState, kDatabaseFile)) {
+      const Fd file = TRY(open_file(draft, O_WRONLY | O_CREAT | O_TRUNC));
+      TRY(read([&](std::string_view bytes) { return write_all(file.get(), bytes); }));
+      return sync_path(draft);
+    }
+    const std::string bytes = TRY(read_whole_entry(name, read));
+    if (name == concat(kBackupState, kMasterKeyFile)) {
+      has_key = true;
+      return restore_master_key(bytes, state_folder / kMasterKeyFile, objects);
+    }
+    if (!has_key) return fail(Code::invalid, "a backup has its master key before its store");
+    if (!name.starts_with(kBackupStore)) return fail(Code::invalid, "a backup has no file ", printable(name));
+    return objects.put(written.emplace_back(name.substr(kBackupStore.size())), bytes);
+  }));
+  TRY(rename_path(draft, database));
+  take_back.cancel();
+  TRY(sync_path(state_folder));
+  return written.size();
+}
+
+}  // namespace space::control

@@ -1,0 +1,38 @@
+// All that another machine needs to take this one's place: the database, the master key and the store.
+#pragma once
+
+#include "control/backup_archive.h"
+#include "control/database.h"
+#include "node/node.h"
+#include "storage/object_store.h"
+
+namespace space::control {
+
+class Backups {
+ public:
+  Backups(Database& database, storage::ObjectStore& objects, node::Node& node, fs::path state_folder)
+      : database_(database), objects_(objects), node_(node), state_folder_(std::move(state_folder)) {}
+
+  // Sandboxes run on. Each is in the backup as if it had been suspended as the backup began.
+  Status write(const ByteSink& sink);
+
+ private:
+  // By sandbox.
+  using Saved = std::map<std::string, node::SnapshotRef>;
+
+  Result<Saved> save_sandboxes();
+  // Gives the ids of the snapshots that the copy has in the store.
+  Result<std::set<std::string>> copy_database(const fs::path& to, const Saved& saved);
+
+  Database& database_;
+  storage::ObjectStore& objects_;
+  node::Node& node_;
+  const fs::path state_folder_;
+  std::mutex one_at_a_time_;
+};
+
+// Into a state folder that has no database, and a store that is empty or holds part of the same backup. The
+// database comes last, so a failure can be tried again. Gives the number of objects.
+Result<uint64_t> restore_backup(int descriptor, const fs::path& state_folder, storage::ObjectStore& objects);
+
+}  // namespace space::control

@@ -1,0 +1,170 @@
+#include "control/encryption.h"
+
+#include "base/log.h"
+#include "control/lockdown.h"
+
+namespace space::control {
+namespace {
+
+constexpr Duration kWatchPeriod = 250ms;
+// So that one lost answer refuses nothing, and a revocation is acted on well within the key's time.
+constexpr int kQuestionsInKeyTime = 3;
+constexpr Duration kLockdownRetryTime = 5s;
+// For whatever was under way as the key went.
+constexpr Duration kSecondLookTime = 1s;
+constexpr Duration kLaterLookTime = 60s;
+
+}  // namespace
+
+Encryption::Encryption(Database& database, keys::StoredKeyRing& keys, Tenants& tenants, Audit& audit,
+                       node::Node& node, Hooks hooks)
+    : database_(database),
+      keys_(keys),
+      tenants_(tenants),
+      audit_(audit),
+      node_(node),
+      hooks_(std::move(hooks)) {
+  node.services().admission.check_keys_with(
+      [this](const std::string& tenant, node::Work work) { return check(tenant, work); });
+}
+
+void Encryption::start() {
+  watcher_.emplace(kWatchPeriod, [this] { tend(); });
+}
+
+Status Encryption::check(const std::string& tenant, node::Work work) {
+  const Result<Tenant> found = tenants_.get(tenant);
+  if (!found || (!found->has_own_key && !found->sealed)) return {};
+  const std::string domain = node::key_domain(tenant);
+  if (const std::optional<Error> revocation = keys_.revocation(domain)) return Failure(*revocation);
+  if (work == node::Work::new_work || found->sealed) TRY(keys_.check(domain));
+  if (found->sealed)
+    return fail(Code::unavailable, "the key of tenant ", tenant, " is back, and its data is being opened");
+  return {};
+}
+
+void Encryption::tend() {
+  keys_.forget_expired();
+  for (const Tenant& tenant : tenants_.list()) {
+    if (!tenant.has_own_key && !tenant.sealed) continue;
+    const bool is_revoked = keys_.revocation(node::key_domain(tenant.name)).has_value();
+    const std::scoped_lock lock(mutex_);
+    Watch& watch = watches_[tenant.name];
+    // Each has a thread of its own, so that no tenant's provider or guest can hold up another's.
+    if (!watch.asking && watch.next_question <= Steady::now()) {
+      watch.next_question = after(keys_.unwrapped_time() / kQuestionsInKeyTime);
+      watch.asking = tasks_.spawn([this, name = tenant.name] { ask(name); }).has_value();
+    }
+    const bool has_changed =
+        is_revoked ? !tenant.sealed && !watch.delay : watch.purged && watch.was_reachable;
+    if (!watch.working && (is_revoked || tenant.sealed) && (has_changed || watch.next_work <= Steady::now()))
+      watch.working = tasks_.spawn([this, name = tenant.name] { work(name); }).has_value();
+  }
+}
+
+void Encryption::ask(const std::string& tenant) {
+  const Status answer = keys_.refresh(node::key_domain(tenant));
+  const bool is_reachable = answer || keys::is_revocation(answer.error());
+  std::unique_lock lock(mutex_);
+  Watch& watch = watches_[tenant];
+  watch.asking = false;
+  const bool was_reachable = std::exchange(watch.was_reachable, is_reachable);
+  lock.unlock();
+  if (was_reachable && !is_reachable) audit_.write_event(tenant, "key unreachable", answer.error().message);
+  if (!was_reachable && is_reachable) audit_.write_event(tenant, "key reachable", "");
+}
+
+Result<bool> Encryption::seal(const Tenant& tenant, const Error& revocation, bool was_purged) {
+  Lockdown lockdown(database_, keys_, node_, tenant.name);
+  if (!tenant.sealed) {
+    const Result<Tenant> marked = tenants_.change(tenant.name, [](Tenant& edited) { edited.sealed = true; });
+    // Without that mark no record may be sealed, since nothing would open it again.
+    if (!marked) log::if_failed(lockdown.suspend_sandboxes(), "tenant ", tenant.name);
+    TRY(marked);
+    audit_.write_event(tenant.name, "key revoked", revocation.message);
+  }
+  if (TRY(lockdown.put_away([&] { return hooks_.end_builds(tenant.name); }))) return false;
+  if (was_purged) return true;
+  TRY(database_.erase_old_versions());
+  TRY(hooks_.trim_pool());
+  audit_.write_event(tenant.name, "sealed", "");
+  return true;
+}
+
+Status Encryption::reopen(const std::string& tenant) {
+  TRY(keys_.check(node::key_domain(tenant)));
+  TRY(Lockdown(database_, keys_, node_, tenant).open_records());
+  TRY(tenants_.change(tenant, [](Tenant& edited) { edited.sealed = false; }));
+  audit_.write_event(tenant, "key returned", "");
+  return {};
+}
+
+void Encryption::work(const std::string& tenant) {
+  std::unique_lock lock(mutex_);
+  Watch& watch = watches_[tenant];
+  const bool was_purged = watch.purged;
+  lock.unlock();
+  const Result<bool> purged = [&]() -> Result<bool> {
+    const Tenant present = TRY(tenants_.get(tenant));
+    if (const auto revocation = keys_.revocation(node::key_domain(tenant)))
+      return seal(present, *revocation, was_purged);
+    if (!present.sealed) return false;
+    // After a restart, only this mark tells of a revocation whose provider has since fallen silent.
+    if (const Status back = keys_.check(node::key_domain(tenant));
+        !back && keys::is_key_problem(back.error()))
+      return seal(present, back.error(), was_purged);
+    TRY(reopen(tenant));
+    return false;
+  }();
+  lock.lock();
+  const auto delay = purged ? std::nullopt : std::optional(purged.error().message);
+  if (delay && delay != watch.delay) log::warning("tenant ", tenant, ": ", *delay);
+  watch.delay = delay;
+  watch.purged = purged.value_or(false);
+  watch.next_work = after(watch.purged ? kLaterLookTime : kSecondLookTime);
+  if (!purged) watch.next_work = after(kLockdownRetryTime);
+  watch.working = false;
+}
+
+Result<EncryptionStatus> Encryption::status(const std::string& tenant) {
+  TRY(tenants_.get(tenant));
+  EncryptionStatus status;
+  status.key = TRY(keys_.report(node::key_domain(tenant)));
+  const bool is_sealed = TRY(tenants_.get(tenant)).sealed;
+  const std::scoped_lock lock(mutex_);
+  const Watch& watch = watches_[tenant];
+  status.delay = watch.delay;
+  if (status.key.problem && keys::is_revocation(*status.key.problem)) {
+    status.state = watch.purged ? KeyState::sealed : KeyState::sealing;
+  } else if (status.key.problem) {
+    status.state = KeyState::unreachable;
+  } else if (is_sealed) {
+    status.state = KeyState::opening;
+  }
+  return status;
+}
+
+bool Encryption::is_available(const Tenant& tenant) {
+  if (!tenant.has_own_key) return true;
+  if (keys_.revocation(node::key_domain(tenant.name))) return false;
+  const std::scoped_lock lock(mutex_);
+  return watches_[tenant.name].was_reachable;
+}
+
+Status Encryption::move(const std::string& tenant, const keys::KeySource& to) {
+  const std::scoped_lock one_at_a_time(moving_);
+  const std::string domain = node::key_domain(tenant);
+  TRY(tenants_.change(tenant, [](Tenant& edited) { edited.has_own_key = true; }));
+  Status moved = keys_.move(domain, to);
+  const Result<keys::KeyReport> report = keys_.report(domain);
+  if (report && report->source.provider == keys::ProviderKind::local)
+    TRY(tenants_.change(tenant, [](Tenant& edited) { edited.has_own_key = false; }));
+  return moved;
+}
+
+Status Encryption::rotate(const std::string& tenant) {
+  TRY(tenants_.get(tenant));
+  return keys_.rewrap(node::key_domain(tenant));
+}
+
+}  // namespace space::control

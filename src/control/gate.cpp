@@ -1,0 +1,92 @@
+#include "control/gate.h"
+
+#include "base/log_context.h"
+
+namespace space::control {
+namespace {
+
+std::string outcome_name(const Status& status) {
+  return std::string(status ? "ok" : enum_name(status.error().code));
+}
+
+}  // namespace
+
+Role least_role(Access access) {
+  if (access == Access::operate) return Role::operator_role;
+  return access == Access::list || access == Access::read ? Role::read_only : Role::member;
+}
+
+Status Gate::check_rate(const std::string& tenant) {
+  const std::optional<uint64_t> limit = node_.services().admission.quota(tenant).requests_per_minute;
+  const std::scoped_lock lock(mutex_);
+  if (!limit) {
+    buckets_.erase(tenant);
+    return {};
+  }
+  const auto burst = static_cast<double>(*limit);
+  if (buckets_[tenant].take({.per_second = burst / 60, .burst = burst})) return {};
+  return fail(Code::rate_limited, "tenant ", tenant, " may make ", *limit, " requests a minute");
+}
+
+Status Gate::check_right(const Request& request) {
+  const Principal& principal = request.principal;
+  const Role needed = least_role(request.access);
+  if (needed == Role::operator_role && !principal.is_operator)
+    return fail(Code::forbidden, "this needs an operator's key");
+  if (needed == Role::member && principal.is_read_only)
+    return fail(Code::forbidden, "this key is read-only, and this needs a member's");
+  // Each route looks for its sandbox among its caller's too. This covers one that would forget.
+  const node::SandboxPtr named = node_.find(request.sandbox_id);
+  if (named && named->tenant() != principal.tenant) TRY(sandboxes_.find(principal, request.sandbox_id));
+  if (request.access != Access::read && request.access != Access::write) return {};
+  return node_.services().admission.check_key(principal.tenant, node::Work::under_way);
+}
+
+Status Gate::act_on_record(const Request& request, const Act& act) {
+  AuditEntry entry{.tenant = request.principal.tenant,
+                   .key_id = request.principal.key_id,
+                   .request_id = log::request_id(),
+                   .action = concat(request.method, ' ', request.path),
+                   .outcome = "started"};
+  Status done = check_right(request);
+  if (done) {
+    // First, so that a crash hides no change.
+    if (request.changes) audit_.write(entry);
+    done = act(entry);
+  }
+  entry.outcome = outcome_name(done);
+  if (request.changes) audit_.write(entry);
+  return done;
+}
+
+Status Gate::pass(const Request& request, const Act& act) {
+  const Principal& principal = request.principal;
+  const Steady::time_point began = Steady::now();
+  // An operator must be able to lift a limit.
+  const bool is_operating = principal.is_operator && request.access == Access::operate;
+  Status done = is_operating ? Status() : check_rate(principal.tenant);
+  const bool was_let_in = done.has_value();
+  if (was_let_in) {
+    if (!is_operating) meter_.count_request(principal.tenant);
+    done = act_on_record(request, act);
+  }
+  if (was_let_in && (request.changes || !done)) {
+    log::write(log::Level::info, "request",
+               {{"method", request.method},
+                {"path", request.path.substr(0, limits::kPathBytes)},
+                {"tenant", principal.tenant},
+                {"key_id", principal.key_id},
+                {"outcome", outcome_name(done)},
+                {"milliseconds", concat((Steady::now() - began) / 1ms)}});
+  }
+  const std::scoped_lock lock(mutex_);
+  ++counts_[{principal.tenant, outcome_name(done)}];
+  return done;
+}
+
+Gate::Counts Gate::counts() {
+  const std::scoped_lock lock(mutex_);
+  return counts_;
+}
+
+}  // namespace space::control

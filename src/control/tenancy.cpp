@@ -1,0 +1,67 @@
+#include "control/tenancy.h"
+
+#include "control/backup_draft.h"
+
+namespace space::control {
+
+Tenancy::Tenancy(Control& control, Database& database, keys::StoredKeyRing& keys,
+                 storage::ObjectStore& objects, launcher::Launcher& launcher)
+    : audit(database),
+      tenants(database, control.node.services().admission),
+      meter(database, control.node.services().admission),
+      gate(control.node, control.sandboxes, meter, audit),
+      encryption(
+          database, keys, tenants, audit, control.node,
+          {.end_builds = [&control](const std::string& tenant) { return control.builds.purge(tenant); },
+           .trim_pool = [&launcher] { return launcher.trim_pool(); }}),
+      nodes(database, control.node),
+      backups(database, objects, control.node, launcher.folders().state),
+      control_(control),
+      database_(database),
+      housekeeping_(60s, [this] {
+        log::if_failed(meter.flush(), "book usage");
+        log::if_failed(meter.forget_old(), "forget old usage");
+        log::if_failed(audit.forget_old(), "forget old audit entries");
+      }) {
+  log::if_failed(remove_tree(launcher.folders().state / kBackupDraftFolder), "remove an unfinished backup");
+}
+
+Status Tenancy::load() {
+  TRY(tenants.load());
+  return nodes.load();
+}
+
+Status Tenancy::remove_tenant(const std::string& name, bool with_data) {
+  TRY(tenants.get(name));
+  if (name == kDefaultTenant)
+    return fail(Code::conflict, "the tenant default has the operators' keys, and stays");
+  const node::Services& services = control_.node.services();
+  const auto snapshots = [&] {
+    return services.snapshots.select(
+        [&](const node::SnapshotRecord& record) { return record.tenant == name && !record.released; });
+  };
+  const uint64_t sandbox_count = services.admission.holdings(name).sandboxes;
+  if (const size_t snapshot_count = snapshots().size(); !with_data && sandbox_count + snapshot_count > 0) {
+    return fail(Code::conflict, "tenant ", name, " has ", sandbox_count, " sandboxes and ", snapshot_count,
+                " snapshots, its templates' included; delete them first, or use force");
+  }
+  TRY(control_.keys.revoke_all(name));
+  // For the requests that are already past the gate.
+  TRY(tenants.change(name, [](Tenant& tenant) { tenant.quota = {.sandboxes = 0, .stored_bytes = 0}; }));
+  for (const node::SandboxPtr& sandbox : control_.node.all()) {
+    if (sandbox->tenant() != name) continue;
+    TRY(sandbox->begin_removal(node::EndReason::deleted));
+    TRY(sandbox->finish_removal(sandbox->take_turn()));
+  }
+  TRY(control_.builds.purge(name));
+  TRY(control_.templates.remove_all(name));
+  for (const node::SnapshotRef& snapshot : snapshots()) TRY(services.snapshots.release(snapshot));
+  for (const std::string_view table : {"secrets", "credential_references", "dns_names", "sessions",
+                                       "template_builds", "idempotency_keys", "operations"})
+    TRY(database_.execute(concat("DELETE FROM ", table, " WHERE tenant = $1"), {name}));
+  log::if_failed(database_.erase_old_versions(), "delete tenant ", name);
+  TRY(tenants.change(name, [](Tenant& tenant) { tenant.deleted_at = now(); }));
+  return {};
+}
+
+}  // namespace space::control

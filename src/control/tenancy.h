@@ -1,0 +1,36 @@
+#pragma once
+
+#include "control/backup.h"
+#include "control/control.h"
+#include "control/encryption.h"
+#include "control/gate.h"
+#include "control/nodes.h"
+
+namespace space::control {
+
+// What lets one installation serve many tenants, and what its operator has to run it with.
+class Tenancy {
+ public:
+  Tenancy(Control& control, Database& database, keys::StoredKeyRing& keys, storage::ObjectStore& objects,
+          launcher::Launcher& launcher);
+
+  // Call before the node starts, and `encryption.start` after.
+  Status load();
+  // Unless `with_data`, it must have no sandbox or snapshot left.
+  Status remove_tenant(const std::string& name, bool with_data);
+
+  Audit audit;
+  Tenants tenants;
+  Meter meter;
+  Gate gate;
+  Encryption encryption;
+  Nodes nodes;
+  Backups backups;
+
+ private:
+  Control& control_;
+  Database& database_;
+  Periodic housekeeping_;
+};
+
+}  // namespace space::control

@@ -1,0 +1,76 @@
+#include "control/tenants.h"
+
+#include "control/rules.h"
+#include "control/tenant_limits.h"
+
+namespace space::control {
+
+void Tenants::keep(const Tenant& tenant) {
+  admission_.set_quota(tenant.name, tenant.quota);
+  const std::scoped_lock lock(mutex_);
+  if (tenant.deleted_at) {
+    all_.erase(tenant.name);
+  } else {
+    all_[tenant.name] = tenant;
+  }
+}
+
+Status Tenants::load() {
+  for (const Tenant& tenant : TRY(database_.records<Tenant>("SELECT record FROM tenant_settings")))
+    keep(tenant);
+  // The migration that made the first tenant could not say when.
+  for (const Tenant& tenant : list()) {
+    if (tenant.created_at == Timestamp())
+      TRY(change(tenant.name, [](Tenant& first) { first.created_at = now(); }));
+  }
+  return {};
+}
+
+Result<Tenant> Tenants::create(const std::string& name) {
+  if (name.empty() || name.size() > limits::kTenantNameBytes || name.starts_with('-') ||
+      name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-") != std::string::npos) {
+    return invalid_field("name", concat("must be 1 to ", limits::kTenantNameBytes,
+                                        " lower-case letters, digits and '-', from a letter or a digit on"));
+  }
+  const std::scoped_lock changing(changing_);
+  if (get(name)) return fail(Code::already_exists, "there is already a tenant ", name);
+  const Tenant tenant{.name = name, .created_at = now()};
+  TRY(database_.transaction(Survives::host_crash, [&]() -> Status {
+    if (!TRY(database_.query("SELECT id FROM tenants WHERE id = $1", {name})).empty())
+      return fail(Code::already_exists, "a deleted tenant was named ", name,
+                  ", and a name is not used twice");
+    TRY(database_.execute("INSERT INTO tenants VALUES ($1, $1)", {name}));
+    return database_.execute("INSERT INTO tenant_settings VALUES ($1, $2)", {name, encode_json(tenant)});
+  }));
+  keep(tenant);
+  return tenant;
+}
+
+Result<Tenant> Tenants::get(const std::string& name) const {
+  const std::scoped_lock lock(mutex_);
+  const auto found = all_.find(name);
+  if (found == all_.end()) return fail(Code::not_found, "there is no tenant '", name, "'");
+  return found->second;
+}
+
+std::vector<Tenant> Tenants::list() const {
+  std::vector<Tenant> tenants;
+  const std::scoped_lock lock(mutex_);
+  tenants.reserve(all_.size());
+  for (const auto& [name, tenant] : all_) tenants.push_back(tenant);
+  return tenants;
+}
+
+Result<Tenant> Tenants::change(const std::string& name, const std::function<void(Tenant&)>& edit) {
+  const std::scoped_lock changing(changing_);
+  Tenant tenant = TRY(get(name));
+  edit(tenant);
+  TRY(database_.transaction(Survives::host_crash, [&] {
+    return database_.execute("UPDATE tenant_settings SET record = $2 WHERE tenant = $1",
+                             {name, encode_json(tenant)});
+  }));
+  keep(tenant);
+  return tenant;
+}
+
+}  // namespace space::control

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "control/database.h"
+#include "node/admission.h"
+
+namespace space::control {
+
+// Its name is its id.
+struct Tenant {
+  std::string name;
+  node::Quota quota;
+  bool has_own_key = false;  // Set before its keys move to a customer's, and cleared after they are back.
+  bool sealed = false;       // From a revocation until all that it put away has been opened again.
+  Timestamp created_at;
+  std::optional<Timestamp> deleted_at;
+};
+BOOST_DESCRIBE_STRUCT(Tenant, (), (name, quota, has_own_key, sealed, created_at, deleted_at))
+
+// Safe from any thread. A deleted tenant is not_found, and keeps its name: that name is in the paths of its
+// secrets in other services, which a newcomer must not inherit.
+class Tenants {
+ public:
+  Tenants(Database& database, node::Admission& admission) : database_(database), admission_(admission) {}
+
+  Status load();
+  Result<Tenant> create(const std::string& name);
+  Result<Tenant> get(const std::string& name) const;
+  // By name.
+  std::vector<Tenant> list() const;
+  Result<Tenant> change(const std::string& name, const std::function<void(Tenant&)>& edit);
+
+ private:
+  void keep(const Tenant& tenant);
+
+  Database& database_;
+  node::Admission& admission_;
+  std::mutex changing_;
+  mutable std::mutex mutex_;
+  std::map<std::string, Tenant> all_;
+};
+
+}  // namespace space::control

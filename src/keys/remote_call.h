@@ -1,0 +1,55 @@
+// One JSON request to Vault or to an AWS service, over libcurl.
+#pragma once
+
+#include <optional>
+
+#include "base/json.h"
+#include "storage/cipher.h"
+
+namespace space::keys {
+
+struct AwsCredentials {
+  std::string access_key_id;
+  storage::Secret secret_access_key;
+  storage::Secret session_token;
+};
+
+struct RemoteRequest {
+  std::string url;
+  std::vector<std::string> headers;
+  std::optional<std::string> body;  // Makes it a POST.
+  std::string ca_pem;               // In place of the system's authorities.
+};
+
+struct RemoteReply {
+  long status = 0;
+  json::value body;  // Null unless it is JSON.
+};
+
+// arn:PARTITION:SERVICE:REGION:ACCOUNT:RESOURCE
+struct Arn {
+  std::string partition;
+  std::string service;
+  std::string region;
+  std::string resource;
+
+  static std::optional<Arn> parse(std::string_view text);
+};
+
+struct AwsRequest {
+  Arn arn;             // Gives the service and the region.
+  std::string target;  // Such as "TrentService.Decrypt".
+  json::object body;
+  std::string endpoint;  // By default, that of the region.
+  std::string ca_pem;
+};
+
+// Any status is a success. Without a reply these fail with unavailable.
+Result<RemoteReply> call_remote(const RemoteRequest& request);
+Result<RemoteReply> call_aws(const AwsCredentials& credentials, const AwsRequest& request);
+
+// Null unless `object` is an object that has it.
+const json::value* member_of(const json::value* object, std::string_view name);
+std::optional<std::string> text_in(const json::value* object, std::string_view name);
+
+}  // namespace space::keys

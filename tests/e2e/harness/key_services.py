@@ -1,0 +1,143 @@
+"""A real Vault, and moto's emulation of AWS KMS, on free ports of the tests' own loopback."""
+
+import re
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any, Self
+
+import boto3
+import pytest
+
+from harness.client import Client
+from harness.timing import eventually
+
+AWS_CREDENTIALS = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test", "AWS_SESSION_TOKEN": ""}
+
+
+class _Service:
+    """As a context manager it runs."""
+
+    probe_path: str
+
+    def __init__(self) -> None:
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            self.port = free.getsockname()[1]
+        self.address = f"http://127.0.0.1:{self.port}"
+
+    def command(self) -> list[str]:
+        raise NotImplementedError
+
+    def __enter__(self) -> Self:
+        command = self.command()
+        self.folder = Path(tempfile.mkdtemp(prefix="spaceport-keys-"))
+        self.log_file = self.folder / "log"
+        with self.log_file.open("wb") as log:
+            env = {"HOME": str(self.folder), "CHECKPOINT_DISABLE": "1", "PYTHONDONTWRITEBYTECODE": "1"}
+            self.process = subprocess.Popen(command, cwd=self.folder, env=env, stdout=log, stderr=log)
+        try:
+            eventually(self._is_ready, f"{type(self).__name__} to answer")
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.process.kill()
+        self.process.wait()
+        shutil.rmtree(self.folder)
+
+    def _is_ready(self) -> bool:
+        assert self.process.poll() is None, self.log_file.read_text()
+        try:
+            return Client(self.address, "root").get(self.probe_path).status == 200
+        except ConnectionError:
+            return False
+
+
+class Vault(_Service):
+    # A server in development mode mounts this last.
+    probe_path = "/v1/secret/config"
+    token = "root"
+
+    def command(self) -> list[str]:
+        program = shutil.which("vault") or pytest.skip("Vault is not on PATH")
+        listen = f"-dev-listen-address=127.0.0.1:{self.port}"
+        return [program, "server", "-dev", "-dev-no-store-token", f"-dev-root-token-id={self.token}", listen]
+
+    def call(self, path: str, body: Any = None) -> Any:
+        """A GET or, with a body, a POST."""
+        reply = Client(self.address, self.token).request(
+            "GET" if body is None else "POST", f"/v1/{path}", body
+        )
+        assert reply.status in (200, 204), str(reply)
+        return reply.json if reply.body else None
+
+    def unseal(self) -> None:
+        printed = eventually(lambda: re.search(r"Unseal Key: (\S+)", self.log_file.read_text()), "its key")
+        self.call("sys/unseal", {"key": printed[1]})
+
+
+class Moto(_Service):
+    probe_path = "/moto-api/"
+
+    def command(self) -> list[str]:
+        return [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(self.port)]
+
+
+class VaultKey:
+    """A transit key, and a token that may only encrypt and decrypt with it."""
+
+    def __init__(self, vault: Vault, name: str) -> None:
+        self.vault, self.key, self.name = vault, name, f"vault:transit/{name}"
+        if "transit/" not in vault.call("sys/mounts")["data"]:
+            vault.call("sys/mounts/transit", {"type": "transit"})
+        vault.call(f"transit/keys/{name}", {})
+        vault.call(
+            f"sys/policies/acl/{name}", {"policy": f'path "transit/+/{name}" {{ capabilities = ["update"] }}'}
+        )
+        self.options = ("--provider", "vault", "--address", vault.address, "--key", name)
+        self.token = self.new_token()
+
+    def new_token(self) -> str:
+        return self.vault.call("auth/token/create", {"policies": [self.key], "period": "1h"})["auth"][
+            "client_token"
+        ]
+
+    def rotate(self) -> int:
+        self.vault.call(f"transit/keys/{self.key}/rotate", {})
+        return self.vault.call(f"transit/keys/{self.key}")["data"]["latest_version"]
+
+    def refuse_versions_before(self, version: int) -> None:
+        self.vault.call(f"transit/keys/{self.key}/config", {"min_decryption_version": version})
+
+    def revoke(self) -> None:
+        self.refuse_versions_before(self.rotate())
+
+    def restore(self) -> None:
+        self.refuse_versions_before(1)
+
+
+class KmsKey:
+    token = ""
+
+    def __init__(self, moto: Moto) -> None:
+        self.kms = boto3.client(
+            "kms",
+            "eu-west-1",
+            endpoint_url=moto.address,
+            aws_access_key_id="test",
+            aws_secret_access_key="test",
+        )
+        self.arn = self.kms.create_key()["KeyMetadata"]["Arn"]
+        self.name = f"aws-kms:{self.arn}"
+        self.options = ("--provider", "aws-kms", "--address", moto.address, "--key", self.arn)
+
+    def revoke(self) -> None:
+        self.kms.disable_key(KeyId=self.arn)
+
+    def restore(self) -> None:
+        self.kms.enable_key(KeyId=self.arn)
