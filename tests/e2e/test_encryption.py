@@ -1,0 +1,301 @@
+"""Customers' own keys, in a real Vault and in moto's emulation of AWS KMS; and backups, which carry them."""
+
+import errno
+import gzip
+import json
+import os
+import re
+import uuid
+from pathlib import Path
+
+import pytest
+from harness.builds import Build, copy, stage, upload
+from harness.cli import Cli
+from harness.images import member, tar
+from harness.key_services import AWS_CREDENTIALS, KmsKey, Moto, Vault, VaultKey
+from harness.sandbox import Sandbox
+from harness.server import VMM_NAMES, Server
+from harness.tenant import Tenant
+from harness.timing import eventually
+
+SECRET = {"value": "Bearer x", "bindings": [{"host": "api.mock.test", "header": "Authorization"}]}
+
+
+@pytest.fixture(scope="module")
+def own_server():
+    with Server(env=AWS_CREDENTIALS, key_cache_seconds=2) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def vault():
+    with Vault() as running:
+        yield running
+
+
+@pytest.fixture
+def tenant(own_server):
+    with Tenant(own_server) as made:
+        yield made
+
+
+@pytest.fixture
+def vault_key(vault, tenant):
+    return VaultKey(vault, tenant.name)
+
+
+@pytest.fixture
+def kms_key():
+    with Moto() as moto:
+        yield KmsKey(moto)
+
+
+def use_key(tenant, key):
+    status = tenant.admin("encryption", "set", tenant.name, *key.options, stdin=f"{key.token}\r\n")
+    assert (status["key"], status["state"]) == (key.name, "available")
+
+
+def wait_for_key(tenant, state):
+    path = f"/admin/api/v1/tenants/{tenant.name}/encryption"
+    eventually(lambda: tenant.server.api.get(path).expect().json["state"] == state, f"the key to be {state}")
+
+
+def file_holds(path: Path, marker: bytes) -> bool:
+    """Reads all but its holes."""
+    with path.open("rb", buffering=0) as file:
+        end = 0
+        while True:
+            try:
+                start = os.lseek(file.fileno(), end, os.SEEK_DATA)
+                end = os.lseek(file.fileno(), start, os.SEEK_HOLE)
+            except OSError as error:
+                if error.errno != errno.ENXIO:
+                    raise
+                return False
+            for offset in range(start, end, 1 << 23):
+                if marker in os.pread(file.fileno(), min(1 << 23, end - offset) + len(marker), offset):
+                    return True
+
+
+def places_that_hold(server, marker: str) -> set[str]:
+    """Among all that the data folder has, with the pool as its raw image if it is one."""
+    found = set()
+    for folder, _, names in os.walk(server.data_dir):
+        for path in (Path(folder, name) for name in names):
+            place = path.relative_to(server.data_dir).parts[0].removesuffix(".img")
+            try:
+                if place not in found and path.is_file() and file_holds(path, marker.encode()):
+                    found.add(place)
+            except FileNotFoundError:
+                continue
+    return found
+
+
+def marked_sandbox(tenant, marker):
+    """The marker is on its disk, in its memory and variables, and in a command's record."""
+    sandbox = tenant.create(env={"MARKER": marker})
+    sandbox.write("/home/user/marker", marker.encode())
+    sandbox.start(["sh", "-c", f"echo {marker} > /dev/shm/marker; exec sleep 9999"])
+    eventually(lambda: sandbox.exec(["test", "-s", "/dev/shm/marker"])["exit_code"] == 0, "the marker")
+    return sandbox
+
+
+def assert_whole(sandbox, marker):
+    sandbox.act("wake")
+    assert sandbox.run('cat /dev/shm/marker ~/marker; echo " $MARKER"') == f"{marker}\n{marker} {marker}"
+    running = [process["command"] for process in sandbox.get("/processes").expect().json["data"]]
+    assert any(marker in command[-1] for command in running), running
+
+
+def stored_objects(server):
+    folder = server.data_dir / "store"
+    return {path: path.stat().st_mtime_ns for path in folder.glob("[ps]*/**/*") if path.is_file()}
+
+
+def assert_all_refused(tenant, key, sandbox, snapshot):
+    in_e2b = f"/sandboxes/{sandbox.id}"
+    for reply in (
+        tenant.api.post("/v1/sandboxes", {"template": "base"}),
+        tenant.api.post("/v1/sandboxes", {"snapshot": snapshot}),
+        sandbox.post(":wake"),
+        sandbox.post(":fork", {"count": 1}),
+        sandbox.post(":rollback", {"snapshot": snapshot}),
+        sandbox.post(":exec", {"command": ["true"]}),
+        sandbox.get("/files/content", query={"path": "marker"}),
+        sandbox.get("/egress-log"),
+        tenant.api.get(f"/v1/snapshots/{snapshot}/files/content", query={"path": "marker"}),
+        tenant.api.put("/v1/secrets/new", SECRET),
+    ):
+        error = reply.error(412, "failed_precondition")
+        assert f"the key {key.name} is revoked" in error["message"]
+        assert error["details"] == {"reason": "key_revoked", "key": key.name}
+    assert key.name in tenant.api.post(f"{in_e2b}/connect", {"timeout": 60}).expect(400).json["message"]
+
+
+@pytest.mark.parametrize("provider", ["vault_key", "kms_key"])
+def test_revoking_a_key_seals_all_and_its_return_opens_all(own_server, tenant, provider, request):
+    key, marker = request.getfixturevalue(provider), uuid.uuid4().hex
+    # Part of its data is older than its key.
+    asleep = marked_sandbox(tenant, marker)
+    # Its policy refuses this, which puts the name into its egress log.
+    asleep.exec(["curl", f"http://{marker}.mock.test/"])
+    eventually(lambda: tenant.api.list_all(f"{asleep.path}/egress-log"), "the refusal to be logged")
+    snapshot = asleep.checkpoint()
+    use_key(tenant, key)
+    asleep.act("suspend")
+    awake = marked_sandbox(tenant, marker)
+    assert places_that_hold(own_server, marker) == {"pool", "state"}
+
+    key.revoke()
+    wait_for_key(tenant, "sealed")
+    assert (asleep.state, awake.state) == ("suspended", "suspended")
+    assert not [found for found in own_server.processes() if found.status()["Name"].startswith(VMM_NAMES)]
+    assert_all_refused(tenant, key, asleep, snapshot)
+    assert places_that_hold(own_server, marker) <= {"pool"}
+    assert len(list((own_server.pool / "snapshots").iterdir())) == 1, (
+        "more than the base template is in the pool"
+    )
+    # The kernel punches the last blocks out in the background.
+    eventually(lambda: not places_that_hold(own_server, marker), "the marker to be gone")
+    verified = json.loads(own_server.cli.run("admin", "verify", "--json").stdout)
+    assert verified["damage"] and all(key.name in damage["problem"] for damage in verified["damage"])
+    own_server.cli.output("admin", "gc")
+
+    own_server.kill()
+    own_server.start()
+    assert_all_refused(tenant, key, asleep, snapshot)
+    assert not places_that_hold(own_server, marker)
+
+    key.restore()
+    wait_for_key(tenant, "available")
+    for sandbox in (asleep, awake):
+        assert_whole(sandbox, marker)
+    assert f"{marker}.mock.test" in {
+        entry["host"] for entry in tenant.api.list_all(f"{asleep.path}/egress-log")
+    }
+    assert [session["kind"] for session in tenant.api.list_all(f"{asleep.path}/sessions")] == ["process"]
+    events = [
+        entry["action"] for entry in tenant.admin("audit", "--tenant", tenant.name) if not entry["key_id"]
+    ]
+    assert (events[-1], "sealed" in events) == ("key revoked", True)
+
+
+def test_a_tenants_templates_go_and_return_with_its_key(own_server, tenant, vault_key):
+    use_key(tenant, vault_key)
+    marker = uuid.uuid4().hex
+    context = upload(tenant.api, tar(member("marker", marker.encode())))
+    steps = [copy(["marker"], "/", upload=context), {"kind": "env", "variables": {"MARKER": marker}}]
+    startup = {"command": ["sleep", "9999"], "ready_check": ["echo", marker]}
+    build = Build.start(tenant.api, "private", stage("base", *steps), startup=startup, lazy=True)
+    build.end()
+    log = build.log()
+
+    vault_key.revoke()
+    wait_for_key(tenant, "sealed")
+    tenant.api.post("/v1/sandboxes", {"template": "private"}).error(412)
+    eventually(lambda: not places_that_hold(own_server, marker), "the marker to be gone")
+
+    own_server.restart()
+    vault_key.restore()
+    wait_for_key(tenant, "available")
+    assert build.log() == log
+    assert tenant.create(template="private").run('cat /marker; echo " $MARKER"') == f"{marker} {marker}"
+
+
+def test_a_provider_that_is_unreachable_refuses_new_work_and_destroys_nothing(vault, tenant, vault_key):
+    use_key(tenant, vault_key)
+    marker = uuid.uuid4().hex
+    sandbox = marked_sandbox(tenant, marker)
+    # So that the creates which look for the refusal start no VM.
+    tenant.set_quota("--sandboxes", "1")
+    vault.call("sys/seal", {})
+    try:
+        wait_for_key(tenant, "unreachable")
+        # Until its time is up, the key that the server has is still good.
+        eventually(lambda: tenant.api.post("/v1/sandboxes", {"template": "base"}).status == 503, "a refusal")
+        error = tenant.api.post("/v1/sandboxes", {"template": "base"}).error(503)
+        assert error["details"] == {"reason": "key_unreachable", "key": vault_key.name}
+        assert sandbox.run("cat ~/marker") == marker
+        sandbox.act("suspend")
+        assert (
+            vault_key.name
+            in tenant.api.operation("POST", f"{sandbox.path}:wake")["terminal_error"]["message"]
+        )
+        assert (tenant.server.pool / "snapshots" / sandbox.snapshots()[0]["id"]).exists()
+    finally:
+        vault.unseal()
+    wait_for_key(tenant, "available")
+    assert_whole(sandbox, marker)
+
+
+def test_keys_are_rotated_replaced_and_moved_without_rewriting_data(own_server, vault, tenant, vault_key):
+    def refusal(*options, token=vault.token):
+        done = own_server.cli.run("admin", "encryption", "set", tenant.name, *options, stdin=token.encode())
+        assert done.returncode == 1
+        return done.stderr.decode()
+
+    assert "has no key vault:transit/typo" in refusal(*vault_key.options, "--key", "typo")
+    assert "permission denied" in refusal(*vault_key.options, token="wrong")
+    assert "arn:aws:kms" in refusal("--provider", "aws-kms", "--key", "alias/mine")
+    assert tenant.admin("encryption", "status", tenant.name)["provider"] == "local"
+
+    use_key(tenant, vault_key)
+    sandbox = tenant.create()
+    sandbox.act("suspend")
+    own_server.cli.output("admin", "gc")
+    before = stored_objects(own_server)
+    key_file = own_server.data_dir / f"store/keys/tenant-{tenant.name}/1"
+    assert vault_key.token not in key_file.read_text()
+
+    newest = vault_key.rotate()
+    tenant.admin("encryption", "rotate", tenant.name)
+    vault_key.refuse_versions_before(newest)
+    # It could not do this again if it still needed the old version.
+    assert tenant.admin("encryption", "rotate", tenant.name)["state"] == "available"
+
+    vault.call("auth/token/revoke", {"token": vault_key.token})
+    wait_for_key(tenant, "sealed")
+    tenant.admin("encryption", "set", tenant.name, *vault_key.options, stdin=vault_key.new_token())
+    wait_for_key(tenant, "available")
+
+    assert tenant.admin("encryption", "set", tenant.name, "--provider", "local")["key"].startswith("local:")
+    vault_key.revoke()
+    assert stored_objects(own_server).items() >= {
+        (path, time) for path, time in before.items() if tenant.name in str(path)
+    }
+    sandbox.act("wake")
+
+
+def test_a_backup_restores_in_another_data_folder(own_server, tenant, vault_key, tmp_path):
+    use_key(tenant, vault_key)
+    marker, backup = uuid.uuid4().hex, tmp_path / "backup.tar"
+    original = marked_sandbox(tenant, marker)
+    tenant.api.put("/v1/secrets/key", SECRET).expect()
+    own_server.cli.output("admin", "backup", backup)
+    assert (backup.stat().st_mode & 0o777, original.state) == (0o600, "running")
+    original.delete()
+
+    other = Server(key_cache_seconds=2)
+
+    def restore(file):
+        return Cli().run("admin", "restore", file, "--data-dir", other.data_dir)
+
+    try:
+        whole = backup.read_bytes()
+        middle = whole.index(b"SQLite format 3") + 5000
+        altered = whole[:middle] + bytes([whole[middle] ^ 1]) + whole[middle + 1 :]
+        for damaged in (gzip.compress(whole[: 1 << 20]), altered, b"notes"):
+            (tmp_path / "damaged").write_bytes(damaged)
+            assert b"not a whole Spaceport backup" in restore(tmp_path / "damaged").stderr
+            assert not (other.data_dir / "state/spaceport.db").exists()
+        assert re.match(rb"restored \d+ objects", restore(backup).stdout)
+        assert b"in use by an installation" in restore(backup).stderr
+
+        other.start()
+        restored = Sandbox(original.id, other.api.with_token(tenant.api.token), other.data)
+        assert restored.state == "suspended"
+        assert_whole(restored, marker)
+        restored.api.get("/v1/secrets/key").expect()
+        restored.delete()
+    finally:
+        other.close()
