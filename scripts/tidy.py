@@ -159,9 +159,7 @@ def main() -> int:
             if findings := done.result():
                 print(findings, flush=True)
                 failures += 1
-    print(
-        f"clang-tidy: {len(sources)} files, {len(sources) - len(pending)} passed before, {failures} batches failed"
-    )
+    print(f"clang-tidy: {len(pending)} of {len(sources)} files checked, {failures} batches failed")
     return 1 if failures else 0
 
 
