@@ -35,7 +35,7 @@ Result<json::array> admin_list(const Arguments& arguments, std::string_view rest
 }
 
 Result<std::string> read_credential(std::string_view prompt) {
-  const std::string text(trim(TRY(read_secret_input(prompt))));
+  std::string text(trim(TRY(read_secret_input(prompt))));
   if (text.empty()) return fail(Code::invalid, "give the ", prompt, " on stdin");
   if (!std::ranges::all_of(text, [](char c) { return c > ' ' && c <= '~'; }))
     return fail(Code::invalid, "the ", prompt,

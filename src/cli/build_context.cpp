@@ -181,7 +181,7 @@ Result<ContextUpload> ContextUpload::of_files(ContextFiles files) {
   upload.stamps_ = TRY(upload.stamps());
   std::string hash = sha256("");
   for (const auto& [name, path] : upload.files_) {
-    hash = sha256(hash + name);
+    hash = sha256(concat(hash, name));
     TRY(hash_file(path, hash));
   }
   upload.hash_ = to_hex(hash);

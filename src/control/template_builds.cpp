@@ -262,7 +262,8 @@ Status TemplateBuilds::upload(const Principal& principal, std::string_view hash,
   std::string piece(256 * kKiB, '\0');
   uint64_t next_check = 0;
   for (uint64_t size = 0, bytes = 0; (size = TRY(source(piece))) > 0;) {
-    if ((bytes += size) > state_->max_upload_bytes)
+    bytes += size;
+    if (bytes > state_->max_upload_bytes)
       return fail(Code::too_large, "the upload passes max_image_mib, which is ",
                   state_->max_upload_bytes / kMiB);
     if (bytes > next_check) {
@@ -285,10 +286,10 @@ Result<Build> TemplateBuilds::create(const Principal& principal, BuildTarget tar
                              limits::kUnfinishedBuilds))
     return fail(Code::quota_exceeded, "a tenant has at most ", limits::kUnfinishedBuilds,
                 " unfinished builds");
-  const Build build{.id = new_id(kBuildIdPrefix),
-                    .tenant = principal.tenant,
-                    .target = std::move(target),
-                    .created_at = now()};
+  Build build{.id = new_id(kBuildIdPrefix),
+              .tenant = principal.tenant,
+              .target = std::move(target),
+              .created_at = now()};
   TRY(state_->save({build, {}}));
   const std::scoped_lock lock(state_->mutex);
   state_->live[build.id] = std::make_shared<LiveBuild>(StoredBuild{build, {}});

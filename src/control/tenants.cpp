@@ -34,7 +34,7 @@ Result<Tenant> Tenants::create(const std::string& name) {
   }
   const std::scoped_lock changing(changing_);
   if (get(name)) return fail(Code::already_exists, "there is already a tenant ", name);
-  const Tenant tenant{.name = name, .created_at = now()};
+  Tenant tenant{.name = name, .created_at = now()};
   TRY(database_.transaction(Survives::host_crash, [&]() -> Status {
     if (!TRY(database_.query("SELECT id FROM tenants WHERE id = $1", {name})).empty())
       return fail(Code::already_exists, "a deleted tenant was named ", name,
