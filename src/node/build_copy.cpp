@@ -18,7 +18,8 @@ Status send_archive(Machine& to, const protocol::CopyIn& request,
   const Deadline deadline = after(limits::kBuildStepTime);
   uint64_t bytes = 0;
   TRY(produce([&](std::string_view piece) -> Status {
-    if ((bytes += piece.size()) > limits::kMaxDiskMib * kMiB || Steady::now() > deadline)
+    bytes += piece.size();
+    if (bytes > limits::kMaxDiskMib * kMiB || Steady::now() > deadline)
       return fail(Code::too_large, "there is more to copy than any disk holds");
     for (; !piece.empty(); piece.remove_prefix(std::min(piece.size(), kCopiedPieceBytes))) {
       // An early answer is an error, which makes the rest needless.

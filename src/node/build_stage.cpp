@@ -116,8 +116,8 @@ Status Stage::set_variables(const BuildStep& step) {
   size_t bytes = 0;
   for (const auto& [name, value] : step.variables) {
     expanded[name] = TRY(expand(value));
-    if ((bytes += name.size() + expanded[name].size()) > limits::kEnvBytes)
-      return check_template_variables(expanded);
+    bytes += name.size() + expanded[name].size();
+    if (bytes > limits::kEnvBytes) return check_template_variables(expanded);
   }
   protocol::Environment& into = step.kind == StepKind::env ? state_.env : arguments_;
   for (auto& [name, value] : expanded) into[name] = std::move(value);
@@ -165,7 +165,8 @@ Status Stage::copy(const BuildStep& step, Stage* source) {
   size_t bytes = 0;
   for (const std::string& pattern : step.sources) {
     request.sources.push_back(TRY(expand(pattern)));
-    if ((bytes += request.sources.back().size()) > limits::kArgumentBytes)
+    bytes += request.sources.back().size();
+    if (bytes > limits::kArgumentBytes)
       return fail(Code::invalid, "its sources are limited to ", limits::kArgumentBytes, " bytes in all");
   }
   const json::value asked = to_json(request);

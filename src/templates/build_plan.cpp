@@ -82,7 +82,8 @@ Status check_plan(const BuildPlan& plan) {
   size_t steps = 0;
   for (size_t stage = 0; stage < plan.stages.size(); ++stage) {
     const BuildStage& each = plan.stages[stage];
-    if ((steps += each.steps.size()) > limits::kBuildSteps)
+    steps += each.steps.size();
+    if (steps > limits::kBuildSteps)
       return fail(Code::invalid, "a build is limited to ", limits::kBuildSteps, " steps");
     TRY(context(check_base(each.from, stage), title_of(plan, stage, 0)));
     for (size_t step = 1; step <= each.steps.size(); ++step)

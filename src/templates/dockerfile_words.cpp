@@ -18,14 +18,12 @@ class Unquoter {
       if (next == inside) {
         if (next == '}') word_.text += next;
         open_.pop_back();
-      } else if (inside == '\'') {
+      } else if (inside == '\'' || (inside == '"' && next != '$' && next != '\\')) {
         add_literal(next);
       } else if (next == '$') {
         add_variable();
       } else if (next == '\\') {
         add_escaped(inside == '"');
-      } else if (inside == '"') {
-        add_literal(next);
       } else if (next == '"' || next == '\'') {
         open_ += next;
       } else {

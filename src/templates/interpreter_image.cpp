@@ -17,7 +17,7 @@ InterpreterImage locate_interpreter_image(const ImageOptions& options, const Bas
 
 Result<InterpreterImage> ensure_interpreter_image(const ImageOptions& options, const Progress& progress) {
   const BaseImage base = TRY(ensure_base_image(options, progress));
-  const InterpreterImage image = locate_interpreter_image(options, base);
+  InterpreterImage image = locate_interpreter_image(options, base);
   const fs::path entry = image.disk.parent_path();
   if (!path_exists(entry) && ::geteuid() != 0) {
     return fail(Code::failed_precondition, "the interpreter's image is not in ", options.cache_dir,

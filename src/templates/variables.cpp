@@ -172,7 +172,7 @@ class Expander {
     const char sign = take();
     if (sign != '-' && sign != '+' && sign != '?')
       return fail(Code::invalid, "${", key, "...} takes only -, +, ?, #, % or / after the name");
-    const std::string word = TRY(until('}'));
+    std::string word = TRY(until('}'));
     if (sign == '+') return is_set ? word : "";
     if (is_set) return *value;
     if (sign == '-') return word;

@@ -61,7 +61,7 @@ class MigrationReader {
   Result<std::string_view> take(size_t count) {
     while (unread_.size() < count) {
       const size_t kept = unread_.size();
-      std::memmove(buffer_.data(), unread_.data(), kept);
+      if (kept > 0) std::memmove(buffer_.data(), unread_.data(), kept);
       const size_t got = TRY(receive(kept));
       if (got == 0) return fail(Code::unavailable, "QEMU's migration ended early");
       unread_ = {buffer_.data(), kept + got};
@@ -121,7 +121,7 @@ class MigrationReader {
   Deadline deadline_;
   const PageSink& sink_;
   std::string buffer_ = std::string(256 * kKiB, '\0');
-  std::string_view unread_{buffer_.data(), 0};
+  std::string_view unread_;
   bool has_memory_ = false;
   bool in_memory_ = false;
 };
