@@ -63,7 +63,7 @@ def test_run_interrupted_in_its_create_leaves_nothing(cli, server):
     before = server.sandbox_ids()
     # A size that no other test uses has to boot first.
     with cli.spawn("run", "--memory", "321M", "sleep", "600", stderr=subprocess.PIPE) as child:
-        assert b"still creating" in child.stderr.readline()
+        assert b"boot" in child.stderr.readline()
         child.terminate()
         assert child.wait(PATIENCE) == 143
     eventually(lambda: server.sandbox_ids() == before, "the sandbox to go")
