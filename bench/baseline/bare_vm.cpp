@@ -191,8 +191,9 @@ double BareVm::restore() {
     // A packet that comes before the guest runs may be dropped, and TCP would wait a second to repeat it.
     read_through(monitor_, from_monitor_, "\n");
     ask_qemu("qmp_capabilities");
-    if (!ask_qemu("query-status").contains(R"("running": true)"))
-      read_through(monitor_, from_monitor_, "RESUME");
+    // Its event could come before a reply that says otherwise, so this asks.
+    while (!ask_qemu("query-status").contains(R"("running": true)"))
+      std::this_thread::sleep_for(std::chrono::microseconds(500));
   }
 
   agent_ = make_socket(AF_INET);
