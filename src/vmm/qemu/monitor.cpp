@@ -1,10 +1,10 @@
 #include "vmm/qemu/monitor.h"
 
 #include <array>
-#include <cstring>
 
 #include "base/ids.h"
 #include "base/limits.h"
+#include "launcher/wire.h"
 
 namespace space::vmm::qemu {
 namespace {
@@ -43,17 +43,8 @@ Result<json::value> Monitor::execute(std::string_view command, json::object argu
 
 Status Monitor::give_descriptor(std::string_view name, int descriptor, Deadline deadline) {
   // It travels with a space, and QEMU keeps it for the next command.
-  char space = ' ';
-  iovec content{.iov_base = &space, .iov_len = 1};
-  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof descriptor)> control{};
-  msghdr message{
-      .msg_iov = &content, .msg_iovlen = 1, .msg_control = control.data(), .msg_controllen = control.size()};
-  cmsghdr* rights = CMSG_FIRSTHDR(&message);
-  rights->cmsg_len = CMSG_LEN(sizeof descriptor);
-  rights->cmsg_level = SOL_SOCKET;
-  rights->cmsg_type = SCM_RIGHTS;
-  std::memcpy(CMSG_DATA(rights), &descriptor, sizeof descriptor);
-  TRY(check(::sendmsg(socket_.descriptor(), &message, MSG_NOSIGNAL), "give QEMU a descriptor"));
+  TRY(context(launcher::send_packet(socket_.descriptor(), " ", {descriptor}, deadline),
+              "give QEMU a descriptor"));
   TRY(execute("getfd", {{"fdname", name}}, deadline));
   return {};
 }
