@@ -133,6 +133,7 @@ Status run_keeper(const KeeperPlan& plan, const SyscallFilter& filter, int repor
   if (vmm == 0)
     report_and_exit(report, exec_vmm(plan, program, user, filter, taps, vmm_output.get()).error());
 
+  if (plan.lease) TRY(plan.lease->end_process_with_lease());
   TRY(become(user));
   close_all_except({output.get(), console.get(), wait_status.get(), report});
   TRY(filter.install());

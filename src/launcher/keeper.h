@@ -6,6 +6,7 @@
 
 #include "launcher/cgroups.h"
 #include "launcher/confine.h"
+#include "launcher/lease_clock.h"
 #include "launcher/program_root.h"
 #include "launcher/record.h"
 #include "launcher/spare_networks.h"
@@ -23,6 +24,7 @@ struct KeeperPlan {
   std::map<JailFile, Fd> files;
   Descriptors inherited;
   const SpareNetworks* networks = nullptr;
+  std::optional<LeaseClock> lease;
 };
 
 // Returns once the VMM's program runs, or with the reason that it does not.

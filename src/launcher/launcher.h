@@ -21,6 +21,7 @@ struct Options {
   // The only programs that the launcher will ever run. Empty if the host has none.
   fs::path qemu;
   fs::path firecracker;
+  bool leased = false;  // Its VMs end with the lease in the state folder: see lease_clock.h.
 };
 
 // Where the server finds its data. The server and the launcher share a mount namespace of their own, in

@@ -54,6 +54,7 @@ Result<Machines> Machines::open(const DataFolder& data, const Options& options) 
   machines.records_ = data.machines;
   machines.folders_ = data.folders;
   machines.server_ = data.server;
+  machines.leased_ = options.leased;
   machines.vmm_filter_ = TRY(SyscallFilter::for_vmm());
   // A program that cannot be jailed matters only to a server that uses it.
   for (const auto& [kind, program] :
@@ -117,6 +118,10 @@ Status Machines::start_vmm(const Request& request, const Record& record, Descrip
   KeeperPlan plan{
       .machine_id = request.machine_id, .record = record, .jail = request.jail, .server = server_};
   plan.networks = &networks_;
+  if (leased_) {
+    plan.lease = TRY(LeaseClock::open_to_read(folders_.state / kLeaseFile));
+    if (plan.lease->has_run_out()) return fail(Code::unavailable, "this node's lease has run out");
+  }
   plan.root = TRY(roots_.at(request.jail.program));
   auto next = descriptors.begin();
   for (const JailFile name : request.files) plan.files[name] = std::move(*next++);

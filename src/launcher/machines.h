@@ -33,6 +33,7 @@ class Machines {
   fs::path records_;
   Folders folders_;
   User server_;
+  bool leased_ = false;
   Cgroups cgroups_;
   SpareNetworks networks_;
   SyscallFilter vmm_filter_;
