@@ -65,7 +65,7 @@ std::string Stage::in_workdir(const std::string& path) const {
 Result<Machine*> Stage::machine() {
   if (machine_) return &machine_->get();
   const Services& services = context_.services;
-  const Capacity::Reservation reservation = TRY(admit_build(services, resources_, context_.job));
+  const Capacity::Reservation reservation = TRY(admit_build(context_, resources_));
   // A template's own snapshot saves the boot, unless it has servers running.
   SnapshotRef booted;
   if (state_.from && state_.identity == state_.from->origin.template_digest &&

@@ -11,7 +11,11 @@ struct BuildContext {
   const templates::BuildCache& cache;
   const templates::BuildCache::Scratch& scratch;
   const BuildJob& job;
+  BuildQuota& quota;
 };
+
+// Counts the build against its tenant's quota until that is released, and waits for memory that others hold.
+Result<Capacity::Reservation> admit_build(const BuildContext& context, const Resources& resources);
 
 // What a stage starts from, and each step changes.
 struct StageState {

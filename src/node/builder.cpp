@@ -64,7 +64,7 @@ class Builder::Run {
         catalog_(builder.services_.templates),
         job_(job),
         scratch_(*job.scratch),
-        context_{builder.services_, builder.cache_, scratch_, job} {}
+        context_{builder.services_, builder.cache_, scratch_, job, builder.quota_} {}
 
   Status build() {
     const std::vector<bool> needed = needed_stages(job_.plan);
@@ -85,6 +85,8 @@ class Builder::Run {
     job_.reached({}, {});
     Stage& last = stages_.rbegin()->second;
     last.rest();
+    // It may now wait for a sibling, which may wait for the quota.
+    context_.quota.release(job_);
     return make_version(last.state(), last.resources());
   }
 
@@ -253,9 +255,9 @@ class Builder::Run {
   }
 
   Status boot_once(const Template& made, SnapshotRef& booted) const {
-    const Capacity::Reservation reservation =
-        TRY(admit_build(context_.services, made.origin.resources, job_));
+    const Capacity::Reservation reservation = TRY(admit_build(context_, made.origin.resources));
     booted = TRY(catalog_.first_snapshot(made, job_.log, job_.stop));
+    context_.quota.release(job_);
     return {};
   }
 
@@ -268,7 +270,7 @@ class Builder::Run {
     if (same && same->tenant == job_.owner && same->name == job_.name) {
       job_.log("the template already has this version");
       if (boots && catalog_.snapshots(*same).empty()) {
-        const Capacity::Reservation held = TRY(admit_build(context_.services, same->origin.resources, job_));
+        const Capacity::Reservation held = TRY(admit_build(context_, same->origin.resources));
         TRY(catalog_.snapshot(*same, same->origin.resources, job_.stop));
       }
       same->source = made.source;
@@ -327,11 +329,14 @@ Status Builder::build(const BuildJob& job) {
   TRY(services_.admission.check_start(job.network.tenant));
   TRY(services_.admission.check_storage(job.network.tenant));
   TRY(cache_.require_room());
+  const Undo release_quota([&] { quota_.release(job); });
   return Run(*this, job).build();
 }
 
-Result<Capacity::Reservation> admit_build(const Services& services, const Resources& resources,
-                                          const BuildJob& job) {
+Result<Capacity::Reservation> admit_build(const BuildContext& context, const Resources& resources) {
+  const Services& services = context.services;
+  const BuildJob& job = context.job;
+  TRY(context.quota.hold(job, resources));
   Result<Capacity::Reservation> admitted = services.capacity.admit(resources.memory_mib);
   for (int tries = 1; !admitted && tries < kAdmissionTries && !job.stop.stop_requested(); ++tries) {
     // Only then can waiting help.

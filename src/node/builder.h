@@ -1,6 +1,7 @@
 // Runs a BuildPlan. Steps run in VMs, never on the host, and the disk after each is cached.
 #pragma once
 
+#include "node/build_quota.h"
 #include "node/services.h"
 #include "templates/image_importer.h"
 
@@ -36,6 +37,7 @@ class Builder {
  public:
   Builder(const Services& services, templates::Registries registries, uint64_t max_image_bytes)
       : services_(services),
+        quota_(services.admission),
         cache_(services.pool),
         importer_(cache_, std::move(registries), max_image_bytes) {}
 
@@ -50,15 +52,13 @@ class Builder {
   class Run;
 
   const Services& services_;
+  BuildQuota quota_;
   templates::BuildCache cache_;
   templates::ImageImporter importer_;
 };
 
 // For a build's stages.
 
-// Waits for memory that others hold.
-Result<Capacity::Reservation> admit_build(const Services& services, const Resources& resources,
-                                          const BuildJob& job);
 Status check_template_variables(const protocol::Environment& variables);
 
 }  // namespace space::node
