@@ -3,6 +3,7 @@
 #include "api/e2b/template_names.h"
 #include "api/e2b/views.h"
 #include "control/named_snapshots.h"
+#include "control/template_publishing.h"
 
 namespace space::api::e2b {
 namespace {
@@ -37,7 +38,7 @@ Result<json::object> template_view(const Call& call, const node::TemplateRecord&
   json::object view = version_view(TRY(call.control.templates.resolve(call.principal, record.name)));
   view.erase("status");
   view["templateID"] = record.name;
-  view["public"] = record.tenant.empty();
+  view["public"] = control::is_public(call.control, record);
   view["names"] = names_of(record);
   view["aliases"] = names_of(record);
   view["createdAt"] = to_rfc3339(record.created_at);
@@ -70,9 +71,18 @@ Status describe_template(Call& call) {
 }
 
 Status find_alias(Call& call) {
+  const node::TemplateRecord found = TRY(requested_template(call));
+  return reply_json(call, 200,
+                    {{"templateID", found.name}, {"public", control::is_public(call.control, found)}});
+}
+
+// With its published copy, if the whole of it goes.
+Status remove_template(Call& call) {
   const std::string reference = own_reference(call, call.parameter("template_id"));
-  const node::Template found = TRY(call.control.templates.resolve(call.principal, reference));
-  return reply_json(call, 200, {{"templateID", found.name}, {"public", found.tenant.empty()}});
+  const node::TemplateRecord record = TRY(requested_template(call));
+  if (!record.tenant.empty() && !reference.contains(':'))
+    TRY(control::unpublish_template(call.control, call.principal, record));
+  return call.control.templates.remove(call.principal, reference);
 }
 
 // E2B's snapshots are templates too. What a create of this name would use is what goes.
@@ -81,16 +91,16 @@ Status delete_template(Call& call) {
   const bool is_template =
       requested_template(call) && !control::find_named_snapshot(call.control, call.principal, reference);
   if (is_template || !TRY(control::delete_named_snapshots(call.control, call.principal, reference)))
-    TRY(call.control.templates.remove(call.principal, own_reference(call, reference)));
+    TRY(remove_template(call));
   return reply_empty(call);
 }
 
-Status publish_template(Call& call) {
+Status set_public(Call& call) {
   const node::TemplateRecord record = TRY(requested_template(call));
   const auto body = TRY(call.body<json::object>({"public"}));
-  if (TRY(from_json<bool>(body.at("public"))) != record.tenant.empty())
-    return not_offered(
-        "publishing by tenants (an operator shares a template with `space admin template build`)");
+  const bool is_wanted = TRY(from_json<bool>(body.at("public")));
+  TRY(is_wanted ? control::publish_template(call.control, call.principal, record)
+                : control::unpublish_template(call.control, call.principal, record));
   return reply_json(call, 200, {{"names", names_of(record)}});
 }
 
@@ -131,7 +141,7 @@ void add_template_routes(Routes& routes) {
   routes.add("GET", "/templates/aliases/{template_id}", find_alias);
   routes.add("GET", "/templates/{template_id}", describe_template);
   routes.add("GET", "/templates/{template_id}/tags", list_tags);
-  routes.add("PATCH", "/v2/templates/{template_id}", publish_template);
+  routes.add("PATCH", "/v2/templates/{template_id}", set_public);
   routes.add("DELETE", "/templates/{template_id}", delete_template);
 }
 
