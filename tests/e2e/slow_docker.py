@@ -50,17 +50,17 @@ def test_containers_run_on_overlay_and_a_bridge_behind_the_gateway(online, world
 
     sandbox.write("/tmp/busybox.deb", max(PACKAGES.glob("busybox-static_*")).read_bytes())
     sandbox.run("dpkg-deb --fsys-tarfile /tmp/busybox.deb | docker import - tiny")
-    sandbox.run("docker run -d --name web -m 64m -p 8000:80 tiny busybox httpd -f -h /sys/fs/cgroup")
-    eventually(
-        lambda: sandbox.exec("curl -s 127.0.0.1:8000/memory.max")["stdout"] == f"{64 << 20}\n", "the port"
-    )
-    assert sandbox.run("docker exec web busybox head -1 /proc/mounts").startswith("overlay / overlay ")
+    # httpd would send the kernel's files as empty, since that is the size that they give.
+    serve = "busybox cat /sys/fs/cgroup/memory.max /proc/mounts >/seen; exec busybox httpd -f -h /"
+    sandbox.run(f"docker run -d --name web -m 64m -p 8000:80 tiny busybox sh -c '{serve}'")
+    seen = eventually(lambda: sandbox.exec("curl -sf 127.0.0.1:8000/seen")["stdout"], "the published port")
+    assert seen.startswith(f"{64 << 20}\noverlay / overlay ")
 
     address = sandbox.run("docker inspect --format {{.NetworkSettings.IPAddress}} web")
-    assert sandbox.run(f"docker run --rm tiny busybox wget -qO- {address}/memory.max") == str(64 << 20)
+    assert sandbox.run(f"docker run --rm tiny busybox wget -qO- {address}/seen") == seen.removesuffix("\n")
 
     world.forget()
     fetch = "docker exec web busybox wget -qO- http://{}/"
     assert sandbox.run(fetch.format("www.mock.test")) == "hello from www.mock.test"
     assert sandbox.exec(fetch.format("other.mock.test"))["exit_code"] == 1
-    assert [seen.headers["host"] for seen in world.requests] == ["www.mock.test"]
+    assert [request.headers["host"] for request in world.requests] == ["www.mock.test"]
