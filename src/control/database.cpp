@@ -1,94 +1,97 @@
 #include "control/database.h"
 
-#include <sqlite3.h>
-
-#include "base/undo.h"
+#include "control/database_engine.h"
 #include "control/migrations.h"
 
 namespace space::control {
+namespace {
+
+constexpr std::string_view kMigrationsTable = "migrations";
+
+thread_local int unhurried_scopes = 0;
+
+// PostgreSQL would sort by the rules of a language, and SQLite sorts by bytes.
+std::string with_byte_order(std::string_view script) {
+  constexpr std::string_view kType = " TEXT";
+  std::string changed(script);
+  for (size_t at = changed.find(kType); at != std::string::npos; at = changed.find(kType, at + 1))
+    changed.insert(at + kType.size(), R"( COLLATE "C")");
+  return changed;
+}
+
+Status copy_aside_if_outdated(Database& database, const fs::path& file) {
+  if (TRY(database.query("SELECT name FROM sqlite_master WHERE name = $1", {kMigrationsTable})).empty())
+    return {};
+  const size_t applied = TRY(database.query("SELECT number FROM migrations")).size();
+  if (applied == 0 || applied >= migrations().size()) return {};
+  const fs::path draft = concat(copy_before_upgrade(file), ".part");
+  TRY(open_file(draft, O_WRONLY | O_CREAT | O_TRUNC, 0600));
+  TRY(database.copy_to(draft));
+  TRY(sync_path(draft));
+  return rename_path(draft, copy_before_upgrade(file));
+}
+
+}  // namespace
+
+Database::Unhurried::Unhurried() {
+  ++unhurried_scopes;
+}
+
+Database::Unhurried::~Unhurried() {
+  --unhurried_scopes;
+}
+
+bool Database::Unhurried::is_on() {
+  return unhurried_scopes > 0;
+}
+
+Database::Database(std::unique_ptr<Engine> engine) : engine_(std::move(engine)) {}
+
+Database::~Database() = default;
 
 Result<std::unique_ptr<Database>> Database::open(const fs::path& file) {
-  // SQLite would make it readable by all, and its journal takes the same mode.
-  TRY(open_file(file, O_RDWR | O_CREAT, 0600));
-  std::unique_ptr<Database> database(new Database());
-  const int flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX;
-  if (sqlite3_open_v2(file.c_str(), &database->connection_, flags, nullptr) != SQLITE_OK)
-    return database->failure();
-  sqlite3_busy_timeout(database->connection_, 5000);
-  TRY(
-      database->run_script("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = "
-                           "ON; PRAGMA secure_delete = ON"));
-  TRY(database->migrate());
+  std::unique_ptr<Engine> engine = TRY(open_sqlite_engine(file));
+  std::unique_ptr<Database> database(new Database(std::move(engine)));
+  TRY(context(copy_aside_if_outdated(*database, file), "copy the database before upgrading it"));
+  TRY(database->migrate(kMigrationsTable, migrations()));
   return database;
 }
 
-Database::~Database() {
-  for (const auto& [sql, statement] : statements_) sqlite3_finalize(statement);
-  sqlite3_close(connection_);
+Result<std::unique_ptr<Database>> Database::open_postgres(const PostgresOptions& options) {
+  std::unique_ptr<Engine> engine = TRY(open_postgres_engine(options));
+  std::unique_ptr<Database> database(new Database(std::move(engine)));
+  std::vector<std::string> scripts;
+  for (const std::string_view script : migrations()) scripts.push_back(with_byte_order(script));
+  TRY(database->migrate(kMigrationsTable, std::vector<std::string_view>(scripts.begin(), scripts.end())));
+  return database;
 }
 
-Failure Database::failure() const {
-  const Code code = sqlite3_errcode(connection_) == SQLITE_FULL ? Code::disk_full : Code::internal;
-  return fail(code, "database: ", sqlite3_errmsg(connection_));
+bool Database::is_shared() const {
+  return engine_->is_shared();
 }
 
-Status Database::run_script(const std::string& sql) {
-  if (sqlite3_exec(connection_, sql.c_str(), nullptr, nullptr, nullptr) != SQLITE_OK) return failure();
-  return {};
-}
-
-Status Database::migrate() {
-  TRY(execute(
-      "CREATE TABLE IF NOT EXISTS migrations (number INTEGER PRIMARY KEY, applied_at BIGINT NOT NULL)"));
-  const size_t applied = TRY(query("SELECT number FROM migrations")).size();
-  const std::span<const std::string_view> known = migrations();
-  if (applied > known.size()) {
-    return fail(Code::failed_precondition,
-                "this data folder was written by a newer Spaceport (database version ", applied,
-                "; this program knows ", known.size(), "). Run that release or a later one");
-  }
-  for (size_t done = applied; done < known.size(); ++done) {
-    TRY(transaction(Survives::host_crash, [&]() -> Status {
-      TRY(context(run_script(std::string(known[done])), "migration ", done + 1));
-      return execute("INSERT INTO migrations VALUES ($1, $2)", {static_cast<int64_t>(done + 1), now()});
-    }));
-  }
-  return {};
+Status Database::migrate(std::string_view table, std::span<const std::string_view> scripts) {
+  const Lock alone = TRY(lock("migrations", after(10min)));
+  return transaction(Survives::host_crash, [&]() -> Status {
+    TRY(engine_->run_script(concat("CREATE TABLE IF NOT EXISTS ", table,
+                                   " (number INTEGER PRIMARY KEY, applied_at BIGINT NOT NULL)")));
+    const size_t applied = TRY(query(concat("SELECT number FROM ", table))).size();
+    if (applied > scripts.size()) {
+      return fail(Code::failed_precondition, is_shared() ? "this database" : "this data folder",
+                  " was written by a newer Spaceport (database version ", applied, "; this program knows ",
+                  scripts.size(), "). Run that release or a later one");
+    }
+    for (size_t done = applied; done < scripts.size(); ++done) {
+      TRY(context(engine_->run_script(std::string(scripts[done])), "migration ", done + 1));
+      TRY(execute(concat("INSERT INTO ", table, " VALUES ($1, $2)"),
+                  {static_cast<int64_t>(done + 1), now()}));
+    }
+    return {};
+  });
 }
 
 Result<std::vector<Row>> Database::query(const std::string& sql, const std::vector<Value>& parameters) {
-  const std::scoped_lock lock(mutex_);
-  sqlite3_stmt*& statement = statements_[sql];
-  if (statement == nullptr &&
-      sqlite3_prepare_v2(connection_, sql.c_str(), -1, &statement, nullptr) != SQLITE_OK) {
-    return failure();
-  }
-  const Undo reset([&] {
-    sqlite3_reset(statement);
-    sqlite3_clear_bindings(statement);
-  });
-  for (size_t i = 0; i < parameters.size(); ++i) {
-    const int place = sqlite3_bind_parameter_index(statement, concat('$', i + 1).c_str());
-    int bound = SQLITE_OK;
-    if (const auto* number = std::get_if<int64_t>(&parameters[i].held)) {
-      bound = sqlite3_bind_int64(statement, place, *number);
-    } else if (const auto* text = std::get_if<std::string>(&parameters[i].held)) {
-      bound = sqlite3_bind_text64(statement, place, text->data(), text->size(), SQLITE_STATIC, SQLITE_UTF8);
-    }
-    if (bound != SQLITE_OK) return failure();
-  }
-
-  std::vector<Row> rows;
-  int step = 0;
-  while ((step = sqlite3_step(statement)) == SQLITE_ROW) {
-    Row& row = rows.emplace_back();
-    for (int column = 0; column < sqlite3_column_count(statement); ++column) {
-      const auto* text = reinterpret_cast<const char*>(sqlite3_column_text(statement, column));
-      row.emplace_back(text == nullptr ? "" : text, sqlite3_column_bytes(statement, column));
-    }
-  }
-  if (step != SQLITE_DONE) return failure();
-  return rows;
+  return engine_->query(sql, parameters);
 }
 
 Status Database::execute(const std::string& sql, const std::vector<Value>& parameters) {
@@ -96,34 +99,24 @@ Status Database::execute(const std::string& sql, const std::vector<Value>& param
   return {};
 }
 
+Status Database::transaction(Survives what, const std::function<Status()>& work) {
+  return engine_->transaction(what, work);
+}
+
+Status Database::take_turn(std::string_view name) {
+  return engine_->take_turn(name);
+}
+
+Result<Database::Lock> Database::lock(std::string_view name, Deadline deadline) {
+  return engine_->lock(name, deadline);
+}
+
 Status Database::copy_to(const fs::path& file) {
-  std::unique_lock lock(mutex_);
-  const fs::path own_file = sqlite3_db_filename(connection_, "main");
-  lock.unlock();
-  // Not by open(): closing any descriptor of the file would drop this process's locks on it.
-  Database reader;
-  if (sqlite3_open_v2(own_file.c_str(), &reader.connection_, SQLITE_OPEN_READONLY, nullptr) != SQLITE_OK)
-    return reader.failure();
-  sqlite3_busy_timeout(reader.connection_, 5000);
-  return reader.execute("VACUUM INTO $1", {file.string()});
+  return engine_->copy_to(file);
 }
 
 Status Database::erase_old_versions() {
-  const std::vector<Row> rows = TRY(query("PRAGMA wal_checkpoint(TRUNCATE)"));
-  if (rows.at(0).at(0) != "0") return fail(Code::conflict, "database: a reader holds its journal");
-  return {};
-}
-
-Status Database::transaction(Survives what, const std::function<Status()>& work) {
-  const std::scoped_lock lock(mutex_);
-  if (what == Survives::host_crash) TRY(run_script("PRAGMA synchronous = FULL"));
-  const Undo tidy([&] {
-    if (sqlite3_get_autocommit(connection_) == 0) (void)execute("ROLLBACK");
-    if (what == Survives::host_crash) (void)run_script("PRAGMA synchronous = NORMAL");
-  });
-  TRY(execute("BEGIN"));
-  TRY(work());
-  return execute("COMMIT");
+  return engine_->erase_old_versions();
 }
 
 }  // namespace space::control

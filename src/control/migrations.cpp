@@ -98,6 +98,10 @@ CREATE INDEX audit_log_by_time ON audit_log (happened_at);
 
 CREATE TABLE nodes (id TEXT PRIMARY KEY, record TEXT NOT NULL);
 )sql",
+    R"sql(
+CREATE TABLE console_sign_ins (
+  hash TEXT PRIMARY KEY, key_id TEXT NOT NULL REFERENCES api_keys ON DELETE CASCADE, expires_at BIGINT NOT NULL);
+)sql",
 });
 
 }  // namespace
