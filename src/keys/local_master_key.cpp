@@ -50,12 +50,20 @@ Result<Secret> read_key_file(const fs::path& file) {
   if ((status.st_mode & S_IRWXO) != 0) {
     return fail(Code::failed_precondition, "it is open to every user; run chmod 600 on it");
   }
-  const Secret text(TRY(read_all(opened.get(), kKiB)));
+  return Secret(TRY(read_all(opened.get(), kKiB)));
+}
+
+Result<std::unique_ptr<StoredKeyRing>> open_ring_with(const Secret& text, storage::ObjectStore& objects,
+                                                      const KeyRingOptions& options) {
   Result<std::string> key = from_base64(trim(text.reveal()));
   if (!key || key->size() != storage::kKeyBytes) {
     return fail(Code::failed_precondition, "it must hold ", storage::kKeyBytes, " bytes in base64");
   }
-  return Secret(std::move(*key));
+  const Secret master(std::move(*key));
+  auto ring = std::make_unique<StoredKeyRing>(objects, std::make_unique<LocalMasterKey>(master), options);
+  // Ties a new store to this key, and finds a wrong key at the start.
+  TRY(ring->current(storage::kStructureDomain));
+  return ring;
 }
 
 Result<std::unique_ptr<StoredKeyRing>> open_ring(const fs::path& file, storage::ObjectStore& objects,
@@ -67,11 +75,7 @@ Result<std::unique_ptr<StoredKeyRing>> open_ring(const fs::path& file, storage::
     }
     TRY(create_key_file(file));
   }
-  const Secret master = TRY(read_key_file(file));
-  auto ring = std::make_unique<StoredKeyRing>(objects, std::make_unique<LocalMasterKey>(master), options);
-  // Ties a new store to this key, and finds a wrong key at the start.
-  TRY(ring->current(storage::kStructureDomain));
-  return ring;
+  return open_ring_with(TRY(read_key_file(file)), objects, options);
 }
 
 }  // namespace
@@ -80,6 +84,12 @@ Result<std::unique_ptr<StoredKeyRing>> open_local_key_ring(const fs::path& file,
                                                            storage::ObjectStore& objects,
                                                            const KeyRingOptions& options) {
   return context(open_ring(file, objects, options), "open the store with the master key file ", file);
+}
+
+Result<std::unique_ptr<StoredKeyRing>> open_key_ring(const Secret& text, storage::ObjectStore& objects,
+                                                     KeyRingOptions options) {
+  options.is_shared = true;
+  return open_ring_with(text, objects, options);
 }
 
 }  // namespace space::keys

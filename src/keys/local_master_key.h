@@ -11,4 +11,8 @@ Result<std::unique_ptr<StoredKeyRing>> open_local_key_ring(const fs::path& file,
                                                            storage::ObjectStore& objects,
                                                            const KeyRingOptions& options = {});
 
+// The same for a store that other processes use too, under the master key that `text` holds in base64.
+Result<std::unique_ptr<StoredKeyRing>> open_key_ring(const Secret& text, storage::ObjectStore& objects,
+                                                     KeyRingOptions options = {});
+
 }  // namespace space::keys

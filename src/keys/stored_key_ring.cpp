@@ -31,10 +31,16 @@ std::optional<StoredKeyRing::Stored> StoredKeyRing::last_read(Domain& known) {
 }
 
 Result<std::optional<StoredKeyRing::Stored>> StoredKeyRing::read(const std::string& name, Domain& known) {
+  if (const std::scoped_lock lock(mutex_); std::exchange(known.has_changed, false)) {
+    known.keys.reset();
+    known.problem_expires = {};
+  }
+  known.unread.reset();
   const Result<std::string> text = objects_.get(name, 0, kKeyObjectBytes);
   if (!text && text.error().code == Code::not_found) return std::nullopt;
   if (!text) {
-    // Only this process changes it, so an outage of the store need not stop secrets and logs.
+    known.unread = text.error();
+    // An outage of the store need not stop secrets and logs.
     if (std::optional<Stored> earlier = last_read(known)) return earlier;
     return Failure(text.error());
   }
@@ -44,6 +50,14 @@ Result<std::optional<StoredKeyRing::Stored>> StoredKeyRing::read(const std::stri
     stored.customer = TRY(unwrap_customer_part(name, *stored.object.customer, *master_));
   const std::scoped_lock lock(mutex_);
   return known.stored = std::move(stored);
+}
+
+// Never an earlier version, which may lack keys.
+Result<std::optional<StoredKeyRing::Stored>> StoredKeyRing::read_newest(const std::string& name,
+                                                                        Domain& known) {
+  std::optional<Stored> stored = TRY(read(name, known));
+  if (known.unread) return Failure(*known.unread);
+  return stored;
 }
 
 Result<DomainKeys> StoredKeyRing::unwrap(const std::string& name, const Stored& stored, Domain& known) {
@@ -60,7 +74,10 @@ Result<DomainKeys> StoredKeyRing::unwrap(const std::string& name, const Stored& 
 Result<DomainKeys> StoredKeyRing::unwrap_and_keep(const std::string& name, const Stored& stored,
                                                   Domain& known) {
   const Deadline expires = after(options_.unwrapped_time);
-  Result<DomainKeys> keys = unwrap(name, stored, known);
+  return keep(unwrap(name, stored, known), expires, known);
+}
+
+Result<DomainKeys> StoredKeyRing::keep(Result<DomainKeys> keys, Deadline expires, Domain& known) {
   const std::scoped_lock lock(mutex_);
   if (keys) {
     known.keys = *keys;
@@ -81,6 +98,7 @@ Result<std::optional<DomainKeys>> StoredKeyRing::load(std::string_view domain) {
   Domain& known = domain_named(domain);
   const auto remembered = [&]() -> Result<std::optional<DomainKeys>> {
     const std::scoped_lock lock(mutex_);
+    if (known.has_changed) return std::nullopt;
     if (known.keys && Steady::now() < known.expires) return known.keys;
     if (known.problem && Steady::now() < known.problem_expires) return Failure(*known.problem);
     return std::nullopt;
@@ -127,10 +145,17 @@ Result<DataKey> StoredKeyRing::current(std::string_view domain) {
 Result<DataKey> StoredKeyRing::find(std::string_view domain, std::string_view key_id) {
   const std::string name = key_object_name(domain);
   if (!storage::check_object_name(name)) return fail(Code::corrupt, "no key is named ", printable(name));
-  const std::optional<DomainKeys> keys = TRY(load(domain));
-  if (!keys) return missing_key(domain);
   const std::optional<std::string> opener = opener_of(key_id);
-  const auto found = keys->by_id.find(opener.value_or(std::string(key_id)));
+  const std::string needed = opener.value_or(std::string(key_id));
+  std::optional<DomainKeys> keys = TRY(load(domain));
+  if (keys && !keys->by_id.contains(needed) && options_.is_shared) {
+    Domain& known = domain_named(domain);
+    const std::scoped_lock asking(known.asking);
+    const std::optional<Stored> stored = TRY(read_newest(name, known));
+    if (stored) keys = TRY(unwrap_and_keep(name, *stored, known));
+  }
+  if (!keys) return missing_key(domain);
+  const auto found = keys->by_id.find(needed);
   if (found == keys->by_id.end()) return storage::damaged(name, concat("it has no key ", printable(key_id)));
   if (opener) return open_sealed_key(key_id, found->second);
   return DataKey{.id = std::string(key_id), .secret = found->second};
@@ -153,9 +178,25 @@ Status StoredKeyRing::refresh(std::string_view domain) {
   const std::scoped_lock asking(known.asking);
   // A slow store must not delay the news of a revocation.
   std::optional<Stored> stored = last_read(known);
+  if (const std::scoped_lock lock(mutex_); known.has_changed) stored.reset();
   if (!stored) stored = TRY(read(name, known));
-  if (stored) TRY(unwrap_and_keep(name, *stored, known));
+  if (!stored) return {};
+  const Deadline expires = after(options_.unwrapped_time);
+  Result<DomainKeys> keys = unwrap(name, *stored, known);
+  // What was refused may be a key or a version that the domain no longer uses.
+  if (options_.is_shared && (!keys || known.unread)) {
+    const Result<std::optional<Stored>> newest = read(name, known);
+    if (newest && *newest && encode_json((*newest)->object) != encode_json(stored->object))
+      keys = unwrap(name, **newest, known);
+  }
+  TRY(keep(std::move(keys), expires, known));
   return {};
+}
+
+void StoredKeyRing::forget_cached(std::string_view domain) {
+  Domain& known = domain_named(domain);
+  const std::scoped_lock lock(mutex_);
+  known.has_changed = true;
 }
 
 void StoredKeyRing::forget_expired() {
@@ -220,7 +261,7 @@ Status StoredKeyRing::move(std::string_view domain, const KeySource& to) {
   const std::string name = key_object_name(domain);
   Domain& known = domain_named(domain);
   const std::scoped_lock asking(known.asking);
-  const std::optional<Stored> stored = TRY(read(name, known));
+  const std::optional<Stored> stored = TRY(read_newest(name, known));
   if (!stored) return missing_key(domain);
   // The old way to reach it may be what no longer works.
   if (const auto same = unwrap_keys(name, stored->object, customer ? *customer : *master_))
@@ -234,7 +275,7 @@ Status StoredKeyRing::rewrap(std::string_view domain) {
   const std::string name = key_object_name(domain);
   Domain& known = domain_named(domain);
   const std::scoped_lock asking(known.asking);
-  const std::optional<Stored> stored = TRY(read(name, known));
+  const std::optional<Stored> stored = TRY(read_newest(name, known));
   if (!stored || !stored->customer)
     return fail(Code::failed_precondition,
                 "the local master key has one version, so there is nothing to rotate");

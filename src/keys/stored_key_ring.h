@@ -12,6 +12,7 @@ namespace space::keys {
 struct KeyRingOptions {
   Duration unwrapped_time = 60s;  // How long an unwrapped key is used before its provider is asked again.
   AwsCredentials aws;
+  bool is_shared = false;  // Other processes may change the keys, one at a time.
 };
 
 struct KeyReport {
@@ -42,6 +43,8 @@ class StoredKeyRing final : public storage::KeyRing {
   Status refresh(std::string_view domain);
   // Wipes the keys whose time is up.
   void forget_expired();
+  // Another process has changed them: the next use reads them again. Waits for nothing.
+  void forget_cached(std::string_view domain);
 
   Result<KeyReport> report(std::string_view domain);
   // Wraps the domain's keys with another key, and adds a data key. Given the key that it already has, this
@@ -64,6 +67,8 @@ class StoredKeyRing final : public storage::KeyRing {
     std::optional<Error> problem;
     Deadline problem_expires;
     Deadline next_renewal;
+    bool has_changed = false;     // Since the last read began.
+    std::optional<Error> unread;  // Why the last read gave what an earlier one had.
   };
 
   Domain& domain_named(std::string_view domain);
@@ -74,8 +79,10 @@ class StoredKeyRing final : public storage::KeyRing {
   std::optional<Stored> last_read(Domain& known);
   // These need the domain's `asking`.
   Result<std::optional<Stored>> read(const std::string& name, Domain& known);
+  Result<std::optional<Stored>> read_newest(const std::string& name, Domain& known);
   Result<DomainKeys> unwrap(const std::string& name, const Stored& stored, Domain& known);
   Result<DomainKeys> unwrap_and_keep(const std::string& name, const Stored& stored, Domain& known);
+  Result<DomainKeys> keep(Result<DomainKeys> keys, Deadline expires, Domain& known);
   Status replace(const std::string& name, const DomainKeys& keys, const KeySource& source, Domain& known);
 
   storage::ObjectStore& objects_;

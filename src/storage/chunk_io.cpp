@@ -21,16 +21,22 @@ Status check_not_stopped(const std::stop_token& stop) {
 ChunkReader::ChunkReader(ChunkStore& store, std::stop_token stop, OnDamage on_damage)
     : store_(store), stop_(std::move(stop)), on_damage_(std::move(on_damage)), codec_(store.keys()) {}
 
+Status ChunkReader::add_wanted(const Ref& ref, size_t position, std::vector<Wanted>& wanted,
+                               std::set<std::string>& searched) {
+  Result<Location> at = store_.locate(ref);
+  if (!at && is_damage(at.error()) && store_.is_shared() && !searched.contains(ref.domain)) {
+    at = store_.search(ref);
+    if (!at) searched.insert(ref.domain);
+  }
+  if (!at) return tolerate(ref, at.error());
+  wanted.push_back({.ref = &ref, .position = position, .at = std::move(*at)});
+  return {};
+}
+
 Status ChunkReader::read(std::span<const Ref> refs, const OnChunk& on_chunk) {
   std::vector<Wanted> wanted;
-  for (size_t i = 0; i < refs.size(); ++i) {
-    Result<Location> at = store_.locate(refs[i]);
-    if (at) {
-      wanted.push_back({.ref = &refs[i], .position = i, .at = std::move(*at)});
-    } else {
-      TRY(tolerate(refs[i], at.error()));
-    }
-  }
+  std::set<std::string> searched;
+  for (size_t i = 0; i < refs.size(); ++i) TRY(add_wanted(refs[i], i, wanted, searched));
   const auto apart = [](const Wanted& left, const Wanted& right) {
     return left.at.pack != right.at.pack || right.at.offset > left.at.offset + left.at.length + kGapBytes;
   };
@@ -57,6 +63,12 @@ Status ChunkReader::read_run(std::span<const Wanted> run, const OnChunk& on_chun
   const std::string& pack = first.pack->name;
   const auto range = store_.objects().get(pack, first.offset, last.offset + last.length - first.offset);
   if (!range && range.error().code != Code::not_found) return Failure(range.error());
+  if (!range && store_.is_shared()) {
+    store_.note_gone({pack});
+    std::set<std::string> searched;
+    for (const Wanted& wanted : run) TRY(add_wanted(*wanted.ref, wanted.position, moved, searched));
+    return {};
+  }
 
   for (const Wanted& wanted : run) {
     if (range) {

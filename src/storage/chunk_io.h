@@ -29,6 +29,9 @@ class ChunkReader {
     Location at;
   };
 
+  // `searched` has the domains in which a search has failed, and is not made again.
+  Status add_wanted(const Ref& ref, size_t position, std::vector<Wanted>& wanted,
+                    std::set<std::string>& searched);
   Status read_run(std::span<const Wanted> run, const OnChunk& on_chunk, std::vector<Wanted>& moved);
   Result<std::string> open(const Wanted& wanted, std::string_view stored);
   Status tolerate(const Ref& ref, const Error& error);

@@ -4,6 +4,11 @@
 #include "storage/envelope.h"
 
 namespace space::storage {
+namespace {
+
+constexpr Duration kSharedSizeAge = 30s;
+
+}  // namespace
 
 ChunkStore::Domain& ChunkStore::domain(const std::string& name) {
   const std::scoped_lock lock(mutex_);
@@ -18,7 +23,7 @@ Status ChunkStore::scan_once(const std::string& name) {
 }
 
 Result<uint64_t> ChunkStore::stored_bytes(const std::string& name) {
-  TRY(scan_once(name));
+  TRY(shared_ ? scan_since(name, Steady::now() - kSharedSizeAge) : scan_once(name));
   const std::scoped_lock lock(mutex_);
   return domains_[name].stored_bytes;
 }
@@ -28,6 +33,9 @@ Status ChunkStore::rescan() {
   for (const ObjectInfo& object : TRY(objects_.list(kPacksFolder))) {
     if (const auto parts = split(object.name, '/'); parts.size() > 2) names.emplace(parts[1]);
   }
+  if (const std::scoped_lock lock(mutex_); shared_) {
+    for (const auto& [number, pack] : packs_) names.insert(pack->sealing.domain);
+  }
   for (const std::string& name : names) {
     const std::scoped_lock scanning(domain(name).scanning);
     TRY(scan(name));
@@ -36,8 +44,17 @@ Status ChunkStore::rescan() {
 }
 
 Status ChunkStore::scan(const std::string& name) {
+  const Steady::time_point began = Steady::now();
+  // Only those known before the listing: it need not show one that is being written.
+  std::set<std::string> unlisted;
+  if (const std::scoped_lock lock(mutex_); shared_) {
+    for (const auto& [number, pack] : packs_) {
+      if (pack->sealing.domain == name) unlisted.insert(pack->name);
+    }
+  }
   std::optional<Error> unreadable;
   for (const ObjectInfo& object : TRY(objects_.list(concat(kPacksFolder, '/', name)))) {
+    unlisted.erase(object.name);
     if (const std::scoped_lock lock(mutex_); pack_numbers_.contains(object.name)) continue;
     const Result<PackIndex> index = read_pack_index(objects_, keys_, object.name);
     if (index) {
@@ -47,11 +64,13 @@ Status ChunkStore::scan(const std::string& name) {
       // It harms only the snapshots that need it, and is never collected.
       log::warning(index.error().message);
       unreadable = index.error();
-    } else {
+    } else if (!shared_ || index.error().code != Code::not_found) {
       return Failure(index.error());
     }
   }
   const std::scoped_lock lock(mutex_);
+  drop_packs(unlisted);
+  domains_[name].scan_began = began;
   domains_[name].unreadable = unreadable;
   domains_[name].scanned = true;
   return {};
@@ -71,18 +90,36 @@ void ChunkStore::adopt(const PackIndex& index, Prefer prefer) {
   }
   for (const PackEntry& chunk : index.entries) {
     const Entry entry{.pack = numbered->second, .offset = chunk.offset, .length = chunk.length};
-    Entry& known = entries_.try_emplace(chunk.id, entry).first->second;
-    if (prefer == Prefer::this_pack || packs_.at(known.pack)->name < index.name) known = entry;
+    const auto [known, is_first] = entries_.try_emplace(chunk.id, entry);
+    if (shared_) {
+      if (is_new && !is_first) other_copies_[chunk.id].push_back(entry);
+    } else if (prefer == Prefer::this_pack || packs_.at(known->second.pack)->name < index.name) {
+      known->second = entry;
+    }
   }
+}
+
+const ChunkStore::Entry* ChunkStore::best_copy(const ChunkId& id) const {
+  const auto first = entries_.find(id);
+  if (first == entries_.end()) return nullptr;
+  const Entry* best = &first->second;
+  const auto others = other_copies_.find(id);
+  if (others == other_copies_.end()) return best;
+  const auto rank = [&](const Entry& entry) {
+    const Pack& pack = *packs_.at(entry.pack);
+    return std::pair(!pack.damaged, std::string_view(pack.name));
+  };
+  for (const Entry& other : others->second) {
+    if (rank(*best) < rank(other)) best = &other;
+  }
+  return best;
 }
 
 Result<Location> ChunkStore::locate(const Ref& ref) {
   TRY(scan_once(ref.domain));
   const std::scoped_lock lock(mutex_);
-  if (const auto found = entries_.find(ref.id); found != entries_.end()) {
-    const Entry& entry = found->second;
-    return Location{.pack = packs_.at(entry.pack), .offset = entry.offset, .length = entry.length};
-  }
+  if (const Entry* entry = best_copy(ref.id))
+    return Location{.pack = packs_.at(entry->pack), .offset = entry->offset, .length = entry->length};
   const std::string missing = concat("chunk ", to_hex(ref.id.view()), " is missing");
   if (const auto& unreadable = domains_[ref.domain].unreadable) {
     return context(Result<Location>(Failure(*unreadable)), missing, ", perhaps because of this");
@@ -91,11 +128,27 @@ Result<Location> ChunkStore::locate(const Ref& ref) {
 }
 
 Result<bool> ChunkStore::claim(Pin& pin, const Ref& ref) {
+  return pin_chunk(pin, ref, Condemned::will_not_do);
+}
+
+Result<bool> ChunkStore::inherit(Pin& pin, const Ref& ref) {
+  return pin_chunk(pin, ref, Condemned::will_do);
+}
+
+Result<bool> ChunkStore::pin_chunk(Pin& pin, const Ref& ref, Condemned condemned) {
   TRY(scan_once(ref.domain));
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
+  while (domains_[ref.domain].scan_began <= revised_at_) {
+    const Steady::time_point revised_at = revised_at_;
+    lock.unlock();
+    TRY(scan_since(ref.domain, revised_at));
+    lock.lock();
+  }
   pin.chunks.insert(ref.id);
-  const auto found = entries_.find(ref.id);
-  return found != entries_.end() && !packs_.at(found->second.pack)->damaged;
+  const Entry* entry = best_copy(ref.id);
+  if (entry == nullptr) return false;
+  const Pack& pack = *packs_.at(entry->pack);
+  return !pack.damaged && (condemned == Condemned::will_do || !condemned_.contains(pack.name));
 }
 
 Result<uint64_t> ChunkStore::upload(Pin& pin, PackBuilder pack) {

@@ -2,6 +2,7 @@
 
 #include "base/limits.h"
 #include "base/undo.h"
+#include "storage/envelope.h"
 #include "storage/operations.h"
 
 namespace space::storage {
@@ -21,52 +22,137 @@ bool is_mostly_dead(const PackUse& use) {
   return 2 * live_bytes < use.pack->chunk_bytes;
 }
 
+// Of the packs that hold something live, those worth rewriting.
+std::map<Sealing, std::vector<PackUse>> choose_to_repack(const std::vector<PackUse>& all) {
+  std::map<Sealing, std::vector<PackUse>> chosen;
+  for (const PackUse& use : all) {
+    if (!use.live.empty() && !use.is_damaged && (is_small(use) || is_mostly_dead(use)))
+      chosen[use.pack->sealing].push_back(use);
+  }
+  for (auto& [sealing, uses] : chosen) {
+    if (std::cmp_less(std::ranges::count_if(uses, is_small), kSmallPacksWorthMerging))
+      std::erase_if(uses, [](const PackUse& use) { return !is_mostly_dead(use); });
+  }
+  return chosen;
+}
+
 class Collector {
  public:
-  Collector(ChunkStore& store, std::stop_token stop) : store_(store), stop_(std::move(stop)) {}
+  Collector(ChunkStore& store, std::stop_token stop)
+      : store_(store), stop_(std::move(stop)), reader_(store, stop_) {}
 
   Result<CollectReport> run() {
     TRY(store_.objects().tidy());
-    std::map<Sealing, std::vector<PackUse>> in_use;
+    const std::vector<PackUse> all = TRY(find_uses());
     // Dead packs go first: on a full disk, that makes the room to rewrite others.
-    for (PackUse& use : TRY(find_uses())) {
-      if (use.live.empty()) {
-        TRY(remove(*use.pack));
-      } else {
-        in_use[use.pack->sealing].push_back(std::move(use));
-      }
+    for (const PackUse& use : all) {
+      if (use.live.empty()) TRY(remove(*use.pack));
     }
-    for (auto& [sealing, uses] : in_use) {
-      const bool merge =
-          std::cmp_greater_equal(std::ranges::count_if(uses, is_small), kSmallPacksWorthMerging);
-      std::erase_if(uses,
-                    [&](const PackUse& use) { return !is_mostly_dead(use) && !(merge && is_small(use)); });
-      TRY(repack(uses));
+    for (auto& [sealing, uses] : choose_to_repack(all)) TRY(repack(uses));
+    return report();
+  }
+
+  Result<CollectReport> run(Peers& peers) {
+    const std::set<std::string> victims = TRY(choose_victims());
+    const std::set<std::string> condemned = TRY(peers.condemn(victims));
+    if (condemned.empty()) return report();
+
+    // Every snapshot that may have claimed a chunk from them is now stored, and later ones take only from
+    // these.
+    std::vector<PackUse> uses = TRY(find_shared_uses());
+    std::erase_if(uses, [&](const PackUse& use) { return !condemned.contains(use.pack->name); });
+    const std::set<std::string> needed = TRY(copy_live(uses));
+
+    std::set<std::string> removed;
+    const Undo drop([&] { store_.note_gone(removed); });
+    for (const PackUse& use : uses) {
+      if (needed.contains(use.pack->name)) continue;
+      TRY(check_not_stopped(stop_));
+      TRY(peers.confirm());
+      TRY(store_.objects().remove(use.pack->name));
+      removed.insert(use.pack->name);
+      count_removed(*use.pack);
     }
+    std::set<std::string> gone = condemned;
+    for (const ObjectInfo& object : TRY(store_.objects().list(kPacksFolder))) gone.erase(object.name);
+    if (!gone.empty()) TRY(peers.forget(gone));
+    return report();
+  }
+
+ private:
+  CollectReport report() {
     report_.freed_bytes = removed_bytes_ - std::min(removed_bytes_, written_bytes_);
     return report_;
   }
 
- private:
-  Result<std::vector<PackUse>> find_uses() {
-    store_.begin_collection();
-    const Undo end([&] { store_.end_collection(); });
-    TRY(store_.rescan());
+  Status mark(const Ref& tree) {
+    const auto is_new = [&](const Place& place, int /*level*/) { return live_.insert(place.ref.id).second; };
+    return walk(reader_, {.ref = tree}, kTopLevel, {.enter = is_new});
+  }
 
-    ChunkReader reader(store_, stop_);
-    ChunkSet live;
-    const auto mark = [&](const Ref& tree) {
-      const auto is_new = [&](const Place& place, int /*level*/) { return live.insert(place.ref.id).second; };
-      return walk(reader, {.ref = tree}, kTopLevel, {.enter = is_new});
-    };
-    for (const std::string& id : TRY(list_roots(store_))) {
+  Status mark_snapshots(const std::vector<std::string>& ids) {
+    for (const std::string& id : ids) {
       TRY(check_not_stopped(stop_));
       const Result<Root> root = read_root(store_, id);
       if (!root && root.error().code == Code::not_found) continue;
       if (!root) return Failure(root.error());
       for (const FileEntry& file : root->files) TRY(context(mark(file.tree), "snapshot ", id));
     }
-    return store_.sweep(live, mark);
+    return {};
+  }
+
+  Result<std::vector<PackUse>> find_uses() {
+    store_.begin_collection();
+    const Undo end([&] { store_.end_collection(); });
+    TRY(store_.rescan());
+    TRY(mark_snapshots(TRY(list_roots(store_))));
+    return store_.sweep(live_, [&](const Ref& tree) { return mark(tree); });
+  }
+
+  Result<std::vector<PackUse>> find_shared_uses() {
+    // First, so that the scan finds all of their packs.
+    const std::vector<std::string> ids = TRY(list_roots(store_));
+    TRY(store_.rescan());
+    TRY(mark_snapshots(ids));
+    return store_.uses_of(live_);
+  }
+
+  Result<std::set<std::string>> choose_victims() {
+    const std::vector<PackUse> all = TRY(find_shared_uses());
+    std::set<std::string> victims;
+    for (const PackUse& use : all) {
+      if (use.live.empty()) victims.insert(use.pack->name);
+    }
+    for (const auto& [sealing, uses] : choose_to_repack(all)) {
+      for (const PackUse& use : uses) victims.insert(use.pack->name);
+    }
+    return victims;
+  }
+
+  // Gives the packs that must stay, since they hold a chunk that could not be copied.
+  Result<std::set<std::string>> copy_live(std::span<PackUse> uses) {
+    Pin unseen;
+    PackWriter writer(store_, unseen);
+    std::set<std::string> needed;
+    // One kind after another, since the writer keeps an open pack for each.
+    std::ranges::stable_sort(uses, {},
+                             [](const PackUse& use) -> const Sealing& { return use.pack->sealing; });
+    const Sealing* writing = nullptr;
+    for (PackUse& use : uses) {
+      if (use.live.empty()) continue;
+      if (writing != nullptr && *writing != use.pack->sealing) TRY(writer.flush());
+      writing = &use.pack->sealing;
+      if (use.is_damaged || !TRY(copy(use, writer))) needed.merge(store_.holders_of(use.live));
+    }
+    TRY(finish(writer));
+    return needed;
+  }
+
+  Status finish(PackWriter& writer) {
+    TRY(writer.flush());
+    report_.written_packs += writer.written_packs();
+    written_bytes_ += writer.written_bytes();
+    return {};
   }
 
   // Chunks are copied as they are, so this needs no domain's key. A pack goes once its copies are durable.
@@ -84,9 +170,7 @@ class Collector {
       if (writer.written_packs() > uploads) TRY(remove_copied());
       if (whole) copied.push_back(use.pack.get());
     }
-    TRY(writer.flush());
-    report_.written_packs += writer.written_packs();
-    written_bytes_ += writer.written_bytes();
+    TRY(finish(writer));
     return remove_copied();
   }
 
@@ -112,13 +196,19 @@ class Collector {
   Status remove(const Pack& pack) {
     TRY(check_not_stopped(stop_));
     TRY(store_.remove(pack));
+    count_removed(pack);
+    return {};
+  }
+
+  void count_removed(const Pack& pack) {
     ++report_.removed_packs;
     removed_bytes_ += pack.object_size;
-    return {};
   }
 
   ChunkStore& store_;
   const std::stop_token stop_;
+  ChunkReader reader_;
+  ChunkSet live_;
   CollectReport report_;
   uint64_t removed_bytes_ = 0;
   uint64_t written_bytes_ = 0;
@@ -128,6 +218,10 @@ class Collector {
 
 Result<CollectReport> collect_garbage(ChunkStore& store, const std::stop_token& stop) {
   return Collector(store, stop).run();
+}
+
+Result<CollectReport> collect_shared_garbage(ChunkStore& store, Peers& peers, const std::stop_token& stop) {
+  return Collector(store, stop).run(peers);
 }
 
 }  // namespace space::storage

@@ -9,8 +9,9 @@ namespace space::storage {
 Result<PutReport> put_snapshot(ChunkStore& store, const PutRequest& request);
 Status get_snapshot(ChunkStore& store, std::string_view id, const fs::path& into,
                     const std::optional<Relative>& relative, const std::stop_token& stop);
-// Neither of these may run beside itself or the other.
+// None of these may run beside itself or another.
 Result<CollectReport> collect_garbage(ChunkStore& store, const std::stop_token& stop);
+Result<CollectReport> collect_shared_garbage(ChunkStore& store, Peers& peers, const std::stop_token& stop);
 Result<VerifyReport> verify_store(ChunkStore& store, const std::stop_token& stop);
 
 }  // namespace space::storage

@@ -25,11 +25,12 @@ class ChunkWriter {
   Result<Ref> write(ChunkKind kind, std::string_view plain, const Ref& previous) {
     if (!previous.is_hole() && previous.domain != domain_) {
       const ChunkKey* theirs = TRY(codec_.current_key(previous.domain, kind));
-      if (theirs->name(plain) == previous.id && TRY(store_.claim(pin_, previous))) return previous;
+      if (theirs->name(plain) == previous.id && TRY(store_.inherit(pin_, previous))) return previous;
     }
     const ChunkKey* key = TRY(codec_.current_key(domain_, kind));
     Ref ref{.domain = domain_, .id = key->name(plain)};
-    if (!TRY(store_.claim(pin_, ref)) && written_.insert(ref.id).second) {
+    const bool is_stored = TRY(ref == previous ? store_.inherit(pin_, ref) : store_.claim(pin_, ref));
+    if (!is_stored && written_.insert(ref.id).second) {
       const std::string stored = TRY(codec_.encode(*key, ref.id, plain));
       TRY(packs_.add(key->sealing, ref.id, stored));
     }
@@ -133,7 +134,7 @@ Result<Parent> find_parent(ChunkStore& store, Pin& pin, const PutRequest& reques
   const uint64_t damage_count = store.damage_count();
   bool whole = true;
   const auto probe = [&](const Place& place, int /*level*/) -> Result<bool> {
-    whole = TRY(store.claim(pin, place.ref)) && whole;
+    whole = TRY(store.inherit(pin, place.ref)) && whole;
     return true;
   };
   ChunkReader reader(store, request.stop);
@@ -190,7 +191,7 @@ Result<PutReport> put_snapshot(ChunkStore& store, const PutRequest& request) {
   Root root{.id = request.id, .domain = request.domain};
   TRY(root.seal_metadata(store.keys(), request.metadata));
 
-  const std::shared_ptr<Pin> pin = store.new_pin();
+  const std::shared_ptr<Pin> pin = TRY(store.new_writers_pin());
   const uint64_t damage_count = store.damage_count();
   const Parent parent = TRY(find_parent(store, *pin, request));
   ChunkReader reader(store, request.stop);

@@ -38,8 +38,30 @@ Status SnapshotStore::remove(std::string_view id) {
 }
 
 Result<CollectReport> SnapshotStore::collect(const std::stop_token& stop) {
+  if (chunks_->is_shared())
+    return fail(Code::internal, "a shared store is collected together with its peers");
   const std::scoped_lock lock(upkeep_);
   return context(collect_garbage(*chunks_, stop), "collect garbage");
+}
+
+Result<CollectReport> SnapshotStore::collect(Peers& peers, const std::stop_token& stop) {
+  if (!chunks_->is_shared()) return fail(Code::internal, "this store has no peers");
+  const std::scoped_lock lock(upkeep_);
+  return context(collect_shared_garbage(*chunks_, peers, stop), "collect garbage");
+}
+
+void SnapshotStore::share() {
+  chunks_->share();
+}
+
+Status SnapshotStore::avoid(const std::set<std::string>& condemned, uint64_t revision) {
+  if (!chunks_->is_shared()) return fail(Code::internal, "this store has no peers");
+  chunks_->avoid(condemned, revision);
+  return {};
+}
+
+uint64_t SnapshotStore::oldest_revision_in_use() {
+  return chunks_->oldest_revision_in_use();
 }
 
 Result<VerifyReport> SnapshotStore::verify(const std::stop_token& stop) {

@@ -1,10 +1,12 @@
 // Durable snapshots: folders of large sparse files, kept as encrypted, shared chunks (docs/storage.md).
 //
 // Each snapshot stands alone: removing one harms no other. All that a restore needs is in the object store.
-// Every method is safe from any thread, beside any other. One SnapshotStore owns an object store.
+// Every method is safe from any thread, beside any other. One SnapshotStore owns an object store,
+// unless all that use it have called share().
 #pragma once
 
 #include <optional>
+#include <set>
 #include <stop_token>
 
 #include "base/files.h"
@@ -57,6 +59,21 @@ struct VerifyReport {
 };
 BOOST_DESCRIBE_STRUCT(VerifyReport, (), (snapshots, chunks, damage))
 
+// How a collector reaches all the processes that share its store, itself among them. Meanwhile there is no
+// other collector, and no snapshot is removed.
+class Peers {
+ public:
+  virtual ~Peers() = default;
+
+  // Adds to the list of condemned packs, as a new revision even if `names` is empty, and waits until that is
+  // every process's oldest_revision_in_use(). Gives the whole list.
+  virtual Result<std::set<std::string>> condemn(const std::set<std::string>& names) = 0;
+  // Fails if another may have become the collector.
+  virtual Status confirm() = 0;
+  // Takes packs that are gone off the list, as a new revision.
+  virtual Status forget(const std::set<std::string>& names) = 0;
+};
+
 class ChunkStore;
 
 // Missing or altered data fails with corrupt, an unknown id with not_found, and a newer format with
@@ -88,6 +105,16 @@ class SnapshotStore {
   Result<CollectReport> collect(const std::stop_token& stop = {});
   // Reads every manifest and every chunk that one names. Later puts store damaged chunks afresh.
   Result<VerifyReport> verify(const std::stop_token& stop = {});
+
+  // Says that other processes use the object store too. It comes before any other call, and avoid() before a
+  // put.
+  void share();
+  // Gives the list of condemned packs, whenever it has changed. It does not touch the object store.
+  Status avoid(const std::set<std::string>& condemned, uint64_t revision);
+  // The least revision at which a put under way began, or else the latest given.
+  uint64_t oldest_revision_in_use();
+  // A shared store's collection. It stops no writer.
+  Result<CollectReport> collect(Peers& peers, const std::stop_token& stop = {});
 
  private:
   std::unique_ptr<ChunkStore> chunks_;

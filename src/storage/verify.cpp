@@ -12,11 +12,13 @@ class Verifier {
         }) {}
 
   Result<VerifyReport> run() {
+    // First, so that the scan finds all of their packs.
+    const std::vector<std::string> ids = TRY(list_roots(store_));
     TRY(store_.rescan());
     TRY(check_pack_lists());
     VerifyReport report;
     std::vector<Root> roots;
-    for (const std::string& id : TRY(list_roots(store_))) {
+    for (const std::string& id : ids) {
       Result<Root> root = read_root(store_, id);
       if (!root && root.error().code == Code::not_found) continue;
       ++report.snapshots;
@@ -56,7 +58,7 @@ class Verifier {
     for (const ObjectInfo& object : TRY(store_.objects().list(kPacksFolder))) {
       TRY(check_not_stopped(stop_));
       const Result<PackIndex> index = read_pack_index(store_.objects(), store_.keys(), object.name);
-      if (index) continue;
+      if (index || index.error().code == Code::not_found) continue;
       if (!is_damage(index.error())) return Failure(index.error());
       store_.report_damage(object.name);
       unlisted_[object.name] = &note(index.error());
