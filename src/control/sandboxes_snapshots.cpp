@@ -3,6 +3,7 @@
 #include "control/rules.h"
 #include "control/sandboxes.h"
 #include "node/crash_point.h"
+#include "node/metrics.h"
 
 namespace space::control {
 
@@ -102,8 +103,11 @@ ForkedChild Sandboxes::start_child(const node::SandboxRecord& parent, const Snap
     record.lease->length = *request.lease_length;
   }
   const Result<std::string> started = [&]() -> Result<std::string> {
+    node::Metrics::Stopwatch stopwatch(node_.services().metrics, "fork");
     const auto reservation = TRY(node_.services().capacity.admit(record.origin.resources.memory_mib));
+    stopwatch.lap("admit");
     const node::SandboxPtr child = TRY(networks_.add_sandbox(std::move(record)));
+    stopwatch.lap("record");
     node::crash_point("fork.recorded");
     TRY(child->create(child->take_turn(), [&] { return from; }, reservation));
     return child->id();

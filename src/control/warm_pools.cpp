@@ -20,13 +20,16 @@ std::string title_of(const WarmPoolSettings& pool) {
                 size.disk_mib, " MiB of disk");
 }
 
-}  // namespace
-
-Result<WarmPoolSettings> WarmPools::resolve(const WarmPoolName& name) const {
-  const node::Template image = TRY(node_.services().templates.resolve(name.template_reference, name.tenant));
+Result<WarmPoolSettings> pool_of(const node::Template& image, const WarmPoolName& name) {
   const node::Resources size = name.resources.over(image.origin.resources);
   TRY(check_resources(size, image.disk_bytes));
   return WarmPoolSettings{.template_name = image.name, .resources = size, .tenant = image.tenant};
+}
+
+}  // namespace
+
+Result<WarmPoolSettings> WarmPools::resolve(const WarmPoolName& name) const {
+  return pool_of(TRY(node_.services().templates.resolve(name.template_reference, name.tenant)), name);
 }
 
 Status WarmPools::load(uint32_t min_ready, uint32_t max_ready) {
@@ -82,11 +85,11 @@ Status WarmPools::apply(const WarmPoolSettings& settings) {
 
 Result<WarmPoolStatus> WarmPools::put(const WarmPoolName& name, const WarmPoolBounds& bounds) {
   const std::scoped_lock lock(mutex_);
-  WarmPoolSettings settings = TRY(resolve(name));
-  const auto digest_of = [&](const std::string& reference) -> Result<std::string> {
-    return TRY(node_.services().templates.resolve(reference, name.tenant)).origin.template_digest;
-  };
-  if (digest_of(name.template_reference).value_or("") != digest_of(settings.template_name).value_or(""))
+  const node::TemplateCatalog& templates = node_.services().templates;
+  const node::Template named = TRY(templates.resolve(name.template_reference, name.tenant));
+  WarmPoolSettings settings = TRY(pool_of(named, name));
+  const Result<node::Template> latest = templates.resolve(named.name, name.tenant);
+  if (!latest || latest->origin.template_digest != named.origin.template_digest)
     return invalid_field("template", "must be the latest version, which is the one that a pool follows");
   if (list().size() >= kMostPools && !get(name)) {
     return fail(Code::quota_exceeded, "a server has at most ", kMostPools, " warm pools");

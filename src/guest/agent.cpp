@@ -3,6 +3,7 @@
 #include <csignal>
 
 #include "base/undo.h"
+#include "guest/console.h"
 #include "guest/copy_step.h"
 #include "guest/links.h"
 #include "guest/run_folder.h"
@@ -15,20 +16,29 @@ namespace space::guest {
 
 using namespace protocol;
 
+// The host keeps four connections open, and opens another after a restore.
+constexpr int kAcceptors = 6;
+
 void OpenSockets::add(const Socket& socket) {
   const std::scoped_lock lock(mutex_);
-  descriptors_.insert(socket.descriptor());
+  condemned_by_descriptor_[socket.descriptor()] = false;
 }
 
 void OpenSockets::remove(const Socket& socket) {
   const std::scoped_lock lock(mutex_);
-  descriptors_.erase(socket.descriptor());
+  condemned_by_descriptor_.erase(socket.descriptor());
 }
 
-void OpenSockets::reset_all_but(const Socket* kept) {
+void OpenSockets::condemn_all_but(const Socket* kept) {
   const std::scoped_lock lock(mutex_);
-  for (const int descriptor : descriptors_) {
-    if (kept != nullptr && descriptor == kept->descriptor()) continue;
+  for (auto& [descriptor, condemned] : condemned_by_descriptor_)
+    condemned = kept == nullptr || descriptor != kept->descriptor();
+}
+
+void OpenSockets::reset_condemned() {
+  const std::scoped_lock lock(mutex_);
+  for (auto& [descriptor, condemned] : condemned_by_descriptor_) {
+    if (!std::exchange(condemned, false)) continue;
     // Connecting to nothing resets a TCP connection and drops what it has queued.
     const sockaddr nowhere{.sa_family = AF_UNSPEC};
     std::ignore = ::connect(descriptor, &nowhere, sizeof nowhere);
@@ -127,7 +137,9 @@ class Agent::Conversation {
   // The machine
 
   Status answer(const Greet& request) {
-    agent_.sockets_.reset_all_but(&channel_.socket());
+    agent_.sockets_.condemn_all_but(&channel_.socket());
+    // The host need not wait for this.
+    const Undo reset([&] { agent_.sockets_.reset_condemned(); });
     TRY(agent_.identity_.adopt(request));
     return reply(Greeting{.version = kVersion});
   }
@@ -344,6 +356,44 @@ class Agent::Conversation {
   bool uploading_ = false;
   bool over_ = false;
 };
+
+Agent::~Agent() {
+  sockets_.condemn_all_but(nullptr);
+  sockets_.reset_condemned();
+}
+
+void Agent::serve_for_ever(const Listener& listener) {
+  // Of the threads that block in accept, the kernel wakes only one.
+  report(check(::fcntl(listener.descriptor(), F_SETFL, 0), "make the listener block"));
+  for (int i = 0; i < kAcceptors; ++i) add_acceptor(listener.descriptor());
+  while (true) ::pause();
+}
+
+bool Agent::add_acceptor(int listener) {
+  ++acceptors_;
+  const Status started = conversations_.spawn([this, listener] {
+    while (accept_one(listener) <= kAcceptors) {
+    }
+    --acceptors_;
+  });
+  report(started);
+  if (!started) --acceptors_;
+  return started.has_value();
+}
+
+// Gives the count of acceptors, with this thread among them again.
+int Agent::accept_one(int listener) {
+  Result<Fd> accepted = own(::accept4(listener, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK), "accept");
+  if (!accepted) {
+    report(Failure(accepted.error()));
+    // Out of descriptors: trying again at once would only spin.
+    std::this_thread::sleep_for(100ms);
+    return acceptors_;
+  }
+  // The last one must not leave the port unserved, so without a successor it hangs up.
+  if (--acceptors_ > 0 || add_acceptor(listener)) Conversation(*this, Socket(std::move(*accepted))).run();
+  return ++acceptors_;
+}
 
 Status Agent::serve(Socket socket) {
   auto conversation = std::make_unique<Conversation>(*this, std::move(socket));

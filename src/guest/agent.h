@@ -1,6 +1,8 @@
 // Serves the host's connections, each on a thread of its own.
 #pragma once
 
+#include <atomic>
+
 #include "base/socket.h"
 #include "base/tasks.h"
 #include "guest/kept_watches.h"
@@ -14,28 +16,37 @@ class OpenSockets {
  public:
   void add(const Socket& socket);
   void remove(const Socket& socket);
-  void reset_all_but(const Socket* kept);
+  void condemn_all_but(const Socket* kept);
+  void reset_condemned();
 
  private:
   std::mutex mutex_;
-  std::set<int> descriptors_;
+  std::map<int, bool> condemned_by_descriptor_;
 };
 
 class Agent {
  public:
   explicit Agent(Processes& processes) : processes_(processes) {}
-  ~Agent() { sockets_.reset_all_but(nullptr); }
+  ~Agent();
 
+  // Threads are started ahead and kept, as starting one would be a quarter of a restored guest's first
+  // answer.
+  [[noreturn]] void serve_for_ever(const Listener& listener);
+  // A connection that was made elsewhere, on a new thread.
   Status serve(Socket socket);
 
  private:
   class Conversation;
+
+  bool add_acceptor(int listener);
+  int accept_one(int listener);
 
   Processes& processes_;
   Identity identity_;
   Tracker tracker_;
   KeptWatches watches_;
   OpenSockets sockets_;
+  std::atomic<int> acceptors_ = 0;  // Threads that wait for a connection.
   Tasks conversations_;
 };
 

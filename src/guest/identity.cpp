@@ -33,6 +33,8 @@ std::string read_setting(const fs::path& path) {
 Status overwrite(const fs::path& path, std::string_view bytes) {
   const Fd file = TRY(open_setting(path, O_WRONLY));
   TRY(context(write_all(file.get(), bytes), path));
+  // Truncating is most of the work, even to the same size.
+  if (::lseek(file.get(), 0, SEEK_END) == std::ssize(bytes)) return {};
   return check(::ftruncate(file.get(), static_cast<off_t>(bytes.size())), "truncate ", path);
 }
 

@@ -12,17 +12,30 @@ constexpr size_t kRecordOverhead = 128;
 void Journal::append(Output output, std::string_view bytes, Deadline now) {
   if (sealed_ || records_.empty() || records_.back().output != output ||
       records_.back().bytes->size() + bytes.size() > limits::kJournalRecordBytes) {
-    seal();
-    records_.push_back({.seq = last_seq_ + 1,
-                        .output = output,
-                        .bytes = std::make_shared<std::string>(),
-                        .size_before = size_ever_});
-    ++last_seq_;
-    size_ever_ += kRecordOverhead;
-    sealed_ = false;
+    open_record(output);
   }
   records_.back().bytes->append(bytes);
-  size_ever_ += bytes.size();
+  count(bytes.size(), now);
+}
+
+void Journal::append_whole(Output output, std::string bytes, Deadline now) {
+  open_record(output);
+  *records_.back().bytes = std::move(bytes);
+  count(records_.back().bytes->size(), now);
+}
+
+void Journal::open_record(Output output) {
+  seal();
+  records_.push_back({.seq = ++last_seq_,
+                      .output = output,
+                      .bytes = std::make_shared<std::string>(),
+                      .size_before = size_ever_});
+  size_ever_ += kRecordOverhead;
+  sealed_ = false;
+}
+
+void Journal::count(size_t bytes, Deadline now) {
+  size_ever_ += bytes;
   while (size() > limits::kJournalBytes && can_drop(now)) drop_oldest();
 }
 

@@ -30,6 +30,8 @@ class Journal {
 
   // At most limits::kJournalRecordBytes.
   void append(Output output, std::string_view bytes, Deadline now);
+  // The same for exactly that many, which it keeps without a copy.
+  void append_whole(Output output, std::string bytes, Deadline now);
   uint64_t last_seq();
   // The oldest that is still here.
   std::optional<Record> first_after(uint64_t seq);
@@ -49,6 +51,8 @@ class Journal {
   std::optional<uint64_t> pace(Deadline now) const;
   size_t index_after(uint64_t seq) const;
   size_t size_after(uint64_t seq) const;
+  void open_record(Output output);
+  void count(size_t bytes, Deadline now);
   void seal();
 
   std::deque<Record> records_;

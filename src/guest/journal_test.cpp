@@ -31,6 +31,18 @@ TEST(Journal, JoinsWritesUntilSomeoneHasSeenThem) {
   EXPECT_FALSE(journal.first_after(3));
 }
 
+TEST(Journal, KeepsAWholeRecordInItsPlace) {
+  const std::string whole(limits::kJournalRecordBytes, 'x');
+  Journal journal;
+  journal.append(Output::standard, "a", kStart);
+  journal.append_whole(Output::standard, whole, kStart);
+  journal.append(Output::standard, "b", kStart);
+  EXPECT_EQ(*first_after(journal, 0).bytes, "a");
+  EXPECT_EQ(*first_after(journal, 1).bytes, whole);
+  EXPECT_EQ(*first_after(journal, 2).bytes, "b");
+  EXPECT_GT(journal.size(), whole.size());
+}
+
 TEST(Journal, DropsTheOldestWhenNobodyReads) {
   Journal journal;
   append_records(journal, 2 * limits::kJournalBytes, kStart);

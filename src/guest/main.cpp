@@ -25,14 +25,8 @@ Status run() {
   Workload workload = TRY(Workload::create());
   const std::unique_ptr<Processes> processes = TRY(Processes::create(workload));
   Agent agent(*processes);
-  Listener listener = TRY(set_up_links());
-  while (true) {
-    Result<Socket> socket = listener.accept();
-    const Status served = socket ? agent.serve(std::move(*socket)) : Failure(socket.error());
-    report(served);
-    // Out of descriptors or threads: trying again at once would only spin.
-    if (!served) std::this_thread::sleep_for(100ms);
-  }
+  const Listener listener = TRY(set_up_links());
+  agent.serve_for_ever(listener);
 }
 
 }  // namespace

@@ -124,6 +124,7 @@ class Processes {
   std::deque<std::shared_ptr<Job>> ended_;  // Oldest first.
   std::optional<Deadline> last_ending_;
   std::map<int, Pipe> pipes_;
+  std::string next_record_;  // What the pump reads into.
   bool short_of_room_ = false;
 
   // A program starts without the mutex, as that can take long, and may be reaped before it is admitted.

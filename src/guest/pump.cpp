@@ -1,4 +1,5 @@
 // The thread of Processes that collects output and exits.
+#include <sched.h>
 #include <sys/epoll.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
@@ -38,6 +39,9 @@ void wake(std::set<const Wakeup*>& waiting) {
 }  // namespace
 
 void Processes::pump(const std::stop_token& stop) {
+  // It then does not interrupt a command at each write, but finds the pipe full.
+  const sched_param priority{};
+  ::sched_setscheduler(0, SCHED_BATCH, &priority);
   std::array<epoll_event, 16> events{};
   Deadline next = kNever;
   while (!stop.stop_requested()) {
@@ -96,8 +100,9 @@ size_t Processes::collect(int descriptor) {
   const auto found = pipes_.find(descriptor);
   if (found == pipes_.end()) return 0;
   const std::shared_ptr<Job> job = found->second.job;
-  std::array<char, limits::kJournalRecordBytes> buffer;
-  const ssize_t size = ::read(descriptor, buffer.data(), buffer.size());
+  next_record_.resize_and_overwrite(limits::kJournalRecordBytes,
+                                    [](char*, size_t) { return limits::kJournalRecordBytes; });
+  const ssize_t size = ::read(descriptor, next_record_.data(), next_record_.size());
   if (size < 0 && errno == EAGAIN) return 0;
   if (size <= 0) {
     watch(descriptor, false);
@@ -106,7 +111,12 @@ size_t Processes::collect(int descriptor) {
     return 0;
   }
   if (job) {
-    job->journal.append(found->second.output, std::string_view(buffer.data(), size), Steady::now());
+    if (size == std::ssize(next_record_)) {
+      job->journal.append_whole(found->second.output, std::exchange(next_record_, {}), Steady::now());
+    } else {
+      job->journal.append(found->second.output, std::string_view(next_record_).substr(0, size),
+                          Steady::now());
+    }
     make_room();
     pace(*job);
     wake(job->waiting);

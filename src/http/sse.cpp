@@ -4,8 +4,11 @@
 
 namespace space::http {
 
+constexpr size_t kFramingBytes = 128;
+
 std::string format_event(std::string_view type, std::string_view data, std::optional<uint64_t> id) {
   std::string out = id ? concat("id: ", *id, '\n') : "";
+  out.reserve(data.size() + kFramingBytes);
   out += concat("event: ", printable(type), '\n');
   for (std::string_view line : split(data, '\n')) {
     if (line.ends_with('\r')) line.remove_suffix(1);

@@ -64,7 +64,10 @@ Status BodyWriter::write(std::string_view bytes, Deadline deadline) {
   if (framing_ == Framing::chunked) {
     std::array<char, 16> digits{};
     const char* end = std::to_chars(digits.begin(), digits.end(), bytes.size(), 16).ptr;
-    return stream_->write(concat(std::string_view(digits.data(), end), "\r\n", bytes, "\r\n"), deadline);
+    std::string chunk;
+    chunk.reserve(digits.size() + bytes.size() + 4);
+    chunk.append(std::string_view(digits.data(), end)).append("\r\n").append(bytes).append("\r\n");
+    return stream_->write(chunk, deadline);
   }
   if (framing_ == Framing::counted) {
     if (bytes.size() > left_) return fail(Code::conflict, "the body is longer than was announced");

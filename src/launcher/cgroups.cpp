@@ -159,6 +159,16 @@ Status Cgroups::move_into(const std::string& machine_id, pid_t pid) const {
   return {};
 }
 
+Status Cgroups::set_background(const std::string& machine_id, bool in_background) const {
+  for (const Hierarchy& parent : parents_) {
+    if (!parent.controllers.contains("cpu")) continue;
+    const int usual = parent.unified ? 100 : 1024;
+    TRY(write_file(parent.folder / machine_id / (parent.unified ? "cpu.weight" : "cpu.shares"),
+                   concat(in_background ? usual / 10 : usual)));
+  }
+  return {};
+}
+
 std::set<pid_t> Cgroups::members(const std::string& machine_id) const {
   std::set<pid_t> pids;
   for (const Hierarchy& parent : parents_) {

@@ -37,6 +37,7 @@ class Cgroups {
   // outside, this does not wait for an RCU grace period. A child that gets an error must exit.
   Result<pid_t> fork_into(const std::string& machine_id) const;
   Status move_into(const std::string& machine_id, pid_t pid) const;
+  Status set_background(const std::string& machine_id, bool in_background) const;
 
   std::set<pid_t> members(const std::string& machine_id) const;
   bool ran_out_of_memory(const std::string& machine_id) const;

@@ -20,29 +20,6 @@ namespace {
 constexpr size_t kConsoleBytes = 64 * kKiB;
 constexpr uint64_t kOpenFiles = 512;
 
-// A mount of just that file, not yet attached anywhere. The jail gets no more than the server already had.
-Result<Fd> mount_of(JailFile name, int file, const KeeperPlan& plan, User user) {
-  struct stat status{};
-  TRY(check(::fstat(file, &status), "stat"));
-  const int flags = ::fcntl(file, F_GETFL);
-  const bool writable = name == JailFile::disk;
-  if (!S_ISREG(status.st_mode) || (flags & O_PATH) != 0 ||
-      (writable && (status.st_uid != plan.server.uid || (flags & O_ACCMODE) != O_RDWR))) {
-    return fail(Code::forbidden, "the ", enum_name(name), " is not a plain file of the server's");
-  }
-  mount_attr attributes{.attr_set = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC};
-  if (writable) {
-    TRY(check(::fchown(file, plan.server.uid, user.gid), "chown the disk"));
-    TRY(check(::fchmod(file, 0660), "chmod the disk"));
-  } else {
-    attributes.attr_set |= MOUNT_ATTR_RDONLY;
-  }
-  Fd mount = TRY(own(::open_tree(file, "", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH), "bind the ",
-                     enum_name(name)));
-  TRY(check(::mount_setattr(mount.get(), "", AT_EMPTY_PATH, &attributes, sizeof attributes), "seal a mount"));
-  return mount;
-}
-
 // Sticky, so that the VMM cannot swap the server's files. Setgid, so that the server can reach the VMM's
 // socket.
 Status mount_scratch(const KeeperPlan& plan) {
@@ -58,7 +35,7 @@ Result<fs::path> build_jail(const KeeperPlan& plan, User user) {
   std::map<JailFile, Fd> mounts;
   uint64_t largest_file = plan.jail.resources.scratch_bytes;
   for (const auto& [name, file] : plan.files) {
-    mounts[name] = TRY(mount_of(name, file.get(), plan, user));
+    mounts[name] = TRY(mount_of(name, file.get(), plan.server, user));
     if (name == JailFile::disk) largest_file = std::max(largest_file, TRY(file_size(file.get())));
   }
   TRY(leave_host_namespaces());
@@ -147,6 +124,28 @@ Status run_keeper(const KeeperPlan& plan, const SyscallFilter& filter, int repor
 }
 
 }  // namespace
+
+Result<Fd> mount_of(JailFile name, int file, User server, User user) {
+  struct stat status{};
+  TRY(check(::fstat(file, &status), "stat"));
+  const int flags = ::fcntl(file, F_GETFL);
+  const bool writable = name == JailFile::disk;
+  if (!S_ISREG(status.st_mode) || (flags & O_PATH) != 0 ||
+      (writable && (status.st_uid != server.uid || (flags & O_ACCMODE) != O_RDWR))) {
+    return fail(Code::forbidden, "the ", enum_name(name), " is not a plain file of the server's");
+  }
+  mount_attr attributes{.attr_set = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC};
+  if (writable) {
+    TRY(check(::fchown(file, server.uid, user.gid), "chown the disk"));
+    TRY(check(::fchmod(file, 0660), "chmod the disk"));
+  } else {
+    attributes.attr_set |= MOUNT_ATTR_RDONLY;
+  }
+  Fd mount = TRY(own(::open_tree(file, "", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH), "bind the ",
+                     enum_name(name)));
+  TRY(check(::mount_setattr(mount.get(), "", AT_EMPTY_PATH, &attributes, sizeof attributes), "seal a mount"));
+  return mount;
+}
 
 Status start_keeper(const KeeperPlan& plan, const Cgroups& cgroups, const SyscallFilter& filter) {
   return start_reporting(cgroups, plan.machine_id,

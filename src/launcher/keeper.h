@@ -27,6 +27,10 @@ struct KeeperPlan {
   std::optional<LeaseClock> lease;
 };
 
+// A mount of just that file, not yet attached anywhere. The jail gets no more than the server already had.
+// The two users matter only for the disk.
+Result<Fd> mount_of(JailFile name, int file, User server, User user);
+
 // Returns once the VMM's program runs, or with the reason that it does not.
 Status start_keeper(const KeeperPlan& plan, const Cgroups& cgroups, const SyscallFilter& filter);
 

@@ -47,6 +47,20 @@ class Launcher::State {
     return receive_reply(reply.get(), deadline);
   }
 
+  Status hand_over(Request request, const std::map<JailFile, fs::path>& files,
+                   const std::vector<int>& inherited) const {
+    Descriptors opened;
+    std::vector<int> descriptors;
+    for (const auto& [name, path] : files) {
+      opened.push_back(TRY(open_for_jail(name, path)));
+      descriptors.push_back(opened.back().get());
+      request.files.push_back(name);
+    }
+    descriptors.insert(descriptors.end(), inherited.begin(), inherited.end());
+    TRY(call(request, std::move(descriptors)));
+    return {};
+  }
+
   DataFolder data;
   Cgroups cgroups;
   Fd requests;
@@ -145,16 +159,16 @@ Status Launcher::stop_gateway(const std::string& machine_id) {
 
 Status Launcher::start_vmm(const std::string& machine_id, const Jail& jail,
                            const std::map<JailFile, fs::path>& files, const std::vector<int>& inherited) {
-  Request request{.verb = Verb::start_vmm, .machine_id = machine_id, .jail = jail};
-  Descriptors opened;
-  std::vector<int> descriptors;
-  for (const auto& [name, path] : files) {
-    opened.push_back(TRY(open_for_jail(name, path)));
-    descriptors.push_back(opened.back().get());
-    request.files.push_back(name);
-  }
-  descriptors.insert(descriptors.end(), inherited.begin(), inherited.end());
-  TRY(state_->call(request, std::move(descriptors)));
+  return state_->hand_over({.verb = Verb::start_vmm, .machine_id = machine_id, .jail = jail}, files,
+                           inherited);
+}
+
+Status Launcher::add_files(const std::string& machine_id, const std::map<JailFile, fs::path>& files) {
+  return state_->hand_over({.verb = Verb::add_files, .machine_id = machine_id}, files, {});
+}
+
+Status Launcher::set_background(const std::string& machine_id, bool in_background) {
+  TRY(state_->call({.verb = Verb::set_background, .machine_id = machine_id, .in_background = in_background}));
   return {};
 }
 

@@ -78,6 +78,8 @@ class Launcher {
   Result<std::vector<std::string>> list();
   // Kills its processes and removes all that was made for it. An unknown id succeeds.
   Status destroy(const std::string& machine_id);
+  // In the background it gets a tenth of another machine's share of the processors.
+  Status set_background(const std::string& machine_id, bool in_background);
   // Takes what deleted files held out of the pool's image. A pool that is no image is only synced.
   Status trim_pool();
   // Keeps trying while the guest is silent. Fails with unavailable if it refuses, or its VMM has ended.
@@ -96,7 +98,9 @@ class Launcher {
   // `inherited` become the VMM's descriptors from kFirstInheritedDescriptor on.
   Status start_vmm(const std::string& machine_id, const Jail& jail, const std::map<JailFile, fs::path>& files,
                    const std::vector<int>& inherited);
-  // These two fail with not_found if the VMM has ended.
+  // These three fail with not_found if the VMM has ended. The first gives a jail its memory and devices
+  // later.
+  Status add_files(const std::string& machine_id, const std::map<JailFile, fs::path>& files);
   Result<Attachment> attach(const std::string& machine_id);
   Result<AddressSpace> open_address_space(const std::string& machine_id);
   // Moves the kernel thread behind a guest's interval timer into the machine's cgroup. Does not wait.

@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "launcher/egress.h"
 #include "launcher/keeper.h"
+#include "launcher/late_files.h"
 #include "launcher/pool.h"
 
 namespace space::launcher {
@@ -74,6 +75,10 @@ Result<Descriptors> Machines::perform(const Request& request, Descriptors descri
   switch (request.verb) {
     case Verb::start_vmm:
       return nothing(start_vmm(request, record, std::move(descriptors)));
+    case Verb::add_files:
+      return nothing(mount_late_files(TRY(record.keeper()), request.files, descriptors));
+    case Verb::set_background:
+      return nothing(cgroups_.set_background(id, request.in_background));
     case Verb::attach:
       return attach(TRY(record.keeper()));
     case Verb::open_address_space:

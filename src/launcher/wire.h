@@ -13,6 +13,8 @@ namespace space::launcher {
 
 enum class Verb : uint8_t {
   start_vmm,
+  add_files,
+  set_background,
   attach,
   open_address_space,
   confine_timer_thread,
@@ -24,8 +26,9 @@ enum class Verb : uint8_t {
   destroy,
   trim_pool
 };
-BOOST_DESCRIBE_ENUM(Verb, start_vmm, attach, open_address_space, confine_timer_thread, agent_socket,
-                    open_egress, transparent_datagram_socket, start_gateway, stop_gateway, destroy, trim_pool)
+BOOST_DESCRIBE_ENUM(Verb, start_vmm, add_files, set_background, attach, open_address_space,
+                    confine_timer_thread, agent_socket, open_egress, transparent_datagram_socket,
+                    start_gateway, stop_gateway, destroy, trim_pool)
 
 // Its descriptors are the reply's socket, one for each of `files`, then those that the VMM inherits.
 struct Request {
@@ -33,8 +36,9 @@ struct Request {
   std::string machine_id;
   Jail jail;
   std::vector<JailFile> files;
+  bool in_background = false;
 };
-BOOST_DESCRIBE_STRUCT(Request, (), (verb, machine_id, jail, files))
+BOOST_DESCRIBE_STRUCT(Request, (), (verb, machine_id, jail, files, in_background))
 
 using Descriptors = std::vector<Fd>;
 

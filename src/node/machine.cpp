@@ -1,6 +1,8 @@
 #include "node/machine.h"
 
+#include <linux/fs.h>
 #include <poll.h>
+#include <sys/ioctl.h>
 
 #include <thread>
 
@@ -19,6 +21,11 @@ constexpr Duration kClockSlack = 250ms;
 // The end of the id is its random part.
 std::string hostname_of(const std::string& sandbox_id) {
   return sandbox_id.empty() ? "sandbox" : concat("sbx-", sandbox_id.substr(sandbox_id.rfind('-') + 1));
+}
+
+Status size_disk(const Machine& machine, const Resources& resources) {
+  const auto size = static_cast<off_t>(resources.disk_mib * kMiB);
+  return check(::truncate(machine.spec().disk().c_str(), size), "size the disk");
 }
 
 }  // namespace
@@ -40,6 +47,16 @@ Capacity::Reservation Machine::reservation() const {
 void Machine::hold(Capacity::Reservation reservation) {
   const std::scoped_lock lock(mutex_);
   reservation_ = std::move(reservation);
+}
+
+Status Machine::restore(const vmm::SnapshotFiles& from, const std::optional<vmm::SharedMemory>& shared) {
+  const Fd contents = TRY(open_file(from.disk(), O_RDONLY));
+  const Fd disk = TRY(open_file(spec_.disk(), O_WRONLY));
+  // The VMM has already measured it.
+  if (TRY(file_size(contents.get())) != TRY(file_size(disk.get())))
+    return fail(Code::corrupt, "the snapshot's disk is of another size");
+  TRY(check(::ioctl(disk.get(), FICLONE, contents.get()), "reflink ", from.disk()));
+  return vm_->restore(from, shared);
 }
 
 Status Machine::greet(const std::string& sandbox_id, const Origin& origin) {
@@ -81,17 +98,18 @@ Status Machine::open_exit() {
 }
 
 Status Machine::connect(const std::string& tenant, const std::string& sandbox_id) {
-  TRY(open_exit());
-  const std::scoped_lock lock(mutex_);
-  if (!exit_) return fail(Code::unavailable, "the VM has ended");
-  return exit_->serve(sandbox_id, network_.backend(tenant, sandbox_id));
+  return serve(sandbox_id, network_.backend(tenant, sandbox_id));
 }
 
 Status Machine::connect(std::shared_ptr<gateway::Backend> backend) {
+  return serve(id(), std::move(backend));
+}
+
+Status Machine::serve(const std::string& name, std::shared_ptr<gateway::Backend> backend) {
   TRY(open_exit());
   const std::scoped_lock lock(mutex_);
   if (!exit_) return fail(Code::unavailable, "the VM has ended");
-  return exit_->serve(id(), std::move(backend));
+  return exit_->serve(name, std::move(backend));
 }
 
 std::optional<gateway::Tally> Machine::traffic() const {
@@ -162,29 +180,36 @@ vmm::MachineSpec Machines::spec_for(const std::string& id, const Resources& reso
   return {.id = id, .size = {resources.vcpu, resources.memory_mib}, .folder = pool_.machines() / id};
 }
 
-Result<MachinePtr> Machines::prepare(const fs::path& disk, const Resources& resources,
-                                     Capacity::Reservation reservation) {
+Result<MachinePtr> Machines::prepare(const Resources& resources, Capacity::Reservation reservation) {
   auto machine = std::make_shared<Machine>(launcher_, network_, runtime(),
                                            spec_for(new_id(launcher::kMachineIdPrefix), resources),
                                            std::move(reservation));
   TRY(make_folder(machine->spec().folder));
-  TRY(reflink(disk, machine->spec().disk()));
   return machine;
 }
 
 Result<MachinePtr> Machines::boot(const fs::path& disk, const vmm::Kernel& kernel, const Resources& resources,
                                   Capacity::Reservation reservation) {
-  MachinePtr machine = TRY(prepare(disk, resources, std::move(reservation)));
-  const auto size = static_cast<off_t>(resources.disk_mib * kMiB);
-  TRY(check(::truncate(machine->spec().disk().c_str(), size), "size the disk"));
+  MachinePtr machine = TRY(prepare(resources, std::move(reservation)));
+  TRY(reflink(disk, machine->spec().disk()));
+  TRY(size_disk(*machine, resources));
   machine->vm_ = TRY(runtime().boot(machine->spec(), kernel));
   return machine;
 }
 
 Result<MachinePtr> Machines::restore(const vmm::SnapshotFiles& from, const Resources& resources,
                                      Capacity::Reservation reservation) {
-  MachinePtr machine = TRY(prepare(from.disk(), resources, std::move(reservation)));
+  MachinePtr machine = TRY(prepare(resources, std::move(reservation)));
+  TRY(reflink(from.disk(), machine->spec().disk()));
   machine->vm_ = TRY(runtime().restore(machine->spec(), from));
+  return machine;
+}
+
+Result<MachinePtr> Machines::make_slot(const Resources& resources) {
+  MachinePtr machine = TRY(prepare(resources, nullptr));
+  TRY(open_file(machine->spec().disk(), O_WRONLY | O_CREAT | O_EXCL));
+  TRY(size_disk(*machine, resources));
+  machine->vm_ = TRY(runtime().prepare(machine->spec()));
   return machine;
 }
 

@@ -29,6 +29,10 @@ class Machine {
   vmm::Vm& vm() { return *vm_; }
   protocol::AgentClient& agent() { return agent_; }
 
+  // Once, for one from Machines::make_slot.
+  Status restore(const vmm::SnapshotFiles& from, const std::optional<vmm::SharedMemory>& shared);
+  Status set_background(bool in_background) { return launcher_.set_background(id(), in_background); }
+
   // Gives the guest the time, fresh entropy and its identity. Waits for an agent that is still starting.
   Status greet(const std::string& sandbox_id, const Origin& origin);
   // A guest's clock stands still while it is frozen. The guest may refuse these two; that harms only itself.
@@ -59,6 +63,8 @@ class Machine {
 
  private:
   friend class Machines;
+
+  Status serve(const std::string& name, std::shared_ptr<gateway::Backend> backend);
 
   launcher::Launcher& launcher_;
   Network& network_;
@@ -96,6 +102,8 @@ class Machines {
                           Capacity::Reservation reservation);
   Result<MachinePtr> restore(const vmm::SnapshotFiles& from, const Resources& resources,
                              Capacity::Reservation reservation);
+  // All of a machine that needs no snapshot: its network, its jail, a VMM that waits, and an empty disk.
+  Result<MachinePtr> make_slot(const Resources& resources);
 
   MachinePtr adopt(const SandboxRecord& record, Capacity::Reservation reservation);
   // Removes every VM and every machine's folder but those named.
@@ -103,8 +111,7 @@ class Machines {
 
  private:
   vmm::MachineSpec spec_for(const std::string& id, const Resources& resources) const;
-  Result<MachinePtr> prepare(const fs::path& disk, const Resources& resources,
-                             Capacity::Reservation reservation);
+  Result<MachinePtr> prepare(const Resources& resources, Capacity::Reservation reservation);
 
   launcher::Launcher& launcher_;
   Network& network_;

@@ -37,6 +37,8 @@ void describe_pool(Registry& registry, const WarmPoolStatus& pool) {
   set_gauge(registry, "spaceport_warm_pool_ready", "VMs that wait in a warm pool", labels, pool.ready);
   set_gauge(registry, "spaceport_warm_pool_wanted", "VMs that a warm pool is filling up to", labels,
             pool.wanted);
+  set_gauge(registry, "spaceport_warm_pool_spare", "Spare slots that wait in a warm pool", labels,
+            pool.spare);
   set_counter(registry, "spaceport_warm_pool_hits_total", "Creates that took a VM from a warm pool", labels,
               pool.hits);
   set_counter(registry, "spaceport_warm_pool_misses_total", "Creates that found their warm pool empty",

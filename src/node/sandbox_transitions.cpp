@@ -4,6 +4,7 @@
 #include "node/build_commands.h"
 #include "node/crash_point.h"
 #include "node/metrics.h"
+#include "node/restore.h"
 #include "node/sandbox.h"
 #include "node/warm_pools.h"
 
@@ -47,7 +48,8 @@ Status Sandbox::run_from(const SnapshotRef& snapshot, Capacity::Reservation rese
     const vmm::SnapshotFiles files = TRY(services_.snapshots.files(snapshot));
     stopwatch.lap("fetch");
     crash_point("run.fetched");
-    machine = TRY(fits_memory ? services_.machines.restore(files, origin.resources, reservation)
+    const auto restoring = before.state == State::creating ? Restoring::new_sandbox : Restoring::same_sandbox;
+    machine = TRY(fits_memory ? restore_machine(services_, saved, files, reservation, restoring)
                               : services_.machines.boot(files.disk(), services_.templates.kernel(),
                                                         origin.resources, reservation));
     stopwatch.lap(fits_memory ? "restore" : "boot");

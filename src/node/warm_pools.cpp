@@ -64,6 +64,7 @@ void WarmPools::remove(const WarmPoolSettings& which) {
   Pool* pool = find_locked(which);
   if (pool == nullptr) return;
   std::ranges::move(pool->ready, std::back_inserter(discarded_));
+  std::ranges::move(pool->spare, std::back_inserter(discarded_));
   pools_.remove_if([&](const Pool& other) { return &other == pool; });
   changed_.notify_all();
 }
@@ -75,7 +76,8 @@ std::vector<WarmPoolStatus> WarmPools::list() const {
     WarmPoolStatus& status = all.emplace_back(pool.status);
     status.ready = pool.ready.size();
     status.wanted = pool.wanted();
-    if (status.ready >= status.wanted) status.problem.reset();
+    status.spare = pool.spare.size();
+    if (status.ready >= status.wanted && status.spare == kSpareSlots) status.problem.reset();
   }
   return all;
 }
@@ -111,6 +113,17 @@ MachinePtr WarmPools::claim(const Snapshot& snapshot) {
   return nullptr;
 }
 
+MachinePtr WarmPools::take_spare(const Resources& resources) {
+  const std::scoped_lock lock(mutex_);
+  for (Pool& pool : pools_) {
+    if (pool.status.settings.resources != resources || pool.spare.empty()) continue;
+    MachinePtr slot = std::move(pool.spare.front());
+    pool.spare.pop_front();
+    return slot;
+  }
+  return nullptr;
+}
+
 WarmPools::Precedence WarmPools::take_precedence() {
   const std::scoped_lock lock(mutex_);
   ++starts_under_way_;
@@ -131,14 +144,18 @@ uint64_t WarmPools::waiting_memory_locked() const {
 
 std::vector<MachinePtr> WarmPools::take_surplus_locked() {
   std::vector<MachinePtr> surplus = std::exchange(discarded_, {});
+  const auto take_if_ended = [&](const MachinePtr& machine) {
+    if (!machine->has_ended()) return false;
+    surplus.push_back(machine);
+    return true;
+  };
   // The newest pool gives way first.
   for (auto pool = pools_.rbegin(); pool != pools_.rend(); ++pool) {
     std::erase_if(pool->demand, [](Deadline until) { return until < Steady::now(); });
-    std::erase_if(pool->ready, [&](const MachinePtr& machine) {
-      if (!machine->has_ended()) return false;
-      surplus.push_back(machine);
-      return true;
-    });
+    std::erase_if(pool->ready, take_if_ended);
+    std::erase_if(pool->spare, take_if_ended);
+    if (!pool->spare.empty() && (stopping_ || !capacity_.check_spare(0, Capacity::Spare::keep)))
+      std::ranges::move(std::exchange(pool->spare, {}), std::back_inserter(surplus));
     while (!pool->ready.empty() && (stopping_ || pool->ready.size() > pool->wanted() ||
                                     !capacity_.check_spare(waiting_memory_locked(), Capacity::Spare::keep))) {
       surplus.push_back(std::move(pool->ready.back()));
@@ -163,13 +180,33 @@ WarmPools::Pool* WarmPools::neediest_locked() {
   return neediest;
 }
 
+WarmPools::Pool* WarmPools::short_of_spares_locked() {
+  for (Pool& pool : pools_) {
+    if (pool.spare.size() >= kSpareSlots || Steady::now() < pool.next_try) continue;
+    const Status room = capacity_.check_spare(0, Capacity::Spare::add);
+    if (room) return &pool;
+    pool.status.problem = room.error().message;
+  }
+  return nullptr;
+}
+
+Status WarmPools::add_spare(const WarmPoolSettings& to) {
+  const MachinePtr slot = TRY(machines_.make_slot(to.resources));
+  TRY(slot->open_exit());
+  const std::scoped_lock lock(mutex_);
+  if (Pool* pool = find_locked(to); pool != nullptr && !stopping_) pool->spare.push_back(slot);
+  return {};
+}
+
 Status WarmPools::add_one(const WarmPoolSettings& to) {
   const Template image = TRY(templates_.resolve(to.template_name, to.tenant));
   const SnapshotRef snapshot = TRY(templates_.snapshot(image, to.resources));
   const MachinePtr machine = TRY(machines_.restore(TRY(snapshots_.files(snapshot)), to.resources, nullptr));
+  TRY(machine->set_background(true));
   TRY(machine->open_exit());
   TRY(rehearse(*machine, image.origin));
   TRY(machine->vm().pause());
+  TRY(machine->set_background(false));
 
   const std::scoped_lock lock(mutex_);
   Pool* pool = find_locked(to);
@@ -213,14 +250,15 @@ void WarmPools::keep_filled() {
       continue;
     }
     fill_by_ = starts_under_way_ > 0 ? after(kLongestDelay) : kNever;
-    const Pool* needy = neediest_locked();
+    const Pool* short_of_vms = neediest_locked();
+    const Pool* needy = short_of_vms != nullptr ? short_of_vms : short_of_spares_locked();
     if (needy == nullptr) {
       changed_.wait_for(lock, kReviewPeriod);
       continue;
     }
     const WarmPoolSettings settings = needy->status.settings;
     lock.unlock();
-    const Status added = add_one(settings);
+    const Status added = short_of_vms != nullptr ? add_one(settings) : add_spare(settings);
     log::if_failed(added, "fill the warm pool of ", settings.template_name);
     lock.lock();
     if (Pool* pool = find_locked(settings); pool != nullptr && !added) {

@@ -3,6 +3,8 @@
 // A waiting VM belongs to nobody and is in no ledger, so after a crash it is an orphan like any other. It
 // leaves its pool once and never comes back. It is promised no memory until then, and so never stands in the
 // way of a sandbox: the pools hold only what could still be admitted.
+//
+// Each pool also keeps spare slots of its size, for the starts that need a memory of their own.
 #pragma once
 
 #include <condition_variable>
@@ -33,6 +35,7 @@ struct WarmPoolStatus {
   std::optional<std::string> snapshot_id;  // What its VMs are restored from.
   size_t ready = 0;
   size_t wanted = 0;
+  size_t spare = 0;
   uint64_t hits = 0;  // These two count from the server's start.
   uint64_t misses = 0;
   std::optional<std::string> problem;  // Why it is not filling.
@@ -43,6 +46,8 @@ class WarmPools {
  public:
   // Filling waits for as long as one of these is held.
   using Precedence = std::shared_ptr<const void>;
+
+  static constexpr size_t kSpareSlots = 4;
 
   WarmPools(Capacity& capacity, Machines& machines, Snapshots& snapshots, TemplateCatalog& templates)
       : capacity_(capacity), machines_(machines), snapshots_(snapshots), templates_(templates) {}
@@ -60,12 +65,15 @@ class WarmPools {
 
   // A running VM of this snapshot that nobody has used, or null.
   MachinePtr claim(const Snapshot& snapshot);
+  // From Machines::make_slot, or null.
+  MachinePtr take_spare(const Resources& resources);
   Precedence take_precedence();
 
  private:
   struct Pool {
     WarmPoolStatus status;
     std::deque<MachinePtr> ready;
+    std::deque<MachinePtr> spare;
     std::deque<Deadline> demand;  // For each recent create, when it stops counting.
     Deadline next_try;
 
@@ -76,8 +84,10 @@ class WarmPools {
   std::vector<MachinePtr> take_surplus_locked();
   uint64_t waiting_memory_locked() const;
   Pool* neediest_locked();
+  Pool* short_of_spares_locked();
   Pool* find_locked(const WarmPoolSettings& which);
   Status add_one(const WarmPoolSettings& to);
+  Status add_spare(const WarmPoolSettings& to);
   void follow_templates();
 
   Capacity& capacity_;

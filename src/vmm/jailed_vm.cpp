@@ -6,7 +6,6 @@
 
 #include "base/limits.h"
 #include "base/log.h"
-#include "base/tasks.h"
 #include "vmm/ending.h"
 
 namespace space::vmm {
@@ -16,7 +15,6 @@ namespace {
 constexpr uint64_t kOverheadBytes = 384 * kMiB;
 // A dying VMM's socket closes a little before its jail has ended.
 constexpr Duration kDyingTime = 2s;
-constexpr Duration kWriteBackPeriod = 100ms;
 
 // By way of a descriptor, as a socket's address is too short for some paths.
 sockaddr_un address_of(int descriptor, std::string_view suffix) {
@@ -27,15 +25,6 @@ sockaddr_un address_of(int descriptor, std::string_view suffix) {
 
 Result<Fd> unix_socket() {
   return own(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "make a socket");
-}
-
-// A reflink first writes back what is dirty, which is better done before the freeze.
-Status write_back(const fs::path& path) {
-  const Fd file = TRY(open_file(path, O_RDONLY));
-  return check(
-      ::sync_file_range(file.get(), 0, 0,
-                        SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER),
-      "write back ", path);
 }
 
 }  // namespace
@@ -117,6 +106,14 @@ Result<Fd> JailedVm::open_scratch_file(std::string_view name) const {
   return file;
 }
 
+Status JailedVm::write_back_disk() const {
+  const Fd file = TRY(open_file(spec_.disk(), O_RDONLY));
+  return check(
+      ::sync_file_range(file.get(), 0, 0,
+                        SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER),
+      "write back the disk");
+}
+
 Status JailedVm::capture(const SnapshotFiles& into, AfterCapture then) {
   const bool was_running = TRY(explained(is_running()));
   Status saved = save(into, then == AfterCapture::run);
@@ -129,11 +126,8 @@ Status JailedVm::capture(const SnapshotFiles& into, AfterCapture then) {
 Status JailedVm::save(const SnapshotFiles& into, bool then_resume) {
   MemoryImage memory = TRY(MemoryImage::open(spec_));
   const Fd devices = TRY(open_scratch_file(kDevicesName));
-  TRY(write_back(spec_.disk()));
-  {
-    const Periodic writing_back(kWriteBackPeriod, [this] { (void)write_back(spec_.disk()); });
-    TRY(before_freeze(memory));
-  }
+  TRY(write_back_disk());
+  TRY(before_freeze(memory));
 
   TRY(pause());
   TRY(save_frozen(memory));

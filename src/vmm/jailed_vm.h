@@ -53,6 +53,9 @@ class JailedVm : public Vm {
   // A file of the server's in the scratch folder, which the VMM can write but not replace.
   Result<Fd> open_scratch_file(std::string_view name) const;
 
+  // A reflink first writes back what is dirty, which is better done before the freeze.
+  Status write_back_disk() const;
+
   virtual Result<bool> is_running() = 0;
   // A capture's steps. The first may end by freezing the VM. The second runs while it is frozen, and also
   // writes kDevicesName.

@@ -3,7 +3,9 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "base/files.h"
 #include "launcher/launcher.h"
@@ -23,6 +25,12 @@ struct SnapshotFiles {
   fs::path memory() const { return folder / "memory"; }
   fs::path devices() const { return folder / "devices"; }
   fs::path disk() const { return folder / "disk"; }
+};
+
+// Another snapshot's memory, which other VMs map, and which equals this snapshot's but for a few pages.
+struct SharedMemory {
+  fs::path file;
+  std::vector<uint64_t> own_pages;  // Their offsets, rising.
 };
 
 // What one VM is given. The caller makes `folder` in the pool with the disk in it, and removes it after the
@@ -47,6 +55,10 @@ enum class AfterCapture : uint8_t { run, stay_paused };
 class Vm {
  public:
   virtual ~Vm() = default;
+
+  // Once, for a VM from Runtime::prepare, whose disk now has the snapshot's contents. Leaves it running.
+  // `shared` is only for a runtime that can share memory.
+  virtual Status restore(const SnapshotFiles& from, const std::optional<SharedMemory>& shared) = 0;
 
   // Each succeeds if the VM is already so.
   virtual Status pause() = 0;
@@ -92,6 +104,10 @@ class Runtime {
   // Each returns a running VM, without waiting for its agent.
   virtual Result<std::unique_ptr<Vm>> boot(const MachineSpec& spec, const Kernel& kernel) = 0;
   virtual Result<std::unique_ptr<Vm>> restore(const MachineSpec& spec, const SnapshotFiles& from) = 0;
+
+  // Starts the jail and the VMM ahead of their snapshot. The disk need only have its size.
+  virtual Result<std::unique_ptr<Vm>> prepare(const MachineSpec& spec) = 0;
+  virtual bool can_share_memory() const { return false; }
 
   // Takes over a VM that an earlier server left, at whatever step that one died. It may be paused or
   // running. Fails with not_found if it has ended.

@@ -12,6 +12,7 @@ from harness.timing import eventually
 
 POOLS = "/admin/api/v1/warm-pools"
 BASE = f"{POOLS}/base"
+SPARES = 4
 
 
 def vmms(server):
@@ -25,12 +26,32 @@ def vmms(server):
     return found
 
 
+def memory_file(vmm):
+    """The inode of the memory that its jail holds, or None for a spare slot."""
+    found = (vmm.folder / "root/files/memory").stat()
+    return found.st_ino if found.st_size else None
+
+
+def spares(server):
+    return {vmm for vmm in vmms(server) if not memory_file(vmm)}
+
+
+def has_usual_weight(vmm):
+    files = [folder / name for folder in vmm.cgroups() for name in ("cpu.weight", "cpu.shares")]
+    (weight,) = {int(file.read_text()) for file in files if file.exists()}
+    return weight in (100, 1024)
+
+
 def pool(server):
     return server.api.get(BASE).expect().json
 
 
 def filled(server, count):
-    eventually(lambda: pool(server)["ready_slots"] == count, f"{count} ready VMs")
+    def slots():
+        state = pool(server)
+        return state["ready_slots"], state["spare_slots"]
+
+    eventually(lambda: slots() == (count, SPARES), f"{count} ready VMs, and the spare slots")
     return pool(server)
 
 
@@ -46,13 +67,13 @@ def overcommit_for(mib):
 
 @pytest.fixture
 def keep_ready(server):
-    """Gives the shared server a pool for one test, and returns the pool's VMMs."""
+    """Gives the shared server a pool for one test, and returns the VMMs of its ready VMs."""
     others = vmms(server)
 
     def fill(count, **more):
         server.api.put(POOLS, {"template": "base", "target_ready_slots": count} | more).expect()
         filled(server, count)
-        return vmms(server) - others
+        return vmms(server) - others - spares(server)
 
     yield fill
     server.api.delete(BASE)
@@ -62,6 +83,7 @@ def keep_ready(server):
 
 def test_a_claimed_vm_has_its_own_identity_and_is_never_used_again(server, keep_ready):
     waiting = keep_ready(2)
+    assert [has_usual_weight(vmm) for vmm in waiting] == [True, True]
     first, second = server.create(env={"WHO": "first"}), server.create()
     assert (pool(server)["hits"], pool(server)["misses"]) == (2, 0)
     for sandbox in (first, second):
@@ -111,6 +133,56 @@ def test_a_waiting_vm_that_dies_harms_no_create(server, keep_ready):
     filled(server, 1)
 
 
+def test_a_miss_a_wake_a_rollback_and_a_fork_each_take_a_spare_slot(server, keep_ready):
+    def in_a_spare(start):
+        filled(server, 0)
+        waiting = spares(server)
+        started = start()
+        assert len([vmm for vmm in waiting if memory_file(vmm)]) == 1
+        return started
+
+    keep_ready(0)
+    sandbox = in_a_spare(server.create)
+    sandbox.run("echo one | tee ~/note > /dev/shm/note")
+    first = sandbox.checkpoint()
+    sandbox.run("echo two | tee ~/note > /dev/shm/note")
+    sandbox.act("suspend")
+    in_a_spare(lambda: sandbox.act("wake"))
+    (child,) = in_a_spare(sandbox.fork)
+    in_a_spare(lambda: sandbox.act("rollback", {"snapshot": first}))
+    notes = "cat ~/note /dev/shm/note /run/spaceport/sandbox_id"
+    assert sandbox.run(notes).split() == ["one", "one", sandbox.id]
+    assert child.run(notes).split() == ["two", "two", child.id]
+    assert metric(server, 'spaceport_start_phase_seconds_count{kind="fork",phase="record"}') >= 1
+
+
+def test_spare_slots_that_die_harm_no_create(server, keep_ready):
+    keep_ready(0)
+    for vmm in spares(server):
+        vmm.kill()
+    assert server.create().run("echo fine") == "fine"
+    filled(server, 0)
+
+
+def test_a_woken_sandbox_maps_its_templates_memory_until_it_has_changed_much(server):
+    def after_a_wake():
+        sandbox.act("suspend")
+        others = vmms(server)
+        sandbox.act("wake")
+        (woken,) = vmms(server) - others
+        assert sandbox.run("md5sum /dev/shm/data") == digest
+        return memory_file(woken)
+
+    sandbox, fresh = server.create_with_vmm()
+    if sandbox.info()["runtime"] == "firecracker":
+        pytest.skip("Firecracker maps only a snapshot's own memory")
+    templates = memory_file(fresh)
+    for size, is_shared in (("1M", True), ("2M", True), ("40M", False)):
+        digest = sandbox.run(f"head -c {size} /dev/urandom > /dev/shm/data; md5sum /dev/shm/data")
+        assert (after_a_wake() == templates) == is_shared
+    sandbox.delete()
+
+
 def test_the_commands(server, cli, keep_ready):
     def admin(*words):
         return json.loads(cli.output("admin", "warm-pool", *words, "--json"))
@@ -120,7 +192,7 @@ def test_the_commands(server, cli, keep_ready):
     assert (made["template"], made["target_ready_slots"], made["max_ready_slots"]) == ("base", 0, 3)
     assert admin("update", "--template", "base", "--target-ready-slots", 1)["max_ready_slots"] == 3
     large = admin("create", "--memory", "1G", "--target-ready-slots", 0)
-    assert admin("get", "--memory", "1024") == large
+    assert admin("get", "--memory", "1024")["resources"] == large["resources"]
     assert [each["resources"]["memory_mib"] for each in admin("list")] == [512, 1024]
     assert re.search(r"^base +1 +1024M", cli.output("admin", "warm-pool", "list"), re.MULTILINE)
     admin("delete", "--memory", "1G")
@@ -169,7 +241,7 @@ def test_pools_outlast_a_restart_and_their_vms_do_not(new_server):
     orphans = vmms(server) - {claimed}
     server.kill()
     server.start()
-    assert len(orphans) == 2
+    assert len(orphans) == 2 + SPARES
     assert not any(vmm.is_alive() for vmm in orphans)
     assert claimed.is_alive()
     assert sandbox.run("echo still") == "still"

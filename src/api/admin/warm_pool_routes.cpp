@@ -21,6 +21,8 @@ json::object view(const node::WarmPoolStatus& pool) {
           {"max_ready_slots", pool.settings.max_ready},
           {"wanted_slots", pool.wanted},
           {"ready_slots", pool.ready},
+          {"spare_slots", pool.spare},
+          {"wanted_spare_slots", node::WarmPools::kSpareSlots},
           {"hits", pool.hits},
           {"misses", pool.misses},
           {"snapshot_id", to_json(pool.snapshot_id)},

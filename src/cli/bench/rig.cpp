@@ -63,13 +63,33 @@ Status Rig::open_pool() {
 Status Rig::close_pool() {
   TRY(set_pool(0));
   while (number_at(TRY(api.get(pool_path())), "/ready_slots") > 0) std::this_thread::sleep_for(50ms);
+  return await_spares();
+}
+
+Status Rig::delete_pool() {
+  TRY(api.send("DELETE", pool_path(), nullptr));
   return {};
+}
+
+Status Rig::await_spares() {
+  for (const Deadline deadline = after(kFillTime); Steady::now() < deadline;) {
+    const Result<json::value> pool = api.get(pool_path());
+    if (!pool) return pool.error().code == Code::not_found ? Status() : Failure(pool.error());
+    if (number_at(*pool, "/spare_slots") >= number_at(*pool, "/wanted_spare_slots")) return {};
+    if (const std::string problem = text_at(*pool, "/problem"); !problem.empty())
+      return fail(Code::no_capacity, "the spare slots do not fill: ", printable(problem));
+    std::this_thread::sleep_for(50ms);
+  }
+  return fail(Code::timed_out, "the spare slots did not fill");
 }
 
 Result<int64_t> Rig::await_pool() {
   for (const Deadline deadline = after(kFillTime); Steady::now() < deadline;) {
     const json::value pool = TRY(api.get(pool_path()));
-    if (number_at(pool, "/ready_slots") > 0) return number_at(pool, "/hits");
+    if (number_at(pool, "/ready_slots") > 0) {
+      TRY(await_spares());
+      return number_at(pool, "/hits");
+    }
     if (const std::string problem = text_at(pool, "/problem"); !problem.empty())
       return fail(Code::no_capacity, "the warm pool does not fill: ", printable(problem));
     if (number_at(pool, "/wanted_slots") == 0) {

@@ -35,9 +35,13 @@ class Rig {
   Result<std::unique_ptr<Baseline>> baseline() const { return baseline(snapshot_id_, size); }
   Result<std::unique_ptr<Baseline>> baseline(const std::string& snapshot_id, vmm::Size of) const;
 
-  // The pool holds one VM, and only while creates keep coming: so it costs nothing if this is killed.
+  // The pool holds one VM, and only while creates keep coming: so it costs little if this is killed.
   Status open_pool();
   Status close_pool();
+  // Leaves no spare slots either.
+  Status delete_pool();
+  // Waits until the server has replaced the spare slots that were used, which would slow whatever came next.
+  Status await_spares();
   // Waits until the pool holds its VM, and gives its count of hits.
   Result<int64_t> await_pool();
 

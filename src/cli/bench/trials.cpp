@@ -38,7 +38,8 @@ Result<double> run_bare(Baseline& bare, const json::array& argv) {
 }
 
 // Adds the time of `count` bare restores in a row.
-Status restore_bare(Baseline* bare, Row& row, size_t count = 1) {
+Status restore_bare(Rig& rig, Baseline* bare, Row& row, size_t count = 1) {
+  TRY(rig.await_spares());
   settle();
   if (bare == nullptr) return {};
   double total = 0;
@@ -77,15 +78,22 @@ Status pool_misses(Rig& rig, const Effort& effort, Rows& rows) {
   for (size_t round = 0; round < effort.starts; ++round) {
     rows[0].ours.push_back(TRY(timed([&] { return rig.create(); })));
     TRY(rig.delete_sandboxes());
-    TRY(restore_bare(bare.get(), rows[0]));
+    TRY(restore_bare(rig, bare.get(), rows[0]));
   }
   return {};
+}
+
+Status creates_with_no_pool(Rig& rig, const Effort& effort, Rows& rows) {
+  TRY(rig.delete_pool());
+  settle(1s);
+  return pool_misses(rig, effort, rows);
 }
 
 Status commands(Rig& rig, const Effort& effort, Rows& rows) {
   const auto bare = TRY(rig.baseline());
   const std::string id = TRY(rig.create());
   TRY(rig.run(id, effort.command));
+  TRY(rig.await_spares());
   if (bare) {
     TRY(bare->ask("restore"));
     TRY(run_bare(*bare, effort.command));
@@ -104,7 +112,7 @@ Status rollbacks(Rig& rig, const Effort& effort, Rows& rows) {
   const auto bare = TRY(rig.baseline(snapshot, rig.size));
   for (size_t round = 0; round < effort.starts; ++round) {
     rows[0].ours.push_back(TRY(timed([&] { return rig.act(id, "rollback", {{"snapshot", snapshot}}); })));
-    TRY(restore_bare(bare.get(), rows[0]));
+    TRY(restore_bare(rig, bare.get(), rows[0]));
   }
   return {};
 }
@@ -116,7 +124,7 @@ Status wakes(Rig& rig, const Effort& effort, Rows& rows) {
     TRY(rig.act(id, "suspend"));
     settle();
     rows[0].ours.push_back(TRY(timed([&] { return rig.act(id, "wake"); })));
-    TRY(restore_bare(bare.get(), rows[0]));
+    TRY(restore_bare(rig, bare.get(), rows[0]));
   }
   return {};
 }
@@ -131,7 +139,7 @@ Status forks(Rig& rig, const Effort& effort, Rows& rows) {
     TRY(rig.run(id, effort.command));
     rows[1].ours.push_back(TRY(timed([&] { return rig.act(id, "fork", {{"count", kForkChildren}}); })));
     TRY(rig.delete_sandboxes(1));
-    TRY(restore_bare(bare.get(), rows[1], kForkChildren));
+    TRY(restore_bare(rig, bare.get(), rows[1], kForkChildren));
   }
   rows[1].target = {.factor = 0.8, .allowance = percentile(rows[0].ours, 50)};
   return {};
@@ -194,7 +202,8 @@ Status drain(Api& api, const http::Call& call, size_t bytes) {
 
 Status transfers(Rig& rig, const Effort& effort, Rows& rows) {
   const auto bare = TRY(rig.baseline());
-  const std::string sandbox = sandbox_path(TRY(rig.create()));
+  const std::string id = TRY(rig.create());
+  const std::string sandbox = sandbox_path(id);
   const size_t bytes = effort.transfer_mib * kMiB;
   const auto speed = [&](double time) { return static_cast<double>(effort.transfer_mib) * 1000 / time; };
   const http::Call download{.target = sandbox + "/files/content?path=transfer"};
@@ -210,7 +219,12 @@ Status transfers(Rig& rig, const Effort& effort, Rows& rows) {
                           .headers = {{"Content-Type", "application/json"}, {"Accept", "text/event-stream"}},
                           .body = R"({"command": ["cat", "transfer"]})"};
   if (bare) TRY(bare->ask("restore"));
+  TRY(rig.await_spares());
+  // Or only the server's time would include freeing the last round's file.
+  const json::array clear{"rm", "-f", "transfer"};
   for (size_t round = 0; round < effort.slow_rounds; ++round) {
+    TRY(rig.run(id, clear));
+    if (bare) TRY(run_bare(*bare, clear));
     rows[0].ours.push_back(speed(TRY(timed([&] { return drain(rig.api, upload, 0); }))));
     if (bare) rows[0].baseline.push_back(speed(TRY(bare->ask(concat("upload ", bytes)))));
     rows[1].ours.push_back(speed(TRY(timed([&] { return drain(rig.api, download, bytes); }))));
@@ -226,11 +240,18 @@ Status memory(Rig& rig, const Effort& effort, Rows& rows) {
   // A gateway starts with its guest's first packet. This one goes no further than the gateway.
   const json::array touch =
       shell(concat("(: < /dev/tcp/", protocol::kWorkloadLink.host_address, "/53); true"));
-  const auto settled_memory = [] {
+  const auto settled_memory = [&]() -> Result<double> {
+    TRY(rig.await_spares());
     settle(3s);
     return used_memory_mib();
   };
   const auto count = static_cast<double>(effort.idle_sandboxes);
+  // The first suspend stores the template too, and the first gateway loads its code. Neither is a sandbox's
+  // own.
+  const std::string first = TRY(rig.create());
+  TRY(rig.run(first, touch));
+  TRY(rig.act(first, "suspend"));
+  TRY(rig.delete_sandboxes());
   const auto bare = TRY(rig.baseline());
   double before = TRY(settled_memory());
   for (size_t i = 0; i < effort.idle_sandboxes; ++i) {
@@ -290,6 +311,10 @@ std::vector<Trial> all_trials() {
         row("create_hit_command", "Create and first command, pool hit", Target{0.35})},
        pool_hits},
       {"miss", true, {row("create_miss", "Create, pool miss", Target{1.1})}, pool_misses},
+      {"unpooled",
+       false,
+       {row("create_unpooled", "Create, no spare slot", std::nullopt)},
+       creates_with_no_pool},
       {"command", true, {row("command", "Command round trip", Target{1, 1})}, commands},
       {"rollback", true, {row("rollback", "Rollback", Target{1.3})}, rollbacks},
       {"wake", true, {row("wake", "Wake", Target{1.3})}, wakes},

@@ -40,10 +40,20 @@ Result<http::Response> call_by(Deadline deadline, Socket& socket, const http::Ca
 // later captures add to it.
 class FirecrackerVm final : public JailedVm {
  public:
-  using JailedVm::JailedVm;
+  FirecrackerVm(launcher::Launcher& launcher, MachineSpec spec, RateLimits rate_limits)
+      : JailedVm(launcher, launcher::Program::firecracker, std::move(spec)), rate_limits_(rate_limits) {}
+
+  Status find() { return explained(attach()); }
+
+  Status restore(const SnapshotFiles& from, const std::optional<SharedMemory>& /*shared*/) override {
+    TRY(check_snapshot(from, spec().size));
+    TRY(MemoryImage::begin(spec(), from.memory()));
+    TRY(launcher().add_files(spec().id,
+                             {{JailFile::memory, from.memory()}, {JailFile::devices, from.devices()}}));
+    return start(restore_requests(rate_limits_));
+  }
 
   Status start(const std::vector<Request>& requests) {
-    TRY(explained(attach()));
     for (const Request& request : requests) TRY(explained(send(request)));
     return launcher().confine_timer_thread(spec().id);
   }
@@ -113,6 +123,7 @@ class FirecrackerVm final : public JailedVm {
     return check(::ftruncate(changes_.get(), 0), "empty the file of changed pages");
   }
 
+  RateLimits rate_limits_;
   Fd changes_;
   SnapshotKind next_kind_ = SnapshotKind::diff;
 };
@@ -139,8 +150,10 @@ class FirecrackerRuntime final : public Runtime {
                           {{JailFile::memory, from.memory()}, {JailFile::devices, from.devices()}}));
   }
 
+  Result<std::unique_ptr<Vm>> prepare(const MachineSpec& spec) override { return as_start(launch(spec, {})); }
+
   Result<std::unique_ptr<Vm>> adopt(const MachineSpec& spec) override {
-    auto vm = std::make_unique<FirecrackerVm>(launcher_, launcher::Program::firecracker, spec);
+    auto vm = std::make_unique<FirecrackerVm>(launcher_, spec, rate_limits_);
     TRY(vm->take_over());
     return vm;
   }
@@ -148,6 +161,12 @@ class FirecrackerRuntime final : public Runtime {
  private:
   Result<std::unique_ptr<Vm>> start(const MachineSpec& spec, const std::vector<Request>& requests,
                                     std::map<JailFile, fs::path> files) {
+    std::unique_ptr<FirecrackerVm> vm = TRY(launch(spec, std::move(files)));
+    TRY(vm->start(requests));
+    return vm;
+  }
+
+  Result<std::unique_ptr<FirecrackerVm>> launch(const MachineSpec& spec, std::map<JailFile, fs::path> files) {
     files.emplace(JailFile::disk, spec.disk());
     const launcher::Jail jail{
         .program = launcher::Program::firecracker,
@@ -155,8 +174,8 @@ class FirecrackerRuntime final : public Runtime {
         .with_kvm = true,
         .resources = resources_for(spec.size, spec.size.memory_mib * kMiB)};
     TRY(launcher_.start_vmm(spec.id, jail, files, {}));
-    auto vm = std::make_unique<FirecrackerVm>(launcher_, launcher::Program::firecracker, spec);
-    TRY(vm->start(requests));
+    auto vm = std::make_unique<FirecrackerVm>(launcher_, spec, rate_limits_);
+    TRY(vm->find());
     return vm;
   }
 

@@ -36,8 +36,7 @@ Arguments common_arguments(const Hardware& hardware) {
   arguments.add("-display", "none");
   arguments.add("-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny");
   arguments.add("-L", launcher::kFirmwareFolder);
-  arguments.add("-machine",
-                "microvm,memory-backend=memory,pic=off,pit=off,rtc=on,mem-merge=off,suppress-vmdesc=on");
+  arguments.add("-machine", "microvm,pic=off,pit=off,rtc=on,mem-merge=off,suppress-vmdesc=on");
   if (hardware.isolation == Isolation::hardware) {
     arguments.add("-accel", "kvm");
     arguments.add("-cpu", "host,vmx=off,svm=off");
@@ -51,6 +50,8 @@ Arguments common_arguments(const Hardware& hardware) {
   arguments.add("-global", "virtio-mmio.force-legacy=false");
   // Device state that is saved alone has no such section.
   arguments.add("-global", "migration.send-configuration=off");
+  // No switch has to learn where a restored guest is.
+  arguments.add("-global", "migration.announce-rounds=0");
 
   arguments.add("-chardev", "stdio,id=console,signal=off");
   arguments.add("-serial", "chardev:console");
@@ -76,6 +77,7 @@ Arguments common_arguments(const Hardware& hardware) {
 
 std::vector<std::string> boot_arguments(const Hardware& hardware, uint64_t tsc_khz) {
   Arguments arguments = common_arguments(hardware);
+  arguments.add("-machine", "memory-backend=memory");
   arguments.add("-object", "memory-backend-ram,id=memory,size=", hardware.size.memory_mib, 'M');
   arguments.add("-kernel", jail_path(JailFile::kernel));
   arguments.add("-initrd", jail_path(JailFile::initramfs));
@@ -88,10 +90,18 @@ std::vector<std::string> boot_arguments(const Hardware& hardware, uint64_t tsc_k
 
 std::vector<std::string> restore_arguments(const Hardware& hardware) {
   Arguments arguments = common_arguments(hardware);
+  arguments.add("-machine", "memory-backend=memory");
   arguments.add("-object",
                 "memory-backend-file,id=memory,share=off,readonly=on,rom=off,size=", hardware.size.memory_mib,
                 "M,mem-path=", jail_path(JailFile::memory));
   arguments.add("-incoming", "file:", jail_path(JailFile::devices));
+  return arguments.take();
+}
+
+std::vector<std::string> spare_arguments(const Hardware& hardware) {
+  Arguments arguments = common_arguments(hardware);
+  arguments.add("-preconfig");
+  arguments.add("-incoming", "defer");
   return arguments.take();
 }
 

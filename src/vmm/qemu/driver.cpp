@@ -2,11 +2,15 @@
 
 #include <thread>
 
+#include "base/limits.h"
 #include "base/log.h"
+#include "base/tasks.h"
+#include "base/undo.h"
 #include "vmm/jailed_vm.h"
 #include "vmm/qemu/arguments.h"
 #include "vmm/qemu/copy_ahead.h"
 #include "vmm/qemu/monitor.h"
+#include "vmm/qemu/own_pages.h"
 #include "vmm/qemu/private_pages.h"
 
 namespace space::vmm::qemu {
@@ -18,6 +22,8 @@ constexpr Version kOldestVersion{8, 2, 0};
 // Earlier ones can lose track of what an emulated processor writes during a migration.
 constexpr Version kOldestToCopyAhead{9, 0, 0};
 constexpr const char* kMonitorName = "monitor";
+constexpr const char* kDevicesWithPagesName = "devices-with-pages";
+constexpr Duration kWriteBackPeriod = 100ms;
 
 struct RunState {
   std::string status;
@@ -55,7 +61,20 @@ class QemuVm final : public JailedVm {
   QemuVm(launcher::Launcher& launcher, MachineSpec spec, bool can_copy_ahead)
       : JailedVm(launcher, launcher::Program::qemu, std::move(spec)), can_copy_ahead_(can_copy_ahead) {}
 
-  Status connect() { return explained(wait_until_loaded()); }
+  Status connect() { return explained(open_monitor()); }
+  Status await_loading() { return explained(wait_out_migration(after(kCommandTime))); }
+
+  Status restore(const SnapshotFiles& from, const std::optional<SharedMemory>& shared) override {
+    TRY(check_snapshot(from, spec().size));
+    TRY(MemoryImage::begin(spec(), from.memory()));
+    if (!shared) return explained(load(from.memory(), from.devices()));
+    const fs::path devices = spec().folder / kDevicesWithPagesName;
+    // Emptied, since the jail's mount keeps it from being freed.
+    const Undo discard([&] { log::if_failed(write_file(devices, ""), spec().id); });
+    TRY(write_devices_with_pages(from, shared->own_pages, devices));
+    return explained(load(shared->file, devices));
+  }
+
   Status pause() override { return explained(command("stop")); }
   Status resume() override { return explained(command("cont")); }
 
@@ -69,12 +88,29 @@ class QemuVm final : public JailedVm {
     return TRY(from_json<RunState>(TRY(monitor_.execute("query-status", {}, after(kCommandTime))))).status;
   }
 
-  Status wait_until_loaded() {
+  Status open_monitor() {
     TRY(attach());
-    const Deadline deadline = after(kCommandTime);
     const Fd folder = TRY(open_file(spec().folder, O_PATH | O_DIRECTORY));
-    monitor_ = TRY(Monitor::open(TRY(connect_at(folder.get(), kMonitorName)), deadline));
-    return wait_out_migration(deadline);
+    monitor_ = TRY(Monitor::open(TRY(connect_at(folder.get(), kMonitorName)), after(kCommandTime)));
+    return {};
+  }
+
+  // Does what restore_arguments has more than spare_arguments.
+  Status load(const fs::path& memory, const fs::path& devices) {
+    TRY(launcher().add_files(spec().id, {{JailFile::memory, memory}, {JailFile::devices, devices}}));
+    TRY(command("object-add", {{"qom-type", "memory-backend-file"},
+                               {"id", "memory"},
+                               {"share", false},
+                               {"readonly", true},
+                               {"rom", "off"},
+                               {"size", spec().size.memory_mib * kMiB},
+                               {"mem-path", launcher::jail_path(JailFile::memory)}}));
+    TRY(command("qom-set",
+                {{"path", "/machine"}, {"property", "memory-backend"}, {"value", "/objects/memory"}}));
+    TRY(command("x-exit-preconfig"));
+    TRY(command("migrate-incoming", {{"uri", concat("file:", launcher::jail_path(JailFile::devices))}}));
+    TRY(wait_out_migration(after(kCommandTime)));
+    return command("cont");
   }
 
   // Until it is over, QEMU may start the guest by itself.
@@ -109,6 +145,7 @@ class QemuVm final : public JailedVm {
     copied_ahead_ = false;
     if (!can_copy_ahead_ || !is_worth_copying_ahead(pages, memory.size()) || !TRY(is_running()))
       return memory.warm(pages);
+    const Periodic writing_back(kWriteBackPeriod, [this] { (void)write_back_disk(); });
     TRY(memory.warm_all());
     const Status copied = copy_ahead(monitor_, memory);
     log::if_failed(copied, "copy the memory of ", spec().id, " ahead");
@@ -163,23 +200,40 @@ class QemuRuntime final : public Runtime {
   }
 
   Result<std::unique_ptr<Vm>> adopt(const MachineSpec& spec) override {
+    std::unique_ptr<QemuVm> vm = TRY(connect(spec));
+    TRY(vm->await_loading());
+    return vm;
+  }
+
+  Result<std::unique_ptr<Vm>> prepare(const MachineSpec& spec) override {
+    TRY(launch(spec, spare_arguments({isolation_, spec.size, rate_limits_}), {}));
+    return as_start(connect(spec));
+  }
+
+  bool can_share_memory() const override { return true; }
+
+ private:
+  Result<std::unique_ptr<QemuVm>> connect(const MachineSpec& spec) {
     auto vm = std::make_unique<QemuVm>(launcher_, spec, can_copy_ahead_);
     TRY(vm->connect());
     return vm;
   }
 
- private:
-  Result<std::unique_ptr<Vm>> start(const MachineSpec& spec, std::vector<std::string> arguments,
-                                    std::map<JailFile, fs::path> files) {
+  Status launch(const MachineSpec& spec, std::vector<std::string> arguments,
+                std::map<JailFile, fs::path> files) {
     files.emplace(JailFile::disk, spec.disk());
     const launcher::Jail jail{.program = launcher::Program::qemu,
                               .arguments = std::move(arguments),
                               .with_kvm = isolation_ == Isolation::hardware,
                               .resources = resources_for(spec.size, 0)};
     // It listens before QEMU starts, so there is nothing to wait for.
-    Fd monitor = TRY(listen_at(spec.folder / kMonitorName));
-    TRY(launcher_.start_vmm(spec.id, jail, files, {monitor.get()}));
-    monitor.reset();
+    const Fd monitor = TRY(listen_at(spec.folder / kMonitorName));
+    return launcher_.start_vmm(spec.id, jail, files, {monitor.get()});
+  }
+
+  Result<std::unique_ptr<Vm>> start(const MachineSpec& spec, std::vector<std::string> arguments,
+                                    std::map<JailFile, fs::path> files) {
+    TRY(launch(spec, std::move(arguments), std::move(files)));
     std::unique_ptr<Vm> vm = TRY(adopt(spec));
     // QEMU stays paused if it could not start by itself, and this gives the reason.
     TRY(vm->resume());

@@ -4,21 +4,10 @@
 
 #include "base/limits.h"
 #include "vmm/memory_image.h"
+#include "vmm/qemu/migration_format.h"
 
 namespace space::vmm::qemu {
 namespace {
-
-constexpr std::string_view kStreamHead{"QEVM\0\0\0\3", 8};
-constexpr std::string_view kMemoryBlock = "memory";
-
-enum class Section : uint8_t { first = 1, middle = 2, last = 3, command = 8, footer = 0x7e };
-
-// In the low bits of a page's offset.
-constexpr uint64_t kFilledPage = 0x02;
-constexpr uint64_t kBlockList = 0x04;
-constexpr uint64_t kWholePage = 0x08;
-constexpr uint64_t kEndOfSection = 0x10;
-constexpr uint64_t kSameBlock = 0x20;
 
 class MigrationReader {
  public:
@@ -37,7 +26,7 @@ class MigrationReader {
       TRY(number(4));  // Its id: memory is the only state that comes in parts.
       if (section == Section::footer) continue;
       if (section == Section::first) {
-        if (TRY(name()) != "ram") return unknown("kind of state");
+        if (TRY(name()) != kMemoryState) return unknown("kind of state");
         TRY(number(8));  // Its instance and version.
       } else if (section != Section::middle && section != Section::last) {
         return unknown("section");
