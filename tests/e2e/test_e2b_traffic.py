@@ -139,6 +139,28 @@ def test_a_port_by_headers_and_one_that_is_closed(box):
     get(box.id, 65536).expect(400)
 
 
+def test_a_closed_port_is_tried_again_and_for_longer_after_a_wake(server):
+    box = create(server, autoPause=True, autoResume={"enabled": True})
+    guest = server.sandbox(box.id)
+    start_server(box)
+
+    def refuse(count):
+        """The port opens after a number of tries, not of seconds, so that the host's load does not matter."""
+        rule = f"ip daddr 127.0.0.1 tcp dport {PORT} numgen inc mod 1000 < {count} reject with tcp reset"
+        table = f"table ip late {{ chain in {{ type filter hook input priority 0; {rule}; }}; }}"
+        guest.run(f"sudo nft 'flush ruleset; {table}'")
+
+    def get():
+        return server.data.get("/", headers={"Host": box.host()})
+
+    refuse(9)
+    get().expect(502)
+    get().expect(200)
+    refuse(5)
+    control(server, "POST", f"/sandboxes/{box.id}/pause").expect(204)
+    get().expect(200)
+
+
 def test_websocket_and_tls_with_the_generated_authority(box):
     authority = box.server.api.with_token(None).get("/ports-ca.pem").expect().body.decode()
     assert "GET /secure" in get_over_tls(box.server, box.host(), authority)

@@ -1,7 +1,9 @@
 #include "api/e2b/traffic.h"
 
 #include <boost/algorithm/string/replace.hpp>
+#include <thread>
 
+#include "api/e2b/limits.h"
 #include "api/e2b/replies.h"
 #include "api/e2b/rpc.h"
 #include "base/digest.h"
@@ -191,9 +193,24 @@ class Arrival {
     return visit_.exchange.reply(bad_gateway(kPortIsClosed));
   }
 
+  // E2B tries again in this way, so its users start a server and call it at once. A sandbox that the request
+  // wakes may have fallen asleep while its server was starting.
+  Result<control::PortConnection> await_port(bool reaches_loopback) const {
+    const int tries =
+        visit_.sandbox->state() == node::State::running ? limits::kPortTries : limits::kPortTriesOnWaking;
+    // A guest's firewall can make each try slow.
+    const Deadline deadline = after(limits::kAgentCallTime);
+    for (int tried = 1;; ++tried) {
+      Result<control::PortConnection> port =
+          control::connect_port(*visit_.sandbox, address_.port, reaches_loopback);
+      if (port || port.error().code != Code::unavailable || visit_.finds_it_gone(port.error())) return port;
+      if (tried == tries || Steady::now() >= deadline || visit_.exchange.client_gone()) return port;
+      std::this_thread::sleep_for(tried * limits::kPortPause);
+    }
+  }
+
   Status pass_to_port(const node::PortSettings& ports) {
-    control::PortConnection port =
-        TRY(control::connect_port(*visit_.sandbox, address_.port, ports.reaches_loopback));
+    control::PortConnection port = TRY(await_port(ports.reaches_loopback));
     if (std::ranges::count(ports.tls_ports, address_.port) != 0) {
       const http::TlsContext any = TRY(http::TlsContext::unverified_client());
       port.stream = TRY(http::TlsStream::connect(std::move(port.stream), any, "localhost", {"http/1.1"},
