@@ -10,7 +10,6 @@ import pytest
 
 from harness.timing import eventually
 
-ENDPOINT = "http://127.0.0.1:8333"
 KEY, SECRET = "tester", "tester-secret"
 FLAGS = (
     "-dir=. -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false -master.volumeSizeLimitMB=256 "
@@ -21,13 +20,14 @@ FLAGS = (
 class S3:
     """As a context manager it runs, with the bucket `snapshots`."""
 
-    def __init__(self) -> None:
+    def __init__(self, host: str = "127.0.0.1") -> None:
+        self.host, self.endpoint = host, f"http://{host}:8333"
         self.credentials = {
             "AWS_ACCESS_KEY_ID": KEY,
             "AWS_SECRET_ACCESS_KEY": SECRET,
             "AWS_SESSION_TOKEN": "",
         }
-        self.settings = {"store": "s3://snapshots/prefix", "s3_endpoint": ENDPOINT}
+        self.settings = {"store": "s3://snapshots/prefix", "s3_endpoint": self.endpoint}
 
     def __enter__(self) -> "S3":
         if not shutil.which("weed"):
@@ -41,7 +41,10 @@ class S3:
         (self.folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
         with (self.folder / "log").open("wb") as log:
             self.process = subprocess.Popen(
-                ["weed", "server", *FLAGS.split()], cwd=self.folder, stdout=log, stderr=log
+                ["weed", "server", *FLAGS.split(), f"-s3.ip.bind={self.host}"],
+                cwd=self.folder,
+                stdout=log,
+                stderr=log,
             )
         try:
             eventually(lambda: self._put("snapshots") or self._put("snapshots/probe"), "S3 to answer")
@@ -58,5 +61,5 @@ class S3:
 
     def _put(self, path: str) -> bool:
         signed = ["--aws-sigv4", "aws:amz:us-east-1:s3", "--user", f"{KEY}:{SECRET}"]
-        command = ["curl", "--silent", "--fail", *signed, "-X", "PUT", f"{ENDPOINT}/{path}"]
+        command = ["curl", "--silent", "--fail", *signed, "-X", "PUT", f"{self.endpoint}/{path}"]
         return subprocess.run(command, capture_output=True, check=False).returncode == 0
