@@ -1,0 +1,161 @@
+import ipaddress
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Generic, Self
+
+from spaceport._connection import find_connection
+from spaceport._errors import SpaceportError
+from spaceport._records import SandboxInfo, Snapshot, read_record
+from spaceport._sandbox import AsyncSandbox, Kind, Sandbox, segment
+from spaceport._twins import Blocking, twin
+from spaceport._wire import AsyncWire, BlockingWire, Wire, duration, given
+
+_SANDBOX_ID = re.compile(r"sbx_[0-9a-f-]{36}|[0-9a-f]{32}")
+
+
+def _listed(names: Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def _destination(text: str) -> dict[str, str]:
+    try:
+        ipaddress.ip_interface(text)
+    except ValueError:
+        return {"wildcard_domain" if text.startswith("*.") else "domain" if "." in text else "profile": text}
+    return {"cidr" if "/" in text else "ip": text}
+
+
+class ClientMethods(Generic[Kind]):
+    def __init__(self, wire: Wire, make_sandbox: Callable[[Wire, str], Kind]) -> None:
+        self._wire = wire
+        self._make_sandbox = make_sandbox
+
+    @twin
+    async def create(
+        self,
+        template: str | None = None,
+        *,
+        snapshot: str | None = None,
+        name: str | None = None,
+        env: Mapping[str, str] | None = None,
+        metadata: Mapping[str, str] | None = None,
+        cpus: int | None = None,
+        memory_mib: int | None = None,
+        disk_mib: int | None = None,
+        ttl: float | None = None,
+        idle_timeout: float | None = None,
+        allow: Sequence[str] | None = None,
+        network_policy: Mapping[str, Any] | None = None,
+        secrets: Sequence[str] = (),
+    ) -> Kind:
+        """A running sandbox, from a template ("base" by default) or a snapshot. Times are in seconds.
+
+        `allow` names all that it may reach: domains, `*.domain`, addresses, ranges and profiles. With an
+        empty list that is only the hosts of its secrets; with none, it is the public internet.
+        """
+        if allow is not None:
+            if network_policy is not None:
+                raise ValueError("give only one of allow and network_policy")
+            rules = {"default_action": "deny", "allow": [_destination(host) for host in _listed(allow)]}
+            network_policy = {"version": "v1", "egress": rules}
+        body = given(
+            template="base" if template is None and snapshot is None else template,
+            snapshot=snapshot,
+            name=name,
+            env=dict(env or {}),
+            metadata=dict(metadata or {}),
+            resources=given(vcpu=cpus, memory_mib=memory_mib, disk_mib=disk_mib),
+            ttl=duration(ttl),
+            idle_timeout=duration(idle_timeout),
+            network_policy=None if network_policy is None else dict(network_policy),
+            secrets=_listed(secrets),
+        )
+        created = await self._wire.complete("POST", "/v1/sandboxes", body)
+        return self._make_sandbox(self._wire, created["sandbox_id"])
+
+    @twin
+    async def get(self, id_or_name: str) -> Kind:
+        """A name must be that of only one sandbox."""
+        if _SANDBOX_ID.fullmatch(id_or_name):
+            found = [await self._wire.call("GET", f"/v1/sandboxes/{id_or_name}")]
+        else:
+            listed = await self._wire.list_all("/v1/sandboxes", name=id_or_name)
+            found = [sandbox for sandbox in listed if sandbox["name"] == id_or_name]
+        if not found:
+            raise SpaceportError(f"no sandbox has the id or name {id_or_name!r}", "not_found")
+        if len(found) > 1:
+            raise SpaceportError(f"{len(found)} sandboxes are named {id_or_name!r}; use an id", "conflict")
+        return self._make_sandbox(self._wire, found[0]["id"])
+
+    @twin
+    async def sandboxes(
+        self, *, state: str | None = None, metadata: Mapping[str, str] | None = None
+    ) -> list[SandboxInfo]:
+        """Newest first."""
+        filters = {f"metadata.{key}": value for key, value in (metadata or {}).items()}
+        listed = await self._wire.list_all("/v1/sandboxes", state=state, **filters)
+        return [read_record(SandboxInfo, sandbox) for sandbox in listed]
+
+    @twin
+    async def snapshots(self) -> list[Snapshot]:
+        """Those of every sandbox, deleted ones too, newest first."""
+        return [read_record(Snapshot, snapshot) for snapshot in await self._wire.list_all("/v1/snapshots")]
+
+    @twin
+    async def delete_snapshot(self, id_or_label: str) -> None:
+        await self._wire.call("DELETE", f"/v1/snapshots/{segment(id_or_label)}")
+
+    @twin
+    async def set_secret(
+        self, name: str, value: str, *, host: str, header: str | None = None, env: str | None = None
+    ) -> None:
+        """Keeps a credential that the gateway adds to a sandbox's HTTPS requests for `host`.
+
+        Without `header`, it is a bearer token. `env` names a variable that gets a placeholder.
+        """
+        binding = {"header": header} if header else {"header": "Authorization", "prefix": "Bearer "}
+        body = given(value=value, bindings=[{"host": host, **binding}], placeholder_variable=env)
+        await self._wire.call("PUT", f"/v1/secrets/{segment(name)}", body)
+
+    @twin
+    async def delete_secret(self, name: str) -> None:
+        await self._wire.call("DELETE", f"/v1/secrets/{segment(name)}")
+
+    @twin
+    async def request(self, method: str, path: str, body: Any = None) -> Any:
+        """Any other route that speaks JSON, such as `request("GET", "/v1/templates")`."""
+        # httpx would send the key to a whole URL.
+        if not path.startswith("/"):
+            raise ValueError(f"the path must start with /, and is {path!r}")
+        return await self._wire.call(method, path, body)
+
+    @twin
+    async def close(self) -> None:
+        """Closes its connections. Sandboxes run on."""
+        await self._wire.close()
+
+
+class Client(ClientMethods[Sandbox], Blocking):
+    """Finds its server and key as the `space` command does, unless they are given. Threads may share it."""
+
+    def __init__(self, api_url: str | None = None, api_token: str | None = None) -> None:
+        super().__init__(BlockingWire(*find_connection(api_url, api_token)), Sandbox)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class AsyncClient(ClientMethods[AsyncSandbox]):
+    """As `Client`, for asyncio."""
+
+    def __init__(self, api_url: str | None = None, api_token: str | None = None) -> None:
+        super().__init__(AsyncWire(*find_connection(api_url, api_token)), AsyncSandbox)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()

@@ -1,0 +1,111 @@
+"""What the calls return. The fields have the names that the API gives them."""
+
+from dataclasses import dataclass, fields
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
+Record = TypeVar("Record", bound="DataclassInstance")
+
+
+def read_record(kind: type[Record], body: dict[str, Any]) -> Record:
+    """Leaves out what a newer server has added."""
+    values: dict[str, Any] = {}
+    for field in fields(kind):
+        value = body.get(field.name)
+        is_time = field.type in (datetime, datetime | None)
+        values[field.name] = datetime.fromisoformat(value) if is_time and value else value
+    return kind(**values)
+
+
+@dataclass(frozen=True)
+class SandboxInfo:
+    id: str
+    name: str | None
+    state: str
+    template: str
+    resources: dict[str, int]
+    metadata: dict[str, Any]
+    runtime: str
+    isolation: str  # "hardware" or "emulated"
+    forked_from: str | None
+    end_reason: str | None
+    failure_message: str | None
+    created_at: datetime
+    ttl_expires_at: datetime | None
+
+
+@dataclass(frozen=True)
+class CommandResult:
+    exit_code: int  # The program's own, 128 + its signal, or 124 after a timeout.
+    status: str  # "exited", "signaled" or "timed_out"
+    stdout: str
+    stderr: str
+    truncated: bool
+    out_of_memory: bool
+
+
+@dataclass(frozen=True)
+class FileEntry:
+    path: str
+    name: str
+    file_type: str  # "file", "directory", "symlink" or "other"
+    size_bytes: int
+    mode: int
+    modified_at: datetime
+    symlink_target: str | None
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    id: str
+    sandbox_id: str
+    parent_id: str | None
+    label: str | None
+    cause: str  # "checkpoint", "rolling", "suspend", "stop", "fork" or "crash"
+    durable: bool
+    size_bytes: int
+    created_at: datetime
+
+
+@dataclass(frozen=True)
+class Change:
+    path: str
+    change: str  # "added", "changed" or "removed"
+    file_type: str
+
+
+@dataclass(frozen=True)
+class Diff:
+    changes: list[Change]
+    truncated: bool
+
+
+@dataclass(frozen=True)
+class EgressRecord:
+    time: datetime
+    protocol: str
+    host: str
+    port: int
+    method: str | None
+    path: str | None
+    status: int | None
+    verdict: str  # "allowed", "refused" or "failed"
+    rule: str
+    reason: str | None
+    bytes_sent: int
+    bytes_received: int
+    secrets: list[str]
+
+
+@dataclass(frozen=True)
+class Rollback:
+    """Where a rollback went, and what the sandbox had done to the outside world, which it cannot undo."""
+
+    snapshot_id: str
+    memory_restored: bool  # False if the host has changed, so that only the disk could be used.
+    requests: list[EgressRecord]  # The latest of those whose method may have changed something.
+    request_count: int
+    unread_connections: int
