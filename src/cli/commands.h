@@ -28,10 +28,13 @@ Command diff_command();
 Command policy_command();
 Command secret_command();
 Command template_command();
+Command mcp_command();
 Command admin_command();
 Command serve_command();
 Command prepare_command();
 Command env_command();
 Command doctor_command();
+Command completion_command();
+Command man_page_command();
 
 }  // namespace space::cli

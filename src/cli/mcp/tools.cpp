@@ -1,0 +1,228 @@
+#include "cli/mcp/tools.h"
+
+#include "base/digest.h"
+#include "cli/mcp/limits.h"
+#include "cli/mcp/run.h"
+#include "cli/output.h"
+
+namespace space::cli::mcp {
+namespace {
+
+constexpr std::string_view kGroupLabel = "mcp";
+constexpr int64_t kCommandSeconds = 300;
+
+// One call of a tool.
+struct Use {
+  const Scope& scope;
+  const json::value& arguments;
+  const std::stop_token& cancelled;
+  Api api;
+  std::string sandbox;  // The path of the one that the arguments name.
+
+  bool has(std::string_view name) const { return arguments.get_object().contains(name); }
+  std::string text(std::string_view name) const { return text_at(arguments, concat('/', name)); }
+  int64_t number(std::string_view name, int64_t otherwise) const {
+    return has(name) ? number_at(arguments, concat('/', name)) : otherwise;
+  }
+
+  Result<json::value> act(std::string_view action, const json::object& body) {
+    return value_at(TRY(api.complete("POST", concat(sandbox, ':', action), body)), "/result");
+  }
+
+  Result<bool> is_in_group(const std::string& sandbox_id) {
+    const Result<json::value> found = api.get(sandbox_path(sandbox_id) + "?include_deleted=true");
+    if (!found && (found.error().code == Code::not_found || found.error().code == Code::invalid))
+      return false;
+    return text_at(TRY(found), concat("/metadata/", kGroupLabel)) == scope.group;
+  }
+};
+
+Result<json::object> create_in_group(Use& use) {
+  json::object body = use.scope.create_body;
+  if (use.has("name")) body["name"] = use.text("name");
+  if (use.has("template")) body["template"] = use.text("template");
+  body["metadata"].as_object()[kGroupLabel] = use.scope.group;
+  const json::value operation = TRY(use.api.complete("POST", "/v1/sandboxes", body));
+  return json::object{{"sandbox_id", text_at(operation, "/target_id")}};
+}
+
+Result<json::object> list_group(Use& use) {
+  const std::string path =
+      concat("/v1/sandboxes?metadata.", kGroupLabel, '=', http::percent_encode(use.scope.group));
+  json::array sandboxes;
+  for (const json::value& found : TRY(use.api.list(path))) {
+    json::object shown{{"sandbox_id", text_at(found, "/id")}};
+    for (const std::string_view member : {"name", "state", "template", "forked_from", "created_at"})
+      shown[member] = value_at(found, concat('/', member));
+    sandboxes.emplace_back(std::move(shown));
+  }
+  return json::object{{"sandboxes", sandboxes}};
+}
+
+Result<json::object> run_script(Use& use) {
+  json::object body{{"command", json::array{"/bin/sh", "-c", use.text("command")}},
+                    {"timeout", concat(use.number("timeout_seconds", kCommandSeconds), 's')}};
+  if (use.has("cwd")) body["cwd"] = use.text("cwd");
+  return run_to_end(use.api, use.sandbox, body, use.cancelled);
+}
+
+Result<json::object> read_piece(Use& use) {
+  const int64_t offset = use.number("offset", 0);
+  const json::object body{
+      {"path", use.text("path")}, {"offset", offset}, {"length", limits::kMcpTextBytes + 1}};
+  TRY(use.api.open(Api::request("POST", use.sandbox + "/files:read", body)));
+  std::string bytes;
+  TRY(use.api.read_into([&](std::string_view piece) -> Status {
+    bytes += piece;
+    if (bytes.size() > limits::kMcpTextBytes + 1) return fail(Code::too_large, "the sandbox sent too much");
+    return {};
+  }));
+  const bool has_more = bytes.size() > limits::kMcpTextBytes;
+  if (has_more) {
+    // Not in the middle of a character.
+    size_t size = limits::kMcpTextBytes;
+    while (size > limits::kMcpTextBytes - 3 && (static_cast<uint8_t>(bytes[size]) & 0xC0) == 0x80) --size;
+    bytes.resize(size);
+  }
+  const bool is_text = !bytes.contains('\0') && to_valid_utf8(bytes) == bytes;
+  json::object result{{"content", is_text ? bytes : to_base64(bytes)},
+                      {"encoding", is_text ? "utf-8" : "base64"}};
+  if (has_more) result["next_offset"] = static_cast<uint64_t>(offset) + bytes.size();
+  return result;
+}
+
+Result<json::object> write_whole(Use& use) {
+  const std::string encoding = use.has("encoding") ? use.text("encoding") : "utf-8";
+  if (encoding != "utf-8" && encoding != "base64")
+    return fail(Code::invalid, "encoding must be utf-8 or base64");
+  const json::object body{
+      {"path", use.text("path")},
+      {"data_base64", encoding == "base64" ? use.text("content") : to_base64(use.text("content"))},
+      {"parents", true}};
+  const json::value written = TRY(use.api.post(use.sandbox + "/files:write", body));
+  return json::object{{"bytes_written", number_at(written, "/bytes_written")}};
+}
+
+// With no label, so that it goes with its sandbox.
+Result<json::object> take_snapshot(Use& use) {
+  const json::value result = TRY(use.act("checkpoint", {}));
+  return json::object{{"snapshot_id", text_at(result, "/snapshot_id")}};
+}
+
+Result<json::object> return_to_snapshot(Use& use) {
+  // The API would take any of the tenant's snapshots.
+  const json::value snapshot =
+      TRY(use.api.get("/v1/snapshots/" + http::percent_encode(use.text("snapshot_id"))));
+  if (!TRY(use.is_in_group(text_at(snapshot, "/sandbox_id"))))
+    return fail(Code::not_found, "there is no snapshot '", use.text("snapshot_id"), "'");
+  const json::value result = TRY(use.act("rollback", {{"snapshot", text_at(snapshot, "/id")}}));
+  json::array not_undone;
+  for (const json::value& request :
+       TRY(from_json<std::vector<json::value>>(value_at(result, "/outside_effects/requests")))) {
+    not_undone.emplace_back(
+        concat(text_at(request, "/method"), ' ', text_at(request, "/host"), text_at(request, "/path")));
+  }
+  return json::object{{"snapshot_id", text_at(result, "/snapshot_id")},
+                      {"memory_restored", value_at(result, "/recovery/memory_restored") != false},
+                      {"requests_not_undone", not_undone}};
+}
+
+Result<json::object> fork_copies(Use& use) {
+  const json::value result = TRY(use.act("fork", {{"count", use.number("count", 1)}}));
+  json::array ids;
+  json::array errors;
+  for (const json::value& child : TRY(from_json<std::vector<json::value>>(value_at(result, "/results")))) {
+    const std::string id = text_at(child, "/sandbox_id");
+    (id.empty() ? errors : ids).emplace_back(id.empty() ? text_at(child, "/error/message") : id);
+  }
+  if (ids.empty())
+    return fail(Code::unavailable, "no copy started: ", text_at(result, "/results/0/error/message"));
+  return json::object{{"sandbox_ids", ids}, {"errors", errors}};
+}
+
+Result<json::object> delete_for_good(Use& use) {
+  TRY(use.api.complete("DELETE", use.sandbox));
+  return json::object{{"deleted", true}};
+}
+
+// The server is looked for at each call, so it may start after the MCP client.
+auto within(const Scope& scope, Result<json::object> (*work)(Use&)) {
+  return
+      [&scope, work](const json::value& arguments, const std::stop_token& cancelled) -> Result<json::object> {
+        Api api = TRY(Api::connect(scope.arguments));
+        Use use{.scope = scope, .arguments = arguments, .cancelled = cancelled, .api = std::move(api)};
+        if (use.has("sandbox_id")) {
+          const std::string id = use.text("sandbox_id");
+          if (!TRY(use.is_in_group(id)))
+            return fail(Code::not_found, "there is no sandbox with the id '", id,
+                        "'; list_sandboxes gives the ids");
+          use.sandbox = sandbox_path(id);
+        }
+        return work(use);
+      };
+}
+
+}  // namespace
+
+std::vector<Tool> sandbox_tools(const Scope& scope) {
+  using enum Parameter::Need;
+  using enum Parameter::Type;
+  using enum Tool::Effect;
+  const Parameter sandbox{"sandbox_id", "From create_sandbox, fork or list_sandboxes"};
+  const Parameter path{"path", "Absolute, or from the user's home"};
+  std::vector<Parameter> of_create{{"name", "A name for people to know it by", optional}};
+  if (!scope.arguments.get("template") && !scope.arguments.get("from")) {
+    of_create.push_back(
+        {"template", "The default, base, is Debian with Python, Node, git, a C compiler and sudo", optional});
+  }
+  return {
+      {"create_sandbox", "Start a Linux virtual machine. It stays until it is deleted or its time runs out.",
+       of_create, adds, within(scope, create_in_group)},
+      {"list_sandboxes", "List the sandboxes, newest first.", {}, reads, within(scope, list_group)},
+      {"run_command",
+       "Run a shell script and wait for it. Each call has a new shell, with no stdin. End a command with & "
+       "to "
+       "leave it running. Of a long output, the start and the end are given.",
+       {sandbox,
+        {"command", "A script for /bin/sh"},
+        {"cwd", "The folder to run in; the default is the user's home", optional},
+        {"timeout_seconds", concat("It is killed after this long; the default is ", kCommandSeconds),
+         optional, integer}},
+       destroys,
+       within(scope, run_script)},
+      {"read_file",
+       "Read a file: text as it is, and anything else in base64. If there is more, the result has "
+       "next_offset.",
+       {sandbox, path, {"offset", "The byte to start at", optional, integer}},
+       reads,
+       within(scope, read_piece)},
+      {"write_file",
+       "Write a whole file, and make its missing folders.",
+       {sandbox, path, {"content", "All of it"}, {"encoding", "utf-8 (the default) or base64", optional}},
+       destroys,
+       within(scope, write_whole)},
+      {"snapshot",
+       "Save a sandbox's files, memory and running processes, for rollback. Take one before a risky step.",
+       {sandbox},
+       adds,
+       within(scope, take_snapshot)},
+      {"rollback",
+       "Take a sandbox's files, memory and processes back to a snapshot. What it sent over the network stays "
+       "sent.",
+       {sandbox, {"snapshot_id", "From snapshot"}},
+       destroys,
+       within(scope, return_to_snapshot)},
+      {"fork",
+       "Copy a sandbox with its running processes, to try several things side by side.",
+       {sandbox, {"count", "How many copies; the default is 1", optional, integer}},
+       adds,
+       within(scope, fork_copies)},
+      {"delete_sandbox",
+       "Delete a sandbox and its snapshots.",
+       {sandbox},
+       destroys,
+       within(scope, delete_for_good)},
+  };
+}
+
+}  // namespace space::cli::mcp
