@@ -1,5 +1,11 @@
-# shellcheck shell=bash disable=SC2034 # Sourced by run and stop, which use the variables.
+# shellcheck shell=bash disable=SC2034 # Sourced by run, stop, install and uninstall, which use the variables.
+source packaging/lay_out.sh
+source packaging/removal.sh
+
+caller=${SUDO_USER:-root}
 installed=/usr/local/bin/space
+unit_file=/usr/local/lib/systemd/system/spaceport.service
+launch_file=/run/spaceport.launch
 pid_file=/run/spaceport.pid
 log_file=/var/log/spaceport.log
 
@@ -24,4 +30,66 @@ stop_server() {
     sleep 0.1
   done
   rm -f "$pid_file"
+}
+
+refuse_beside_service() {
+  if has_systemd && [[ -f $unit_file ]]; then
+    die "Spaceport is a service here: use systemctl, 'sudo make install' to upgrade it, or 'sudo make uninstall'"
+  fi
+}
+
+refuse_beside_package() {
+  [[ $(dpkg-query -W -f '${db:Status-Status}' spaceport 2>/dev/null) != installed ]] ||
+    die "Spaceport is a package here: use systemctl, 'make package' and apt to upgrade it, or 'sudo apt remove spaceport'"
+}
+
+# wait_until_ready RUNS LOG: commands that say whether the server runs, and print the last N lines of its log.
+wait_until_ready() {
+  local url reply message shown=""
+  while "$1"; do
+    # A file that is older than this start may name another server's address.
+    if [[ ! $launch_file -nt $data_dir/connection.json ]] &&
+      url=$(jq -er .api_url "$data_dir/connection.json" 2>/dev/null); then
+      reply=$(curl --silent --noproxy '*' --max-time 10 --fail-with-body "$url/readyz") && return
+      message=$(jq -r 'first(.. | .message? | strings)' <<<"$reply" 2>/dev/null || true)
+    else
+      message=$("$2" 1)
+    fi
+    if [[ -n $message && $message != "$shown" ]]; then
+      echo "    $message" >&2
+      shown=$message
+    fi
+    sleep 0.3
+  done
+  "$2" 15 >&2
+  die "the server ended; the lines above are the end of its log"
+}
+
+# As the caller, since root must not follow links in a user's home.
+share_connection() {
+  # shellcheck disable=SC2016 # The caller's shell expands these.
+  runuser -u "$caller" -- sh -c 'umask 077 && mkdir -p "$HOME/.config/spaceport" && cd "$HOME/.config/spaceport" &&
+    rm -f connection.json && cat >connection.json' <"$data_dir/connection.json"
+}
+
+# welcome LAST_LINE
+welcome() {
+  share_connection
+
+  step "Running a first command in a new sandbox"
+  # shellcheck disable=SC2016 # The guest expands it.
+  runuser -u "$caller" -- env -i HOME="$(getent passwd "$caller" | cut -d: -f6)" \
+    "$installed" run -- sh -c 'echo "Hello from a microVM, on its own Linux $(uname -r)"' </dev/null
+
+  cat <<END
+
+Spaceport is running at $(jq -r .api_url "$data_dir/connection.json"). Next, with no sudo:
+
+  space run -- python3 -c 'print(6*7)'    one command in a new sandbox
+  space create --name box                 a sandbox that stays
+  space shell box                         a terminal in it
+  eval "\$(space env)"                     point the SDKs and curl at this server
+
+$1
+END
 }

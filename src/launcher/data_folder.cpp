@@ -43,6 +43,16 @@ Status give_folder(const fs::path& path, User owner, mode_t mode) {
   return check(::fchmod(folder.get(), mode), "chmod ", path);
 }
 
+// After an uninstall, or on another host, the server's user may have a new number. chown does the folder
+// itself last, so one that is cut short is run again.
+Status give_contents(const fs::path& path, User owner) {
+  struct stat status{};
+  if (::lstat(path.c_str(), &status) < 0 || status.st_uid == owner.uid) return {};
+  TRY(run_program(
+      {"chown", "--recursive", "--no-dereference", concat('+', owner.uid, ":+", owner.gid), path}));
+  return {};
+}
+
 // Root trusts what lies in it, so nobody else may write there. Gives the key.
 Result<std::string> claim(const fs::path& path) {
   TRY(make_folder(path, 0755));
@@ -116,6 +126,7 @@ Result<DataFolder> open_data_folder(const fs::path& path) {
   TRY(make_folder(data.folders.pool));
   data.folders.pool_is_image = TRY(open_pool(data.folders.pool, root / "pool.img", data.roots));
   for (const fs::path& folder : {data.folders.state, data.folders.store, data.folders.pool}) {
+    TRY(give_contents(folder, data.server));
     TRY(give_folder(folder, data.server, 0700));
   }
   return data;

@@ -1,0 +1,24 @@
+# shellcheck shell=bash
+# The files of an installation, for the package and `make install` alike.
+
+# Sets `program`: SPACE_BIN, or else a new build.
+choose_program() {
+  [[ -n ${SPACE_BIN:-} ]] || scripts/build
+  program=$(realpath "${SPACE_BIN:-build/release/space}")
+}
+
+# lay_out ROOT PREFIX UNIT_FOLDER ZSH_FOLDER. uninstall lists the same files.
+lay_out() {
+  local top=$1$2
+  put() { install -D -m 644 /dev/stdin "$1"; }
+  install -D -m 755 -t "$top/bin" "$program" "${program%/*}/space-baseline"
+  ln -sf space "$top/bin/space-admin-cli"
+  sed "s|@PREFIX@|$2|" packaging/spaceport.service | put "$1$3/spaceport.service"
+  "$program" completion bash | put "$top/share/bash-completion/completions/space"
+  "$program" completion zsh | put "$top/share/zsh/$4/_space"
+  "$program" completion fish | put "$top/share/fish/vendor_completions.d/space.fish"
+  "$program" man-page | gzip -9n | put "$top/share/man/man1/space.1.gz"
+  rm -rf "$top/share/doc/spaceport"
+  put "$top/share/doc/spaceport/copyright" <LICENSE
+  cp -r --no-preserve=mode README.md docs "$top/share/doc/spaceport"
+}
