@@ -16,7 +16,7 @@ def show(sandbox: Sandbox, url: str) -> None:
     reply = sandbox.run(["curl", "--silent", "--show-error", url], timeout=120)
     print("the API says:", reply.stdout + reply.stderr)
     for record in sandbox.egress_log():
-        if record.secrets:
+        if record.method:
             print("the log has:", record.method, record.host, record.path, record.verdict)
 
 

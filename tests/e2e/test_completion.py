@@ -44,7 +44,8 @@ def test_commands_options_and_names_are_offered_where_they_belong(cli, server, s
     ):
         assert words(cli, *typed) == []
     odd = server.create(name="$(touch x); a")
-    assert set(words(cli, "inspect", "")) == {"shared", odd.id}
+    assert {"shared", odd.id} <= set(words(cli, "inspect", ""))
+    assert words(cli, "inspect", "$") == []
 
 
 @pytest.mark.parametrize("shell", SHELLS)

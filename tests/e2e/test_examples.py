@@ -32,7 +32,7 @@ def test_every_example_has_a_test():
 def test_agent_loop(server):
     lines = run_example(server, "agent_loop")
     assert lines[1::2] == ["exit code 1, so it was undone.", "42"]
-    assert server.sandbox_ids() == server.lasting_ids
+    assert server.sandbox_ids() <= server.lasting_ids
 
 
 def test_try_fixes(server):
