@@ -29,6 +29,22 @@ void indent(const json::value& value, const std::string& margin, std::string& ou
   }
 }
 
+// JSON lets DEL and the C1 controls stand in a string as they are, and a terminal would obey them.
+std::string escape_controls(std::string_view serialized) {
+  std::string out;
+  for (size_t at = 0; at < serialized.size(); ++at) {
+    const bool is_c1 = serialized[at] == '\xc2' && at + 1 < serialized.size() &&
+                       (static_cast<unsigned char>(serialized[at + 1]) & 0xE0) == 0x80;
+    if (is_c1) ++at;
+    if (is_c1 || serialized[at] == '\x7f') {
+      out += concat("\\u00", to_hex(serialized.substr(at, 1)));
+    } else {
+      out += serialized[at];
+    }
+  }
+  return out;
+}
+
 size_t characters_in(std::string_view text) {
   return std::ranges::count_if(text, [](unsigned char byte) { return (byte & 0xC0) != 0x80; });
 }
@@ -59,10 +75,10 @@ Status print_line(std::string_view line) {
 }
 
 Status print_json(const json::value& value) {
-  if (::isatty(STDOUT_FILENO) == 0) return print_line(json::serialize(value));
+  if (::isatty(STDOUT_FILENO) == 0) return print_line(escape_controls(json::serialize(value)));
   std::string out;
   indent(value, "", out);
-  return print_line(out);
+  return print_line(escape_controls(out));
 }
 
 Status print_table(const std::vector<std::vector<std::string>>& rows) {
