@@ -14,6 +14,7 @@ Access access_of(std::string_view method, std::string_view pattern) {
       {"GET /v1/operations/{operation_id}", Access::list},
       {"GET /v1/operations/{operation_id}/events", Access::list},
       {"GET /v1/usage", Access::list},
+      {"POST /v1/console-links", Access::list},  // The link has no more rights than its key.
       {"POST /v1/sandboxes/{sandbox_id}/files:stat", Access::read},
       {"POST /v1/sandboxes/{sandbox_id}/files:list", Access::read},
       {"POST /v1/sandboxes/{sandbox_id}/files:read", Access::read},

@@ -2,6 +2,7 @@
 
 #include "api/access.h"
 #include "api/admin/routes.h"
+#include "api/console/pages.h"
 #include "api/e2b/replies.h"
 #include "api/e2b/traffic.h"
 #include "api/native/errors.h"
@@ -128,6 +129,7 @@ bool ControlPlane::is_for_e2b(const http::Request& request) const {
 
 Status ControlPlane::dispatch(http::Exchange& exchange, bool for_e2b) {
   const http::Request& request = exchange.request();
+  if (console::is_for_console(request)) return console::serve(site_, exchange);
   const std::string_view path = route_path(request);
   const auto authenticate = [&] {
     const auto e2b_key = for_e2b ? request.headers.get(kE2bKeyHeader) : std::nullopt;

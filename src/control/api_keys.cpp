@@ -5,6 +5,7 @@
 #include "base/digest.h"
 #include "base/ids.h"
 #include "base/limits.h"
+#include "control/console_sign_ins.h"
 #include "control/rules.h"
 
 namespace space::control {
@@ -103,6 +104,11 @@ Result<Principal> ApiKeys::authenticate(std::string_view key) {
   std::vector<ApiKey> keys;
   if (key.starts_with(kPrefix) || key.starts_with(kE2bPrefix))
     keys = TRY(select("hash = $1", {hash_of(key)}));
+  if (key.starts_with(kConsoleTokenPrefix)) {
+    keys = TRY(select("id = (SELECT key_id FROM console_sign_ins WHERE hash = $1 AND expires_at > $2)",
+                      {console_hash_of(key), now()}));
+    if (keys.empty()) return fail(Code::unauthorized, "this sign-in to the console has ended");
+  }
   if (keys.empty())
     return fail(Code::unauthorized, "the API key is missing or unknown; `space env` prints this server's");
   const ApiKey& found = keys.front();

@@ -35,6 +35,7 @@ class Ingress {
   // The sandbox that a token says it is for, which is no proof.
   static std::string sandbox_named_by(std::string_view token);
 
+  uint16_t port() const { return options_.port; }
   // What follows "PORT-ID." in a URL.
   std::string authority() const;
   // Nothing unless a Host header is PORT-ID.DOMAIN.

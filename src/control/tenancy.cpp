@@ -16,12 +16,14 @@ Tenancy::Tenancy(Control& control, Database& database, keys::StoredKeyRing& keys
            .trim_pool = [&launcher] { return launcher.trim_pool(); }}),
       nodes(database, control.node),
       backups(database, objects, control.node, launcher.folders().state),
+      console(database),
       control_(control),
       database_(database),
       housekeeping_(60s, [this] {
         log::if_failed(meter.flush(), "book usage");
         log::if_failed(meter.forget_old(), "forget old usage");
         log::if_failed(audit.forget_old(), "forget old audit entries");
+        log::if_failed(console.forget_old(), "forget old sign-ins");
       }) {
   log::if_failed(remove_tree(launcher.folders().state / kBackupDraftFolder), "remove an unfinished backup");
 }

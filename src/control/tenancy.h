@@ -1,6 +1,7 @@
 #pragma once
 
 #include "control/backup.h"
+#include "control/console_sign_ins.h"
 #include "control/control.h"
 #include "control/encryption.h"
 #include "control/gate.h"
@@ -26,6 +27,7 @@ class Tenancy {
   Encryption encryption;
   Nodes nodes;
   Backups backups;
+  ConsoleSignIns console;
 
  private:
   Control& control_;

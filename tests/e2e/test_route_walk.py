@@ -11,7 +11,7 @@ from harness.contract import DOCUMENT
 from harness.tenant import Tenant
 
 SECRET = {"value": "x", "bindings": [{"host": "api.mock.test", "header": "Authorization"}]}
-POSTS_THAT_READ = ("files:stat", "files:list", "files:read")
+POSTS_THAT_READ = ("files:stat", "files:list", "files:read", "console-links")
 AGENT_METHODS = {
     "process.Process": "Start Connect StreamInput List SendInput CloseStdin SendSignal Update",
     "filesystem.Filesystem": (

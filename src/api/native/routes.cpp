@@ -1,5 +1,6 @@
 #include "api/native/routes.h"
 
+#include "api/native/console_routes.h"
 #include "api/native/usage_routes.h"
 
 namespace space::api::native {
@@ -14,6 +15,7 @@ Routes control_plane_routes() {
   add_snapshot_routes(routes);
   add_operation_routes(routes);
   add_usage_routes(routes);
+  add_console_routes(routes);
   add_template_routes(routes);
   // Last, since a bare {sandbox_id} would take an ":action" as part of the id.
   add_sandbox_routes(routes);

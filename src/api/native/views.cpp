@@ -120,6 +120,7 @@ json::object view(const node::SandboxRecord& sandbox) {
                                  {"interval", format_duration(sandbox.rolling.interval)},
                                  {"after_each_command", sandbox.rolling.after_each_command}}},
       {"forked_from", to_json(sandbox.forked_from)},
+      {"last_snapshot_id", text_or_null(sandbox.snapshot_id)},
       {"recovery", view_of(sandbox.recovery)},
   };
 }

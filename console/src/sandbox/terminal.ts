@@ -1,0 +1,94 @@
+import { Terminal } from "xterm";
+
+import { messageOf } from "../api";
+import { type Child, h, update } from "../dom";
+import { capitalized } from "../format";
+import { button, empty } from "../parts";
+import { session } from "../session";
+import { Shell } from "./shell";
+
+const SCROLL_BAR_PIXELS = 16;
+
+const OPTIONS = {
+  rendererType: "dom",
+  fontFamily: 'ui-monospace, Menlo, Consolas, "DejaVu Sans Mono", monospace',
+  fontSize: 13,
+  scrollback: 5000,
+  // What a guest prints is never a link.
+  linkHandler: { activate: () => undefined },
+  theme: {
+    background: "#12151c",
+    foreground: "#dde1ea",
+    red: "#ff8787",
+    green: "#69db7c",
+    yellow: "#ffd43b",
+    blue: "#74a9ff",
+    brightBlue: "#91bbff",
+  },
+};
+
+// Ctrl+M would only be another Enter, so it is free to be the keyboard's way out.
+function leaveOnControlM(event: KeyboardEvent): boolean {
+  if (!event.ctrlKey || event.key !== "m") return true;
+  event.preventDefault();
+  document.querySelector<HTMLElement>(".tabs [aria-current]")?.focus();
+  return false;
+}
+
+function fit(terminal: Terminal, frame: HTMLElement): void {
+  const row = frame.querySelector(".xterm-rows > div")?.getBoundingClientRect();
+  if (!row?.width || !row.height) return;
+  const cols = Math.floor(((frame.clientWidth - SCROLL_BAR_PIXELS) * terminal.cols) / row.width);
+  const rows = Math.floor(frame.clientHeight / row.height);
+  terminal.resize(Math.max(cols, 10), Math.max(rows, 2));
+}
+
+export function terminalTab(id: string, signal: AbortSignal): HTMLElement {
+  if (session.role === "read-only") return empty("This sign-in is read-only", "A terminal needs a member's key.");
+  const frame = h("div", { class: "glass" });
+  const status = h("div", { class: "status", role: "status" });
+  const terminal = new Terminal(OPTIONS);
+  const size = () => ({ cols: terminal.cols, rows: terminal.rows });
+  const say = (text: string, ...buttons: Child[]) => update(status, h("span", {}, capitalized(text)), buttons);
+  let shell: Shell | undefined;
+
+  const closed = (cause: string, mayResume: boolean) =>
+    say(cause, mayResume && button("Reconnect", connect, "small"), button("New shell", begin, "small"));
+  const connect = () => {
+    say("Connecting…");
+    shell?.connect(size()).catch((error: unknown) => closed(messageOf(error), false));
+  };
+  const attached = () => {
+    say("Connected. Ctrl+M moves the focus out. Leaving this sandbox's page ends the shell.");
+    shell?.resize(size());
+    terminal.focus();
+  };
+  const begin = () => {
+    shell?.hangUp();
+    shell = new Shell(id, { output: (text) => terminal.write(text), attached, closed });
+    connect();
+  };
+
+  // It is first called once the frame is in the page, which xterm.js needs to measure its font.
+  const observer = new ResizeObserver(() => {
+    if (frame.clientWidth === 0) return;
+    if (!shell) {
+      terminal.open(frame);
+      terminal.attachCustomKeyEventHandler(leaveOnControlM);
+      if (terminal.onData) terminal.onData((text) => shell?.type(text));
+      else terminal.on?.("data", (text) => shell?.type(text));
+    }
+    fit(terminal, frame);
+    if (shell) shell.resize(size());
+    else begin();
+  });
+  observer.observe(frame);
+
+  addEventListener("pagehide", () => shell?.hangUp(), { signal });
+  signal.addEventListener("abort", () => {
+    observer.disconnect();
+    shell?.hangUp();
+    if (shell) terminal.dispose();
+  });
+  return h("div", { class: "console" }, frame, status);
+}

@@ -1,0 +1,59 @@
+// Who the browser is signed in as.
+import { ApiError, call, get, send, token } from "./api";
+import { ask } from "./dialogs";
+import { h } from "./dom";
+
+export interface Session {
+  tenant: string;
+  role: "read-only" | "member" | "operator";
+  data_plane_port: number;
+}
+
+const ROUTE = "/console/sign-in";
+export const LINK_PREFIX = "#sign-in=";
+
+export const session: Session = { tenant: "", role: "read-only", data_plane_port: 0 };
+
+async function present(): Promise<Session | null> {
+  if (!token.get()) return null;
+  return get<Session>(ROUTE);
+}
+
+async function redeem(code: string): Promise<void> {
+  const earlier = await present().catch(() => null);
+  const made = await call<Session & { token: string }>("POST", ROUTE, { json: { code }, anonymous: true });
+  // Any page can send a browser to a link, and so must not move it to another tenant unnoticed.
+  if (earlier && earlier.tenant !== made.tenant) {
+    const text = `This browser is signed in to ${earlier.tenant}, and the link is for ${made.tenant}.`;
+    if (!(await ask({ title: "Change tenant?", verb: "Change" }, h("p", {}, text)))) return;
+  }
+  if (earlier) await send("DELETE", ROUTE);
+  token.set(made.token);
+}
+
+// Uses the link in the address, if there is one. Gives why that failed, unless it did not.
+export async function followLink(): Promise<string | null> {
+  if (!location.hash.startsWith(LINK_PREFIX)) return null;
+  const code = location.hash.slice(LINK_PREFIX.length);
+  history.replaceState(null, "", location.pathname);
+  try {
+    await redeem(code);
+    return null;
+  } catch (error) {
+    if (error instanceof ApiError) return error.message;
+    throw error;
+  }
+}
+
+// False without a token.
+export async function resume(): Promise<boolean> {
+  const found = await present();
+  Object.assign(session, found);
+  return found !== null;
+}
+
+export async function signOut(): Promise<void> {
+  await send("DELETE", ROUTE);
+  token.forget();
+  location.reload();
+}

@@ -1,0 +1,68 @@
+// The members of the API's replies that the console reads.
+
+export interface Page<Item> {
+  data: Item[];
+  next_cursor: string | null;
+}
+
+export interface Resources {
+  vcpu: number;
+  memory_mib: number;
+  disk_mib: number;
+}
+
+export interface Sandbox {
+  id: string;
+  name: string | null;
+  state: string;
+  template: string;
+  runtime: string;
+  isolation: string;
+  metadata: Record<string, unknown>;
+  secrets: string[];
+  created_at: string;
+  expires_at: string | null;
+  idle_action: string | null;
+  ttl_expires_at: string | null;
+  forked_from: string | null;
+  last_snapshot_id: string | null;
+  failure_message: string | null;
+  end_reason: string | null;
+  snapshots: { enabled: boolean; interval: string };
+}
+
+export interface Snapshot {
+  id: string;
+  sandbox_id: string;
+  parent_id: string | null;
+  label: string | null;
+  cause: string;
+  durable: boolean;
+  size_bytes: number;
+  created_at: string;
+}
+
+export interface Fault {
+  message: string;
+}
+
+export interface Outcome {
+  sandbox_id?: string;
+  results?: { sandbox_id: string | null; error: Fault | null }[];
+  outside_effects?: { request_count: number; unread_connections: number };
+}
+
+export interface Operation {
+  id: string;
+  completed_at: string | null;
+  terminal_error: Fault | null;
+  result: Outcome | null;
+}
+
+export interface Template {
+  name: string;
+  shared: boolean;
+  built_in: boolean;
+  progress: string | null;
+  variants: { tags: string[]; source: string | null; built_at: string; resources: Resources }[];
+}

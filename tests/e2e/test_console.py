@@ -1,0 +1,235 @@
+"""The web console, in a real browser against real sandboxes."""
+
+import re
+
+import pytest
+from harness.browser import Console, chromium, new_link
+from harness.egress import API, OTHER, curl, only
+from harness.tenant import Tenant
+from harness.timing import eventually
+from playwright.sync_api import Error, expect
+
+MARKUP = "<img src=x onerror=alert(1)>"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as launched:
+        yield launched
+
+
+@pytest.fixture
+def tenant(online):
+    with Tenant(online) as made:
+        yield made
+
+
+@pytest.fixture
+def console(browser, online):
+    opened = Console(browser, online.api.origin)
+    yield opened
+    opened.context.close()
+    assert opened.faults == []
+
+
+def test_signing_in_and_out(console, tenant):
+    page, link = console.page, new_link(tenant.api)
+    page.goto(f"{console.origin}/")
+    console.shows("space console")
+    page.goto(link)
+    console.shows("No sandboxes yet")
+    assert "sign-in" not in page.url and console.context.cookies() == []
+    expect(page.get_by_role("link", name="Nodes")).to_have_count(0)
+
+    page.goto(new_link(tenant.server.api))
+    console.shows("Change tenant?")
+    console.confirm("Cancel")
+    expect(page.locator(".account")).to_contain_text(tenant.name)
+
+    token = page.evaluate("localStorage.getItem('spaceport.token')")
+    console.button("Sign out").click()
+    console.shows("space console")
+    tenant.api.with_token(token).get("/v1/sandboxes").error(401)
+    page.goto(link)
+    console.shows("This link has been used")
+
+    key = tenant.admin("key", "create", "--tenant", tenant.name, "--role", "read-only")
+    console.sign_in(tenant.api.with_token(key["key"]))
+    expect(console.button("New sandbox")).to_be_disabled()
+    tenant.admin("key", "revoke", key["id"])
+    console.shows("The API key was revoked")
+
+
+def test_a_sandbox_from_its_creation_to_its_end_by_keyboard(console, tenant):
+    page, keyboard = console.page, console.page.keyboard
+    console.sign_in(tenant.api)
+    console.button("New sandbox").press("Enter")
+    keyboard.type("mine\n")
+    expect(page.get_by_role("img", name="CPU over time")).to_be_visible()
+    expect(page.get_by_role("img", name=re.compile(r"Memory over time; at most \d+ MiB"))).to_be_visible()
+    (made,) = tenant.api.list_all("/v1/sandboxes")
+    path = f"/v1/sandboxes/{made['id']}"
+    assert made["name"] == "mine"
+
+    page.get_by_role("link", name="Terminal").press("Enter")
+    console.shows("Connected.")
+    keyboard.type("n=6; echo $'\\303\\251' $(stty size)\n")
+    screen = page.locator(".xterm-rows")
+    expect(screen).to_contain_text(re.compile(r"é\s\d\d\s1\d\d"))
+    tenant.server.restart()
+    console.button("Reconnect").press("Enter")
+    console.shows("Connected.")
+    keyboard.type("echo same-$((n*7))\n")
+    expect(screen).to_contain_text("same-42")
+    assert screen.inner_text().count("é") == 1
+    keyboard.press("Control+m")
+    expect(page.get_by_role("link", name="Terminal")).to_be_focused()
+    assert len(tenant.api.list_all(f"{path}/processes")) == 1
+    page.get_by_role("link", name="Sandboxes").press("Enter")
+    eventually(lambda: not tenant.api.list_all(f"{path}/processes"), "the shell to end")
+
+    # The list follows a change made elsewhere, and leaves the focus where it is.
+    link = page.get_by_role("link", name="mine")
+    link.focus()
+    tenant.api.complete("POST", f"{path}:pause")
+    expect(console.row("mine")).to_contain_text("paused")
+    expect(link).to_be_focused()
+    keyboard.press("Enter")
+    console.button("Wake").press("Enter")
+    expect(page.locator(".title")).to_contain_text("running")
+    console.button("Delete").press("Enter")
+    keyboard.press("Tab")
+    keyboard.press("Enter")
+    console.shows("No sandboxes yet")
+
+
+def test_what_a_sandbox_names_and_prints_stays_text(console, tenant, tmp_path):
+    page = console.page
+    sandbox = tenant.create(name=MARKUP, metadata={"note": MARKUP})
+    content = f"<script>alert(1)</script>{MARKUP}"
+    sandbox.write(f"{MARKUP}#?&\u202e.html", content.encode())
+    console.sign_in(tenant.api)
+
+    def shows_as_text(text):
+        console.shows(text)
+        expect(page.locator("main img, main script")).to_have_count(0)
+
+    shows_as_text(f"note={MARKUP}")
+    console.follow(MARKUP)
+    console.follow("Terminal")
+    console.shows("Connected.")
+    page.keyboard.type("cat *.html\n")
+    shows_as_text(content)
+    console.follow("Files")
+    console.follow(rf"{MARKUP}#?&\u202e.html")
+    shows_as_text(content)
+    with page.expect_download() as download:
+        console.button("Download").click()
+    assert download.value.path().read_text() == content
+
+    console.follow("user")
+    (tmp_path / "new file").write_bytes(b"\0\1\2")
+    with page.expect_file_chooser() as chooser:
+        console.button("Upload").click()
+    chooser.value.set_files(tmp_path / "new file")
+    console.follow("new file")
+    console.shows("This file is not text")
+    assert sandbox.read("new file") == b"\0\1\2"
+
+    # Were a later change to make markup of a string, the browser would refuse it.
+    other = console.context.new_page()
+    other.goto(f"{console.origin}/console/")
+    with pytest.raises(Error, match="TrustedHTML"):
+        other.evaluate("text => { document.body.innerHTML = text }", MARKUP)
+
+
+def test_the_timeline_diffs_forks_and_rolls_back(console, tenant):
+    page = console.page
+    sandbox = tenant.create(name="main", network_policy=only(API))
+    console.sign_in(tenant.api)
+    console.open(f"sandboxes/{sandbox.id}/timeline")
+    console.shows("No snapshots yet")
+    console.button("Snapshot").click()
+    page.get_by_label("Label").fill(MARKUP)
+    console.confirm("Take snapshot")
+    clean = console.row(MARKUP)
+    expect(clean).to_be_visible()
+    sandbox.write("mistake", b"oops")
+
+    clean.get_by_role("button", name="Diff").click()
+    expect(console.row("/home/user/mistake")).to_contain_text("added")
+    console.confirm("Close")
+
+    clean.get_by_role("button", name="Fork").click()
+    console.shows("Made a copy")
+    (copy,) = (other for other in tenant.api.list_all("/v1/sandboxes") if other["id"] != sandbox.id)
+    expect(console.row(copy["id"][-12:])).to_contain_text("running")
+    policy = tenant.api.get(f"/v1/sandboxes/{copy['id']}/network-policy").expect().json
+    assert policy == sandbox.get("/network-policy").json
+
+    clean.get_by_role("button", name="Roll back").click()
+    console.confirm("Roll back")
+    console.shows("Rolled back")
+    sandbox.get("/files/content", query={"path": "mistake"}).error(404)
+    kept, first = sandbox.snapshots()
+    assert sandbox.info()["last_snapshot_id"] == kept["parent_id"] == first["id"]
+    expect(page.locator(".timeline li")).to_have_count(4)
+
+
+def test_a_refused_host_is_allowed_with_a_click(console, tenant, world):
+    policy = only(OTHER)
+    policy["egress"]["deny"] = [{"domain": "denied.mock.test"}]
+    sandbox = tenant.create(network_policy=policy)
+    console.sign_in(tenant.api)
+    console.open(f"sandboxes/{sandbox.id}/egress")
+    console.shows("No traffic yet")
+    for host in (API, "denied.mock.test"):
+        assert curl(sandbox, f"http://{host}/").endswith(" 403")
+    expect(console.row("denied.mock.test")).to_contain_text("refused")
+
+    # There is only one, since no allow rule beats a deny rule.
+    console.button("Allow this host").click()
+    console.confirm("Allow")
+    expect(console.row(API)).to_contain_text("allowed now")
+    policy["egress"]["allow"].append({"domain": API, "ports": [80]})
+    assert sandbox.get("/network-policy").json["egress"] == policy["egress"]
+    curl(sandbox, f"http://{API}/again")
+    expect(console.row("/again")).to_contain_text("allowed")
+    assert len(world.requests) == 1
+
+
+def test_the_operators_pages_and_a_server_that_goes_away(console, online):
+    page = console.page
+    console.sign_in(online.api)
+    console.follow("Templates")
+    expect(console.row("built in").filter(has_text="base")).to_be_visible()
+    console.follow("API reference")
+    page.get_by_label("Filter").fill("rollback")
+    page.get_by_text("/v1/sandboxes/{sandbox_id}:rollback").click()
+    console.shows("operation_id")
+    missing = "sbx_00000000-0000-7000-8000-000000000000"
+    console.open(f"sandboxes/{missing}")
+    expect(page.get_by_role("alert")).to_contain_text(missing)
+
+    console.follow("Warm pools")
+    console.button("New pool").click()
+    page.get_by_label("VMs to keep ready").fill("0")
+    with page.expect_response(lambda reply: reply.request.method == "PUT"):
+        console.confirm("Create")
+    pool = console.row("1 vCPU · 512 MiB").filter(has=page.get_by_text("base", exact=True))
+    try:
+        pool.get_by_role("button", name="Resize").click()
+        page.get_by_label("The most").fill("7")
+        console.confirm("Resize")
+        expect(pool).to_contain_text("0 to 7")
+    finally:
+        online.api.delete("/admin/api/v1/warm-pools/base")
+
+    console.follow("Nodes")
+    (node,) = online.api.list_all("/admin/api/v1/nodes")
+    expect(console.row(node["id"])).to_contain_text("ready")
+    online.stop()
+    console.shows("The server cannot be reached")
+    online.start()
+    expect(page.get_by_role("alert")).to_have_count(0)
+    expect(console.row(node["id"])).to_contain_text("ready")
