@@ -20,5 +20,8 @@ lay_out() {
   "$program" man-page | gzip -9n | put "$top/share/man/man1/space.1.gz"
   rm -rf "$top/share/doc/spaceport"
   put "$top/share/doc/spaceport/copyright" <LICENSE
+  # The console's terminal is built into the program.
+  local xterm=/usr/share/doc/node-xterm/copyright
+  [[ ! -f $xterm ]] || put "$top/share/doc/spaceport/copyright.xterm" <"$xterm"
   cp -r --no-preserve=mode README.md docs "$top/share/doc/spaceport"
 }

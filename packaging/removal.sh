@@ -130,6 +130,10 @@ keep_data() {
 
 # The user and the cache are shared by all of a host's servers.
 remove_user_and_data() {
+  local own_cache
+  # A cache that the settings put elsewhere may hold other things, and the default one is then not this server's.
+  own_cache=${SPACE_CACHE_DIR:-}$(grep -hsE '^[^#]*(cache_dir|SPACE_CACHE_DIR)' \
+    "${SPACE_CONFIG:-/etc/spaceport/config.toml}" /etc/spaceport/environment || true)
   if ! no_server; then
     echo "Kept the user spaceport and $data_dir, which a server is using." >&2
     return 0
@@ -137,7 +141,7 @@ remove_user_and_data() {
   if [[ ${SPACE_DELETE_DATA:-} == yes ]]; then delete_data; else keep_data; fi
   if getent passwd spaceport >/dev/null && ! userdel spaceport; then
     echo "Kept the user spaceport and /var/cache/spaceport, which another server is using." >&2
-  elif [[ ${SPACE_DELETE_DATA:-} == yes ]]; then
+  elif [[ ${SPACE_DELETE_DATA:-} == yes && -z $own_cache ]]; then
     rm -rf --one-file-system /var/cache/spaceport
   fi
 }

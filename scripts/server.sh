@@ -50,8 +50,11 @@ wait_until_ready() {
     # A file that is older than this start may name another server's address.
     if [[ ! $launch_file -nt $data_dir/connection.json ]] &&
       url=$(jq -er .api_url "$data_dir/connection.json" 2>/dev/null); then
-      reply=$(curl --silent --noproxy '*' --max-time 10 --fail-with-body "$url/readyz") && return
+      # The probe carries no key, so a private authority's certificate need not hold it up.
+      reply=$(curl --silent --insecure --noproxy '*' --max-time 10 --fail-with-body --write-out '\n%{errormsg}' \
+        "$url/readyz") && return
       message=$(jq -r 'first(.. | .message? | strings)' <<<"$reply" 2>/dev/null || true)
+      [[ -n $message ]] || message="waiting for $url: $(sed -nE '$ { s/ after [0-9]+ m[a-z]*//; p }' <<<"$reply")"
     else
       message=$("$2" 1)
     fi
@@ -79,7 +82,9 @@ welcome() {
   step "Running a first command in a new sandbox"
   # shellcheck disable=SC2016 # The guest expands it.
   runuser -u "$caller" -- env -i HOME="$(getent passwd "$caller" | cut -d: -f6)" \
-    "$installed" run -- sh -c 'echo "Hello from a microVM, on its own Linux $(uname -r)"' </dev/null
+    ${SSL_CERT_FILE:+"SSL_CERT_FILE=$SSL_CERT_FILE"} \
+    "$installed" run -- sh -c 'echo "Hello from a microVM, on its own Linux $(uname -r)"' </dev/null ||
+    die "the server runs, but a first command failed. For a private authority's certificate, set SSL_CERT_FILE"
 
   cat <<END
 

@@ -3,6 +3,7 @@
 #include <poll.h>
 
 #include <array>
+#include <atomic>
 
 #include "base/socket.h"
 #include "base/tasks.h"
@@ -17,6 +18,8 @@ constexpr std::array<std::string_view, 4> kHandshakeVersions = {"2025-11-25", "2
                                                                 "2024-11-05"};
 constexpr std::string_view kStatelessVersion = "2026-07-28";
 constexpr std::string_view kVersionOfRequest = "/params/_meta/io.modelcontextprotocol~1protocolVersion";
+
+constexpr Duration kEndingTime = 1s;
 
 constexpr int kParseError = -32700;
 constexpr int kInvalidRequest = -32600;
@@ -109,6 +112,14 @@ class Server {
     send({{"jsonrpc", "2.0"}, {"id", id}, {"error", error}});
   }
 
+  // Clients shut a server down by ending its stdin, and soon kill it. No command must be left running.
+  void end_calls() {
+    if (tasks_.wait(after(kEndingTime))) return;
+    is_ending_ = true;
+    const std::scoped_lock lock(calls_mutex_);
+    for (const auto& call : calls_) stop_on_the_side(call.second);
+  }
+
  private:
   void answer(const json::value& request, const json::value& id, const std::string& method) {
     const std::string version = text_at(request, kVersionOfRequest);
@@ -172,7 +183,7 @@ class Server {
         [this, &tool, id, key, arguments = std::move(arguments), cancelled = source.get_token()] {
           const Result<json::object> result = tool.call(arguments, cancelled);
           forget(key);
-          if (!cancelled.stop_requested()) reply(id, tool_result(result));
+          if (!cancelled.stop_requested() || is_ending_) reply(id, tool_result(result));
         }));
     calls_.emplace(key, source);
     return {};
@@ -186,9 +197,12 @@ class Server {
   void cancel(const json::value& id) {
     const std::scoped_lock lock(calls_mutex_);
     const auto call = calls_.find(json::serialize(id));
-    // On the side, since a tool may have to wait for the server in order to stop.
-    if (call != calls_.end())
-      std::ignore = tasks_.spawn([source = call->second]() mutable { source.request_stop(); });
+    if (call != calls_.end()) stop_on_the_side(call->second);
+  }
+
+  // A tool may have to wait for the server in order to stop.
+  void stop_on_the_side(const std::stop_source& call) {
+    std::ignore = tasks_.spawn([source = call]() mutable { source.request_stop(); });
   }
 
   // Clients of the handshake versions ignore the members that the stateless one has added.
@@ -208,6 +222,7 @@ class Server {
   std::mutex output_mutex_;
   std::mutex calls_mutex_;
   std::map<std::string, std::stop_source> calls_;
+  std::atomic<bool> is_ending_ = false;
   Tasks tasks_;
 };
 
@@ -242,6 +257,7 @@ Status serve(const std::vector<Tool>& tools, std::string_view instructions) {
     }
   }
   end_line();
+  server.end_calls();
   return {};
 }
 

@@ -30,7 +30,7 @@ struct Tool {
   std::function<Result<json::object>(const json::value& arguments, const std::stop_token& cancelled)> call;
 };
 
-// Returns once stdin has ended and every call has been answered.
+// Returns once stdin has ended and every call has been answered. Those that go on after that are cancelled.
 Status serve(const std::vector<Tool>& tools, std::string_view instructions);
 
 }  // namespace space::cli::mcp
