@@ -25,7 +25,7 @@ export interface Options {
   json?: unknown;
   body?: Blob;
   headers?: Record<string, string>;
-  anonymous?: boolean;
+  anonymous?: boolean; // The token is not added, and a 401 does not sign the browser out.
 }
 
 export async function send(method: string, path: string, options: Options = {}): Promise<Response> {
@@ -40,7 +40,7 @@ export async function send(method: string, path: string, options: Options = {}):
   if (reply.ok) return reply;
   const fault = (await reply.json().catch(() => ({}))) as { message?: string };
   const message = fault.message ?? `The server answered ${reply.status}.`;
-  if (reply.status === 401 && !options.anonymous && used === token.get()) {
+  if (reply.status === 401 && used && used === token.get()) {
     tokenEvents.dispatchEvent(new CustomEvent("refused", { detail: message }));
   }
   throw new ApiError(reply.status, message);

@@ -6,8 +6,8 @@ import { capitalized } from "./format";
 export const notices = h("div", { class: "notices", "aria-live": "polite" });
 const NOTICE_MS = 8000;
 
-// A failure stays until it is dismissed.
-export function notify(text: string, kind: "done" | "failed" = "done"): void {
+// All but plain success stays until it is dismissed.
+export function notify(text: string, kind: "done" | "warning" | "failed" = "done"): void {
   const dismiss = () => notice.remove();
   const notice: HTMLElement = h(
     "div",

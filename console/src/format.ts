@@ -23,4 +23,4 @@ export function relative(time: string): string {
 
 // Ids begin with their time, so it is the end that tells them apart.
 export const shortId = (id: string) => `…${id.slice(-12)}`;
-export const nameOf = (sandbox: Sandbox) => sandbox.name ?? shortId(sandbox.id);
+export const nameOf = (sandbox: Sandbox) => sandbox.name || shortId(sandbox.id);

@@ -29,10 +29,15 @@ const notFound: View = () => h("div", { class: "stack" }, heading("Not found"), 
 
 let shown = { name: "", life: new AbortController() };
 
-function showSignIn(cause: string | null): void {
+function leavePage(): void {
   shown.life.abort();
+  shown = { name: "", life: new AbortController() };
+}
+
+function showSignIn(cause: string | null): void {
+  leavePage();
   document.title = "Sign in · Spaceport";
-  onhashchange = () => location.reload();
+  onhashchange = start;
   const card = h(
     "div",
     { class: "card stack" },
@@ -46,14 +51,14 @@ function showSignIn(cause: string | null): void {
 }
 
 function showPage(main: HTMLElement, menu: HTMLElement): void {
-  if (location.hash.startsWith(LINK_PREFIX)) return location.reload();
+  if (location.hash.startsWith(LINK_PREFIX)) return void start();
   const [, path = "sandboxes", id] = location.hash.split(/[/?]/);
   const name = `${path}/${id ?? ""}`;
   // A sandbox's page changes its own tabs.
   if (name === shown.name) return;
   const isFirst = shown.name === "";
-  shown.life.abort();
-  shown = { name, life: new AbortController() };
+  leavePage();
+  shown.name = name;
 
   const section = SECTIONS.find((candidate) => candidate.path === (path || "sandboxes"));
   let view = section?.view ?? notFound;
@@ -73,7 +78,7 @@ function showConsole(): void {
     "div",
     { class: "account" },
     h("div", {}, h("strong", {}, session.tenant), muted(session.role)),
-    button("Sign out", () => perform("Signing out", signOut), "small"),
+    button("Sign out", () => perform("Signing out", () => signOut().then(() => showSignIn(null))), "small"),
   );
   const skip = button("Skip to the page", () => main.focus(), "skip");
   document.body.replaceChildren(skip, h("div", { class: "frame" }, h("aside", {}, brand(), menu, account), main), notices);
@@ -82,13 +87,10 @@ function showConsole(): void {
 }
 
 async function start(): Promise<void> {
+  leavePage();
+  document.body.replaceChildren();
+  onhashchange = null;
   const linkFailure = await followLink();
-  tokenEvents.addEventListener("refused", (event) => {
-    token.forget();
-    showSignIn(linkFailure ?? (event as CustomEvent<string>).detail);
-  });
-  // Another tab has signed in or out.
-  onstorage = () => location.reload();
   try {
     if (!(await resume())) return showSignIn(linkFailure);
   } catch (error) {
@@ -98,6 +100,12 @@ async function start(): Promise<void> {
   if (linkFailure) notify(`${linkFailure}; this browser stays signed in as it was.`, "failed");
 }
 
+tokenEvents.addEventListener("refused", (event) => {
+  token.forget();
+  showSignIn((event as CustomEvent<string>).detail);
+});
+// Another tab has signed in or out.
+onstorage = () => location.reload();
 // The page's policy lets no string become markup but through this. xterm.js 3 fills its style sheets that way.
 window.trustedTypes?.createPolicy("default", { createHTML: (text) => (text.includes("<") ? null : text) });
 void start();

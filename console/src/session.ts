@@ -1,5 +1,5 @@
 // Who the browser is signed in as.
-import { ApiError, call, get, send, token } from "./api";
+import { ApiError, call, send, token } from "./api";
 import { ask } from "./dialogs";
 import { h } from "./dom";
 
@@ -15,8 +15,9 @@ export const LINK_PREFIX = "#sign-in=";
 export const session: Session = { tenant: "", role: "read-only", data_plane_port: 0 };
 
 async function present(): Promise<Session | null> {
-  if (!token.get()) return null;
-  return get<Session>(ROUTE);
+  const held = token.get();
+  // Its refusal is the caller's to handle, since a link may be about to replace it.
+  return held ? call<Session>("GET", ROUTE, { anonymous: true, headers: { Authorization: `Bearer ${held}` } }) : null;
 }
 
 async function redeem(code: string): Promise<void> {
@@ -55,5 +56,4 @@ export async function resume(): Promise<boolean> {
 export async function signOut(): Promise<void> {
   await send("DELETE", ROUTE);
   token.forget();
-  location.reload();
 }

@@ -76,15 +76,22 @@ def test_a_sandbox_from_its_creation_to_its_end_by_keyboard(console, tenant):
     keyboard.type("n=6; echo $'\\303\\251' $(stty size)\n")
     screen = page.locator(".xterm-rows")
     expect(screen).to_contain_text(re.compile(r"é\s\d\d\s1\d\d"))
-    tenant.server.restart()
+    tenant.server.stop()
+    console.button("Reconnect").press("Enter")
+    expect(page.get_by_role("status")).to_contain_text("The server cannot be reached")
+    tenant.server.start()
     console.button("Reconnect").press("Enter")
     console.shows("Connected.")
     keyboard.type("echo same-$((n*7))\n")
     expect(screen).to_contain_text("same-42")
     assert screen.inner_text().count("é") == 1
+    # A shell that is given up while its connection is down ends too.
+    tenant.server.restart()
+    console.button("New shell").press("Enter")
+    console.shows("Connected.")
+    eventually(lambda: len(tenant.api.list_all(f"{path}/processes")) == 1, "only the new shell to run")
     keyboard.press("Control+m")
     expect(page.get_by_role("link", name="Terminal")).to_be_focused()
-    assert len(tenant.api.list_all(f"{path}/processes")) == 1
     page.get_by_role("link", name="Sandboxes").press("Enter")
     eventually(lambda: not tenant.api.list_all(f"{path}/processes"), "the shell to end")
 
@@ -156,24 +163,26 @@ def test_the_timeline_diffs_forks_and_rolls_back(console, tenant):
     expect(clean).to_be_visible()
     sandbox.write("mistake", b"oops")
 
+    # Walking all of two disks takes an emulated guest most of a minute.
+    page.route("**/diff", lambda route: route.continue_(url=f"{route.request.url}?path=/home"))
     clean.get_by_role("button", name="Diff").click()
     expect(console.row("/home/user/mistake")).to_contain_text("added")
     console.confirm("Close")
 
     clean.get_by_role("button", name="Fork").click()
-    console.shows("Made a copy")
+    expect(page.locator(".timeline li")).to_have_count(3)
     (copy,) = (other for other in tenant.api.list_all("/v1/sandboxes") if other["id"] != sandbox.id)
     expect(console.row(copy["id"][-12:])).to_contain_text("running")
     policy = tenant.api.get(f"/v1/sandboxes/{copy['id']}/network-policy").expect().json
-    assert policy == sandbox.get("/network-policy").json
+    assert policy == sandbox.get("/network-policy").json and not copy["snapshots"]["enabled"]
 
     clean.get_by_role("button", name="Roll back").click()
     console.confirm("Roll back")
-    console.shows("Rolled back")
+    expect(page.locator(".timeline li")).to_have_count(4)
+    expect(page.locator(".notice .spinner")).to_have_count(0)
     sandbox.get("/files/content", query={"path": "mistake"}).error(404)
     kept, first = sandbox.snapshots()
     assert sandbox.info()["last_snapshot_id"] == kept["parent_id"] == first["id"]
-    expect(page.locator(".timeline li")).to_have_count(4)
 
 
 def test_a_refused_host_is_allowed_with_a_click(console, tenant, world):

@@ -63,7 +63,7 @@ async function allowHost(id: string, flow: Flow): Promise<void> {
   });
 }
 
-function drawFlows(id: string, flows: Flow[], policy: Policy): HTMLElement {
+function drawFlows(id: string, flows: Flow[], policy?: Policy): HTMLElement {
   const destination = (flow: Flow) => [
     h("strong", {}, flow.host),
     muted(`:${flow.port} ${flow.protocol}`),
@@ -73,6 +73,7 @@ function drawFlows(id: string, flows: Flow[], policy: Policy): HTMLElement {
   ];
   // No allow rule lifts another kind of refusal, such as a deny rule's or a private address's.
   const remedy = (flow: Flow) =>
+    policy &&
     flow.verdict === "refused" &&
     flow.rule === "egress.default_action" &&
     (isAllowedNow(flow, policy) ? muted("allowed now") : action("Allow this host", () => allowHost(id, flow), "small"));
@@ -89,11 +90,12 @@ function drawFlows(id: string, flows: Flow[], policy: Policy): HTMLElement {
 export function egressTab(id: string, signal: AbortSignal): HTMLElement {
   const readLog = follow(id);
   const filter = checkbox("refused", "Only what was refused", false);
-  // The policy matters only beside a refusal, and each request for a missing one is a line in the server's log.
+  // The policy matters only beside a refusal. The log outlives it, and is shown without it.
   const load = async () => {
     const flows = await readLog();
     const refused = flows.filter(({ verdict }) => verdict === "refused");
-    return { flows, refused, policy: refused.length > 0 ? (await readPolicy(id)).policy : { egress: { default_action: "" } } };
+    const read = refused.length > 0 ? await readPolicy(id).catch(() => null) : null;
+    return { flows, refused, policy: read?.policy };
   };
   const log = live(signal, load, ({ flows, refused, policy }): Child => {
     if (flows.length === 0) return empty("No traffic yet", "Every connection that the sandbox makes will be listed here.");

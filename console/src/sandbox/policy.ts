@@ -21,6 +21,8 @@ export async function readPolicy(id: string): Promise<{ policy: Policy; tag: str
     return { policy: (await reply.json()) as Policy, tag: reply.headers.get("ETag") };
   } catch (error) {
     if (!(error instanceof ApiError) || error.status !== 404) throw error;
+    // A sandbox that has gone gives a 404 too, and must not be taken for an unrestricted one.
+    await send("GET", sandboxPath(id));
     return { policy: { egress: { default_action: "allow" } }, tag: null };
   }
 }

@@ -45,6 +45,7 @@ export class Shell {
   private lastSeen = 0;
   private lastSent = 0;
   private isHungUp = false;
+  private hasExited = false;
   private readonly decoder = new TextDecoder();
 
   constructor(
@@ -76,9 +77,13 @@ export class Shell {
   // A shell that was left running would keep its sandbox from ever being idle.
   hangUp(): void {
     this.isHungUp = true;
-    if (this.socket?.readyState !== WebSocket.OPEN) return;
-    this.send({ type: "signal", seq: ++this.lastSent, signal: SIGHUP });
-    this.send({ type: "close" });
+    if (this.socket?.readyState === WebSocket.OPEN) {
+      this.send({ type: "signal", seq: ++this.lastSent, signal: SIGHUP });
+      this.send({ type: "close" });
+    } else if (this.id && !this.hasExited) {
+      // Nobody is left to tell if this fails.
+      post(`${sandboxPath(this.sandboxId)}/processes/${this.id}:signal`, { signal: SIGHUP }).catch(() => undefined);
+    }
   }
 
   private send(frame: object): void {
@@ -91,7 +96,6 @@ export class Shell {
     if (this.lastSeen > 0) address.searchParams.set("last_event_id", String(this.lastSeen));
     const socket = (this.socket = new WebSocket(address));
     let cause = `The data plane at ${address.host} cannot be reached.`;
-    let hasExited = false;
     socket.onopen = () => {
       if (this.isHungUp) return socket.close();
       cause = "The connection was lost.";
@@ -102,14 +106,14 @@ export class Shell {
       if (this.isHungUp) return;
       if (frame.type === "process_started") this.listener.attached();
       if (frame.type === "error") cause = frame.message ?? cause;
-      if (frame.type === "process_exited") [cause, hasExited] = [`The shell ended with code ${frame.exit_code}.`, true];
+      if (frame.type === "process_exited") [cause, this.hasExited] = [`The shell ended with code ${frame.exit_code}.`, true];
       if (frame.type !== "stdout" && frame.type !== "stderr") return;
       this.lastSeen = frame.seq ?? this.lastSeen;
       const bytes = Uint8Array.from(atob(frame.data_base64 ?? ""), (character) => character.charCodeAt(0));
       this.listener.output(this.decoder.decode(bytes, { stream: true }));
     };
     socket.onclose = () => {
-      if (!this.isHungUp) this.listener.closed(cause, !hasExited);
+      if (!this.isHungUp) this.listener.closed(cause, !this.hasExited);
     };
   }
 }

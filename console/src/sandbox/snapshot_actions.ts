@@ -53,7 +53,8 @@ export async function rollBack(sandbox: Sandbox, snapshot: Snapshot): Promise<vo
   await perform(`Rolling ${nameOf(sandbox)} back`, async () => {
     if (form.keep) await complete("POST", `${sandboxPath(sandbox.id)}:checkpoint`, {});
     const outcome = await complete("POST", `${sandboxPath(sandbox.id)}:rollback`, { snapshot: snapshot.id });
-    notify(`Rolled back to ${titleOf(snapshot)}.${notUndone(outcome)}`);
+    const warning = notUndone(outcome);
+    notify(`Rolled back to ${titleOf(snapshot)}.${warning}`, warning ? "warning" : "done");
   });
 }
 
@@ -62,7 +63,8 @@ export function forkFrom(sandbox: Sandbox, snapshot: Snapshot): Promise<void> {
   return perform(`Forking from ${titleOf(snapshot)}`, async () => {
     const { policy } = await readPolicy(sandbox.id);
     const { secrets, metadata } = sandbox;
-    await complete("POST", "/v1/sandboxes", { snapshot: snapshot.id, network_policy: policy, secrets, metadata });
+    const snapshots = { enabled: false }; // As in any other fork.
+    await complete("POST", "/v1/sandboxes", { snapshot: snapshot.id, network_policy: policy, secrets, metadata, snapshots });
     notify(`Made a copy, with the network policy and secrets of ${nameOf(sandbox)}.`);
   });
 }

@@ -1,6 +1,6 @@
 import { Terminal } from "xterm";
 
-import { messageOf } from "../api";
+import { ApiError, messageOf } from "../api";
 import { type Child, h, update } from "../dom";
 import { capitalized } from "../format";
 import { button, empty } from "../parts";
@@ -35,6 +35,9 @@ function leaveOnControlM(event: KeyboardEvent): boolean {
   return false;
 }
 
+// The server is away or busy, or the sandbox sleeps.
+const mayPass = (error: unknown) => error instanceof ApiError && ([0, 409, 429].includes(error.status) || error.status >= 500);
+
 function fit(terminal: Terminal, frame: HTMLElement): void {
   const row = frame.querySelector(".xterm-rows > div")?.getBoundingClientRect();
   if (!row?.width || !row.height) return;
@@ -56,7 +59,7 @@ export function terminalTab(id: string, signal: AbortSignal): HTMLElement {
     say(cause, mayResume && button("Reconnect", connect, "small"), button("New shell", begin, "small"));
   const connect = () => {
     say("Connecting…");
-    shell?.connect(size()).catch((error: unknown) => closed(messageOf(error), false));
+    shell?.connect(size()).catch((error: unknown) => closed(messageOf(error), mayPass(error)));
   };
   const attached = () => {
     say("Connected. Ctrl+M moves the focus out. Leaving this sandbox's page ends the shell.");
