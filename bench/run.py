@@ -83,8 +83,7 @@ def main() -> int:
     keep_to_loopback()
     with Server(memory_overcommit=OVERCOMMIT) as server:
         load_before = os.getloadavg()[0]
-        if status := server.cli.spawn("bench", *flags).wait():
-            return status
+        status = server.cli.spawn("bench", *flags).wait()
         peers = {
             "Cold boot and first echo": cold_boot(server, 1 if quick else 3),
             "gVisor, start to exit of an echo": gvisor(disk, 3 if quick else 20),
@@ -92,7 +91,7 @@ def main() -> int:
         }
     for name, result in peers.items():
         print(f"{name}: {result}", file=sys.stderr if "--json" in flags else sys.stdout)
-    return 0
+    return status
 
 
 if __name__ == "__main__":
