@@ -372,27 +372,29 @@ void Agent::serve_for_ever(const Listener& listener) {
 bool Agent::add_acceptor(int listener) {
   ++acceptors_;
   const Status started = conversations_.spawn([this, listener] {
-    while (accept_one(listener) <= kAcceptors) {
+    while (accept_one(listener)) {
     }
-    --acceptors_;
   });
   report(started);
   if (!started) --acceptors_;
   return started.has_value();
 }
 
-// Gives the count of acceptors, with this thread among them again.
-int Agent::accept_one(int listener) {
+// Gives whether this thread counts among the acceptors again.
+bool Agent::accept_one(int listener) {
   Result<Fd> accepted = own(::accept4(listener, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK), "accept");
   if (!accepted) {
     report(Failure(accepted.error()));
     // Out of descriptors: trying again at once would only spin.
     std::this_thread::sleep_for(100ms);
-    return acceptors_;
+    return true;
   }
   // The last one must not leave the port unserved, so without a successor it hangs up.
   if (--acceptors_ > 0 || add_acceptor(listener)) Conversation(*this, Socket(std::move(*accepted))).run();
-  return ++acceptors_;
+  for (int waiting = acceptors_; waiting < kAcceptors;) {
+    if (acceptors_.compare_exchange_weak(waiting, waiting + 1)) return true;
+  }
+  return false;
 }
 
 Status Agent::serve(Socket socket) {

@@ -39,7 +39,7 @@ class Agent {
   class Conversation;
 
   bool add_acceptor(int listener);
-  int accept_one(int listener);
+  bool accept_one(int listener);
 
   Processes& processes_;
   Identity identity_;

@@ -106,7 +106,7 @@ class Processes {
   void pump(const std::stop_token& stop);
   Deadline enforce_deadlines();
   void watch(int descriptor, bool wanted);
-  void drain(int descriptor);
+  bool drain(int descriptor);
   size_t collect(int descriptor);
   void reap();
   void finish(const std::shared_ptr<Job>& job, int status);

@@ -36,17 +36,23 @@ void wake(std::set<const Wakeup*>& waiting) {
   for (const Wakeup* reader : std::exchange(waiting, {})) reader->ring();
 }
 
+// Bulk output is quicker if this thread lets a command fill its pipe. Other output is read at each write,
+// which keeps stdout and stderr in order.
+void wait_for_writers(bool wait) {
+  const sched_param priority{};
+  ::sched_setscheduler(0, wait ? SCHED_BATCH : SCHED_OTHER, &priority);
+}
+
 }  // namespace
 
 void Processes::pump(const std::stop_token& stop) {
-  // It then does not interrupt a command at each write, but finds the pipe full.
-  const sched_param priority{};
-  ::sched_setscheduler(0, SCHED_BATCH, &priority);
+  bool was_in_bulk = false;
   std::array<epoll_event, 16> events{};
   Deadline next = kNever;
   while (!stop.stop_requested()) {
     const int count = ::epoll_wait(epoll_.get(), events.data(), events.size(), milliseconds_until(next));
     const std::scoped_lock lock(mutex_);
+    bool in_bulk = false;
     for (const epoll_event& event : std::span(events).first(std::max(count, 0))) {
       const int descriptor = event.data.fd;
       if (descriptor == child_signals_.get()) {
@@ -55,10 +61,11 @@ void Processes::pump(const std::stop_token& stop) {
         wakeup_.clear();
       } else if (descriptor == workload_.memory_events().get()) {
         workload_.note_memory_events();
-      } else {
-        drain(descriptor);
+      } else if (drain(descriptor)) {
+        in_bulk = true;
       }
     }
+    if (in_bulk != std::exchange(was_in_bulk, in_bulk)) wait_for_writers(in_bulk);
     next = enforce_deadlines();
   }
 }
@@ -86,13 +93,14 @@ void Processes::watch(int descriptor, bool wanted) {
 }
 
 // A pipe that was full is made larger and emptied, which saves switching between its writer, this and a
-// reader.
-void Processes::drain(int descriptor) {
+// reader. Gives whether it was full.
+bool Processes::drain(int descriptor) {
   for (size_t drained = 0; drained < kLargestPipeBytes; drained += limits::kJournalRecordBytes) {
-    if (collect(descriptor) < limits::kJournalRecordBytes) return;
+    if (collect(descriptor) < limits::kJournalRecordBytes) return drained > 0;
     if (drained == 0) ::fcntl(descriptor, F_SETPIPE_SZ, kLargestPipeBytes);
-    if (const std::shared_ptr<Job>& job = pipes_.at(descriptor).job; job && job->held) return;
+    if (const std::shared_ptr<Job>& job = pipes_.at(descriptor).job; job && job->held) break;
   }
+  return true;
 }
 
 // Reads once, and gives the count of bytes.

@@ -75,8 +75,11 @@ Result<Descriptors> Machines::perform(const Request& request, Descriptors descri
   switch (request.verb) {
     case Verb::start_vmm:
       return nothing(start_vmm(request, record, std::move(descriptors)));
-    case Verb::add_files:
+    case Verb::add_files: {
+      // Until its start is over, the keeper's mounts are the launcher's own.
+      const Fd held = TRY(lock(record));
       return nothing(mount_late_files(TRY(record.keeper()), request.files, descriptors));
+    }
     case Verb::set_background:
       return nothing(cgroups_.set_background(id, request.in_background));
     case Verb::attach:

@@ -55,7 +55,7 @@ void WarmPools::set(const WarmPoolSettings& settings) {
   Pool* pool = find_locked(settings);
   if (pool == nullptr) pool = &pools_.emplace_back();
   pool->status.settings = settings;
-  pool->next_try = {};
+  pool->next_try = pool->next_spare_try = Deadline();
   changed_.notify_all();
 }
 
@@ -182,7 +182,7 @@ WarmPools::Pool* WarmPools::neediest_locked() {
 
 WarmPools::Pool* WarmPools::short_of_spares_locked() {
   for (Pool& pool : pools_) {
-    if (pool.spare.size() >= kSpareSlots || Steady::now() < pool.next_try) continue;
+    if (pool.spare.size() >= kSpareSlots || Steady::now() < pool.next_spare_try) continue;
     const Status room = capacity_.check_spare(0, Capacity::Spare::add);
     if (room) return &pool;
     pool.status.problem = room.error().message;
@@ -194,7 +194,10 @@ Status WarmPools::add_spare(const WarmPoolSettings& to) {
   const MachinePtr slot = TRY(machines_.make_slot(to.resources));
   TRY(slot->open_exit());
   const std::scoped_lock lock(mutex_);
-  if (Pool* pool = find_locked(to); pool != nullptr && !stopping_) pool->spare.push_back(slot);
+  Pool* pool = find_locked(to);
+  if (pool == nullptr || stopping_) return {};
+  pool->spare.push_back(slot);
+  if (pool->ready.size() >= pool->wanted()) pool->status.problem.reset();
   return {};
 }
 
@@ -263,7 +266,8 @@ void WarmPools::keep_filled() {
     lock.lock();
     if (Pool* pool = find_locked(settings); pool != nullptr && !added) {
       pool->status.problem = added.error().message;
-      pool->next_try = after(kRefillRetryTime);
+      Deadline& retry = short_of_vms != nullptr ? pool->next_try : pool->next_spare_try;
+      retry = after(kRefillRetryTime);
     }
   }
 }

@@ -76,6 +76,7 @@ class WarmPools {
     std::deque<MachinePtr> spare;
     std::deque<Deadline> demand;  // For each recent create, when it stops counting.
     Deadline next_try;
+    Deadline next_spare_try;
 
     size_t wanted() const;
   };

@@ -114,6 +114,17 @@ TEST_F(Conformance, AMachineGetsNoSwap) {
   EXPECT_EQ(most, unified ? "0" : memory);
 }
 
+TEST_F(Conformance, AMachineInTheBackgroundHasATenthOfTheWeight) {
+  const std::string id = Server::new_machine_id();
+  as_server([&](Server& server) { server.restore(server.template_files(), id); });
+  const bool unified = !cgroup_file(id, "cpu.weight").empty();
+  const auto weight = [&] { return cgroup_file(id, unified ? "cpu.weight" : "cpu.shares"); };
+  as_server([&](Server& server) { must(server.launcher().set_background(id, true)); });
+  EXPECT_EQ(weight(), unified ? "10" : "102");
+  as_server([&](Server& server) { must(server.launcher().set_background(id, false)); });
+  EXPECT_EQ(weight(), unified ? "100" : "1024");
+}
+
 TEST_F(Conformance, TheTimerThreadJoinsItsMachinesCgroup) {
   if (runtime_name() != "firecracker") GTEST_SKIP() << runtime_name() << " has no interval timer";
   if (status_field(2, "Name") != "kthreadd") GTEST_SKIP() << "this is not the host's PID namespace";

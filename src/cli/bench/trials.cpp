@@ -16,6 +16,8 @@ constexpr size_t kFewSandboxes = 20;
 constexpr size_t kManySandboxes = 200;
 constexpr uint32_t kFreezeMemoryMib = 1024;
 constexpr Duration kIdleTime = 10s;
+// A new guest is still writing its journal and running its first timers.
+constexpr Duration kComingToRestTime = 30s;
 
 // The kernel tidies up after a VM in the background.
 void settle(Duration time = 150ms) {
@@ -283,7 +285,7 @@ Status crowd(Rig& rig, const Effort& effort, Rows& rows) {
        {std::pair(kFewSandboxes, &rows[0].baseline), std::pair(kManySandboxes, &rows[0].ours)}) {
     for (; count < wanted; ++count) TRY(rig.create());
     TRY(rig.run(id, effort.command));
-    settle(kIdleTime / 2);
+    settle(kComingToRestTime);
     for (size_t round = 0; round < effort.commands; ++round)
       samples->push_back(TRY(timed([&] { return rig.run(id, effort.command); })));
   }
