@@ -8,8 +8,9 @@
 namespace space::conformance {
 namespace {
 
-// Each load below is three seconds' worth, of which a limiter may let one through at once. A slow host only
-// adds to the time, and the loads are small, so that with no limit they take far less.
+// Each load below is at least four seconds' worth. Firecracker lets two through at once: its bucket is full,
+// and on first running dry it is refilled for the time that it stood idle. A slow host only adds to the time,
+// and the loads are small, so that with no limit they take far less.
 constexpr Duration kLeastThrottledTime = 1900ms;
 
 void expect_throttled(std::string_view what, const std::function<void()>& load) {
@@ -72,14 +73,14 @@ TEST_F(Conformance, TheLimitsOnADiskHold) {
     };
     as_server(measure, limits);
   };
-  expect_limit({.disk_mib = 4}, "bs=256k count=48");
-  expect_limit({.disk_operations = 10}, "bs=4k count=30");
+  expect_limit({.disk_mib = 4}, "bs=256k count=64");
+  expect_limit({.disk_operations = 10}, "bs=4k count=40");
 }
 
 TEST_F(Conformance, TheLimitOnANetworkHoldsBothWays) {
   if (runtime_name() != "firecracker") GTEST_SKIP() << runtime_name() << " has no limit on its network";
   const auto measure = [](Server& server) {
-    constexpr size_t kBytes = 3 * kMiB;
+    constexpr size_t kBytes = 5 * kMiB;
     const Guest guest = server.restore(server.template_files());
     // This takes the gateway's place, in the machine's own namespace.
     Listener listener(must(server.launcher().open_egress(guest.spec.id)).tcp);
@@ -87,11 +88,11 @@ TEST_F(Conformance, TheLimitOnANetworkHoldsBothWays) {
                        kBytes, " <&3 >/dev/null; printf . >&3; head -c ", kBytes, " /dev/zero >&3'"));
     Socket socket = must(listener.accept(after(kPatience)));
     std::array<char, 64 * kKiB> buffer;
-    expect_throttled("3 MiB to the guest", [&] {
+    expect_throttled("5 MiB to the guest", [&] {
       must(socket.write(std::string(kBytes, 'x'), after(kPatience)));
       EXPECT_EQ(must(socket.read({buffer.data(), 1}, after(kPatience))), 1);
     });
-    expect_throttled("3 MiB from the guest", [&] {
+    expect_throttled("5 MiB from the guest", [&] {
       size_t received = 0;
       while (const size_t got = must(socket.read(buffer, after(kPatience)))) received += got;
       EXPECT_EQ(received, kBytes);
