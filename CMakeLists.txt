@@ -5,7 +5,7 @@ include(cmake/toolchain.cmake)
 include(cmake/targets.cmake)
 
 # Each folder depends only on those before it.
-foreach(folder base http protocol guest launcher vmm storage keys gateway templates node control api cli)
+foreach(folder base http protocol guest launcher vmm storage keys gateway templates node control cluster api cli)
   add_subdirectory(src/${folder})
 endforeach()
 add_subdirectory(bench/baseline)

@@ -17,24 +17,6 @@ namespace {
 
 constexpr std::string_view kE2bKeyHeader = "X-API-KEY";
 
-// SPACE's shared hosts serve everything under /api as well.
-std::string_view route_path(const http::Request& request) {
-  const std::string_view path = request.path;
-  return path.starts_with("/api/") ? path.substr(4) : path;
-}
-
-std::string request_id_of(const http::Request& request) {
-  const auto is_plain = [](char c) {
-    return std::isalnum(static_cast<unsigned char>(c)) != 0 || std::string_view("._:-").contains(c);
-  };
-  for (const std::string_view header : {"x-request-id", "x-correlation-id"}) {
-    const std::string_view given = request.headers.get(header).value_or("");
-    if (!given.empty() && given.size() <= 128 && std::ranges::all_of(given, is_plain))
-      return std::string(given);
-  }
-  return new_id("req_");
-}
-
 Result<native::Routes::Match> find_route(const native::Routes& routes, http::Exchange& exchange) {
   const http::Request& request = exchange.request();
   native::Routes::Match match = routes.find(request.method, route_path(request));
@@ -88,6 +70,49 @@ void list_routes(const native::Routes& routes, std::string_view dialect, json::a
 
 }  // namespace
 
+std::string_view route_path(const http::Request& request) {
+  const std::string_view path = request.path;
+  return path.starts_with("/api/") ? path.substr(4) : path;
+}
+
+std::string request_id_of(const http::Request& request) {
+  const auto is_plain = [](char c) {
+    return std::isalnum(static_cast<unsigned char>(c)) != 0 || std::string_view("._:-").contains(c);
+  };
+  for (const std::string_view header : {"x-request-id", "x-correlation-id"}) {
+    const std::string_view given = request.headers.get(header).value_or("");
+    if (!given.empty() && given.size() <= 128 && std::ranges::all_of(given, is_plain))
+      return std::string(given);
+  }
+  return new_id("req_");
+}
+
+std::string_view api_key_of(const http::Request& request, bool for_e2b) {
+  const auto e2b_key = for_e2b ? request.headers.get(kE2bKeyHeader) : std::nullopt;
+  return e2b_key.value_or(native::bearer_token(request));
+}
+
+http::Response liveness_reply() {
+  return native::json_response(200, {{"ok", true}});
+}
+
+http::Response readiness_reply(std::string_view runtime, vmm::Isolation isolation) {
+  return native::json_response(
+      200, {{"ready", true}, {"message", "ready"}, {"runtime", runtime}, {"isolation", to_json(isolation)}});
+}
+
+http::Response unreadiness_reply(std::string_view why) {
+  return native::json_response(
+      503, {{"ready", false}, {"message", to_json(why)}, {"runtime", nullptr}, {"isolation", nullptr}});
+}
+
+http::Response control_plane_refusal(const Error& error) {
+  const std::string request_id = new_id("req_");
+  http::Response response = native::control_plane_error(error, request_id);
+  response.headers.set("x-request-id", request_id);
+  return response;
+}
+
 ControlPlane::ControlPlane(Site& site)
     : site_(site),
       routes_(native::control_plane_routes()),
@@ -103,17 +128,9 @@ ControlPlane::ControlPlane(Site& site)
 }
 
 Status ControlPlane::answer_probe(http::Exchange& exchange) const {
-  if (!site_.is_ready()) {
-    return exchange.reply(native::json_response(503, {{"ready", false},
-                                                      {"message", to_json(site_.step())},
-                                                      {"runtime", nullptr},
-                                                      {"isolation", nullptr}}));
-  }
+  if (!site_.is_ready()) return exchange.reply(unreadiness_reply(site_.step()));
   const vmm::Runtime& runtime = site_.control.node.services().machines.runtime();
-  return exchange.reply(native::json_response(200, {{"ready", true},
-                                                    {"message", "ready"},
-                                                    {"runtime", runtime.name()},
-                                                    {"isolation", to_json(runtime.isolation())}}));
+  return exchange.reply(readiness_reply(runtime.name(), runtime.isolation()));
 }
 
 // A route of E2B's that this server lacks is refused in E2B's words too.
@@ -131,13 +148,10 @@ Status ControlPlane::dispatch(http::Exchange& exchange, bool for_e2b) {
   const http::Request& request = exchange.request();
   if (console::is_for_console(request)) return console::serve(site_, exchange);
   const std::string_view path = route_path(request);
-  const auto authenticate = [&] {
-    const auto e2b_key = for_e2b ? request.headers.get(kE2bKeyHeader) : std::nullopt;
-    return site_.control.keys.authenticate(e2b_key.value_or(native::bearer_token(request)));
-  };
+  const auto authenticate = [&] { return site_.control.keys.authenticate(api_key_of(request, for_e2b)); };
   if (request.method == "GET" || request.method == "HEAD") {
     if (path == "/readyz") return answer_probe(exchange);
-    if (path == "/healthz") return exchange.reply(native::json_response(200, {{"ok", true}}));
+    if (path == "/healthz") return exchange.reply(liveness_reply());
     if (path == "/openapi-m1.json")
       return exchange.reply(native::json_response(200, native::supported_openapi()));
     if (path == "/openapi-full.json") TRY(authenticate());
@@ -155,24 +169,19 @@ Status ControlPlane::dispatch(http::Exchange& exchange, bool for_e2b) {
   return run_past_gate(exchange, site_, std::move(match), std::move(principal));
 }
 
-void ControlPlane::handle(http::Exchange& exchange) {
+void ControlPlane::handle(http::Exchange& exchange, const Status& precondition,
+                          const std::function<void(const Error&)>& before_refusing) {
   const std::string request_id = request_id_of(exchange.request());
   exchange.common_headers().set("x-request-id", request_id);
   const log::RequestScope scope(request_id);
   const bool for_e2b = is_for_e2b(exchange.request());
-  const Status handled = dispatch(exchange, for_e2b);
+  const Status handled = precondition ? dispatch(exchange, for_e2b) : precondition;
   if (handled) return;
   report(exchange, handled.error());
   if (exchange.replied()) return;
+  if (before_refusing) before_refusing(handled.error());
   (void)exchange.reply(for_e2b ? e2b::error_reply(handled.error())
                                : native::control_plane_error(handled.error(), request_id));
-}
-
-http::Response ControlPlane::refuse(const Error& error) {
-  const std::string request_id = new_id("req_");
-  http::Response response = native::control_plane_error(error, request_id);
-  response.headers.set("x-request-id", request_id);
-  return response;
 }
 
 DataPlane::DataPlane(Site& site) : site_(site), routes_(native::data_plane_routes()) {}

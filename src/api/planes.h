@@ -5,13 +5,27 @@
 
 namespace space::api {
 
+// SPACE's shared hosts serve everything under /api as well.
+std::string_view route_path(const http::Request& request);
+// The caller's, or a new one.
+std::string request_id_of(const http::Request& request);
+std::string_view api_key_of(const http::Request& request, bool for_e2b);
+
+// A cluster's API replicas give these too.
+http::Response liveness_reply();
+http::Response readiness_reply(std::string_view runtime, vmm::Isolation isolation);
+http::Response unreadiness_reply(std::string_view why);
+http::Response control_plane_refusal(const Error& error);
+
 // Takes API keys.
 class ControlPlane final : public http::Handler {
  public:
   explicit ControlPlane(Site& site);
 
-  void handle(http::Exchange& exchange) override;
-  http::Response refuse(const Error& error) override;
+  void handle(http::Exchange& exchange) override { handle(exchange, {}, {}); }
+  void handle(http::Exchange& exchange, const Status& precondition,
+              const std::function<void(const Error&)>& before_refusing);
+  http::Response refuse(const Error& error) override { return control_plane_refusal(error); }
 
  private:
   bool is_for_e2b(const http::Request& request) const;

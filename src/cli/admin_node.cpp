@@ -21,13 +21,15 @@ Result<int> list_nodes(const Arguments& arguments) {
   return show_nodes(TRY(admin_list(arguments, "/nodes")), arguments);
 }
 
-Command node_command(const char* name, const char* summary, const char* method, const char* action) {
+Command node_command(const char* name, const char* summary, const char* method, const char* action,
+                     const std::vector<Option>& options = client_options()) {
   return {.name = name,
           .summary = summary,
           .operands = {{"NODE", "Its id, or its host's name"}},
-          .options = client_options(),
+          .options = options,
           .run = [=](const Arguments& arguments) -> Result<int> {
-            const std::string path = concat("/nodes/", http::percent_encode(arguments.text("NODE")), action);
+            const std::string path = concat("/nodes/", http::percent_encode(arguments.text("NODE")), action,
+                                            arguments.flag("force") ? "?force=true" : "");
             return show_nodes(TRY(admin_call(arguments, method, path)), arguments);
           }};
 }
@@ -35,10 +37,14 @@ Command node_command(const char* name, const char* summary, const char* method, 
 }  // namespace
 
 std::vector<Command> admin_node_commands() {
-  return {{.name = "list-nodes", .summary = "List the nodes", .options = client_options(), .run = list_nodes},
-          node_command("get-node", "Show a node", "GET", ""),
-          node_command("drain-node", "Suspend a node's sandboxes, and start no more on it", "POST", ":drain"),
-          node_command("undrain-node", "Let a node start sandboxes again", "POST", ":undrain")};
+  return {
+      {.name = "list-nodes", .summary = "List the nodes", .options = client_options(), .run = list_nodes},
+      node_command("get-node", "Show a node", "GET", ""),
+      node_command("drain-node", "Move a node's sandboxes off it, or suspend them, and start no more on it",
+                   "POST", ":drain",
+                   client_options(
+                       {{"force", "", "Move even those that no other node can restore with their memory"}})),
+      node_command("undrain-node", "Let a node start sandboxes again", "POST", ":undrain")};
 }
 
 }  // namespace space::cli

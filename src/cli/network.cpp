@@ -1,6 +1,7 @@
 // Network policies and the egress log.
 #include "cli/network.h"
 
+#include "base/byte_order_mark.h"
 #include "base/files.h"
 #include "cli/commands.h"
 #include "cli/output.h"
@@ -22,9 +23,7 @@ Result<json::value> read_policy_file(const std::string& path) {
   const std::string text = TRY(path == "-" ? read_all(STDIN_FILENO, 8 * limits::kPolicyBytes)
                                            : read_file(path, 8 * limits::kPolicyBytes));
   if (text.contains('\0')) return fail(Code::invalid, "it must be saved as UTF-8");
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  return parse_json(
-      std::string_view(text).substr(text.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0));
+  return parse_json(without_byte_order_mark(text));
 }
 
 // Null if no option asks for one.

@@ -4,6 +4,7 @@
 
 #include <iostream>
 
+#include "base/byte_order_mark.h"
 #include "base/files.h"
 #include "base/undo.h"
 #include "gateway/limits.h"
@@ -14,7 +15,7 @@ Result<std::string> read_secret_input(std::string_view what) {
   termios shown{};
   if (::tcgetattr(STDIN_FILENO, &shown) < 0) {
     std::string value = TRY(context(read_all(STDIN_FILENO, 2 * limits::kSecretBytes), "the ", what));
-    if (value.starts_with("\xEF\xBB\xBF")) value.erase(0, 3);
+    value = std::string(without_byte_order_mark(value));
     return value;
   }
   termios hidden = shown;

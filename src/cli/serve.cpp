@@ -2,39 +2,27 @@
 #include "cli/serve.h"
 
 #include <malloc.h>
-#include <poll.h>
 #include <sys/resource.h>
-#include <sys/signalfd.h>
 
 #include <csignal>
 
-#include "api/planes.h"
+#include "api/relay/node_plane.h"
 #include "base/log_context.h"
 #include "base/subprocess.h"
+#include "cli/serve_backing.h"
 #include "cli/serve_connection_file.h"
 #include "cli/serve_egress.h"
 #include "cli/serve_host.h"
 #include "cli/serve_image.h"
 #include "cli/serve_ingress.h"
-#include "cli/serve_store.h"
+#include "cli/serve_signals.h"
 #include "control/tenancy.h"
-#include "keys/local_master_key.h"
 #include "templates/registries.h"
 
 namespace space::cli {
 namespace {
 
 constexpr Duration kDrainTime = 20s;
-
-Result<Fd> catch_stop_signals() {
-  sigset_t signals;
-  sigemptyset(&signals);
-  for (const int number : {SIGTERM, SIGINT, SIGPWR}) sigaddset(&signals, number);
-  TRY(check(::sigprocmask(SIG_BLOCK, &signals, nullptr), "block signals"));
-  (void)std::signal(SIGPIPE, SIG_IGN);
-  (void)std::signal(SIGHUP, SIG_IGN);
-  return own(::signalfd(-1, &signals, SFD_CLOEXEC), "signalfd");
-}
 
 // Each sandbox and each connection takes a few.
 void allow_many_descriptors() {
@@ -57,12 +45,13 @@ bool host_is_shutting_down() {
   return stopping;
 }
 
-Status start_node(const Settings& settings, ImageBuild& build, api::Site& site) {
+Status start_node(const Settings& settings, ImageBuild& build, api::Site& site, cluster::Member* member) {
   const templates::Progress progress = [&](std::string_view step) {
     log::info(step);
     site.set_step(step);
   };
   node::Node& node = site.control.node;
+  if (member != nullptr) TRY(member->prepare());
   const templates::BaseImage base = TRY(build.finish(progress));
   node.templates().add_built_in(build.interpreter(base));
   TRY(node.start(base, progress));
@@ -75,37 +64,49 @@ Status start_node(const Settings& settings, ImageBuild& build, api::Site& site) 
         "sandboxes are emulated: they are slower, and QEMU makes no security promise without KVM. "
         "Do not run code that you distrust here");
   }
+  if (member != nullptr) TRY(member->catch_up());
+  site.set_ready();
+  if (member != nullptr) member->start();
   log::info("ready on ", settings.listen, " with the runtime ", runtime.name());
   return {};
 }
 
 // Every step of the server survives its sudden end, so it does not wait for its threads.
-[[noreturn]] void stop(api::Site& site, bool suspend_sandboxes, int exit_code) {
+[[noreturn]] void stop(api::Site& site, cluster::Member* member, bool put_sandboxes_away, int exit_code) {
   const bool was_ready = site.is_ready();
+  if (was_ready && member != nullptr) {
+    // It serves meanwhile, so that requests can follow their sandboxes.
+    if (put_sandboxes_away) log::if_failed(member->depart(), "move the sandboxes to other nodes");
+    member->withdraw();
+  }
   site.set_step("stopping");
   if (was_ready) {
     site.control.builds.stop();
     site.control.operations.drain(after(exit_code == 0 ? kDrainTime : Duration::zero()));
-    log::info(suspend_sandboxes ? "suspending every sandbox" : "stopping; sandboxes run on");
-    if (suspend_sandboxes) site.control.node.suspend_all();
+    log::info(put_sandboxes_away ? "suspending every sandbox" : "stopping; sandboxes run on");
+    if (put_sandboxes_away) site.control.node.suspend_all();
     log::if_failed(site.tenancy.meter.flush(), "book usage");
     site.control.node.abandon();
     const auto has_vm = [](const node::SandboxPtr& sandbox) { return sandbox->machine() != nullptr; };
-    if (suspend_sandboxes && std::ranges::any_of(site.control.node.all(), has_vm)) exit_code = 1;
+    if (put_sandboxes_away && std::ranges::any_of(site.control.node.all(), has_vm)) exit_code = 1;
   }
   std::_Exit(exit_code);
 }
 
-[[noreturn]] void run_until_stopped(api::Site& site, int signals, int launcher_death) {
-  std::array<pollfd, 2> watched{{{signals, POLLIN, 0}, {launcher_death, POLLIN, 0}}};
-  while (::poll(watched.data(), watched.size(), -1) < 0) {
-  }
-  signalfd_siginfo caught{};
-  if (watched[0].revents == 0 || ::read(signals, &caught, sizeof caught) < 0) {
+[[noreturn]] void run_until_stopped(Host& host, ImageBuild& build, api::Site& site, cluster::Member* member,
+                                    int signals) {
+  const std::jthread starting([&] {
+    if (const Status started = start_node(host.settings, build, site, member); !started) {
+      log::error(started.error().message);
+      stop(site, member, false, 1);
+    }
+  });
+  const std::optional<int> caught = await_stop_signal(signals, host.launcher->death_descriptor());
+  if (!caught) {
     log::error("the launcher has ended, so this server cannot go on; start it again");
-    stop(site, false, 1);
+    stop(site, member, false, 1);
   }
-  stop(site, caught.ssi_signo == SIGPWR || host_is_shutting_down(), 0);
+  stop(site, member, caught == SIGPWR || host_is_shutting_down(), 0);
 }
 
 }  // namespace
@@ -114,6 +115,7 @@ Status serve(const Settings& settings) {
   if (settings.log_format == "json") log::use_json();
   allow_many_descriptors();
   return_large_buffers();
+  if (settings.role == "api") return serve_replica(settings);
   const control::EgressOptions egress_options = TRY(load_egress_options(settings));
   const templates::ImportOptions import_options{settings.private_registries, settings.insecure_registries,
                                                 settings.registry_mirrors,   settings.max_image_mib,
@@ -123,45 +125,49 @@ Status serve(const Settings& settings) {
   const control::IngressOptions ingress_options = TRY(settle_ingress(host.settings));
   const launcher::Folders& folders = host.launcher->folders();
   ImageBuild build = TRY(ImageBuild::begin({host.settings.cache_dir, host.settings.debian_mirror}));
-  ConnectionFile connection_file = TRY(ConnectionFile::open(folders.root));
+  std::optional<ClusterKeys> cluster_keys;
+  std::optional<ConnectionFile> connection_file;
+  if (settings.role == "node") cluster_keys = TRY(ClusterKeys::read(settings));
+  if (!cluster_keys) connection_file = TRY(ConnectionFile::open(folders.root));
   TRY(host.launcher->drop_root());
+  std::optional<SharedServices> shared;
+  if (cluster_keys) shared = TRY(reach_services(host.settings, *cluster_keys));
   const Fd signals = TRY(catch_stop_signals());
 
-  const auto database = TRY(control::Database::open(folders.state / control::kDatabaseFile));
+  const Backing backing = TRY(Backing::open(host, std::move(shared)));
+  control::Database& database = backing.database();
+  keys::StoredKeyRing& key_ring = *backing.store.key_ring;
   const auto pool =
       TRY(storage::Pool::open({folders.pool, folders.root, host.settings.min_free_disk_mib * kMiB}));
-  const auto objects = TRY(open_store(host.settings, folders));
-  const auto key_ring = TRY(keys::open_local_key_ring(folders.state / control::kMasterKeyFile, *objects,
-                                                      key_ring_options(host.settings)));
-  storage::SnapshotStore store(*objects, *key_ring);
-  control::SqlLedger ledger(*database);
+  storage::SnapshotStore store(*backing.store.objects, key_ring);
   const auto egress =
-      TRY(control::Egress::open(egress_options, *database, ledger, *key_ring, *host.launcher));
-  node::Node node({.memory_overcommit = host.settings.memory_overcommit}, *host.launcher, *egress,
-                  std::move(host.runtimes), pool, store, ledger);
-  control::Control control(*database, ledger, *egress, node);
+      TRY(control::Egress::open(egress_options, database, backing.ledger(), key_ring, *host.launcher));
+  node::Node node({.memory_overcommit = host.settings.memory_overcommit, .shared = backing.shared_ledger()},
+                  *host.launcher, *egress, std::move(host.runtimes), pool, store, backing.ledger());
+  control::Control control(database, backing.ledger(), *egress, node, backing.fleet());
   TRY(control.builds.load(import_options));
-  control::Tenancy tenancy(control, *database, *key_ring, *objects, *host.launcher);
+  control::Tenancy tenancy(control, database, key_ring, *backing.store.objects, *host.launcher);
   TRY(tenancy.load());
-  TRY(connection_file.write(host.settings, control.keys));
+  if (connection_file) TRY(connection_file->write(host.settings, control.keys));
 
-  const control::Ingress ingress = TRY(control::Ingress::open(ingress_options, *database, *key_ring));
+  const control::Ingress ingress = TRY(control::Ingress::open(ingress_options, database, key_ring));
   api::Site site(control, tenancy, ingress, host.settings.public_data_url);
   api::ControlPlane control_plane(site);
   api::DataPlane data_plane(site);
-  std::optional<http::ServerTls> control_tls;
-  if (ingress_options.certificate) control_tls = {*ingress_options.certificate, host.settings.tls_only};
-  const http::Server control_server(std::move(host.control_listener), control_plane, control_tls);
-  const http::Server data_server(std::move(host.data_listener), data_plane,
-                                 http::ServerTls{ingress.tls(), host.settings.tls_only});
-  const std::jthread starting([&] {
-    if (const Status started = start_node(host.settings, build, site); !started) {
-      log::error(started.error().message);
-      stop(site, false, 1);
-    }
-    site.set_ready();
-  });
-  run_until_stopped(site, signals.get(), host.launcher->death_descriptor());
+  const std::optional<http::ServerTls> tls = control_tls(ingress_options, host.settings);
+  if (!backing.membership) {
+    const http::Server control_server(std::move(host.control_listener), control_plane, tls);
+    const http::Server data_server(std::move(host.data_listener), data_plane,
+                                   http::ServerTls{ingress.tls(), host.settings.tls_only});
+    run_until_stopped(host, build, site, nullptr, signals.get());
+  }
+  cluster::Member member(*backing.membership, control, tenancy);
+  api::relay::ProbePlane probe_plane(control_plane);
+  api::relay::NodePlane node_plane(site, member, control_plane, data_plane);
+  const http::Server probe_server(std::move(host.control_listener), probe_plane, tls);
+  const http::Server cluster_server(std::move(host.data_listener), node_plane,
+                                    http::ServerTls{backing.membership->links->tls(), true});
+  run_until_stopped(host, build, site, &member, signals.get());
 }
 
 }  // namespace space::cli

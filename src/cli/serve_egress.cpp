@@ -1,5 +1,6 @@
 #include "cli/serve_egress.h"
 
+#include "base/byte_order_mark.h"
 #include "cli/command.h"
 #include "http/tls.h"
 
@@ -10,7 +11,7 @@ constexpr const char* kSystemAuthorities = "/etc/ssl/certs/ca-certificates.crt";
 
 Result<std::string> read_text(const fs::path& file) {
   std::string text = TRY(read_file(file, kMiB));
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  text = std::string(without_byte_order_mark(text));
   return text;
 }
 

@@ -2,16 +2,38 @@
 
 #include "base/log.h"
 #include "base/subprocess.h"
+#include "cli/serve_cluster.h"
 #include "templates/firecracker_release.h"
 #include "vmm/host.h"
 
 namespace space::cli {
 namespace {
 
+// Empty where it cannot be had and was not asked for.
+Result<fs::path> find_firecracker(const Settings& settings) {
+  const templates::FirecrackerSearch search{.cache_dir = settings.cache_dir, .setting = settings.firecracker};
+  const bool is_named = settings.runtime == "firecracker";
+  const bool is_wanted = (is_named || settings.runtime == "auto") && vmm::check_kvm();
+  Result<fs::path> program =
+      is_wanted ? templates::find_or_fetch_firecracker(search, [](std::string_view step) { log::info(step); })
+                : templates::find_firecracker(search);
+  if (program || !settings.firecracker.empty() || (is_named && is_wanted)) return program;
+  if (is_wanted) log::warning("falling back to qemu-kvm: ", program.error().message);
+  return fs::path();
+}
+
+Result<launcher::Options> find_programs(const Settings& settings) {
+  launcher::Options programs{.data_dir = fs::absolute(settings.data_dir), .leased = settings.role == "node"};
+  programs.qemu =
+      find_program(settings.qemu.empty() ? "qemu-system-x86_64" : settings.qemu).value_or(settings.qemu);
+  programs.firecracker = TRY(find_firecracker(settings));
+  return programs;
+}
+
+}  // namespace
+
 Status check_settings(const Settings& settings) {
-  if (settings.role != "all") {
-    return fail(Code::invalid, "role must be all: this release runs on one machine");
-  }
+  TRY(check_role(settings));
   std::vector<std::string> runtimes = vmm::runtime_names();
   runtimes.emplace_back("auto");
   if (std::ranges::find(runtimes, settings.runtime) == runtimes.end()) {
@@ -29,7 +51,7 @@ Status check_settings(const Settings& settings) {
   if (!settings.store.empty() && !settings.store.starts_with("s3://")) {
     return fail(Code::invalid, "store must be s3://BUCKET[/PREFIX], or empty for the data folder");
   }
-  if (::geteuid() != 0)
+  if (::geteuid() != 0 && settings.role != "api")
     return fail(Code::forbidden, "the server starts as root and then gives it up: use sudo");
   return {};
 }
@@ -43,29 +65,6 @@ Result<Listener> listen_on(std::string& address, std::string_view flag) {
   if (listener) address = listener->endpoint().to_string();
   return listener;
 }
-
-// Empty where it cannot be had and was not asked for.
-Result<fs::path> find_firecracker(const Settings& settings) {
-  const templates::FirecrackerSearch search{.cache_dir = settings.cache_dir, .setting = settings.firecracker};
-  const bool is_named = settings.runtime == "firecracker";
-  const bool is_wanted = (is_named || settings.runtime == "auto") && vmm::check_kvm();
-  Result<fs::path> program =
-      is_wanted ? templates::find_or_fetch_firecracker(search, [](std::string_view step) { log::info(step); })
-                : templates::find_firecracker(search);
-  if (program || !settings.firecracker.empty() || (is_named && is_wanted)) return program;
-  if (is_wanted) log::warning("falling back to qemu-kvm: ", program.error().message);
-  return fs::path();
-}
-
-Result<launcher::Options> find_programs(const Settings& settings) {
-  launcher::Options programs{.data_dir = fs::absolute(settings.data_dir)};
-  programs.qemu =
-      find_program(settings.qemu.empty() ? "qemu-system-x86_64" : settings.qemu).value_or(settings.qemu);
-  programs.firecracker = TRY(find_firecracker(settings));
-  return programs;
-}
-
-}  // namespace
 
 Result<Host> claim_host(Settings settings) {
   TRY(check_settings(settings));
@@ -82,7 +81,8 @@ Result<Host> claim_host(Settings settings) {
   // The launcher is forked before the ports are bound, so that it never holds them.
   auto launcher = TRY(launcher::Launcher::start(options.programs));
   Listener control = TRY(listen_on(settings.listen, "--listen"));
-  Listener data = TRY(listen_on(settings.data_listen, "--data-listen"));
+  Listener data = TRY(programs.leased ? listen_on(settings.cluster_listen, "--cluster-listen")
+                                      : listen_on(settings.data_listen, "--data-listen"));
 
   // All that work are made: sandboxes left by an earlier server may run on any of them.
   node::Runtimes runtimes;

@@ -10,9 +10,13 @@ struct Host {
   Settings settings;  // With the ports that it really got.
   std::unique_ptr<launcher::Launcher> launcher;
   Listener control_listener;
-  Listener data_listener;
+  Listener data_listener;  // Of a cluster's node: the one that its members reach.
   node::Runtimes runtimes;
 };
+
+Status check_settings(const Settings& settings);
+// Leaves in `address` the port that it really got.
+Result<Listener> listen_on(std::string& address, std::string_view flag);
 
 // Whatever stands in the way is refused here, at once and with its remedy.
 Result<Host> claim_host(Settings settings);

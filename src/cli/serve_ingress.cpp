@@ -45,4 +45,9 @@ Result<control::IngressOptions> settle_ingress(Settings& settings) {
   return options;
 }
 
+std::optional<http::ServerTls> control_tls(const control::IngressOptions& options, const Settings& settings) {
+  if (!options.certificate) return std::nullopt;
+  return http::ServerTls{*options.certificate, settings.tls_only};
+}
+
 }  // namespace space::cli

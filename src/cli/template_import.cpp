@@ -1,5 +1,6 @@
 #include "cli/template_import.h"
 
+#include "base/byte_order_mark.h"
 #include "base/digest.h"
 #include "base/tasks.h"
 #include "cli/output.h"
@@ -63,7 +64,7 @@ std::string with_tag(const std::string& name) {
 Result<std::vector<ImageSource>> read_image_list(const std::string& file) {
   std::string text = TRY(file == "-" ? read_all(STDIN_FILENO, 16 * kMiB) : read_file(file));
   if (text.contains('\0')) return fail(Code::invalid, file, " is not UTF-8 text; save it as UTF-8");
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  text = std::string(without_byte_order_mark(text));
   if (!text.contains('\n')) std::ranges::replace(text, '\r', '\n');
   std::ranges::replace(text, '\t', ' ');
   std::vector<ImageSource> sources;

@@ -11,6 +11,7 @@
 namespace space::control {
 namespace {
 
+constexpr size_t kKeyBytes = 20;
 constexpr std::string_view kPrefix = "spk_";
 constexpr std::string_view kE2bPrefix = "e2b_";
 constexpr std::array<std::string_view, 3> kRoleNames = {"read-only", "member", "operator"};
@@ -44,7 +45,7 @@ Result<std::string> ApiKeys::create(ApiKey& key) {
     return invalid_field("role", "operator rules every tenant, so only the tenant default has such keys");
   key.id = new_id("key_");
   key.created_at = now();
-  std::string text = concat(kPrefix, to_hex(random_bytes(20)));
+  std::string text = concat(kPrefix, to_hex(random_bytes(kKeyBytes)));
   const Value expires_at = key.expires_at ? Value(*key.expires_at) : Value(std::optional<std::string>());
   TRY(database_.transaction(Survives::host_crash, [&] {
     return database_.execute(
@@ -58,6 +59,16 @@ Result<std::string> ApiKeys::create(ApiKey& key) {
 Result<std::string> ApiKeys::create_operator_key() {
   ApiKey key{.tenant = std::string(kDefaultTenant), .role = Role::operator_role, .name = "connection.json"};
   return create(key);
+}
+
+Status ApiKeys::accept_operator_key(std::string_view text) {
+  if (!text.starts_with(kPrefix) || text.size() != kPrefix.size() + (2 * kKeyBytes) ||
+      text.find_first_not_of("0123456789abcdef", kPrefix.size()) != std::string_view::npos)
+    return fail(Code::invalid, "a key is ", kPrefix, " and ", 2 * kKeyBytes, " lower-case hex digits");
+  return database_.execute(
+      "INSERT INTO api_keys (id, tenant, hash, role, created_at, name) "
+      "VALUES ($1, $2, $3, $4, $5, 'operator_key_file') ON CONFLICT (hash) DO NOTHING",
+      {new_id("key_"), kDefaultTenant, hash_of(text), role_name(Role::operator_role), now()});
 }
 
 Result<std::vector<ApiKey>> ApiKeys::select(std::string_view condition, const std::vector<Value>& values) {

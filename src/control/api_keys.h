@@ -38,6 +38,8 @@ class ApiKeys {
   // Fills in its id and time, and gives its text, which cannot be had again.
   Result<std::string> create(ApiKey& key);
   Result<std::string> create_operator_key();
+  // For one that the operator chose. If it is known, it stays as it is, revoked or not.
+  Status accept_operator_key(std::string_view text);
   // Oldest first. An empty tenant is all of them.
   Result<std::vector<ApiKey>> list(const std::string& tenant, const std::string& after_id, size_t limit);
   Result<ApiKey> revoke(const std::string& id);

@@ -12,14 +12,16 @@ namespace space::control {
 
 // Everything that an API is a translation of.
 struct Control {
-  Control(Database& database, SqlLedger& ledger, Egress& all_egress, node::Node& local_node)
+  Control(Database& database, SqlLedger& ledger, Egress& all_egress, node::Node& local_node,
+          Fleet* others = nullptr)
       : node(local_node),
+        fleet(others),
         egress(all_egress),
-        networks(all_egress, local_node),
+        networks(all_egress, local_node, others),
         keys(database),
         idempotency(database),
         operations(database),
-        sandboxes(local_node, ledger, operations, networks, all_egress.log),
+        sandboxes(local_node, ledger, operations, networks, all_egress.log, others),
         sessions(database, sandboxes),
         warm_pools(database, local_node),
         templates(database, all_egress, local_node.templates(), warm_pools),
@@ -34,6 +36,7 @@ struct Control {
         }) {}
 
   node::Node& node;
+  Fleet* fleet;  // Null on one machine.
   Egress& egress;
   Networks networks;
   ApiKeys keys;

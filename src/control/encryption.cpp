@@ -13,6 +13,7 @@ constexpr Duration kLockdownRetryTime = 5s;
 // For whatever was under way as the key went.
 constexpr Duration kSecondLookTime = 1s;
 constexpr Duration kLaterLookTime = 60s;
+constexpr Duration kKeyChangeWaitTime = 30s;
 
 }  // namespace
 
@@ -46,10 +47,13 @@ Status Encryption::check(const std::string& tenant, node::Work work) {
 void Encryption::tend() {
   keys_.forget_expired();
   for (const Tenant& tenant : tenants_.list()) {
-    if (!tenant.has_own_key && !tenant.sealed) continue;
+    if (!tenant.has_own_key && !tenant.sealed && tenant.key_changes == 0) continue;
     const bool is_revoked = keys_.revocation(node::key_domain(tenant.name)).has_value();
     const std::scoped_lock lock(mutex_);
     Watch& watch = watches_[tenant.name];
+    if (std::exchange(watch.key_changes, tenant.key_changes) != tenant.key_changes && database_.is_shared())
+      keys_.forget_cached(node::key_domain(tenant.name));
+    if (!tenant.has_own_key && !tenant.sealed) continue;
     // Each has a thread of its own, so that no tenant's provider or guest can hold up another's.
     if (!watch.asking && watch.next_question <= Steady::now()) {
       watch.next_question = after(keys_.unwrapped_time() / kQuestionsInKeyTime);
@@ -57,7 +61,8 @@ void Encryption::tend() {
     }
     const bool has_changed =
         is_revoked ? !tenant.sealed && !watch.delay : watch.purged && watch.was_reachable;
-    if (!watch.working && (is_revoked || tenant.sealed) && (has_changed || watch.next_work <= Steady::now()))
+    if (!watch.working && (is_revoked || tenant.sealed || watch.has_sealed) &&
+        (has_changed || watch.next_work <= Steady::now()))
       watch.working = tasks_.spawn([this, name = tenant.name] { work(name); }).has_value();
   }
 }
@@ -93,7 +98,13 @@ Result<bool> Encryption::seal(const Tenant& tenant, const Error& revocation, boo
 
 Status Encryption::reopen(const std::string& tenant) {
   TRY(keys_.check(node::key_domain(tenant)));
-  TRY(Lockdown(database_, keys_, node_, tenant).open_records());
+  Lockdown lockdown(database_, keys_, node_, tenant);
+  TRY(lockdown.open_records());
+  if (TRY(lockdown.has_sealed_sandboxes())) return {};
+  std::unique_lock lock(mutex_);
+  watches_[tenant].has_sealed = false;
+  lock.unlock();
+  if (!TRY(tenants_.get(tenant)).sealed) return {};
   TRY(tenants_.change(tenant, [](Tenant& edited) { edited.sealed = false; }));
   audit_.write_event(tenant, "key returned", "");
   return {};
@@ -103,15 +114,15 @@ void Encryption::work(const std::string& tenant) {
   std::unique_lock lock(mutex_);
   Watch& watch = watches_[tenant];
   const bool was_purged = watch.purged;
+  watch.has_sealed = true;
   lock.unlock();
   const Result<bool> purged = [&]() -> Result<bool> {
     const Tenant present = TRY(tenants_.get(tenant));
     if (const auto revocation = keys_.revocation(node::key_domain(tenant)))
       return seal(present, *revocation, was_purged);
-    if (!present.sealed) return false;
     // After a restart, only this mark tells of a revocation whose provider has since fallen silent.
     if (const Status back = keys_.check(node::key_domain(tenant));
-        !back && keys::is_key_problem(back.error()))
+        present.sealed && !back && keys::is_key_problem(back.error()))
       return seal(present, back.error(), was_purged);
     TRY(reopen(tenant));
     return false;
@@ -151,20 +162,29 @@ bool Encryption::is_available(const Tenant& tenant) {
   return watches_[tenant.name].was_reachable;
 }
 
-Status Encryption::move(const std::string& tenant, const keys::KeySource& to) {
+Status Encryption::change_keys(const std::string& tenant, const std::function<Status()>& change) {
   const std::scoped_lock one_at_a_time(moving_);
-  const std::string domain = node::key_domain(tenant);
-  TRY(tenants_.change(tenant, [](Tenant& edited) { edited.has_own_key = true; }));
-  Status moved = keys_.move(domain, to);
-  const Result<keys::KeyReport> report = keys_.report(domain);
-  if (report && report->source.provider == keys::ProviderKind::local)
-    TRY(tenants_.change(tenant, [](Tenant& edited) { edited.has_own_key = false; }));
-  return moved;
+  const Database::Lock among_nodes = TRY(database_.lock("keys of " + tenant, after(kKeyChangeWaitTime)));
+  Status changed = change();
+  if (database_.is_shared()) TRY(tenants_.change(tenant, [](Tenant& edited) { ++edited.key_changes; }));
+  return changed;
+}
+
+Status Encryption::move(const std::string& tenant, const keys::KeySource& to) {
+  return change_keys(tenant, [&]() -> Status {
+    const std::string domain = node::key_domain(tenant);
+    TRY(tenants_.change(tenant, [](Tenant& edited) { edited.has_own_key = true; }));
+    Status moved = keys_.move(domain, to);
+    const Result<keys::KeyReport> report = keys_.report(domain);
+    if (report && report->source.provider == keys::ProviderKind::local)
+      TRY(tenants_.change(tenant, [](Tenant& edited) { edited.has_own_key = false; }));
+    return moved;
+  });
 }
 
 Status Encryption::rotate(const std::string& tenant) {
   TRY(tenants_.get(tenant));
-  return keys_.rewrap(node::key_domain(tenant));
+  return change_keys(tenant, [&] { return keys_.rewrap(node::key_domain(tenant)); });
 }
 
 }  // namespace space::control

@@ -44,6 +44,8 @@ class Encryption {
     bool working = false;
     Deadline next_work;
     bool purged = false;
+    bool has_sealed = false;  // This node has, and has not opened since.
+    uint64_t key_changes = 0;
     std::optional<std::string> delay;
   };
 
@@ -54,6 +56,7 @@ class Encryption {
   // Gives whether nothing is left in the clear.
   Result<bool> seal(const Tenant& tenant, const Error& revocation, bool was_purged);
   Status reopen(const std::string& tenant);
+  Status change_keys(const std::string& tenant, const std::function<Status()>& change);
 
   Database& database_;
   keys::StoredKeyRing& keys_;

@@ -18,13 +18,16 @@ Role least_role(Access access) {
 
 Status Gate::check_rate(const std::string& tenant) {
   const std::optional<uint64_t> limit = node_.services().admission.quota(tenant).requests_per_minute;
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
   if (!limit) {
     buckets_.erase(tenant);
     return {};
   }
   const auto burst = static_cast<double>(*limit);
-  if (buckets_[tenant].take({.per_second = burst / 60, .burst = burst})) return {};
+  if (fleet_ != nullptr) lock.unlock();
+  if (fleet_ != nullptr ? TRY(fleet_->take_request(tenant, *limit))
+                        : buckets_[tenant].take({.per_second = burst / 60, .burst = burst}))
+    return {};
   return fail(Code::rate_limited, "tenant ", tenant, " may make ", *limit, " requests a minute");
 }
 
@@ -51,7 +54,10 @@ Status Gate::act_on_record(const Request& request, const Act& act) {
   Status done = check_right(request);
   if (done) {
     // First, so that a crash hides no change.
-    if (request.changes) audit_.write(entry);
+    if (request.changes) {
+      const Database::Unhurried until_the_change_is_written;
+      audit_.write(entry);
+    }
     done = act(entry);
   }
   entry.outcome = outcome_name(done);

@@ -31,8 +31,8 @@ class Gate {
   // By tenant and outcome, since the server's start.
   using Counts = std::map<std::pair<std::string, std::string>, uint64_t>;
 
-  Gate(node::Node& node, Sandboxes& sandboxes, Meter& meter, Audit& audit)
-      : node_(node), sandboxes_(sandboxes), meter_(meter), audit_(audit) {}
+  Gate(node::Node& node, Sandboxes& sandboxes, Meter& meter, Audit& audit, Fleet* fleet = nullptr)
+      : node_(node), sandboxes_(sandboxes), meter_(meter), audit_(audit), fleet_(fleet) {}
 
   // Runs `act` if the tenant's rate, the key's role and the tenant's encryption key allow it.
   Status pass(const Request& request, const Act& act);
@@ -47,6 +47,7 @@ class Gate {
   Sandboxes& sandboxes_;
   Meter& meter_;
   Audit& audit_;
+  Fleet* fleet_;
   std::mutex mutex_;
   std::map<std::string, gateway::TokenBucket> buckets_;
   Counts counts_;

@@ -26,6 +26,8 @@ Status Idempotency::hold(const Request& request, const std::function<Status(cons
     held_.erase(entry.hash);
     released_.notify_all();
   });
+  const Database::Lock among_nodes =
+      TRY(database_.lock("idempotency " + entry.hash, after(limits::kPreferWaitTime)));
   const auto rows = TRY(database_.query(
       "SELECT request_hash, outcome FROM idempotency_keys WHERE hash = $1 AND expires_at > $2",
       {entry.hash, now()}));

@@ -52,9 +52,9 @@ std::vector<node::SandboxPtr> Lockdown::sandboxes() const {
   return own;
 }
 
-std::vector<node::SnapshotRef> Lockdown::snapshots() const {
-  return node_.services().snapshots.select(
-      [&](const node::SnapshotRecord& record) { return record.tenant == tenant_; });
+Result<std::vector<node::SnapshotRef>> Lockdown::snapshots() const {
+  return node_.services().snapshots.query(node::SnapshotScope::of(node::SnapshotScope::By::tenant, tenant_),
+                                          [](const node::SnapshotRecord&) { return true; });
 }
 
 Status Lockdown::suspend_sandboxes() {
@@ -92,10 +92,11 @@ void Lockdown::empty_warm_pools() {
 
 Status Lockdown::purge_snapshots() {
   node::Snapshots& all = node_.services().snapshots;
-  const std::vector<node::SnapshotRef> own = snapshots();
+  const std::vector<node::SnapshotRef> own = TRY(snapshots());
   // While its parent is in the pool, only what a snapshot changed is stored.
   Status outcome;
   for (const node::SnapshotRef& snapshot : own) {
+    if (!all.was_made_here(snapshot->record())) continue;
     if (Status stored = all.make_durable(snapshot); !stored) outcome = std::move(stored);
   }
   for (const node::SnapshotRef& snapshot : own) {
@@ -127,7 +128,7 @@ Status Lockdown::edit_environments(const EditEnvironment& edit) {
       return {};
     }));
   }
-  for (const node::SnapshotRef& snapshot : snapshots()) {
+  for (const node::SnapshotRef& snapshot : TRY(snapshots())) {
     if (const auto edited = TRY(edit(snapshot->record().origin.env)))
       TRY(node_.services().snapshots.set_environment(snapshot, *edited));
   }
@@ -220,6 +221,15 @@ Result<bool> Lockdown::put_away(const std::function<Status()>& end_builds) {
   TRY(suspended);
   TRY(purged);
   return found_work_;
+}
+
+Result<bool> Lockdown::has_sealed_sandboxes() {
+  if (!database_.is_shared()) return false;
+  return !TRY(database_.query(
+                  "SELECT id FROM sandboxes WHERE tenant = $1 AND state NOT IN ('deleting', 'deleted') "
+                  "AND jsonb_exists(record::jsonb#>'{origin,env}', $2) LIMIT 1",
+                  {tenant_, std::string_view(kSealedVariables)}))
+              .empty();
 }
 
 Status Lockdown::open_records() {

@@ -20,6 +20,8 @@ class Lockdown {
   Status suspend_sandboxes();
   // Its sandboxes stay suspended until they are woken.
   Status open_records();
+  // In a cluster, each node opens its own.
+  Result<bool> has_sealed_sandboxes();
 
  private:
   // Gives nothing for what is to stay as it is.
@@ -28,7 +30,7 @@ class Lockdown {
   using EditText = std::function<Result<std::string>(const std::string&)>;
 
   std::vector<node::SandboxPtr> sandboxes() const;
-  std::vector<node::SnapshotRef> snapshots() const;
+  Result<std::vector<node::SnapshotRef>> snapshots() const;
   void empty_warm_pools();
   Status purge_snapshots();
   Status seal_records();

@@ -49,10 +49,15 @@ Result<TenantUsage> Meter::usage(const std::string& tenant, Timestamp since, Tim
                           {tenant, hour_of(since), until}));
   const auto sum = [&](size_t column) { return parse_integer<uint64_t>(rows.at(0).at(column)).value_or(0); };
   const uint64_t stored_bytes = TRY(admission_.stored_bytes(tenant));
-  return TenantUsage{.holdings = admission_.holdings(tenant),
+  const node::Holdings held = TRY(holdings(tenant));
+  return TenantUsage{.holdings = held,
                      .stored_bytes = stored_bytes,
                      .consumed = {.sandbox_ms = sum(1), .vcpu_ms = sum(2), .memory_mib_ms = sum(3)},
                      .requests = sum(0)};
+}
+
+Result<node::Holdings> Meter::holdings(const std::string& tenant) {
+  return fleet_ != nullptr ? fleet_->holdings(tenant) : admission_.holdings(tenant);
 }
 
 Status Meter::forget_old() {

@@ -1,6 +1,7 @@
 // What each tenant has used, by the hour.
 #pragma once
 
+#include "control/fleet.h"
 #include "control/tenants.h"
 
 namespace space::control {
@@ -15,13 +16,15 @@ struct TenantUsage {
 // Safe from any thread.
 class Meter {
  public:
-  Meter(Database& database, node::Admission& admission) : database_(database), admission_(admission) {}
+  Meter(Database& database, node::Admission& admission, Fleet* fleet = nullptr)
+      : database_(database), admission_(admission), fleet_(fleet) {}
 
   void count_request(const std::string& tenant);
   // Books what was used since the last call to the present hour.
   Status flush();
   // What it holds now, and what it used in the hours that begin in [since, until). `since` is rounded down.
   Result<TenantUsage> usage(const std::string& tenant, Timestamp since, Timestamp until);
+  Result<node::Holdings> holdings(const std::string& tenant);
   Status forget_old();
 
  private:
@@ -32,6 +35,7 @@ class Meter {
 
   Database& database_;
   node::Admission& admission_;
+  Fleet* fleet_;
   std::mutex mutex_;
   std::map<std::string, Unbooked> unbooked_;
 };

@@ -11,11 +11,11 @@ Result<std::string> take_named_snapshot(Control& control, const Principal& princ
                                         bool with_memory);
 
 // Newest first. A reference is a snapshot's id, a label, or a name, which stands for all of its tags.
-std::vector<node::SnapshotRecord> named_snapshots(Control& control, const Principal& principal,
-                                                  const std::optional<std::string>& reference);
+Result<std::vector<node::SnapshotRecord>> named_snapshots(Control& control, const Principal& principal,
+                                                          const std::optional<std::string>& reference);
 // The id of the one to start from. Here a name alone has the default tag.
-std::optional<std::string> find_named_snapshot(Control& control, const Principal& principal,
-                                               const std::string& reference);
+Result<std::optional<std::string>> find_named_snapshot(Control& control, const Principal& principal,
+                                                       const std::string& reference);
 // Whether there were any.
 Result<bool> delete_named_snapshots(Control& control, const Principal& principal,
                                     const std::string& reference);

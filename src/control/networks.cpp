@@ -71,7 +71,14 @@ Result<node::NetworkSettings> Networks::change(node::Sandbox& sandbox, const Edi
   return changed.network;
 }
 
-std::vector<node::SandboxRecord> Networks::sandboxes_of(const std::string& tenant) const {
+Status Networks::tell_gateways(const std::vector<std::string>& sandbox_ids) {
+  if (fleet_ != nullptr && !sandbox_ids.empty()) return fleet_->catch_up_everywhere();
+  for (const std::string& id : sandbox_ids) TRY(egress_.gateways().refresh(id));
+  return {};
+}
+
+Result<std::vector<node::SandboxRecord>> Networks::sandboxes_of(const std::string& tenant) const {
+  if (fleet_ != nullptr) return fleet_->sandboxes_with_rules(tenant);
   std::vector<node::SandboxRecord> records;
   for (const node::SandboxPtr& sandbox : node_.all()) {
     if (sandbox->tenant() == tenant && sandbox->state() != node::State::deleted)
@@ -85,7 +92,7 @@ Result<SecretRecord> Networks::set_secret(const std::string& tenant, const std::
   std::unique_lock lock(mutex_);
   SecretRecord secret = TRY(egress_.secrets.prepare(tenant, name, change));
   std::vector<std::string> holders;
-  for (const node::SandboxRecord& sandbox : sandboxes_of(tenant)) {
+  for (const node::SandboxRecord& sandbox : TRY(sandboxes_of(tenant))) {
     if (!lists(sandbox.network.secrets, name)) continue;
     gateway::RuleSet rules = TRY(egress_.rules_of(tenant, sandbox.network));
     auto& bindings = std::ranges::find(rules.secrets, name, &gateway::AttachedSecret::name)->bindings;
@@ -96,7 +103,7 @@ Result<SecretRecord> Networks::set_secret(const std::string& tenant, const std::
   }
   TRY(egress_.secrets.save(tenant, secret));
   lock.unlock();
-  for (const std::string& id : holders) TRY(egress_.gateways().refresh(id));
+  TRY(tell_gateways(holders));
   return secret;
 }
 
@@ -109,7 +116,7 @@ Status Networks::delete_secret(const std::string& tenant, const std::string& nam
 
   std::set<std::string> held;
   std::vector<std::string> holders;
-  for (const node::SandboxRecord& sandbox : sandboxes_of(tenant)) {
+  for (const node::SandboxRecord& sandbox : TRY(sandboxes_of(tenant))) {
     held.insert(sandbox.network.secrets.begin(), sandbox.network.secrets.end());
     if (lists(sandbox.network.secrets, name)) holders.push_back(sandbox.id);
   }
@@ -117,14 +124,13 @@ Status Networks::delete_secret(const std::string& tenant, const std::string& nam
     if (each.is_deleted() && !held.contains(each.name)) TRY(egress_.secrets.erase(tenant, each.name));
   }
   lock.unlock();
-  for (const std::string& id : holders) TRY(egress_.gateways().refresh(id));
-  return {};
+  return tell_gateways(holders);
 }
 
 Status Networks::delete_reference(const std::string& tenant, const std::string& id) {
   const std::scoped_lock lock(mutex_);
   TRY(egress_.secrets.reference(tenant, id));
-  for (const node::SandboxRecord& sandbox : sandboxes_of(tenant)) {
+  for (const node::SandboxRecord& sandbox : TRY(sandboxes_of(tenant))) {
     if (lists(references_of(sandbox.network), id)) {
       return fail(Code::failed_precondition, "the policy of sandbox ", sandbox.id, " uses this reference");
     }

@@ -4,6 +4,7 @@
 #include <shared_mutex>
 
 #include "control/egress.h"
+#include "control/fleet.h"
 #include "node/node.h"
 
 namespace space::control {
@@ -15,7 +16,8 @@ class Networks {
  public:
   using Edit = std::function<Status(node::NetworkSettings&)>;
 
-  Networks(Egress& egress, node::Node& node) : egress_(egress), node_(node) {}
+  Networks(Egress& egress, node::Node& node, Fleet* fleet = nullptr)
+      : egress_(egress), node_(node), fleet_(fleet) {}
 
   // Checks a new sandbox's settings, gives it its placeholders, and adds it to the node.
   Result<node::SandboxPtr> add_sandbox(node::SandboxRecord record);
@@ -31,10 +33,12 @@ class Networks {
 
  private:
   Status settle(node::SandboxRecord& record, const node::NetworkSettings& before);
-  std::vector<node::SandboxRecord> sandboxes_of(const std::string& tenant) const;
+  Result<std::vector<node::SandboxRecord>> sandboxes_of(const std::string& tenant) const;
+  Status tell_gateways(const std::vector<std::string>& sandbox_ids);
 
   Egress& egress_;
   node::Node& node_;
+  Fleet* fleet_;
   // Held alone while a secret or a reference changes, so that no sandbox takes one that is going.
   std::shared_mutex mutex_;
 };

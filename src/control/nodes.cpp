@@ -12,51 +12,72 @@ constexpr size_t kDrainedAtOnce = 8;
 
 }  // namespace
 
-Status Nodes::save(const NodeRecord& record) {
-  const std::scoped_lock lock(mutex_);
-  TRY(database_.transaction(Survives::host_crash, [&] {
-    return database_.execute("INSERT INTO nodes VALUES ($1, $2) ON CONFLICT (id) DO UPDATE SET record = $2",
-                             {record.id, encode_json(record)});
-  }));
-  record_ = record;
-  node_.services().admission.set_drained(record.drained);
-  return {};
+Status save_node(Database& database, const NodeRecord& record) {
+  return database.transaction(Survives::host_crash, [&] {
+    return database.execute("INSERT INTO nodes VALUES ($1, $2) ON CONFLICT (id) DO UPDATE SET record = $2",
+                            {record.id, encode_json(record)});
+  });
 }
 
-Status Nodes::load() {
-  const std::vector<NodeRecord> known = TRY(database_.records<NodeRecord>("SELECT record FROM nodes"));
-  if (known.empty()) return save({.id = new_id("node_")});
-  record_ = known.front();
-  node_.services().admission.set_drained(record_.drained);
-  return {};
-}
-
-std::vector<NodeStatus> Nodes::list() {
+std::string host_name() {
   utsname host{};
   ::uname(&host);
-  const node::Services& services = node_.services();
-  NodeStatus status{.hostname = host.nodename,
-                    .runtime = std::string(services.machines.runtime().name()),
-                    .capacity = services.capacity.report()};
-  for (const node::SandboxPtr& sandbox : node_.all()) {
+  return host.nodename;
+}
+
+NodeStatus status_of(const node::Node& node) {
+  const node::Services& services = node.services();
+  const node::Capacity::Report capacity = services.capacity.report();
+  NodeStatus status{.runtime = std::string(services.machines.runtime().name()),
+                    .promised_mib = capacity.promised_mib,
+                    .limit_mib = capacity.limit_mib};
+  for (const node::SandboxPtr& sandbox : node.all()) {
     if (sandbox->state() != node::State::deleted) ++status.sandboxes;
     if (sandbox->machine()) ++status.active_sandboxes;
   }
-  const std::scoped_lock lock(mutex_);
-  status.record = record_;
-  return {status};
+  if (services.admission.is_drained())
+    status.state = status.active_sandboxes > 0 ? NodeState::draining : NodeState::drained;
+  return status;
 }
 
 Result<NodeStatus> Nodes::get(const std::string& name) {
-  for (const NodeStatus& status : list()) {
-    if (status.record.id == name || status.hostname == name) return status;
+  std::optional<NodeStatus> found;
+  for (const NodeStatus& status : TRY(list())) {
+    if (status.id == name) return status;
+    if (status.hostname != name || (found && status.state == NodeState::lost)) continue;
+    if (found && found->state != NodeState::lost)
+      return fail(Code::conflict, "several nodes are named '", name, "'; give one's id");
+    found = status;
   }
+  if (found) return *found;
   return fail(Code::not_found, "there is no node '", name, "'; `space admin list-nodes` shows them");
 }
 
-Result<NodeStatus> Nodes::drain(const std::string& name) {
-  const std::string id = TRY(get(name)).record.id;
-  TRY(save({.id = id, .drained = true}));
+Status LoneNode::set_drained(bool drained) {
+  const std::scoped_lock lock(mutex_);
+  TRY(save_node(database_, {.id = id_, .drained = drained}));
+  node_.services().admission.set_drained(drained);
+  return {};
+}
+
+Status LoneNode::load() {
+  const std::vector<NodeRecord> known = TRY(database_.records<NodeRecord>("SELECT record FROM nodes"));
+  id_ = known.empty() ? new_id(kNodeIdPrefix) : known.front().id;
+  if (known.empty()) return set_drained(false);
+  node_.services().admission.set_drained(known.front().drained);
+  return {};
+}
+
+Result<std::vector<NodeStatus>> LoneNode::list() {
+  NodeStatus status = status_of(node_);
+  status.id = id_;
+  status.hostname = host_name();
+  return std::vector{status};
+}
+
+Result<NodeStatus> LoneNode::drain(const std::string& name, MemoryLoss /*loss*/) {
+  TRY(get(name));
+  TRY(set_drained(true));
   const std::vector<node::SandboxPtr> sandboxes = node_.all();
   std::vector<Status> outcomes(sandboxes.size());
   in_parallel(sandboxes.size(), kDrainedAtOnce, [&](size_t i) {
@@ -68,13 +89,13 @@ Result<NodeStatus> Nodes::drain(const std::string& name) {
                             " is not suspended");
   });
   for (const Status& outcome : outcomes) TRY(outcome);
-  return get(id);
+  return get(id_);
 }
 
-Result<NodeStatus> Nodes::undrain(const std::string& name) {
-  const std::string id = TRY(get(name)).record.id;
-  TRY(save({.id = id, .drained = false}));
-  return get(id);
+Result<NodeStatus> LoneNode::undrain(const std::string& name) {
+  TRY(get(name));
+  TRY(set_drained(false));
+  return get(id_);
 }
 
 }  // namespace space::control

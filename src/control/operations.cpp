@@ -2,8 +2,11 @@
 
 #include "base/limits.h"
 #include "base/log_context.h"
+#include "control/of_lease.h"
 
 namespace space::control {
+
+constexpr Duration kOtherNodeLookPeriod = 50ms;
 
 Status Operations::save(const Operation& operation) {
   const Value completed_at =
@@ -64,13 +67,37 @@ Result<Operation> Operations::wait(const std::string& tenant, const std::string&
   completed_.wait_until(lock, deadline, [&] { return find() == nullptr || find()->completed_at; });
   if (const Operation* operation = find()) return *operation;
   lock.unlock();
-  return database_.record<Operation>(
-      concat("operation ", id), "SELECT record FROM operations WHERE id = $1 AND tenant = $2", {id, tenant});
+  return read(tenant, id, deadline);
 }
 
-Status Operations::settle(const std::function<Result<Outcome>(const Operation&)>& judge) {
-  for (const Operation& operation :
-       TRY(database_.records<Operation>("SELECT record FROM operations WHERE completed_at IS NULL"))) {
+// One that has not completed is another node's.
+Result<Operation> Operations::read(const std::string& tenant, const std::string& id, Deadline deadline) {
+  while (true) {
+    Operation stored = TRY(database_.record<Operation>(
+        concat("operation ", id), "SELECT record FROM operations WHERE id = $1 AND tenant = $2",
+        {id, tenant}));
+    if (stored.completed_at || Steady::now() >= deadline) return stored;
+    std::this_thread::sleep_until(std::min(deadline, after(kOtherNodeLookPeriod)));
+  }
+}
+
+Status Operations::save_unsaved() {
+  std::unique_lock lock(mutex_);
+  const std::map<std::string, Operation> operations = unsaved_;
+  lock.unlock();
+  for (const auto& [id, operation] : operations) {
+    if (!operation.completed_at) continue;
+    TRY(save(operation));
+    const std::scoped_lock saved(mutex_);
+    unsaved_.erase(id);
+  }
+  return {};
+}
+
+Status Operations::settle(const std::function<Result<Outcome>(const Operation&)>& judge,
+                          std::optional<int64_t> lost_epoch) {
+  for (const Operation& operation : TRY(database_.records<Operation>(
+           "SELECT record FROM operations WHERE completed_at IS NULL" + of_lease(database_, lost_epoch)))) {
     TRY(complete(operation, judge(operation)));
   }
   return {};

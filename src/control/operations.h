@@ -74,13 +74,17 @@ class Operations {
   Result<Operation> wait(const std::string& tenant, const std::string& id, Deadline deadline);
 
   // Ends those that an earlier server left unfinished, each as `judge` says.
-  Status settle(const std::function<Result<Outcome>(const Operation&)>& judge);
+  Status settle(const std::function<Result<Outcome>(const Operation&)>& judge,
+                std::optional<int64_t> lost_epoch = {});
+  // Saves the ends that the database could not take.
+  Status save_unsaved();
   Status forget_old();
   // Whether all had completed by the deadline.
   bool drain(Deadline deadline) { return tasks_.wait(deadline); }
 
  private:
   Status save(const Operation& operation);
+  Result<Operation> read(const std::string& tenant, const std::string& id, Deadline deadline);
   Status complete(Operation operation, Result<Outcome> outcome);
 
   Database& database_;

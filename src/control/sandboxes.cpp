@@ -172,7 +172,9 @@ Result<Operation> Sandboxes::create(const Order& order, const CreateRequest& req
   node::Metrics::Stopwatch stopwatch(services.metrics, "create");
   const node::Capacity::Reservation reservation = TRY(services.capacity.admit(resources.memory_mib));
   stopwatch.lap("admit");
+  std::optional<Database::Unhurried> until_its_operation_is_written(std::in_place);
   const node::SandboxPtr sandbox = TRY(networks_.add_sandbox(std::move(record)));
+  until_its_operation_is_written.reset();
   stopwatch.lap("record");
   const auto source = [&services, snapshot, image, resources] {
     return snapshot ? snapshot : services.templates.snapshot(image, resources);

@@ -52,8 +52,13 @@ struct Order {
 class Sandboxes {
  public:
   Sandboxes(node::Node& node, SqlLedger& ledger, Operations& operations, Networks& networks,
-            EgressLog& egress_log)
-      : node_(node), ledger_(ledger), operations_(operations), networks_(networks), egress_log_(egress_log) {}
+            EgressLog& egress_log, Fleet* fleet = nullptr)
+      : node_(node),
+        ledger_(ledger),
+        operations_(operations),
+        networks_(networks),
+        egress_log_(egress_log),
+        fleet_(fleet) {}
 
   Result<node::SandboxPtr> find(const Principal& principal, const std::string& id) const;
   Result<node::SandboxRecord> describe(const Principal& principal, const std::string& id,
@@ -82,9 +87,12 @@ class Sandboxes {
                                           const std::optional<std::string>& sandbox_id,
                                           const std::string& id_or_label) const;
   // Newest first.
-  std::vector<node::SnapshotRecord> snapshots(const Principal& principal,
-                                              const std::optional<std::string>& sandbox_id) const;
+  Result<std::vector<node::SnapshotRecord>> snapshots(const Principal& principal,
+                                                      const std::optional<std::string>& sandbox_id) const;
   Status delete_snapshot(const node::SnapshotRef& snapshot);
+
+  // Starts one child of a fork on this node.
+  Status start_child(node::SandboxRecord record, const node::SnapshotRef& from);
 
   // Ends the operations that an earlier server left unfinished.
   Status settle_operations();
@@ -94,14 +102,15 @@ class Sandboxes {
 
   Result<Operation> start(const Order& order, const node::SandboxPtr& sandbox, Action action,
                           Transition transition);
-  ForkedChild start_child(const node::SandboxRecord& parent, const node::SnapshotRef& from,
-                          const ForkRequest& request);
+  Status start_child_on(const std::string& node_id, const node::SandboxRecord& record,
+                        const node::SnapshotRef& from);
 
   node::Node& node_;
   SqlLedger& ledger_;
   Operations& operations_;
   Networks& networks_;
   EgressLog& egress_log_;
+  Fleet* fleet_;
 };
 
 }  // namespace space::control

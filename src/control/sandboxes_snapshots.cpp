@@ -11,6 +11,26 @@ using node::Sandbox;
 using node::SnapshotRecord;
 using node::SnapshotRef;
 using node::Turn;
+using By = node::SnapshotScope::By;
+
+namespace {
+
+// A child has all of its parent's settings but these.
+node::SandboxRecord child_of(const node::SandboxRecord& parent, const ForkRequest& request) {
+  node::SandboxRecord record = parent;
+  record.id = new_id(node::kSandboxIdPrefix);
+  record.forked_from = parent.id;
+  record.name.reset();
+  record.rolling = request.rolling;
+  if (request.ttl) record.ttl_expires_at = now() + *request.ttl;
+  if (request.lease_length) {
+    record.lease = record.lease.value_or(node::Lease{});
+    record.lease->length = *request.lease_length;
+  }
+  return record;
+}
+
+}  // namespace
 
 Result<SnapshotRef> Sandboxes::find_snapshot(const Principal& principal,
                                              const std::optional<std::string>& sandbox_id,
@@ -18,12 +38,16 @@ Result<SnapshotRef> Sandboxes::find_snapshot(const Principal& principal,
   const bool by_id = id_or_label.starts_with(node::kSnapshotIdPrefix);
   if (by_id && !is_id(node::kSnapshotIdPrefix, id_or_label))
     return invalid_field("snapshot_id", "is malformed");
-  const std::vector<SnapshotRef> found = node_.services().snapshots.select([&](const SnapshotRecord& record) {
+  const auto scope = by_id ? node::SnapshotScope::of(By::id, id_or_label)
+                           : node::SnapshotScope::of(By::label_name, node::SnapshotScope::label_name(
+                                                                         principal.tenant, id_or_label));
+  const auto is_named = [&](const SnapshotRecord& record) {
     if (record.released || record.tenant != principal.tenant) return false;
     if (record.cause == node::SnapshotCause::of_template) return false;
     return by_id ? record.id == id_or_label
                  : record.label == id_or_label && (!sandbox_id || record.sandbox_id == sandbox_id);
-  });
+  };
+  const std::vector<SnapshotRef> found = TRY(node_.services().snapshots.query(scope, is_named));
   if (found.empty()) return fail(Code::not_found, "there is no snapshot '", id_or_label, "'");
   // One sandbox has a label twice only while it moves, and then the newer one has it.
   if (found.size() > 1 && !sandbox_id) {
@@ -32,14 +56,16 @@ Result<SnapshotRef> Sandboxes::find_snapshot(const Principal& principal,
   return found.back();
 }
 
-std::vector<SnapshotRecord> Sandboxes::snapshots(const Principal& principal,
-                                                 const std::optional<std::string>& sandbox_id) const {
+Result<std::vector<SnapshotRecord>> Sandboxes::snapshots(const Principal& principal,
+                                                         const std::optional<std::string>& sandbox_id) const {
+  const auto scope =
+      node::SnapshotScope::of(sandbox_id ? By::sandbox : By::tenant, sandbox_id.value_or(principal.tenant));
+  const auto is_shown = [&](const SnapshotRecord& record) {
+    return !record.released && record.tenant == principal.tenant &&
+           record.cause != node::SnapshotCause::of_template;
+  };
   std::vector<SnapshotRecord> records;
-  for (const SnapshotRef& snapshot : node_.services().snapshots.select([&](const SnapshotRecord& record) {
-         return !record.released && record.tenant == principal.tenant &&
-                record.cause != node::SnapshotCause::of_template &&
-                (!sandbox_id || record.sandbox_id == sandbox_id);
-       })) {
+  for (const SnapshotRef& snapshot : TRY(node_.services().snapshots.query(scope, is_shown))) {
     records.push_back(node_.services().snapshots.as_users_see(snapshot));
   }
   std::ranges::reverse(records);
@@ -88,32 +114,23 @@ Result<Operation> Sandboxes::set_rolling(const Order& order, const std::string& 
   });
 }
 
-ForkedChild Sandboxes::start_child(const node::SandboxRecord& parent, const SnapshotRef& from,
-                                   const ForkRequest& request) {
-  // A child has all of its parent's settings but these.
-  node::SandboxRecord record = parent;
-  record.id = new_id(node::kSandboxIdPrefix);
-  record.forked_from = parent.id;
-  record.name.reset();
-  record.rolling = request.rolling;
-  if (request.ttl) record.ttl_expires_at = now() + *request.ttl;
+Status Sandboxes::start_child(node::SandboxRecord record, const SnapshotRef& from) {
+  const node::Services& services = node_.services();
+  node::Metrics::Stopwatch stopwatch(services.metrics, "fork");
+  const auto reservation = TRY(services.capacity.admit(record.origin.resources.memory_mib));
+  stopwatch.lap("admit");
+  const node::SandboxPtr child = TRY(networks_.add_sandbox(std::move(record)));
+  stopwatch.lap("record");
+  node::crash_point("fork.recorded");
+  return child->create(child->take_turn(), [&] { return from; }, reservation);
+}
 
-  if (request.lease_length) {
-    record.lease = record.lease.value_or(node::Lease{});
-    record.lease->length = *request.lease_length;
-  }
-  const Result<std::string> started = [&]() -> Result<std::string> {
-    node::Metrics::Stopwatch stopwatch(node_.services().metrics, "fork");
-    const auto reservation = TRY(node_.services().capacity.admit(record.origin.resources.memory_mib));
-    stopwatch.lap("admit");
-    const node::SandboxPtr child = TRY(networks_.add_sandbox(std::move(record)));
-    stopwatch.lap("record");
-    node::crash_point("fork.recorded");
-    TRY(child->create(child->take_turn(), [&] { return from; }, reservation));
-    return child->id();
-  }();
-  if (!started) return {.error = started.error()};
-  return {.sandbox_id = *started};
+// A child that cannot go where it was placed stays.
+Status Sandboxes::start_child_on(const std::string& node_id, const node::SandboxRecord& record,
+                                 const SnapshotRef& from) {
+  if (node_id.empty() || !node_.services().snapshots.make_durable(from)) return start_child(record, from);
+  Status started = fleet_->start_child_on(node_id, record, from->id());
+  return !started && started.error().code == Code::no_capacity ? start_child(record, from) : started;
 }
 
 Result<Operation> Sandboxes::fork(const Order& order, const std::string& id, const ForkRequest& request) {
@@ -127,9 +144,16 @@ Result<Operation> Sandboxes::fork(const Order& order, const std::string& id, con
     const node::SandboxRecord record = parent.record();
     turn.leave();
     Outcome outcome{.snapshot_id = from->id(), .children = std::vector<ForkedChild>(request.count)};
+    const std::vector<std::string> places = fleet_ != nullptr
+                                                ? fleet_->place_children(from->record(), request.count)
+                                                : std::vector<std::string>(request.count);
     // A start is part waiting, so twice as many as there are processors keeps them all busy.
-    in_parallel(request.count, size_t{2} * std::thread::hardware_concurrency(),
-                [&](size_t i) { outcome.children[i] = start_child(record, from, request); });
+    in_parallel(request.count, size_t{2} * std::thread::hardware_concurrency(), [&](size_t i) {
+      const node::SandboxRecord child = child_of(record, request);
+      const Status started = start_child_on(places[i], child, from);
+      outcome.children[i] =
+          started ? ForkedChild{.sandbox_id = child.id} : ForkedChild{.error = started.error()};
+    });
     return outcome;
   });
 }

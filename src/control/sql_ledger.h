@@ -13,7 +13,7 @@ struct SandboxFilter {
 };
 
 // The records of sandboxes and snapshots.
-class SqlLedger final : public node::Ledger {
+class SqlLedger : public node::Ledger {
  public:
   explicit SqlLedger(Database& database) : database_(database) {}
 

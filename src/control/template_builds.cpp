@@ -5,6 +5,7 @@
 #include "base/undo.h"
 #include "control/egress.h"
 #include "control/live_build.h"
+#include "control/of_lease.h"
 #include "control/rules.h"
 #include "control/templates.h"
 #include "node/admission.h"
@@ -217,13 +218,19 @@ Status TemplateBuilds::load(const templates::ImportOptions& options) {
   const node::Builder& builder = state_->builder.emplace(
       state_->local.services(), TRY(templates::Registries::make(options)), state_->max_upload_bytes);
   TRY(builder.cache().clear_scratch());
-  for (StoredBuild& stored :
-       TRY(state_->database.records<StoredBuild>("SELECT record FROM template_builds WHERE ended_at = 0"))) {
+  TRY(fail_unfinished(std::nullopt));
+  state_->trimming.emplace(kCacheTrimPeriod,
+                           [&builder] { log::if_failed(builder.cache().trim(), "trim the builds' cache"); });
+  return {};
+}
+
+Status TemplateBuilds::fail_unfinished(std::optional<int64_t> lost_epoch) {
+  const std::string sql =
+      "SELECT record FROM template_builds WHERE ended_at = 0" + of_lease(state_->database, lost_epoch);
+  for (StoredBuild& stored : TRY(state_->database.records<StoredBuild>(sql))) {
     LiveBuild left(std::move(stored));
     state_->finish(left, server_stopped());
   }
-  state_->trimming.emplace(kCacheTrimPeriod,
-                           [&builder] { log::if_failed(builder.cache().trim(), "trim the builds' cache"); });
   return {};
 }
 

@@ -79,6 +79,8 @@ class TemplateBuilds {
 
   // Call before any other. Fails the builds that an earlier server left unfinished.
   Status load(const templates::ImportOptions& options);
+  // Fails the builds that a node had under way when it was lost.
+  Status fail_unfinished(std::optional<int64_t> lost_epoch);
   // For a server that is stopping: ends every build's VMs and programs.
   void stop();
   Status forget_old();

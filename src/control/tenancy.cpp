@@ -8,13 +8,13 @@ Tenancy::Tenancy(Control& control, Database& database, keys::StoredKeyRing& keys
                  storage::ObjectStore& objects, launcher::Launcher& launcher)
     : audit(database),
       tenants(database, control.node.services().admission),
-      meter(database, control.node.services().admission),
-      gate(control.node, control.sandboxes, meter, audit),
+      meter(database, control.node.services().admission, control.fleet),
+      gate(control.node, control.sandboxes, meter, audit, control.fleet),
       encryption(
           database, keys, tenants, audit, control.node,
           {.end_builds = [&control](const std::string& tenant) { return control.builds.purge(tenant); },
            .trim_pool = [&launcher] { return launcher.trim_pool(); }}),
-      nodes(database, control.node),
+      lone_node(database, control.node),
       backups(database, objects, control.node, launcher.folders().state),
       console(database),
       control_(control),
@@ -30,7 +30,16 @@ Tenancy::Tenancy(Control& control, Database& database, keys::StoredKeyRing& keys
 
 Status Tenancy::load() {
   TRY(tenants.load());
-  return nodes.load();
+  return control_.fleet != nullptr ? Status() : lone_node.load();
+}
+
+Status Tenancy::end_work(const std::string& tenant) {
+  for (const node::SandboxPtr& sandbox : control_.node.all()) {
+    if (sandbox->tenant() != tenant) continue;
+    TRY(sandbox->begin_removal(node::EndReason::deleted));
+    TRY(sandbox->finish_removal(sandbox->take_turn()));
+  }
+  return control_.builds.purge(tenant);
 }
 
 Status Tenancy::remove_tenant(const std::string& name, bool with_data) {
@@ -39,25 +48,22 @@ Status Tenancy::remove_tenant(const std::string& name, bool with_data) {
     return fail(Code::conflict, "the tenant default has the operators' keys, and stays");
   const node::Services& services = control_.node.services();
   const auto snapshots = [&] {
-    return services.snapshots.select(
-        [&](const node::SnapshotRecord& record) { return record.tenant == name && !record.released; });
+    return services.snapshots.query(node::SnapshotScope::of(node::SnapshotScope::By::tenant, name),
+                                    [](const node::SnapshotRecord& record) { return !record.released; });
   };
-  const uint64_t sandbox_count = services.admission.holdings(name).sandboxes;
-  if (const size_t snapshot_count = snapshots().size(); !with_data && sandbox_count + snapshot_count > 0) {
+  const uint64_t sandbox_count = TRY(meter.holdings(name)).sandboxes;
+  if (const size_t snapshot_count = TRY(snapshots()).size();
+      !with_data && sandbox_count + snapshot_count > 0) {
     return fail(Code::conflict, "tenant ", name, " has ", sandbox_count, " sandboxes and ", snapshot_count,
                 " snapshots, its templates' included; delete them first, or use force");
   }
   TRY(control_.keys.revoke_all(name));
   // For the requests that are already past the gate.
   TRY(tenants.change(name, [](Tenant& tenant) { tenant.quota = {.sandboxes = 0, .stored_bytes = 0}; }));
-  for (const node::SandboxPtr& sandbox : control_.node.all()) {
-    if (sandbox->tenant() != name) continue;
-    TRY(sandbox->begin_removal(node::EndReason::deleted));
-    TRY(sandbox->finish_removal(sandbox->take_turn()));
-  }
-  TRY(control_.builds.purge(name));
+  TRY(end_work(name));
+  if (control_.fleet != nullptr) TRY(control_.fleet->end_work_elsewhere(name));
   TRY(control_.templates.remove_all(name));
-  for (const node::SnapshotRef& snapshot : snapshots()) TRY(services.snapshots.release(snapshot));
+  for (const node::SnapshotRef& snapshot : TRY(snapshots())) TRY(services.snapshots.release(snapshot));
   for (const std::string_view table : {"secrets", "credential_references", "dns_names", "sessions",
                                        "template_builds", "idempotency_keys", "operations"})
     TRY(database_.execute(concat("DELETE FROM ", table, " WHERE tenant = $1"), {name}));

@@ -19,13 +19,16 @@ class Tenancy {
   Status load();
   // Unless `with_data`, it must have no sandbox or snapshot left.
   Status remove_tenant(const std::string& name, bool with_data);
+  // Deletes its sandboxes and builds on this node.
+  Status end_work(const std::string& tenant);
 
   Audit audit;
   Tenants tenants;
   Meter meter;
   Gate gate;
   Encryption encryption;
-  Nodes nodes;
+  LoneNode lone_node;
+  Nodes* nodes = &lone_node;  // A cluster puts its own here.
   Backups backups;
   ConsoleSignIns console;
 

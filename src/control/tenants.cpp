@@ -15,9 +15,15 @@ void Tenants::keep(const Tenant& tenant) {
   }
 }
 
-Status Tenants::load() {
+Status Tenants::reload() {
+  const std::scoped_lock changing(changing_);
   for (const Tenant& tenant : TRY(database_.records<Tenant>("SELECT record FROM tenant_settings")))
     keep(tenant);
+  return {};
+}
+
+Status Tenants::load() {
+  TRY(reload());
   // The migration that made the first tenant could not say when.
   for (const Tenant& tenant : list()) {
     if (tenant.created_at == Timestamp())
@@ -36,6 +42,7 @@ Result<Tenant> Tenants::create(const std::string& name) {
   if (get(name)) return fail(Code::already_exists, "there is already a tenant ", name);
   Tenant tenant{.name = name, .created_at = now()};
   TRY(database_.transaction(Survives::host_crash, [&]() -> Status {
+    TRY(database_.take_turn("tenant " + name));
     if (!TRY(database_.query("SELECT id FROM tenants WHERE id = $1", {name})).empty())
       return fail(Code::already_exists, "a deleted tenant was named ", name,
                   ", and a name is not used twice");
@@ -64,8 +71,12 @@ std::vector<Tenant> Tenants::list() const {
 Result<Tenant> Tenants::change(const std::string& name, const std::function<void(Tenant&)>& edit) {
   const std::scoped_lock changing(changing_);
   Tenant tenant = TRY(get(name));
-  edit(tenant);
-  TRY(database_.transaction(Survives::host_crash, [&] {
+  TRY(database_.transaction(Survives::host_crash, [&]() -> Status {
+    // Another node may have changed it.
+    TRY(database_.take_turn("tenant " + name));
+    tenant = TRY(database_.record<Tenant>("such tenant",
+                                          "SELECT record FROM tenant_settings WHERE tenant = $1", {name}));
+    edit(tenant);
     return database_.execute("UPDATE tenant_settings SET record = $2 WHERE tenant = $1",
                              {name, encode_json(tenant)});
   }));

@@ -11,10 +11,11 @@ struct Tenant {
   node::Quota quota;
   bool has_own_key = false;  // Set before its keys move to a customer's, and cleared after they are back.
   bool sealed = false;       // From a revocation until all that it put away has been opened again.
+  uint64_t key_changes = 0;  // Tells the other nodes of a cluster to read its keys again.
   Timestamp created_at;
   std::optional<Timestamp> deleted_at;
 };
-BOOST_DESCRIBE_STRUCT(Tenant, (), (name, quota, has_own_key, sealed, created_at, deleted_at))
+BOOST_DESCRIBE_STRUCT(Tenant, (), (name, quota, has_own_key, sealed, key_changes, created_at, deleted_at))
 
 // Safe from any thread. A deleted tenant is not_found, and keeps its name: that name is in the paths of its
 // secrets in other services, which a newcomer must not inherit.
@@ -23,6 +24,8 @@ class Tenants {
   Tenants(Database& database, node::Admission& admission) : database_(database), admission_(admission) {}
 
   Status load();
+  // In a cluster: takes what other nodes have stored.
+  Status reload();
   Result<Tenant> create(const std::string& name);
   Result<Tenant> get(const std::string& name) const;
   // By name.

@@ -38,6 +38,13 @@ Status WarmPools::load(uint32_t min_ready, uint32_t max_ready) {
   standard.min_ready = std::min(min_ready, kMostReady);
   standard.max_ready = std::clamp(max_ready, standard.min_ready, kMostReady);
   if (max_ready > 0) pools.set(standard);
+  TRY(reload());
+  return pools.start();
+}
+
+Status WarmPools::reload() {
+  const std::scoped_lock lock(mutex_);
+  node::WarmPools& pools = node_.services().warm_pools;
   for (const auto& pool :
        TRY(database_.records<WarmPoolSettings>("SELECT record FROM warm_pools WHERE deleted = 1"))) {
     pools.remove(pool);
@@ -46,7 +53,7 @@ Status WarmPools::load(uint32_t min_ready, uint32_t max_ready) {
            "SELECT record FROM warm_pools WHERE deleted = 0 ORDER BY created_at"))) {
     pools.set(pool);
   }
-  return pools.start();
+  return {};
 }
 
 std::vector<WarmPoolStatus> WarmPools::list() const {

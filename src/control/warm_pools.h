@@ -30,6 +30,9 @@ class WarmPools {
   // Hands the node its pools. `base` has one with these bounds, unless an operator has changed or deleted it.
   Status load(uint32_t min_ready, uint32_t max_ready);
 
+  // In a cluster: applies what other nodes have stored.
+  Status reload();
+
   std::vector<node::WarmPoolStatus> list() const;
   Result<node::WarmPoolStatus> get(const WarmPoolName& name) const;
   // Makes or replaces it. The maximum is the minimum, unless it is given.

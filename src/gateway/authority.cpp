@@ -92,13 +92,21 @@ Result<Authority> Authority::load(const Certificate& own) {
 }
 
 Result<Certificate> Authority::issue(const Host& host) const {
+  return issue(host, kLeafDays, "serverAuth");
+}
+
+Result<Certificate> Authority::issue_to_peer(const Host& host) const {
+  return issue(host, kAuthorityDays, "serverAuth,clientAuth");
+}
+
+Result<Certificate> Authority::issue(const Host& host, int days, const char* uses) const {
   constexpr size_t kCommonNameBytes = 64;
   const std::string name = to_string(host);
   return make_certificate(
-      name.substr(0, kCommonNameBytes), kLeafDays,
+      name.substr(0, kCommonNameBytes), days,
       {{NID_basic_constraints, "critical,CA:FALSE"},
        {NID_key_usage, "critical,digitalSignature"},
-       {NID_ext_key_usage, "serverAuth"},
+       {NID_ext_key_usage, uses},
        {NID_subject_key_identifier, "hash"},
        {NID_authority_key_identifier, "keyid"},
        {NID_subject_alt_name, concat(std::holds_alternative<HostName>(host) ? "DNS:" : "IP:", name)}},

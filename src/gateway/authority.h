@@ -20,8 +20,12 @@ class Authority {
   const std::string& certificate_pem() const { return pem_; }
   // With a key of its own. Safe from any thread.
   Result<Certificate> issue(const Host& host) const;
+  // The same for a process that is client and server, and keeps it for as long as it runs.
+  Result<Certificate> issue_to_peer(const Host& host) const;
 
  private:
+  Result<Certificate> issue(const Host& host, int days, const char* uses) const;
+
   std::string pem_;
   std::shared_ptr<x509_st> certificate_;
   std::shared_ptr<evp_pkey_st> key_;

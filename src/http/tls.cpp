@@ -215,12 +215,27 @@ Result<TlsContext> TlsContext::client(std::string_view authorities_pem) {
       return tls_failure(Code::internal, "load authorities");
     return made;
   }
+  TRY(made.trust(authorities_pem));
+  return made;
+}
+
+Status TlsContext::trust(std::string_view authorities_pem) const {
   const std::vector<Certificate> authorities = TRY(read_certificates(authorities_pem));
   for (const Certificate& authority : authorities) {
-    if (X509_STORE_add_cert(SSL_CTX_get_cert_store(made.native()), authority.get()) != 1) {
+    if (X509_STORE_add_cert(SSL_CTX_get_cert_store(native()), authority.get()) != 1) {
       return tls_failure(Code::invalid, "trust a certificate");
     }
   }
+  return {};
+}
+
+Result<TlsContext> TlsContext::mutual(std::string_view chain_pem, std::string_view key_pem,
+                                      std::string_view authority_pem) {
+  TlsContext made = TRY(server(chain_pem, key_pem));
+  TRY(made.trust(authority_pem));
+  SSL_CTX_set_verify(made.native(), SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, nullptr);
+  SSL_CTX_set_min_proto_version(made.native(), TLS1_3_VERSION);
+  SSL_CTX_set_num_tickets(made.native(), 0);
   return made;
 }
 

@@ -25,10 +25,15 @@ class TlsContext {
   using Chooser = std::function<Result<TlsContext>(std::string_view server_name)>;
   static Result<TlsContext> server(Chooser choose);
 
+  // For either side, among peers whose certificates all come from one authority and who trust no other.
+  static Result<TlsContext> mutual(std::string_view chain_pem, std::string_view key_pem,
+                                   std::string_view authority_pem);
+
   ssl_ctx_st* native() const { return context_.get(); }
 
  private:
   static Result<TlsContext> make();
+  Status trust(std::string_view authorities_pem) const;
 
   std::shared_ptr<ssl_ctx_st> context_;
 };

@@ -5,6 +5,15 @@
 namespace space::node {
 namespace {
 
+Failure over_quota(const std::string& tenant, const char* quota, uint64_t limit, uint64_t held) {
+  Failure failure = fail(Code::quota_exceeded, "this would exceed the quota of tenant ", tenant, " on ",
+                         quota, ", which is ", limit, "; it holds ", held);
+  failure.error().details["quota"] = quota;
+  return failure;
+}
+
+}  // namespace
+
 Holdings share_of(const SandboxRecord& record) {
   switch (record.state) {
     case State::deleting:
@@ -24,14 +33,18 @@ Holdings share_of(const SandboxRecord& record) {
   return {.sandboxes = 1, .active_sandboxes = 1, .vcpus = size.vcpu, .memory_mib = size.memory_mib};
 }
 
-Failure over_quota(const std::string& tenant, const char* quota, uint64_t limit, uint64_t held) {
-  Failure failure = fail(Code::quota_exceeded, "this would exceed the quota of tenant ", tenant, " on ",
-                         quota, ", which is ", limit, "; it holds ", held);
-  failure.error().details["quota"] = quota;
-  return failure;
+Status check_quota(const std::string& tenant, const Quota& quota, const Holdings& held,
+                   const Holdings& wanted) {
+  const auto fits = [&](const char* name, std::optional<uint64_t> limit,
+                        uint64_t Holdings::* part) -> Status {
+    // A tenant whose quota was lowered keeps what it has.
+    if (!limit || wanted.*part <= std::max(*limit, held.*part)) return {};
+    return over_quota(tenant, name, *limit, held.*part);
+  };
+  TRY(fits("sandboxes", quota.sandboxes, &Holdings::sandboxes));
+  TRY(fits("vcpus", quota.vcpus, &Holdings::vcpus));
+  return fits("memory_mib", quota.memory_mib, &Holdings::memory_mib);
 }
-
-}  // namespace
 
 std::string key_domain(std::string_view tenant) {
   return tenant.empty() ? "shared" : concat("tenant-", tenant);
@@ -99,16 +112,7 @@ Status Admission::admit(const SandboxRecord& record) {
   const Holdings share = share_of(record);
   const std::scoped_lock lock(mutex_);
   Account& account = accounts_[record.tenant];
-  const Holdings wanted = account.total_with(record.id, share);
-  const auto fits = [&](const char* name, std::optional<uint64_t> limit,
-                        uint64_t Holdings::* part) -> Status {
-    // A tenant whose quota was lowered keeps what it has.
-    if (!limit || wanted.*part <= std::max(*limit, account.total.*part)) return {};
-    return over_quota(record.tenant, name, *limit, account.total.*part);
-  };
-  TRY(fits("sandboxes", account.quota.sandboxes, &Holdings::sandboxes));
-  TRY(fits("vcpus", account.quota.vcpus, &Holdings::vcpus));
-  TRY(fits("memory_mib", account.quota.memory_mib, &Holdings::memory_mib));
+  TRY(check_quota(record.tenant, account.quota, account.total, account.total_with(record.id, share)));
   account.set(record.id, share);
   return {};
 }
@@ -116,6 +120,11 @@ Status Admission::admit(const SandboxRecord& record) {
 void Admission::account(const SandboxRecord& record) {
   const std::scoped_lock lock(mutex_);
   accounts_[record.tenant].set(record.id, share_of(record));
+}
+
+void Admission::forget(const SandboxRecord& record) {
+  const std::scoped_lock lock(mutex_);
+  accounts_[record.tenant].set(record.id, {});
 }
 
 Holdings Admission::holdings(const std::string& tenant) {

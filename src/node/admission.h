@@ -37,6 +37,11 @@ struct Holdings {
 };
 BOOST_DESCRIBE_STRUCT(Holdings, (), (sandboxes, active_sandboxes, vcpus, memory_mib))
 
+Holdings share_of(const SandboxRecord& record);
+// Fails with quota_exceeded if a tenant that holds `held` may not hold `wanted`.
+Status check_quota(const std::string& tenant, const Quota& quota, const Holdings& held,
+                   const Holdings& wanted);
+
 // Holdings, times the milliseconds that they were held.
 struct Consumption {
   uint64_t sandbox_ms = 0;
@@ -59,6 +64,7 @@ class Admission {
   void set_quota(const std::string& tenant, const Quota& quota);
   Quota quota(const std::string& tenant);
   void set_drained(bool drained) { drained_ = drained; }
+  bool is_drained() const { return drained_; }
 
   // These four may ask a key's provider or the store, so hold no lock.
   Status check_key(const std::string& tenant, Work work) const;
@@ -72,6 +78,7 @@ class Admission {
   // The same for what is already so.
   void account(const SandboxRecord& record);
 
+  void forget(const SandboxRecord& record);
   Holdings holdings(const std::string& tenant);
   // By tenant, since the last call.
   std::map<std::string, Consumption> take_consumption();

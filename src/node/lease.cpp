@@ -14,6 +14,8 @@ bool sleeps(State state) {
 
 void follow_with_lease(const SandboxRecord& before, SandboxRecord& after) {
   if (!after.lease || after.state == before.state) return;
+  // To be moved is not to sleep.
+  if (before.come_back != ComeBack::no || after.come_back != ComeBack::no) return;
   Lease& lease = *after.lease;
   if (sleeps(after.state)) {
     lease.ends_at = std::min(lease.ends_at, after.updated_at);

@@ -25,12 +25,12 @@ Node::Node(const NodeOptions& options, launcher::Launcher& launcher, Network& ne
     : admission_(std::make_shared<Admission>(store)),
       capacity_(pool, options.memory_overcommit),
       machines_(launcher, network, pool, std::move(runtimes)),
-      snapshots_(ledger, pool, store, *admission_),
+      snapshots_(ledger, pool, store, *admission_, options.shared),
       templates_(pool, machines_, snapshots_),
       warm_pools_(std::make_shared<WarmPools>(capacity_, machines_, snapshots_, templates_)),
       metrics_(std::make_shared<Metrics>()),
-      services_{ledger,     pool,   capacity_,    machines_, snapshots_,
-                templates_, tasks_, *warm_pools_, *metrics_, *admission_},
+      services_{ledger, pool,         capacity_, machines_,   snapshots_,    templates_,
+                tasks_, *warm_pools_, *metrics_, *admission_, options.shared},
       next_collection_(after(kCollectionPeriod)) {}
 
 Status Node::start(const templates::BaseImage& image, const templates::Progress& progress) {
@@ -108,6 +108,7 @@ Status Node::adopt_all(const std::vector<SandboxRecord>& records) {
     if (sandbox.state() == State::deleting)
       log::if_failed(sandbox.finish_removal(sandbox.take_turn()), sandbox.id());
   });
+  if (services_.shared != nullptr) return {};
   // A snapshot that was being taken as its sandbox was deleted.
   const auto needs_sandbox = [](const SnapshotRecord& snapshot) {
     return !snapshot.sandbox_id.empty() && !snapshot.label && !snapshot.released;
@@ -141,6 +142,8 @@ Result<SandboxPtr> Node::add(SandboxRecord record) {
   record.end_reason.reset();
   record.failure_message.reset();
   record.recovery.reset();
+  record.come_back = ComeBack::no;
+  record.node_id = services_.shared != nullptr ? services_.shared->node_id() : "";
   record.created_at = record.updated_at = now();
   record.last_use.note(Activity::command, record.created_at);
   record.runtime = machines_.runtime().name();
@@ -149,13 +152,31 @@ Result<SandboxPtr> Node::add(SandboxRecord record) {
   TRY(admission_->check_storage(record.tenant));
   TRY(admission_->admit(record));
   if (const Status saved = services_.ledger.save(record, Survives::server_crash); !saved) {
-    record.state = State::deleted;
-    admission_->account(record);
+    admission_->forget(record);
     return Failure(saved.error());
   }
   auto sandbox = std::make_shared<Sandbox>(services_, std::move(record));
   const std::scoped_lock lock(mutex_);
   return sandboxes_[sandbox->id()] = sandbox;
+}
+
+Result<SandboxPtr> Node::take_in(SandboxRecord record) {
+  TRY(snapshots_.refresh(SnapshotScope::of(SnapshotScope::By::id, record.snapshot_id)));
+  auto sandbox = std::make_shared<Sandbox>(services_, std::move(record));
+  const Status adopted = sandbox->adopt();
+  if (!adopted && adopted.error().code == Code::conflict) {
+    admission_->forget(sandbox->record());
+    return Failure(adopted.error());
+  }
+  // After any other failure the write may have been made.
+  log::if_failed(adopted, "take in ", sandbox->id());
+  const std::scoped_lock lock(mutex_);
+  return sandboxes_[sandbox->id()] = sandbox;
+}
+
+void Node::forget(const std::string& id) {
+  const std::scoped_lock lock(mutex_);
+  sandboxes_.erase(id);
 }
 
 SandboxPtr Node::find(const std::string& id) const {
@@ -190,7 +211,7 @@ void Node::tend_snapshots() {
   log::if_failed(removed, "remove snapshots");
   store_has_garbage_ = store_has_garbage_ || removed.value_or(0) > 0;
   snapshots_.evict();
-  if (!store_has_garbage_ || Steady::now() < next_collection_) return;
+  if (services_.shared != nullptr || !store_has_garbage_ || Steady::now() < next_collection_) return;
   lock.unlock();
   log::if_failed(collect(), "collect the store's garbage");
 }

@@ -10,6 +10,7 @@ namespace space::node {
 
 struct NodeOptions {
   double memory_overcommit = 1;
+  SharedLedger* shared = nullptr;  // In a cluster.
 };
 
 class Node {
@@ -26,6 +27,9 @@ class Node {
 
   // Records a sandbox with these settings, in the state `creating`.
   Result<SandboxPtr> add(SandboxRecord record);
+  // In a cluster: takes in a sandbox that has no VM, and forgets one that has left.
+  Result<SandboxPtr> take_in(SandboxRecord record);
+  void forget(const std::string& id);
   // Null if there is none.
   SandboxPtr find(const std::string& id) const;
   std::vector<SandboxPtr> all() const;

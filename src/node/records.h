@@ -115,6 +115,10 @@ struct NetworkSettings {
 };
 BOOST_DESCRIBE_STRUCT(NetworkSettings, (), (policy, secrets))
 
+// Whether a sandbox that sleeps only because it had to leave a node is to run again unasked.
+enum class ComeBack : uint8_t { no, with_memory, in_any_way };
+BOOST_DESCRIBE_ENUM(ComeBack, no, with_memory, in_any_way)
+
 struct SandboxRecord {
   std::string id;
   std::string tenant;
@@ -140,6 +144,8 @@ struct SandboxRecord {
   std::optional<EndReason> end_reason;
   std::optional<std::string> failure_message;
   std::optional<Recovery> recovery;
+  std::string node_id;  // Empty on one machine, and between two nodes.
+  ComeBack come_back = ComeBack::no;
 
   LastUse last_use;
   Timestamp created_at;
@@ -148,7 +154,8 @@ struct SandboxRecord {
 BOOST_DESCRIBE_STRUCT(SandboxRecord, (),
                       (id, tenant, name, metadata, origin, requested, forked_from, lifecycle, ttl_expires_at,
                        lease, rolling, exposures, ports, network, state, machine_id, snapshot_id, runtime,
-                       isolation, end_reason, failure_message, recovery, last_use, created_at, updated_at))
+                       isolation, end_reason, failure_message, recovery, node_id, come_back, last_use,
+                       created_at, updated_at))
 
 enum class SnapshotCause : uint8_t { of_template, checkpoint, rolling, suspend, stop, fork, crash };
 BOOST_DESCRIBE_ENUM(SnapshotCause, of_template, checkpoint, rolling, suspend, stop, fork, crash)
@@ -167,10 +174,15 @@ struct SnapshotRecord {
   bool released = false;                        // Deleted, as users see it; it goes once nothing needs it.
   uint64_t stored_bytes = 0;                    // What it added to the store.
   Timestamp created_at;
+
+  // In a cluster: the node and the lease that made it, and how often it has been edited.
+  std::string node_id;
+  int64_t epoch = 0;
+  uint64_t version = 0;
 };
 BOOST_DESCRIBE_STRUCT(SnapshotRecord, (),
                       (id, tenant, sandbox_id, parent_id, cause, label, origin, guest_digest, fingerprint,
-                       durable, released, stored_bytes, created_at))
+                       durable, released, stored_bytes, created_at, node_id, epoch, version))
 
 // What a write must survive.
 enum class Survives : uint8_t { server_crash, host_crash };
@@ -184,6 +196,7 @@ class Ledger {
   virtual Result<std::vector<SandboxRecord>> undeleted_sandboxes() = 0;
 
   virtual Status save(const SnapshotRecord& record, Survives what) = 0;
+  // In a cluster its children pass to its parent.
   virtual Status erase_snapshot(const std::string& id) = 0;
   virtual Result<std::vector<SnapshotRecord>> snapshots() = 0;
 };

@@ -88,8 +88,14 @@ void Sandbox::renew_environment() {
   log::if_failed(running->greet(id_, origin), id_, ": renew its variables");
 }
 
+Failure Sandbox::not_here_locked() const {
+  const bool has_left = services_.shared != nullptr && record_.node_id.empty();
+  return fail(Code::unavailable,
+              has_left ? "the sandbox has moved to another node" : "the server is stopping");
+}
+
 Status Sandbox::commit_locked(const Edit& edit, Survives what) {
-  if (abandoned_) return fail(Code::unavailable, "the server is stopping");
+  if (abandoned_) return not_here_locked();
   if (record_.state == State::deleting || record_.state == State::deleted) return not_running(record_);
   SandboxRecord edited = record_;
   edit(edited);
@@ -165,10 +171,11 @@ Result<Sandbox::Use> Sandbox::use(Activity activity) {
       const bool recovering = record_.state == State::running && machine_->has_ended();
       return abandoned_ || !(is_coming_up(record_.state) || falling_asleep_ || recovering);
     });
-    if (abandoned_) return fail(Code::unavailable, "the server is stopping");
+    if (abandoned_) return not_here_locked();
     if (settled && record_.state == State::running) break;
-    if (!settled || !is_asleep(record_.state) || !record_.lifecycle.wakes_on(activity))
-      return not_running(record_);
+    const bool wakes =
+        can_come_back_locked() || (is_asleep(record_.state) && record_.lifecycle.wakes_on(activity));
+    if (!settled || !wakes) return not_running(record_);
     lock.unlock();
     TRY(wake(take_turn()));
     lock.lock();
@@ -185,7 +192,7 @@ Result<MachinePtr> Sandbox::await_running(Deadline deadline) {
     return record_.state != State::running && !is_coming_up(record_.state) && !is_asleep(record_.state);
   };
   changed_.wait_until(lock, deadline, [&] { return abandoned_ || runs() || has_ended(); });
-  if (abandoned_) return fail(Code::unavailable, "the server is stopping");
+  if (abandoned_) return not_here_locked();
   if (runs()) return machine_;
   if (has_ended()) return not_running(record_);
   return fail(Code::timed_out, "sandbox ", id_, " is ", enum_name(record_.state));
@@ -203,6 +210,7 @@ void Sandbox::note_command_ended() {
 
 void Sandbox::abandon() {
   const std::scoped_lock lock(mutex_);
+  if (abandoned_) return;
   if (machine_) machine_->abandon();
   log::if_failed(services_.ledger.save(record_, Survives::server_crash), id_);
   abandoned_ = true;

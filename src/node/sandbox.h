@@ -87,6 +87,15 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   Status begin_removal(EndReason reason);
   Status finish_removal(const Turn& turn);
 
+  // In a cluster. The first leaves it asleep with its snapshot in the store, and notes that one which ran is
+  // to come back. After the second, this object refuses everything.
+  Status prepare_to_leave(const Turn& turn, ComeBack then);
+  Status leave(const Turn& turn);
+  // Wakes it, if it is to come back and can do so here.
+  Status come_back(const Turn& turn);
+  // The snapshot that it last made or came from.
+  SnapshotRef head() const;
+
   // For the node.
   // Picks up where an earlier server stopped. What is slow is left to tend().
   Status adopt();
@@ -107,14 +116,15 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   // Runs `work` in the state `during`, and goes back to the present one if it fails.
   Status transition(State during, const std::function<Status()>& work);
   Failure wrong_state(std::string_view action) const;
-  SnapshotRef head() const;
 
   Status run_from(const SnapshotRef& snapshot, Capacity::Reservation reservation, const Edit& edit = {});
   SnapshotRecord describe_snapshot(SnapshotCause cause) const;
   Result<SnapshotRef> capture(Machine& machine, SnapshotCause cause, vmm::AfterCapture then);
   Result<SnapshotRef> save_disk(const fs::path& disk, SnapshotCause cause);
   Status put_away(State state, const SnapshotRef& snapshot, std::optional<EndReason> reason);
-  void thin_snapshots();
+  Status stay_asleep();
+  Result<std::vector<SnapshotRef>> own_snapshots(const Snapshots::Wanted& wanted);
+  Status thin_snapshots();
 
   void start_chore(Status (Sandbox::*chore)(const Turn&), std::string_view doing);
   Status recover(const Turn& turn);
@@ -122,6 +132,8 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   Status take_rolling_snapshot(const Turn& turn);
   void ask_guest_about_activity();
   std::optional<IdleAction> idle_action_locked(Timestamp at) const;
+  bool can_come_back_locked() const;
+  Failure not_here_locked() const;
 
   const Services services_;
   const std::string id_;
@@ -135,12 +147,13 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   SnapshotRef head_;
   std::map<Activity, size_t> uses_;
   bool falling_asleep_ = false;  // An idle action has been decided on.
+  ComeBack come_back_after_sleep_ = ComeBack::no;
   bool abandoned_ = false;
   bool environment_is_stale_ = false;
   bool chore_running_ = false;
   Timestamp next_chore_;  // After one has failed.
   Timestamp next_rolling_;
-  std::vector<Timestamp> recoveries_;
+  std::vector<Timestamp> recoveries_;  // Guarded by the turn.
   std::pair<Timestamp, uint64_t> cpu_sample_;
 };
 

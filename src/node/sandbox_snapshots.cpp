@@ -69,7 +69,7 @@ Result<SnapshotRef> Sandbox::snapshot(const Turn& turn, SnapshotCause cause) {
                       Survives::server_crash));
     head_ = taken;
   }
-  thin_snapshots();
+  log::if_failed(thin_snapshots(), id_);
   return taken;
 }
 
@@ -88,8 +88,7 @@ Result<SnapshotRef> Sandbox::checkpoint(Turn& turn, const std::optional<std::str
   const Turn labelling = take_turn();
   labelling.wait();
   if (state() == State::deleting || state() == State::deleted) return wrong_state("checkpoint");
-  const auto holders = snapshots.select(
-      [&](const SnapshotRecord& other) { return other.sandbox_id == id_ && other.label == label; });
+  const auto holders = TRY(own_snapshots([&](const SnapshotRecord& other) { return other.label == label; }));
   TRY(snapshots.set_label(taken, label));
   for (const SnapshotRef& holder : holders) TRY(snapshots.set_label(holder, std::nullopt));
   return taken;
@@ -140,16 +139,19 @@ Status Sandbox::take_rolling_snapshot(const Turn& turn) {
   return {};
 }
 
-void Sandbox::thin_snapshots() {
-  const std::vector<SnapshotRef> automatic = services_.snapshots.select([&](const SnapshotRecord& snapshot) {
-    return snapshot.sandbox_id == id_ && snapshot.cause != SnapshotCause::checkpoint && !snapshot.released;
-  });
+Result<std::vector<SnapshotRef>> Sandbox::own_snapshots(const Snapshots::Wanted& wanted) {
+  return services_.snapshots.query(SnapshotScope::of(SnapshotScope::By::sandbox, id_), wanted);
+}
+
+Status Sandbox::thin_snapshots() {
+  const std::vector<SnapshotRef> automatic = TRY(own_snapshots([](const SnapshotRecord& snapshot) {
+    return snapshot.cause != SnapshotCause::checkpoint && !snapshot.released;
+  }));
   std::vector<Timestamp> taken;
   taken.reserve(automatic.size());
   for (const SnapshotRef& snapshot : automatic) taken.push_back(snapshot->record().created_at);
-  for (const size_t index : thin_out(taken, now())) {
-    log::if_failed(services_.snapshots.release(automatic[index]), id_);
-  }
+  for (const size_t index : thin_out(taken, now())) TRY(services_.snapshots.release(automatic[index]));
+  return {};
 }
 
 }  // namespace space::node

@@ -70,6 +70,7 @@ Status Sandbox::run_from(const SnapshotRef& snapshot, Capacity::Reservation rese
     record.state = State::running;
     record.end_reason.reset();
     record.failure_message.reset();
+    record.come_back = ComeBack::no;
     record.last_use.note(Activity::command, now());
     if (saved.fingerprint && !fits_memory) {
       record.recovery = {.at = now(),
@@ -125,17 +126,23 @@ Status Sandbox::put_away(State state, const SnapshotRef& snapshot, std::optional
   TRY(commit_machine(nullptr, snapshot, [&](SandboxRecord& record) {
     record.state = state;
     record.end_reason = reason;
+    record.come_back = come_back_after_sleep_;
   }));
   crash_point("put_away.committed");
   if (old) old->destroy();
-  thin_snapshots();
+  log::if_failed(thin_snapshots(), id_);
   return {};
+}
+
+Status Sandbox::stay_asleep() {
+  if (record().come_back == ComeBack::no) return {};
+  return commit([](SandboxRecord& record) { record.come_back = ComeBack::no; });
 }
 
 Status Sandbox::suspend(const Turn& turn) {
   turn.wait();
   const State before = state();
-  if (before == State::suspended) return {};
+  if (before == State::suspended) return stay_asleep();
   const MachinePtr held = machine();
   if (!held || (before != State::running && before != State::paused)) return wrong_state("suspend");
   return transition(State::suspending, [&]() -> Status {
@@ -150,7 +157,7 @@ Status Sandbox::suspend(const Turn& turn) {
 Status Sandbox::stop(const Turn& turn, EndReason reason) {
   turn.wait();
   const State before = state();
-  if (before == State::stopped) return {};
+  if (before == State::stopped) return stay_asleep();
   const MachinePtr held = machine();
   if (!held && !head()) return wrong_state("stop");
   return transition(State::stopping, [&]() -> Status {
@@ -221,10 +228,8 @@ Status Sandbox::finish_removal(const Turn& turn) {
   turn.wait();
   if (held) held->destroy();
 
-  const auto goes_with_it = [&](const SnapshotRecord& snapshot) {
-    return snapshot.sandbox_id == id_ && !snapshot.label;
-  };
-  for (const SnapshotRef& snapshot : services_.snapshots.select(goes_with_it)) {
+  for (const SnapshotRef& snapshot :
+       TRY(own_snapshots([](const SnapshotRecord& each) { return !each.label; }))) {
     TRY(services_.snapshots.release(snapshot));
   }
 

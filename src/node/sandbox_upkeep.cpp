@@ -47,6 +47,7 @@ Status Sandbox::adopt() {
     found.failure_message = "the server stopped while creating it";
   }
   found.snapshot_id = last ? last->id() : "";
+  if (services_.shared != nullptr) found.node_id = services_.shared->node_id();
   found.state = settled_state(found, last);
 
   MachinePtr held;
@@ -96,7 +97,11 @@ void Sandbox::tend(Timestamp at) {
   if (record_.state == State::deleting) {
     start_chore(&Sandbox::finish_removal, "remove");
   } else if (has_vm && machine_->has_ended()) {
-    start_chore(&Sandbox::recover, "recover");
+    // Without the lease its next VM would be refused too, and it would be given up.
+    if (services_.shared == nullptr || services_.shared->holds_lease())
+      start_chore(&Sandbox::recover, "recover");
+  } else if (can_come_back_locked()) {
+    start_chore(&Sandbox::come_back, "come back");
   } else if (idle_action_locked(at)) {
     start_chore(&Sandbox::act_on_idleness, "act on idleness");
   } else if (record_.state == State::running && record_.rolling.enabled &&
@@ -131,14 +136,14 @@ Status Sandbox::recover(const Turn& turn) {
   const SnapshotRef last = head_;
   if (!dead || !dead->has_ended() || record_.state == State::deleting) return {};
   std::erase_if(recoveries_, [](Timestamp at) { return now() - at > kRecoveryWindow; });
-  recoveries_.push_back(now());
   const bool may_restore = last && last->record().cause != SnapshotCause::of_template &&
-                           last->record().fingerprint && recoveries_.size() <= kRecoveriesAllowed;
+                           last->record().fingerprint && recoveries_.size() < kRecoveriesAllowed;
   lock.unlock();
 
   const std::string cause = dead->exit_cause();
   log::warning(id_, " lost its VM: ", cause);
   return transition(State::restoring, [&]() -> Status {
+    recoveries_.push_back(now());
     TRY(dead->kill());
     // The disk is newer than any snapshot, so it is kept as one before its machine is dropped.
     const bool has_disk = path_exists(dead->spec().disk());

@@ -24,6 +24,7 @@ struct Services {
   WarmPools& warm_pools;
   Metrics& metrics;
   Admission& admission;
+  SharedLedger* shared;  // Null on one machine.
 };
 
 }  // namespace space::node

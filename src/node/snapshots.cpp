@@ -34,7 +34,7 @@ Status Snapshots::load() {
   const bool host_restarted = TRY(pool_.host_restarted());
   std::vector<SnapshotRecord> lost;
   for (SnapshotRecord& record : TRY(ledger_.snapshots())) {
-    if (!record.durable && (host_restarted || !path_exists(files_of(record.id).folder))) {
+    if (!record.durable && was_made_here(record) && (host_restarted || !is_in_pool(record.id))) {
       lost.push_back(std::move(record));
     } else {
       const auto snapshot = std::make_shared<Snapshot>(std::move(record));
@@ -48,8 +48,12 @@ Status Snapshots::load() {
       TRY(ledger_.erase_snapshot(record->id));
     }
   }
-  for (const std::string& name : TRY(list_folder(pool_.snapshots()))) {
-    if (!all_.contains(name)) TRY(remove_tree(pool_.snapshots() / name));
+  const std::vector<std::string> in_pool = TRY(list_folder(pool_.snapshots()));
+  TRY(refresh({.keys = {in_pool.begin(), in_pool.end()}}));
+  for (const std::string& name : in_pool) {
+    const SnapshotRef known = find(name);
+    if (!known || !(known->record().durable || was_made_here(known->record())))
+      TRY(remove_tree(pool_.snapshots() / name));
   }
   return pool_.note_boot();
 }
@@ -78,15 +82,21 @@ Result<SnapshotRef> Snapshots::add(SnapshotRecord record,
   if (record.fingerprint) TRY(pool_.require_room());
   record.id = new_id(kSnapshotIdPrefix);
   record.created_at = now();
+  if (shared_ != nullptr) {
+    record.node_id = shared_->node_id();
+    record.epoch = shared_->epoch();
+  }
   TRY(context(write_files(record.id, fill), "take a snapshot"));
   if (Status saved = ledger_.save(record, Survives::server_crash); !saved) {
     log::if_failed(drop_files(record.id), record.id);
     return Failure(saved.error());
   }
-  const auto snapshot = std::make_shared<Snapshot>(std::move(record));
-  snapshot->last_used_ = Steady::now();
   const std::scoped_lock lock(mutex_);
-  return all_[snapshot->id()] = snapshot;
+  // A refresh may have found it first.
+  SnapshotRef& snapshot = all_[record.id];
+  if (!snapshot) snapshot = std::make_shared<Snapshot>(std::move(record));
+  snapshot->last_used_ = Steady::now();
+  return snapshot;
 }
 
 SnapshotRef Snapshots::find(const std::string& id) const {
@@ -95,7 +105,7 @@ SnapshotRef Snapshots::find(const std::string& id) const {
   return found == all_.end() ? nullptr : found->second;
 }
 
-std::vector<SnapshotRef> Snapshots::select(const std::function<bool(const SnapshotRecord&)>& wanted) const {
+std::vector<SnapshotRef> Snapshots::select(const Wanted& wanted) const {
   std::vector<SnapshotRef> selected;
   const std::scoped_lock lock(mutex_);
   for (const auto& [id, snapshot] : all_) {
@@ -105,8 +115,7 @@ std::vector<SnapshotRef> Snapshots::select(const std::function<bool(const Snapsh
   return selected;
 }
 
-SnapshotRef Snapshots::nearest_ancestor(const SnapshotRef& snapshot,
-                                        const std::function<bool(const SnapshotRecord&)>& wanted) const {
+SnapshotRef Snapshots::nearest_ancestor(const SnapshotRef& snapshot, const Wanted& wanted) const {
   for (SnapshotRef older = find(snapshot->record().parent_id); older;
        older = find(older->record().parent_id)) {
     if (wanted(older->record())) return older;
@@ -125,6 +134,10 @@ SnapshotRecord Snapshots::as_users_see(const SnapshotRef& snapshot) const {
 
 Status Snapshots::change(const SnapshotRef& snapshot, Survives what,
                          const std::function<void(SnapshotRecord&)>& edit) {
+  if (shared_ != nullptr) {
+    take_newer(*snapshot, TRY(shared_->edit_snapshot(snapshot->id(), edit)));
+    return {};
+  }
   const std::scoped_lock changing(snapshot->change_mutex_);
   SnapshotRecord edited = snapshot->record();
   edit(edited);
@@ -135,10 +148,12 @@ Status Snapshots::change(const SnapshotRef& snapshot, Survives what,
 }
 
 Status Snapshots::release(const SnapshotRef& snapshot) {
-  return change(snapshot, Survives::server_crash, [](SnapshotRecord& record) {
+  const Status released = change(snapshot, Survives::server_crash, [](SnapshotRecord& record) {
     record.released = true;
     record.label.reset();
   });
+  // Another node may have erased it.
+  return released || released.error().code == Code::not_found ? Status() : released;
 }
 
 Status Snapshots::set_label(const SnapshotRef& snapshot, const std::optional<std::string>& label) {
@@ -166,9 +181,10 @@ Result<vmm::SnapshotFiles> Snapshots::files(const SnapshotRef& snapshot) {
 
   TRY(pool_.require_room());
   std::optional<storage::Relative> relative;
-  const SnapshotRef near = nearest_ancestor(snapshot, [&](const SnapshotRecord& record) {
-    return record.durable && path_exists(files_of(record.id).folder);
-  });
+  if (shared_ != nullptr) TRY(await_upload(snapshot));
+  SnapshotRef near = nearest_ancestor(
+      snapshot, [&](const SnapshotRecord& record) { return record.durable && is_in_pool(record.id); });
+  if (!near && shared_ != nullptr) near = TRY(fetch_relative(snapshot));
   if (near) relative = {near->id(), files_of(near->id()).folder};
   const Status fetched = write_files(snapshot->id(), [&](const vmm::SnapshotFiles& draft) {
     return store_.get(snapshot->id(), draft.folder, relative, stopping_.get_token());
@@ -200,9 +216,11 @@ Status Snapshots::upload(const SnapshotRef& snapshot, const SnapshotRef& base) {
 
 Status Snapshots::make_durable(const SnapshotRef& snapshot) {
   if (snapshot->record().durable) return {};
+  if (!was_made_here(snapshot->record())) return await_upload(snapshot);
+  TRY(refresh(SnapshotScope::of(SnapshotScope::By::id, snapshot->id())));
   // A template is uploaded when first needed, so that its sandboxes' snapshots can point into it.
-  const SnapshotRef base = nearest_ancestor(snapshot, [](const SnapshotRecord& record) {
-    return record.durable || record.cause == SnapshotCause::of_template;
+  const SnapshotRef base = nearest_ancestor(snapshot, [&](const SnapshotRecord& record) {
+    return record.durable || (record.cause == SnapshotCause::of_template && was_made_here(record));
   });
   if (base) TRY(make_durable(base));
   return upload(snapshot, base);
@@ -228,6 +246,11 @@ void Snapshots::upload_pending() {
 }
 
 Status Snapshots::remove(const SnapshotRecord& record) {
+  if (shared_ != nullptr) {
+    TRY(drop_files(record.id));
+    // Other nodes may be using a durable one, so that is left to whichever collects the store's garbage.
+    return !record.durable && was_made_here(record) ? ledger_.erase_snapshot(record.id) : Status();
+  }
   for (const SnapshotRef& child :
        select([&](const SnapshotRecord& other) { return other.parent_id == record.id; })) {
     TRY(change(child, Survives::server_crash,
@@ -247,7 +270,12 @@ Result<size_t> Snapshots::sweep() {
   {
     const std::scoped_lock lock(mutex_);
     std::erase_if(all_, [&](const auto& entry) {
-      const bool goes = entry.second.use_count() == 1 && entry.second->record().released;
+      const std::scoped_lock reading(entry.second->record_mutex_);
+      const SnapshotRecord& record = entry.second->record_;
+      // In a cluster a copy with nothing to free stays, as a link between its relatives.
+      const bool goes =
+          entry.second.use_count() == 1 && record.released &&
+          (shared_ == nullptr || is_in_pool(record.id) || (!record.durable && was_made_here(record)));
       if (goes) unheld.push_back(entry.second);
       return goes;
     });

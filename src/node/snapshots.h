@@ -10,7 +10,7 @@
 #include <memory>
 #include <mutex>
 
-#include "node/records.h"
+#include "node/shared_ledger.h"
 #include "storage/pool.h"
 #include "storage/snapshot_store.h"
 
@@ -38,6 +38,7 @@ class Snapshot {
   std::mutex upload_mutex_;
   std::mutex download_mutex_;
   std::atomic<Steady::time_point> last_used_;
+  std::atomic<Steady::time_point> last_read_ = Steady::now();
 };
 
 // Holding one keeps the snapshot.
@@ -45,8 +46,11 @@ using SnapshotRef = std::shared_ptr<Snapshot>;
 
 class Snapshots {
  public:
-  Snapshots(Ledger& ledger, const storage::Pool& pool, storage::SnapshotStore& store, Admission& admission)
-      : ledger_(ledger), pool_(pool), store_(store), admission_(admission) {}
+  using Wanted = std::function<bool(const SnapshotRecord&)>;
+
+  Snapshots(Ledger& ledger, const storage::Pool& pool, storage::SnapshotStore& store, Admission& admission,
+            SharedLedger* shared = nullptr)
+      : ledger_(ledger), shared_(shared), pool_(pool), store_(store), admission_(admission) {}
 
   // Reads the ledger, and removes what a crash left half made.
   Status load();
@@ -55,10 +59,17 @@ class Snapshots {
   Result<SnapshotRef> add(SnapshotRecord record,
                           const std::function<Status(const vmm::SnapshotFiles&)>& fill);
 
+  // Oldest first, and as the ledger has them now.
+  Result<std::vector<SnapshotRef>> query(const SnapshotScope& scope, const Wanted& wanted);
+  // In a cluster, the next two know only those that this node has made or refreshed lately.
+  Status refresh(const SnapshotScope& scope);
   // Null if there is none. Released ones are found too.
   SnapshotRef find(const std::string& id) const;
   // Oldest first.
-  std::vector<SnapshotRef> select(const std::function<bool(const SnapshotRecord&)>& wanted) const;
+  std::vector<SnapshotRef> select(const Wanted& wanted) const;
+  bool is_in_pool(const std::string& id) const { return path_exists(files_of(id).folder); }
+  // Until it is durable, no other node can read it.
+  bool was_made_here(const SnapshotRecord& record) const;
 
   // Its record, with the nearest ancestor that users can see as the parent, or none.
   SnapshotRecord as_users_see(const SnapshotRef& snapshot) const;
@@ -78,23 +89,30 @@ class Snapshots {
   Result<size_t> sweep();
   // While the pool is short of room, drops the least used files that the store also has.
   void evict();
+  // Learns what other nodes have deleted, and forgets the copies that nothing here needs.
+  Status refresh_copies();
 
   // Cuts short the uploads and downloads under way.
   void stop() { stopping_.request_stop(); }
 
   storage::SnapshotStore& store() { return store_; }
+  // Null on one machine.
+  SharedLedger* shared() const { return shared_; }
 
  private:
   vmm::SnapshotFiles files_of(const std::string& id) const { return {pool_.snapshots() / id}; }
   Status change(const SnapshotRef& snapshot, Survives what, const std::function<void(SnapshotRecord&)>& edit);
   Status write_files(const std::string& id, const std::function<Status(const vmm::SnapshotFiles&)>& fill);
   Status upload(const SnapshotRef& snapshot, const SnapshotRef& base);
-  SnapshotRef nearest_ancestor(const SnapshotRef& snapshot,
-                               const std::function<bool(const SnapshotRecord&)>& wanted) const;
+  SnapshotRef nearest_ancestor(const SnapshotRef& snapshot, const Wanted& wanted) const;
   Status remove(const SnapshotRecord& record);
   Status drop_files(const std::string& id);
+  static void take_newer(Snapshot& snapshot, SnapshotRecord record);
+  Status await_upload(const SnapshotRef& snapshot);
+  Result<SnapshotRef> fetch_relative(const SnapshotRef& snapshot);
 
   Ledger& ledger_;
+  SharedLedger* shared_;
   const storage::Pool& pool_;
   storage::SnapshotStore& store_;
   Admission& admission_;

@@ -32,6 +32,33 @@ fs::path TemplateCatalog::built_in_disk(const Origin& origin) const {
          concat(origin.template_digest.substr(origin.template_digest.find(':') + 1), ".disk");
 }
 
+Result<std::map<TemplateCatalog::Name, TemplateRecord>> TemplateCatalog::read_stored() {
+  std::map<Name, TemplateRecord> records;
+  if (host_ == nullptr) return records;
+  SnapshotScope disks;
+  for (const TemplateRecord& record : TRY(host_->stored_templates())) {
+    records[{record.tenant, record.name}] = record;
+    for (const TemplateVersion& version : record.versions) disks.keys.insert(version.disk_snapshot_id);
+  }
+  TRY(snapshots_.refresh(disks));
+  return records;
+}
+
+Status TemplateCatalog::reload() {
+  const std::scoped_lock changing(changing_);
+  return reload_while_changing();
+}
+
+Status TemplateCatalog::reload_while_changing() {
+  std::map<Name, TemplateRecord> records = TRY(read_stored());
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [name, record] : records_) {
+    if (record.built_in) records.emplace(name, record);
+  }
+  records_ = std::move(records);
+  return {};
+}
+
 Status TemplateCatalog::install(const templates::BaseImage& image) {
   const std::string initramfs = TRY(templates::make_initramfs(image));
   guest_digest_ = to_hex(sha256(concat(image.digest, initramfs)));
@@ -48,11 +75,7 @@ Status TemplateCatalog::install(const templates::BaseImage& image) {
   TRY(check(::stat(image.disk.c_str(), &status), "stat ", image.disk));
   const Timestamp built_at{std::chrono::seconds(status.st_mtime)};
   std::set<fs::path> wanted{kernel_.image, kernel_.initramfs};
-  std::map<Name, TemplateRecord> records;
-  if (host_ != nullptr) {
-    for (const TemplateRecord& record : TRY(host_->stored_templates()))
-      records[{record.tenant, record.name}] = record;
-  }
+  std::map<Name, TemplateRecord> records = TRY(read_stored());
   std::erase_if(built_ins_, [&](const auto& built_in) {
     const bool is_taken = records.contains({"", built_in.first});
     if (is_taken)
@@ -102,8 +125,10 @@ Status TemplateCatalog::release_outdated() {
     return record.guest_digest == guest_digest_ && std::ranges::any_of(machines_.runtimes().all, restores) &&
            has_version({record.tenant, record.origin.template_name}, record.origin.template_digest);
   };
-  for (const SnapshotRef& snapshot : snapshots_.select([](const SnapshotRecord& record) {
-         return record.cause == SnapshotCause::of_template && !record.released;
+  // Another node's may suit that node, or belong to a build that it has not finished.
+  const std::string own_node = snapshots_.shared() != nullptr ? snapshots_.shared()->node_id() : "";
+  for (const SnapshotRef& snapshot : snapshots_.select([&](const SnapshotRecord& record) {
+         return record.cause == SnapshotCause::of_template && !record.released && record.node_id == own_node;
        })) {
     if (!is_wanted(snapshot->record())) TRY(snapshots_.release(snapshot));
   }
@@ -194,7 +219,10 @@ Status TemplateCatalog::check_names(const TemplateRecord& record) const {
 
 Status TemplateCatalog::change(const std::string& tenant, const std::string& name,
                                const std::function<Status(TemplateRecord&)>& edit) {
+  std::shared_ptr<const void> among_nodes;
+  if (snapshots_.shared() != nullptr) among_nodes = TRY(snapshots_.shared()->lock_templates());
   const std::scoped_lock changing(changing_);
+  if (among_nodes) TRY(reload_while_changing());
   std::unique_lock lock(mutex_);
   const auto found = records_.find({tenant, name});
   const TemplateRecord before = found != records_.end()
@@ -219,13 +247,21 @@ Status TemplateCatalog::change(const std::string& tenant, const std::string& nam
   lock.unlock();
 
   for (const TemplateVersion& version : before.versions) {
-    if (has_digest(record, version.origin.template_digest)) continue;
-    const Template lost = open(before, version);
-    std::vector<SnapshotRef> unwanted = snapshots(lost);
-    if (lost.disk) unwanted.push_back(lost.disk);
-    for (const SnapshotRef& snapshot : unwanted) log::if_failed(snapshots_.release(snapshot), name);
+    if (!has_digest(record, version.origin.template_digest))
+      log::if_failed(release_snapshots(open(before, version)), name);
   }
   return {};
+}
+
+Status TemplateCatalog::release_snapshots(const Template& of) {
+  const auto is_booted = [&](const SnapshotRecord& record) {
+    return record.fingerprint && record.tenant == of.tenant && record.origin.template_name == of.name;
+  };
+  const SnapshotScope scope =
+      SnapshotScope::of(SnapshotScope::By::template_digest, of.origin.template_digest);
+  for (const SnapshotRef& snapshot : TRY(snapshots_.query(scope, is_booted)))
+    TRY(snapshots_.release(snapshot));
+  return of.disk ? snapshots_.release(of.disk) : Status();
 }
 
 std::optional<std::string> TemplateCatalog::progress(const std::string& name,

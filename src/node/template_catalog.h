@@ -31,6 +31,9 @@ class TemplateCatalog {
   // agents and unfinished builds left.
   Status install(const templates::BaseImage& image);
 
+  // In a cluster: reads the stored templates again.
+  Status reload();
+
   TemplateHost& host() const { return *host_; }
   const vmm::Kernel& kernel() const { return kernel_; }
   const std::string& guest_digest() const { return guest_digest_; }
@@ -77,7 +80,10 @@ class TemplateCatalog {
   Failure unknown_locked(std::string_view reference, const std::string& tenant) const;
   bool has_version(const Name& name, const std::string& digest) const;
   fs::path built_in_disk(const Origin& origin) const;
+  Result<std::map<Name, TemplateRecord>> read_stored();
+  Status reload_while_changing();
   Status release_outdated();
+  Status release_snapshots(const Template& of);
   Status keep_few_sizes(const Template& of);
   Result<SnapshotRef> boot_and_capture(const Template& of, const Resources& resources, const BuildLog& log,
                                        const std::stop_token& stop);

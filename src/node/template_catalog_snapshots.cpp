@@ -33,6 +33,7 @@ std::vector<SnapshotRef> TemplateCatalog::snapshots(const Template& of) const {
   const vmm::Fingerprint here = machines_.runtime().fingerprint();
   return snapshots_.select([&](const SnapshotRecord& record) {
     return record.cause == SnapshotCause::of_template && !record.released && record.fingerprint == here &&
+           record.guest_digest == guest_digest_ && (record.durable || snapshots_.was_made_here(record)) &&
            record.tenant == of.tenant && record.origin.template_name == of.name &&
            record.origin.template_digest == of.origin.template_digest;
   });
@@ -55,7 +56,11 @@ Result<SnapshotRef> TemplateCatalog::snapshot(const Template& of, const Resource
   }
   if (slot->failed_at > asked_at) return Failure(slot->failure);
   if (SnapshotRef known = slot->snapshot.lock(); known && !known->record().released) return known;
-  for (const SnapshotRef& made : snapshots(of)) {
+  TRY(snapshots_.refresh(SnapshotScope::of(SnapshotScope::By::template_digest, of.origin.template_digest)));
+  std::vector<SnapshotRef> candidates = snapshots(of);
+  std::ranges::stable_partition(candidates,
+                                [&](const SnapshotRef& made) { return snapshots_.is_in_pool(made->id()); });
+  for (const SnapshotRef& made : candidates) {
     if (made->record().origin.resources != resources) continue;
     slot->snapshot = made;
     return made;
@@ -133,7 +138,7 @@ void TemplateCatalog::upload_pending() {
   if (Steady::now() < next_upload_) return;
   const auto is_pending = [&](const SnapshotRecord& record) {
     return record.cause == SnapshotCause::of_template && !record.durable && !record.released &&
-           !built_ins_.contains(record.origin.template_name);
+           snapshots_.was_made_here(record) && !built_ins_.contains(record.origin.template_name);
   };
   for (const SnapshotRef& snapshot : snapshots_.select(is_pending)) {
     const SnapshotRecord record = snapshot->record();

@@ -7,6 +7,8 @@
 #include "templates/dockerfile_limits.h"
 #include "templates/dockerfile_words.h"
 
+#include "base/byte_order_mark.h"
+
 namespace space::templates {
 namespace {
 
@@ -175,8 +177,7 @@ Result<std::vector<std::string_view>> text_lines(std::string_view text) {
   if (text.size() > limits::kDockerfileBytes)
     return fail(Code::too_large, "the file is limited to ", limits::kDockerfileBytes, " bytes");
   if (text.contains('\0')) return fail(Code::invalid, "this is not UTF-8 text; save the file as UTF-8");
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  text = without_byte_order_mark(text);
   std::vector<std::string_view> lines = split(text, text.contains('\n') ? '\n' : '\r');
   for (std::string_view& line : lines) line = line.substr(0, line.find_last_not_of('\r') + 1);
   return lines;

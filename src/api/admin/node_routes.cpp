@@ -8,32 +8,40 @@ namespace {
 using native::Call;
 
 json::object node_view(const control::NodeStatus& node) {
-  std::string_view state = node.active_sandboxes > 0 ? "draining" : "drained";
-  if (!node.record.drained) state = "ready";
-  return {{"id", node.record.id},
+  return {{"id", node.id},
           {"hostname", to_json(node.hostname)},
-          {"state", state},
+          {"state", enum_name(node.state)},
           {"runtime", node.runtime},
           {"sandboxes", node.sandboxes},
           {"active_sandboxes", node.active_sandboxes},
-          {"promised_memory_mib", node.capacity.promised_mib},
-          {"memory_limit_mib", node.capacity.limit_mib}};
+          {"promised_memory_mib", node.promised_mib},
+          {"memory_limit_mib", node.limit_mib}};
 }
 
 Status list_nodes(Call& call) {
   json::array nodes;
-  for (const control::NodeStatus& node : call.site.tenancy.nodes.list()) nodes.push_back(node_view(node));
+  for (const control::NodeStatus& node : TRY(call.site.tenancy.nodes->list()))
+    nodes.push_back(node_view(node));
   return call.reply(200, {{"data", nodes}, {"next_cursor", nullptr}});
 }
 
 native::Endpoint on_node(Result<control::NodeStatus> (control::Nodes::*act)(const std::string&)) {
   return [act](Call& call) -> Status {
-    return call.reply(200, node_view(TRY((call.site.tenancy.nodes.*act)(call.parameter("node_id")))));
+    return call.reply(200, node_view(TRY((call.site.tenancy.nodes->*act)(call.parameter("node_id")))));
   };
+}
+
+Status drain_node(Call& call) {
+  using Loss = control::Nodes::MemoryLoss;
+  const Loss loss = TRY(call.query_flag("force")) ? Loss::accept : Loss::refuse;
+  return call.reply(200, node_view(TRY(call.site.tenancy.nodes->drain(call.parameter("node_id"), loss))));
 }
 
 // A failure cuts the connection, so that no client takes part of a backup for all of it.
 Status send_backup(Call& call) {
+  if (call.control.fleet != nullptr)
+    return fail(Code::failed_precondition,
+                "a cluster is backed up with PostgreSQL's and the store's own tools");
   http::Exchange& exchange = call.exchange;
   TRY(call.site.tenancy.backups.write([&](std::string_view bytes) -> Status {
     if (!exchange.replied())
@@ -47,7 +55,7 @@ Status send_backup(Call& call) {
 
 void add_node_routes(native::Routes& routes) {
   add_route(routes, "GET", "/nodes", list_nodes);
-  add_route(routes, "POST", "/nodes/{node_id}:drain", on_node(&control::Nodes::drain));
+  add_route(routes, "POST", "/nodes/{node_id}:drain", drain_node);
   add_route(routes, "POST", "/nodes/{node_id}:undrain", on_node(&control::Nodes::undrain));
   add_route(routes, "GET", "/nodes/{node_id}", on_node(&control::Nodes::get));
   add_route(routes, "POST", "/backup", send_backup);

@@ -11,7 +11,7 @@ Status verify(native::Call& call) {
 }
 
 Status collect(native::Call& call) {
-  return call.reply(200, to_json(TRY(call.control.node.collect())).as_object());
+  return call.reply(200, to_json(TRY(call.site.tenancy.nodes->collect())).as_object());
 }
 
 Status metrics(native::Call& call) {

@@ -61,9 +61,9 @@ struct ForkBody {
 BOOST_DESCRIBE_STRUCT(ForkBody, (), (timeout, count))
 
 // A snapshot of that name comes before a template.
-control::CreateRequest start_from(const Call& call, const std::string& template_id) {
-  control::CreateRequest request{.snapshot_id =
-                                     control::find_named_snapshot(call.control, call.principal, template_id)};
+Result<control::CreateRequest> start_from(const Call& call, const std::string& template_id) {
+  control::CreateRequest request;
+  request.snapshot_id = TRY(control::find_named_snapshot(call.control, call.principal, template_id));
   if (!request.snapshot_id) request.template_reference = own_reference(call, template_id);
   return request;
 }
@@ -103,7 +103,7 @@ Status create_sandbox(Call& call, uint32_t default_timeout) {
   if (!body.iam.tokens.empty()) return not_offered("workload identity");
   if (!body.allow_internet_access) body.network.allow_internet_access = false;
 
-  control::CreateRequest request = start_from(call, body.templateID);
+  control::CreateRequest request = TRY(start_from(call, body.templateID));
   request.env = TRY(environment_of(body));
   request.metadata = body.metadata;
   request.resources = {.vcpu = body.cpuCount, .memory_mib = body.memoryMB};

@@ -27,7 +27,7 @@ Status list_snapshots(Call& call) {
   Pager pager = TRY(Pager::requested(call, Pager::Order::descending));
   const std::optional<std::string> sandbox_id = call.query("sandboxID");
   for (const node::SnapshotRecord& snapshot :
-       control::named_snapshots(call.control, call.principal, call.query("name"))) {
+       TRY(control::named_snapshots(call.control, call.principal, call.query("name")))) {
     if (sandbox_id && node::full_id(*sandbox_id) != snapshot.sandbox_id) continue;
     // A checkpoint from the native API has no tag, and others may have its label.
     pager.add(snapshot.id, snapshot_view(snapshot.label->contains(':') ? *snapshot.label : snapshot.id));

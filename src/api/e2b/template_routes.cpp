@@ -89,7 +89,7 @@ Status remove_template(Call& call) {
 Status delete_template(Call& call) {
   const std::string& reference = call.parameter("template_id");
   const bool is_template =
-      requested_template(call) && !control::find_named_snapshot(call.control, call.principal, reference);
+      requested_template(call) && !TRY(control::find_named_snapshot(call.control, call.principal, reference));
   if (is_template || !TRY(control::delete_named_snapshots(call.control, call.principal, reference)))
     TRY(remove_template(call));
   return reply_empty(call);

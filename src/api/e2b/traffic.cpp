@@ -7,6 +7,7 @@
 #include "api/e2b/replies.h"
 #include "api/e2b/rpc.h"
 #include "base/digest.h"
+#include "cluster/links.h"
 #include "control/rules.h"
 
 namespace space::api::e2b {
@@ -14,10 +15,6 @@ namespace {
 
 using control::Ingress;
 
-constexpr uint16_t kAgentPort = 49983;
-constexpr std::string_view kIdHeader = "E2b-Sandbox-Id";
-constexpr std::string_view kPortHeader = "E2b-Sandbox-Port";
-constexpr std::string_view kAgentTokenHeader = "X-Access-Token";
 constexpr std::string_view kPortsTokenHeader = "E2B-Traffic-Access-Token";
 
 const AgentRoutes& agent_routes() {
@@ -44,12 +41,6 @@ class Arrival {
         request_(exchange.request()),
         named_by_host_(site.ingress.read_host(header("Host"))),
         visit_{exchange} {}
-
-  bool is_for_a_sandbox() const {
-    if (named_by_host_ || request_.headers.get(kIdHeader) || is_preflight_for_sandbox(request_)) return true;
-    const AgentRoutes::Match match = agent_routes().find(request_.method, request_.path);
-    return request_.path == "/health" || match.route != nullptr || !match.other_methods.empty();
-  }
 
   void serve() {
     const Status served = dispatch();
@@ -93,53 +84,28 @@ class Arrival {
       }
     }
     TRY(site_.require_ready());
-    address_ = TRY(find_address());
+    address_ = TRY(find_address(site_.ingress, request_, [&] { return local_ids(); }));
     visit_.sandbox = site_.control.node.find(address_.sandbox_id);
     if (!visit_.sandbox) return visit_.exchange.reply(bad_gateway(kSandboxIsGone));
     return address_.port == kAgentPort ? serve_agent() : serve_port();
   }
 
-  // The host name comes first, so that one sandbox's page cannot reach another's under its own origin.
-  Result<Ingress::Address> find_address() const {
-    if (named_by_host_) return *named_by_host_;
-    if (const auto id = request_.headers.get(kIdHeader)) {
-      const auto port =
-          header(kPortHeader).empty() ? kAgentPort : parse_integer<uint16_t>(header(kPortHeader));
-      if (!port) return control::invalid_field(kPortHeader, "must be a port's number");
-      return Ingress::Address{node::full_id(*id), *port};
-    }
-    if (const auto token = request_.headers.get(kAgentTokenHeader))
-      return Ingress::Address{Ingress::sandbox_named_by(*token), kAgentPort};
-    if (!is_signed())
-      return fail(Code::unauthorized, "the request names no sandbox, and has no access token");
-    for (const node::SandboxPtr& sandbox : site_.control.node.all()) {
-      if (is_signed_for(sandbox->id())) return Ingress::Address{sandbox->id(), kAgentPort};
-    }
-    return fail(Code::unauthorized, "invalid signature");
+  std::vector<std::string> local_ids() const {
+    std::vector<std::string> ids;
+    for (const node::SandboxPtr& sandbox : site_.control.node.all()) ids.push_back(sandbox->id());
+    return ids;
   }
 
   bool has_token(std::string_view name, Ingress::Right right) const {
     return control::same_secret(header(name), site_.ingress.token(address_.sandbox_id, right));
   }
 
-  bool is_signed() const { return request_.path == "/files" && request_.query_value("signature"); }
-
-  bool is_signed_for(const std::string& sandbox_id) const {
-    // With a colon in the user, one text could be read as two different requests.
-    if (query("username").contains(':')) return false;
-    std::string text =
-        concat(query("path"), request_.method == "POST" ? ":write:" : ":read:", query("username"), ':',
-               site_.ingress.token(sandbox_id, Ingress::Right::commands_and_files));
-    if (const auto expiry = request_.query_value("signature_expiration")) text += concat(':', *expiry);
-    std::string signature = concat("v1_", to_base64(sha256(text)));
-    std::erase(signature, '=');
-    return control::same_secret(signature, query("signature"));
-  }
-
   Status authorize() const {
     if (has_token(kAgentTokenHeader, Ingress::Right::commands_and_files)) return {};
-    if (!is_signed()) return fail(Code::unauthorized, "the sandbox's access token is missing or wrong");
-    if (!is_signed_for(address_.sandbox_id)) return fail(Code::unauthorized, "invalid signature");
+    if (!is_signed(request_))
+      return fail(Code::unauthorized, "the sandbox's access token is missing or wrong");
+    if (!is_signed_for(site_.ingress, request_, address_.sandbox_id))
+      return fail(Code::unauthorized, "invalid signature");
     const auto expiry = request_.query_value("signature_expiration");
     if (expiry && parse_integer<int64_t>(*expiry).value_or(0) < now().time_since_epoch() / 1s)
       return fail(Code::unauthorized, "signature is already expired");
@@ -173,7 +139,8 @@ class Arrival {
 
   http::Headers headers_for_guest(const node::PortSettings& ports) const {
     http::Headers headers = request_.headers;
-    for (const std::string_view ours : {kIdHeader, kPortHeader, kPortsTokenHeader}) headers.remove(ours);
+    for (const std::string_view ours : {kIdHeader, kPortHeader, kPortsTokenHeader, cluster::kRouteHeader})
+      headers.remove(ours);
     if (has_token(kAgentTokenHeader, Ingress::Right::commands_and_files)) headers.remove(kAgentTokenHeader);
     if (ports.host_mask) {
       headers.set("X-Forwarded-Host", header("Host"));
@@ -228,10 +195,17 @@ class Arrival {
 
 }  // namespace
 
+bool is_sandbox_traffic(const Ingress& ingress, const http::Request& request) {
+  if (ingress.read_host(request.headers.get("Host").value_or("")) || request.headers.get(kIdHeader) ||
+      is_preflight_for_sandbox(request))
+    return true;
+  const AgentRoutes::Match match = agent_routes().find(request.method, request.path);
+  return request.path == "/health" || match.route != nullptr || !match.other_methods.empty();
+}
+
 bool serve_sandbox_traffic(const Site& site, http::Exchange& exchange) {
-  Arrival arrival(site, exchange);
-  if (!arrival.is_for_a_sandbox()) return false;
-  arrival.serve();
+  if (!is_sandbox_traffic(site.ingress, exchange.request())) return false;
+  Arrival(site, exchange).serve();
   return true;
 }
 

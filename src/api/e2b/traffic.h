@@ -3,11 +3,13 @@
 // pages.
 #pragma once
 
+#include "api/e2b/address.h"
 #include "api/site.h"
 #include "http/server.h"
 
 namespace space::api::e2b {
 
+bool is_sandbox_traffic(const control::Ingress& ingress, const http::Request& request);
 // False, with nothing read or sent, if the request is no such traffic.
 bool serve_sandbox_traffic(const Site& site, http::Exchange& exchange);
 

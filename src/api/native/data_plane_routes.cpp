@@ -1,5 +1,6 @@
 #include "api/native/routes.h"
 #include "api/native/session_socket.h"
+#include "cluster/links.h"
 
 namespace space::api::native {
 namespace {
@@ -112,6 +113,7 @@ Status proxy(Call& call) {
 
   http::Headers headers = request.headers;
   headers.remove("Authorization");
+  headers.remove(cluster::kRouteHeader);
   headers.set("Host", concat("localhost:", target.port));
   const size_t query = std::min(request.target.find('?'), request.target.size());
   const std::string path = concat('/', call.parameter("path"), request.target.substr(query));

@@ -65,7 +65,8 @@ Status set_rolling(Call& call, bool enabled) {
 
 Status list_snapshots(const Call& call, const std::optional<std::string>& sandbox_id) {
   Page page = TRY(Page::requested(call));
-  for (const node::SnapshotRecord& snapshot : call.control.sandboxes.snapshots(call.principal, sandbox_id)) {
+  for (const node::SnapshotRecord& snapshot :
+       TRY(call.control.sandboxes.snapshots(call.principal, sandbox_id))) {
     if (page.last_key().empty() || snapshot.id < page.last_key()) page.add(snapshot.id, view(snapshot));
   }
   return call.reply(200, page.body());

@@ -109,6 +109,7 @@ json::object view(const node::SandboxRecord& sandbox) {
       {"metadata", sandbox.metadata},
       {"runtime", sandbox.runtime},
       {"isolation", to_json(sandbox.isolation)},
+      {"node_id", sandbox.node_id.empty() ? json::value() : to_json(sandbox.node_id)},
       {"created_at", view(sandbox.created_at)},
       {"updated_at", view(sandbox.updated_at)},
       {"expires_at", view(idle_expiry(sandbox))},

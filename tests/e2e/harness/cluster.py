@@ -141,6 +141,10 @@ class Cluster:
         for node in self.nodes:
             self.wait_for(node, "ready")
         self.replicas[0].delete_sandboxes()
+        for node in self.nodes:
+            eventually(
+                lambda n=node: self.describe(n)["promised_memory_mib"] == 0, f"{node} to report no load"
+            )
 
     def _lists_nodes(self, replica: Member) -> bool:
         for member in self.members:

@@ -1,0 +1,48 @@
+#include "api/e2b/address.h"
+
+#include "base/digest.h"
+#include "control/rules.h"
+#include "node/sandbox_id.h"
+
+namespace space::api::e2b {
+
+using control::Ingress;
+
+// The host name comes first, so that one sandbox's page cannot reach another's under its own origin.
+Result<Ingress::Address> find_address(const Ingress& ingress, const http::Request& request,
+                                      const SandboxIds& all_ids) {
+  const http::Headers& headers = request.headers;
+  if (auto named = ingress.read_host(headers.get("Host").value_or(""))) return std::move(*named);
+  if (const auto id = headers.get(kIdHeader)) {
+    const std::string_view given = headers.get(kPortHeader).value_or("");
+    const auto port = given.empty() ? kAgentPort : parse_integer<uint16_t>(given);
+    if (!port) return control::invalid_field(kPortHeader, "must be a port's number");
+    return Ingress::Address{node::full_id(*id), *port};
+  }
+  if (const auto token = headers.get(kAgentTokenHeader))
+    return Ingress::Address{Ingress::sandbox_named_by(*token), kAgentPort};
+  if (!is_signed(request))
+    return fail(Code::unauthorized, "the request names no sandbox, and has no access token");
+  for (const std::string& id : TRY(all_ids())) {
+    if (is_signed_for(ingress, request, id)) return Ingress::Address{id, kAgentPort};
+  }
+  return fail(Code::unauthorized, "invalid signature");
+}
+
+bool is_signed(const http::Request& request) {
+  return request.path == "/files" && request.query_value("signature");
+}
+
+bool is_signed_for(const Ingress& ingress, const http::Request& request, const std::string& sandbox_id) {
+  const auto query = [&](const std::string& name) { return request.query_value(name).value_or(""); };
+  // With a colon in the user, one text could be read as two different requests.
+  if (query("username").contains(':')) return false;
+  std::string text = concat(query("path"), request.method == "POST" ? ":write:" : ":read:", query("username"),
+                            ':', ingress.token(sandbox_id, Ingress::Right::commands_and_files));
+  if (const auto expiry = request.query_value("signature_expiration")) text += concat(':', *expiry);
+  std::string signature = concat("v1_", to_base64(sha256(text)));
+  std::erase(signature, '=');
+  return control::same_secret(signature, query("signature"));
+}
+
+}  // namespace space::api::e2b

@@ -1,0 +1,95 @@
+#include "api/relay/node_plane.h"
+
+#include "api/native/errors.h"
+
+namespace space::api::relay {
+namespace {
+
+constexpr size_t kPeerCallBytes = 16 * kMiB;
+
+// Each call reads the members that it needs.
+struct PeerCall {
+  std::string tenant;
+  std::string sandbox_id;
+  std::string snapshot_id;
+  node::SandboxRecord record;
+  bool force = false;
+};
+BOOST_DESCRIBE_STRUCT(PeerCall, (), (tenant, sandbox_id, snapshot_id, record, force))
+
+}  // namespace
+
+Status NodePlane::answer_peer(std::string_view name, const std::string& body) {
+  using Loss = control::Nodes::MemoryLoss;
+  if (name == "/is-served-here") return {};
+  PeerCall call = TRY(decode_json<PeerCall>(body));
+  TRY(member_.catch_up());
+  if (name == "/catch-up") return {};
+  if (name == "/drain") return member_.drain_self(call.force ? Loss::accept : Loss::refuse);
+  if (name == "/undrain") return member_.undrain_self();
+  if (name == "/end-work") return site_.tenancy.end_work(call.tenant);
+  if (name == "/receive") {
+    TRY(member_.moves.visit(call.sandbox_id, cluster::Moves::Purpose::look));
+    return {};
+  }
+  if (name == "/start-child") {
+    node::Snapshots& snapshots = site_.control.node.services().snapshots;
+    TRY(snapshots.refresh(node::SnapshotScope::of(node::SnapshotScope::By::id, call.snapshot_id)));
+    const node::SnapshotRef from = snapshots.find(call.snapshot_id);
+    if (!from) return fail(Code::not_found, "there is no snapshot ", call.snapshot_id);
+    return site_.control.sandboxes.start_child(std::move(call.record), from);
+  }
+  return fail(Code::not_found, "this node's release has no call ", name);
+}
+
+Result<cluster::Moves::Visit> NodePlane::admit(const cluster::Route& route, const http::Request& request) {
+  using Purpose = cluster::Moves::Purpose;
+  TRY(site_.require_ready());
+  // Sandboxes' own traffic needs no database, and so lasts through its outages.
+  if (route.plane == cluster::Plane::control) TRY(member_.catch_up());
+  if (route.sandbox_id.empty()) return std::make_shared<bool>();
+  const bool only_looks = route.plane == cluster::Plane::control &&
+                          (request.method == "GET" || request.method == "DELETE") &&
+                          !request.path.contains("/files/");
+  return member_.moves.visit(route.sandbox_id, only_looks ? Purpose::look : Purpose::use);
+}
+
+void NodePlane::handle(http::Exchange& exchange) {
+  const http::Request& request = exchange.request();
+  const Result<cluster::Route> route =
+      cluster::Route::parse(request.headers.get(cluster::kRouteHeader).value_or(""));
+  if (!route) return void(exchange.reply(refuse(route.error())));
+  Result<cluster::Moves::Visit> is_here = admit(*route, request);
+  // Without a mark it cannot be sent again.
+  if (is_here && !*is_here && route->mark.empty())
+    is_here = fail(Code::unavailable, "the sandbox has just moved to another node");
+  if (is_here && !*is_here)
+    return void(
+        exchange.reply({.status = 421, .headers = {{std::string(cluster::kRouteHeader), route->mark}}}));
+
+  if (route->plane == cluster::Plane::peer) {
+    const Status done = [&]() -> Status {
+      const std::string body = TRY(exchange.read_body(kPeerCallBytes));
+      if (!is_here) return Failure(is_here.error());
+      return answer_peer(request.path, body);
+    }();
+    std::ignore = exchange.reply(done ? http::Response{.status = 204}
+                                      : http::Response{.status = 500, .body = encode_json(done.error())});
+  } else if (route->plane == cluster::Plane::data) {
+    if (!is_here) return void(exchange.reply(data_.refuse(is_here.error())));
+    data_.handle(exchange);
+  } else {
+    control_.handle(exchange, is_here ? Status() : Failure(is_here.error()), [&](const Error& error) {
+      if (error.code == Code::no_capacity && !route->mark.empty())
+        exchange.common_headers().set(cluster::kRouteHeader, route->mark);
+    });
+  }
+}
+
+void ProbePlane::handle(http::Exchange& exchange) {
+  const std::string& path = exchange.request().path;
+  if (path == "/healthz" || path == "/readyz" || path == "/metrics") return control_.handle(exchange);
+  std::ignore = exchange.reply(refuse({Code::not_found, "this is a node of a cluster: ask an API replica"}));
+}
+
+}  // namespace space::api::relay

@@ -1,0 +1,147 @@
+#include "api/relay/passage.h"
+
+#include "base/ids.h"
+
+namespace space::api::relay {
+namespace {
+
+constexpr Duration kLookPeriod = 500ms;
+constexpr Duration kAsLongAsItTakes = 365 * 24h;
+constexpr size_t kWholeReplyBytes = 64 * kKiB;
+constexpr int kMisdirected = 421;
+
+// A link that is waited on for only as long as both of its ends matter.
+class WatchedLink final : public Stream {
+ public:
+  WatchedLink(Stream& link, std::function<Status()> check) : link_(link), check_(std::move(check)) {}
+
+  Result<size_t> read(std::span<char> buffer, Deadline deadline) override {
+    while (true) {
+      Result<size_t> size = link_.read(buffer, std::min(deadline, after(kLookPeriod)));
+      if (size || size.error().code != Code::timed_out || Steady::now() >= deadline) return size;
+      TRY(check_());
+    }
+  }
+  Status write(std::string_view bytes, Deadline deadline) override { return link_.write(bytes, deadline); }
+  void close_write() override { link_.close_write(); }
+  void abort() override { link_.abort(); }
+  bool peer_closed() const override { return link_.peer_closed(); }
+
+ private:
+  Stream& link_;
+  std::function<Status()> check_;
+};
+
+std::optional<size_t> announced_length(const http::Headers& headers) {
+  return parse_integer<size_t>(headers.get("Content-Length").value_or(""));
+}
+
+template <typename T>
+Result<T> or_in_doubt(Result<T> result, const cluster::Peer& node) {
+  if (result) return result;
+  return fail(Code::unavailable, node.id,
+              " did not answer, and may or may not have acted: ", result.error().message);
+}
+
+}  // namespace
+
+Passage::Passage(http::Exchange& exchange, cluster::Plane plane, cluster::Links& links,
+                 const cluster::Directory& directory)
+    : exchange_(exchange),
+      plane_(plane),
+      links_(links),
+      directory_(directory),
+      mark_(to_hex(random_bytes(8))) {}
+
+Status Passage::hold_body(size_t limit, bool also_if_chunked) {
+  const http::Headers& headers = exchange_.request().headers;
+  const bool is_streamed = headers.get("Upgrade") || headers.get("Transfer-Encoding") ||
+                           announced_length(headers).value_or(0) > limit;
+  if (also_if_chunked || !is_streamed) body_ = TRY(exchange_.read_body(limit));
+  return {};
+}
+
+http::Headers Passage::headers_for(const cluster::Route& route) const {
+  http::Headers headers = exchange_.request().headers;
+  headers.set(cluster::kRouteHeader, route.text());
+  return headers;
+}
+
+http::Call Passage::call_for(const std::string& sandbox_id) const {
+  http::Call call{.method = exchange_.request().method,
+                  .target = exchange_.request().target,
+                  .headers = http::end_to_end_headers(headers_for({plane_, mark_, sandbox_id})),
+                  .body = body_.value_or(""),
+                  .patience = kAsLongAsItTakes};
+  call.headers.remove("Expect");
+  return call;
+}
+
+Result<Passage::Outcome> Passage::stream(Stream& link, const std::string& sandbox_id) {
+  if (!sandbox_id.empty()) {
+    const http::Call question{.method = "POST",
+                              .target = "/is-served-here",
+                              .headers = {{std::string(cluster::kRouteHeader),
+                                           cluster::Route{cluster::Plane::peer, mark_, sandbox_id}.text()}},
+                              .patience = kAsLongAsItTakes};
+    if (TRY(http::Client(link).call(question)).status == kMisdirected) return Outcome::moved;
+  }
+  TRY(http::proxy(exchange_, link, exchange_.request().target, headers_for({plane_, "", sandbox_id})));
+  return Outcome::answered;
+}
+
+Status Passage::pass_reply(http::Client& client, http::Response head) {
+  const std::optional<size_t> length = announced_length(head.headers);
+  head.headers = http::end_to_end_headers(head.headers);
+  head.headers.remove(cluster::kRouteHeader);
+  if (length && *length <= kWholeReplyBytes && exchange_.request().method != "HEAD") {
+    head.headers.remove("Content-Length");
+    head.body = TRY(client.read_body(kWholeReplyBytes, kAsLongAsItTakes));
+    return exchange_.reply(head);
+  }
+  TRY(exchange_.begin_reply(head.status, head.headers));
+  std::vector<char> buffer(kWholeReplyBytes);
+  while (const size_t size = TRY(client.read_some(buffer, kNever)))
+    TRY(exchange_.write({buffer.data(), size}));
+  return exchange_.end_reply();
+}
+
+Result<Passage::Outcome> Passage::offer(const cluster::Peer& node, const std::string& sandbox_id,
+                                        IfFull if_full) {
+  Result<std::unique_ptr<Stream>> link = links_.take(node);
+  if (!link) {
+    obstacle_ = link.error().message;
+    return Outcome::unreachable;
+  }
+  WatchedLink watched(**link, [&]() -> Status {
+    if (!directory_.holder_of(node.epoch)) return fail(Code::unavailable, "it is lost");
+    // The proxy watches the client itself, and knows when one that has closed its side may still read.
+    if (body_ && exchange_.client_gone()) return fail(Code::unavailable, "the client has gone");
+    return {};
+  });
+  if (!body_) return or_in_doubt(stream(watched, sandbox_id), node);
+
+  http::Client client(watched);
+  http::Response head = TRY(or_in_doubt(client.open(call_for(sandbox_id)), node));
+  const bool stays_open = !head.headers.has_token("Connection", "close");
+  if (head.headers.get(cluster::kRouteHeader) == mark_) {
+    if (head.status == kMisdirected) return Outcome::moved;
+    if (if_full == IfFull::hold_back) return Outcome::full;
+  }
+  TRY(or_in_doubt(pass_reply(client, std::move(head)), node));
+  if (stays_open) links_.give_back(node, std::move(*link));
+  return Outcome::answered;
+}
+
+Result<http::Response> Passage::ask(const cluster::Peer& node) {
+  std::unique_ptr<Stream> link = TRY(links_.take(node));
+  http::Call call = call_for("");
+  call.patience = limits::kBodyStallTime;
+  http::Response reply = TRY(http::Client(*link).call(call));
+  if (!reply.headers.has_token("Connection", "close")) links_.give_back(node, std::move(link));
+  reply.headers = http::end_to_end_headers(reply.headers);
+  reply.headers.remove("Content-Length");
+  return reply;
+}
+
+}  // namespace space::api::relay

@@ -1,0 +1,44 @@
+#pragma once
+
+#include "cluster/directory.h"
+#include "cluster/links.h"
+#include "http/server.h"
+
+namespace space::api::relay {
+
+// One request on its way through an API replica.
+class Passage {
+ public:
+  // What came of offering it to a node. After any but the first, it may be offered to another.
+  enum class Outcome : uint8_t { answered, unreachable, moved, full };
+  enum class IfFull : uint8_t { pass_refusal_on, hold_back };
+
+  Passage(http::Exchange& exchange, cluster::Plane plane, cluster::Links& links,
+          const cluster::Directory& directory);
+
+  // Reads a body of up to `limit`. Any other is streamed, and so can be sent only once.
+  Status hold_body(size_t limit, bool also_if_chunked);
+  std::string_view body() const { return body_ ? *body_ : std::string_view(); }
+
+  Result<Outcome> offer(const cluster::Peer& node, const std::string& sandbox_id, IfFull if_full);
+  // Gives a node's whole reply, and passes nothing on. The body must be held.
+  Result<http::Response> ask(const cluster::Peer& node);
+  // Why the last node was unreachable.
+  const std::string& obstacle() const { return obstacle_; }
+
+ private:
+  http::Headers headers_for(const cluster::Route& route) const;
+  http::Call call_for(const std::string& sandbox_id) const;
+  Result<Outcome> stream(Stream& link, const std::string& sandbox_id);
+  Status pass_reply(http::Client& client, http::Response head);
+
+  http::Exchange& exchange_;
+  const cluster::Plane plane_;
+  cluster::Links& links_;
+  const cluster::Directory& directory_;
+  const std::string mark_;  // Guests never see it, so none can have a request sent twice.
+  std::optional<std::string> body_;
+  std::string obstacle_;
+};
+
+}  // namespace space::api::relay

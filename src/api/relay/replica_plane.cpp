@@ -1,0 +1,107 @@
+#include "api/relay/replica_plane.h"
+
+#include "api/e2b/replies.h"
+#include "api/native/errors.h"
+#include "api/planes.h"
+
+namespace space::api::relay {
+namespace {
+
+constexpr size_t kHeldBodyBytes = 64 * kKiB;
+// Long enough for a node's server to restart.
+constexpr Duration kNodeWaitTime = 15s;
+constexpr Duration kNodeLookPeriod = 250ms;
+
+}  // namespace
+
+Status ReplicaPlane::answer_readiness(http::Exchange& exchange) const {
+  for (const cluster::PeerPtr& node : directory_.nodes()) {
+    if (!node->takes_sandboxes() || node->is_silent()) continue;
+    return exchange.reply(readiness_reply(node->report.status.runtime, node->report.isolation));
+  }
+  return exchange.reply(unreadiness_reply("no node takes sandboxes"));
+}
+
+// Each node has the samples of its own sandboxes.
+Status ReplicaPlane::gather_metrics(http::Exchange& exchange, Passage& passage) const {
+  json::object all;
+  bool was_answered = false;
+  for (const cluster::PeerPtr& node : destinations_.any_node()) {
+    const Result<http::Response> reply = passage.ask(*node);
+    // Its sandboxes have no new samples.
+    if (!reply) continue;
+    if (reply->status != 200) return exchange.reply(*reply);
+    was_answered = true;
+    auto own = TRY(decode_json<std::map<std::string, json::object>>(reply->body));
+    for (const auto& sample : own["sandboxes"]) all[sample.key()] = sample.value();
+  }
+  if (!was_answered) return fail(Code::unavailable, "no node can serve this just now");
+  return exchange.reply(native::json_response(200, {{"sandboxes", all}}));
+}
+
+Status ReplicaPlane::deliver(const http::Exchange& exchange, Passage& passage,
+                             const std::function<Result<Destination>()>& find) {
+  using Outcome = Passage::Outcome;
+  for (Deadline deadline = after(kNodeWaitTime); Steady::now() < deadline && !exchange.client_gone();) {
+    Destination to = TRY(find());
+    if (!to.sandbox_id.empty()) to.nodes = TRY(destinations_.owner_of(to.sandbox_id));
+    Outcome outcome = Outcome::unreachable;
+    for (const cluster::PeerPtr& node : to.nodes) {
+      if (!node->answers()) continue;
+      const bool has_other = to.is_create && node != to.nodes.back();
+      outcome = TRY(passage.offer(*node, to.sandbox_id,
+                                  has_other ? Passage::IfFull::hold_back : Passage::IfFull::pass_refusal_on));
+      if (outcome == Outcome::answered) return {};
+      if (outcome == Outcome::moved) break;
+    }
+    destinations_.forget_owner(to.sandbox_id);
+    // The wait for a move does not count.
+    if (outcome == Outcome::moved) deadline = std::max(deadline, after(kNodeWaitTime / 2));
+    std::this_thread::sleep_for(outcome == Outcome::moved ? 10ms : kNodeLookPeriod);
+  }
+  return fail(Code::unavailable,
+              passage.obstacle().empty() ? "no node can serve this just now" : passage.obstacle());
+}
+
+Status ReplicaPlane::dispatch(http::Exchange& exchange) {
+  const http::Request& request = exchange.request();
+  Passage passage(exchange, plane_, links_, directory_);
+  if (plane_ == cluster::Plane::data) {
+    TRY(passage.hold_body(kHeldBodyBytes, false));
+    return deliver(exchange, passage, [&] { return destinations_.of_data(request); });
+  }
+  const std::string_view path =
+      request.method == "GET" || request.method == "HEAD" ? route_path(request) : "";
+  if (path == "/healthz") return exchange.reply(liveness_reply());
+  if (path == "/readyz") return answer_readiness(exchange);
+  if (const std::optional<std::string> tenant = TRY(destinations_.tenant_of_create(request))) {
+    TRY(passage.hold_body(limits::kJsonBodyBytes, true));
+    return deliver(exchange, passage, [&] { return destinations_.of_create(*tenant, passage.body()); });
+  }
+  TRY(passage.hold_body(kHeldBodyBytes, false));
+  if (path == "/sandboxes/metrics" && request.method == "GET") return gather_metrics(exchange, passage);
+  return deliver(exchange, passage, [&] { return destinations_.of_control(request); });
+}
+
+void ReplicaPlane::handle(http::Exchange& exchange) {
+  const Status handled = dispatch(exchange);
+  if (handled || exchange.replied()) return;
+  const http::Request& request = exchange.request();
+  const std::string_view path = route_path(request);
+  const bool is_native = path.starts_with("/v1/") || path.starts_with("/admin/");
+  const std::string request_id = request_id_of(request);
+  exchange.common_headers().set("x-request-id", request_id);
+  if (!is_native) {
+    std::ignore = exchange.reply(e2b::error_reply(handled.error()));
+  } else if (plane_ == cluster::Plane::data) {
+    std::ignore = exchange.reply(native::data_plane_error(handled.error()));
+  } else {
+    std::ignore = exchange.reply(native::control_plane_error(handled.error(), request_id));
+  }
+}
+
+http::Response ReplicaPlane::refuse(const Error& error) {
+  return plane_ == cluster::Plane::data ? native::data_plane_error(error) : control_plane_refusal(error);
+}
+
+}  // namespace space::api::relay

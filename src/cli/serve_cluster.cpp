@@ -1,0 +1,88 @@
+#include "cli/serve_cluster.h"
+
+#include <sys/stat.h>
+
+#include "base/byte_order_mark.h"
+#include "base/log.h"
+#include "cli/serve_store.h"
+#include "cluster/shared_store.h"
+#include "control/api_keys.h"
+#include "keys/local_master_key.h"
+
+namespace space::cli {
+namespace {
+
+constexpr Duration kServicesWaitTime = 10min;
+constexpr Duration kServicesLookPeriod = 2s;
+constexpr uint32_t kShortestLeaseSeconds = 3;
+constexpr uint32_t kLongestLeaseSeconds = 3600;
+
+Result<storage::Secret> read_secret_file(const fs::path& file) {
+  const Fd opened = TRY(open_file(file, O_RDONLY));
+  struct stat status{};
+  TRY(check(::fstat(opened.get(), &status), "stat ", file));
+  if ((status.st_mode & S_IRWXO) != 0)
+    return fail(Code::failed_precondition, file, " is open to every user; run chmod 600 on it");
+  const storage::Secret text(TRY(read_all(opened.get(), kKiB)));
+  return storage::Secret(std::string(trim(without_byte_order_mark(text.reveal()))));
+}
+
+Result<SharedServices> try_services(const Settings& settings, const ClusterKeys& keys) {
+  const auto database =
+      TRY(control::Database::open_postgres({.url = settings.database, .connections = 1, .patience = 5min}));
+  TRY(cluster::migrate(*database));
+  SharedServices services;
+  services.objects = TRY(open_store(settings, {}));
+  TRY(cluster::claim_store(*database, *services.objects));
+  services.key_ring = TRY(context(
+      keys::open_key_ring(keys.master, *services.objects, key_ring_options(settings)), "master_key_file"));
+  if (keys.operators)
+    TRY(context(control::ApiKeys(*database).accept_operator_key(keys.operators->reveal()),
+                "operator_key_file"));
+  return services;
+}
+
+}  // namespace
+
+Status check_role(const Settings& settings) {
+  if (settings.role == "all") {
+    if (settings.database.empty() && settings.master_key_file.empty() && settings.operator_key_file.empty())
+      return {};
+    return fail(Code::invalid,
+                "database, master_key_file and operator_key_file are for a cluster: give role api or node");
+  }
+  if (settings.role != "api" && settings.role != "node")
+    return fail(Code::invalid, "role must be all, api or node");
+  if (settings.database.empty() || settings.store.empty() || settings.master_key_file.empty())
+    return fail(Code::invalid, "role ", settings.role, " needs database, store and master_key_file");
+  if (!settings.database.starts_with("postgresql://") && !settings.database.starts_with("postgres://"))
+    return fail(Code::invalid, "database must be a postgresql:// URL");
+  if (settings.lease_seconds < kShortestLeaseSeconds || settings.lease_seconds > kLongestLeaseSeconds)
+    return fail(Code::invalid, "lease_seconds must be from ", kShortestLeaseSeconds, " to ",
+                kLongestLeaseSeconds);
+  if (!settings.cluster_address.empty())
+    TRY(context(Endpoint::parse(settings.cluster_address), "cluster_address"));
+  return {};
+}
+
+Result<ClusterKeys> ClusterKeys::read(const Settings& settings) {
+  ClusterKeys keys;
+  keys.master = TRY(context(read_secret_file(settings.master_key_file), "master_key_file"));
+  if (!settings.operator_key_file.empty())
+    keys.operators = TRY(context(read_secret_file(settings.operator_key_file), "operator_key_file"));
+  return keys;
+}
+
+Result<SharedServices> reach_services(const Settings& settings, const ClusterKeys& keys) {
+  std::string last_problem;
+  for (const Deadline deadline = after(kServicesWaitTime);;
+       std::this_thread::sleep_for(kServicesLookPeriod)) {
+    Result<SharedServices> services = try_services(settings, keys);
+    if (services || Steady::now() > deadline) return services;
+    const Error& error = services.error();
+    if (error.code != Code::unavailable && error.code != Code::timed_out) return services;
+    if (std::exchange(last_problem, error.message) != error.message) log::warning("waiting: ", error.message);
+  }
+}
+
+}  // namespace space::cli

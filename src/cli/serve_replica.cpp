@@ -1,0 +1,80 @@
+// An API replica from start to stop. It has no VMs, and needs no root.
+#include "api/relay/replica_plane.h"
+#include "base/log.h"
+#include "base/undo.h"
+#include "cli/serve_cluster.h"
+#include "cli/serve_connection_file.h"
+#include "cli/serve_host.h"
+#include "cli/serve_ingress.h"
+#include "cli/serve_signals.h"
+
+namespace space::cli {
+namespace {
+
+constexpr Duration kDirectoryPeriod = 250ms;
+constexpr Duration kReplicaDrainTime = 10s;
+
+// Lets a replica that is stopping finish the requests under way.
+class Counted final : public http::Handler {
+ public:
+  Counted(http::Handler& inner, std::atomic<size_t>& count) : inner_(inner), count_(count) {}
+
+  void handle(http::Exchange& exchange) override {
+    ++count_;
+    const Undo done([&] { --count_; });
+    inner_.handle(exchange);
+  }
+  http::Response refuse(const Error& error) override { return inner_.refuse(error); }
+
+ private:
+  http::Handler& inner_;
+  std::atomic<size_t>& count_;
+};
+
+}  // namespace
+
+Status serve_replica(Settings settings) {
+  TRY(check_settings(settings));
+  const ClusterKeys cluster_keys = TRY(ClusterKeys::read(settings));
+  const SharedServices services = TRY(reach_services(settings, cluster_keys));
+  Listener control_listener = TRY(listen_on(settings.listen, "--listen"));
+  Listener data_listener = TRY(listen_on(settings.data_listen, "--data-listen"));
+  const control::IngressOptions ingress_options = TRY(settle_ingress(settings));
+  const Fd signals = TRY(catch_stop_signals());
+
+  const auto database = TRY(control::Database::open_postgres({.url = settings.database, .connections = 8}));
+  if (!cluster_keys.operators) {
+    TRY(make_folder(settings.data_dir, 0755));
+    control::ApiKeys keys(*database);
+    TRY(TRY(ConnectionFile::open(settings.data_dir)).write(settings, keys));
+  }
+  const control::Ingress ingress =
+      TRY(control::Ingress::open(ingress_options, *database, *services.key_ring));
+  const auto links = TRY(cluster::Links::open(*database, *services.key_ring));
+  cluster::Directory directory(*database);
+  TRY(directory.refresh());
+  const Periodic following(kDirectoryPeriod, [&directory, worked = true]() mutable {
+    const Status seen = directory.refresh();
+    if (std::exchange(worked, seen.has_value())) log::if_failed(seen, "look for nodes");
+  });
+
+  api::relay::Destinations destinations(*database, directory, ingress);
+  api::relay::ReplicaPlane control_plane(cluster::Plane::control, destinations, *links, directory);
+  api::relay::ReplicaPlane data_plane(cluster::Plane::data, destinations, *links, directory);
+  std::atomic<size_t> under_way = 0;
+  Counted counted_control(control_plane, under_way);
+  Counted counted_data(data_plane, under_way);
+  const http::Server control_server(std::move(control_listener), counted_control,
+                                    control_tls(ingress_options, settings));
+  const http::Server data_server(std::move(data_listener), counted_data,
+                                 http::ServerTls{ingress.tls(), settings.tls_only});
+  log::info("ready on ", settings.listen, " as an API replica");
+
+  await_stop_signal(signals.get(), -1);
+  log::info("stopping");
+  for (const Deadline deadline = after(kReplicaDrainTime); under_way > 0 && Steady::now() < deadline;)
+    std::this_thread::sleep_for(20ms);
+  std::_Exit(0);
+}
+
+}  // namespace space::cli

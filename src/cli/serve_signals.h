@@ -1,0 +1,14 @@
+#pragma once
+
+#include <optional>
+
+#include "base/fd.h"
+
+namespace space::cli {
+
+// Call before any thread starts.
+Result<Fd> catch_stop_signals();
+// Gives the signal's number, or nothing if `other` became readable first.
+std::optional<int> await_stop_signal(int signals, int other);
+
+}  // namespace space::cli

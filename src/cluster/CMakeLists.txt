@@ -1,0 +1,1 @@
+space_library(cluster LINK space_control space_http)

@@ -1,0 +1,87 @@
+#include "cluster/directory.h"
+
+namespace space::cluster {
+
+Status Directory::refresh() {
+  const std::scoped_lock refreshing(refreshing_);
+  std::map<int64_t, PeerPtr> found;
+  for (const Row& row : TRY(database_.query(
+           "SELECT epoch, node_id, lost::int, (record::jsonb->>'drained')::boolean::int, renewed_at, "
+           "clock_ms() - renewed_at, expires_at - renewed_at, report "
+           "FROM node_leases LEFT JOIN nodes ON nodes.id = node_id"))) {
+    NodeReport report = TRY(decode_json<NodeReport>(row.at(7)));
+    found[number_in(row, 0)] = std::make_shared<Peer>(Peer{.epoch = number_in(row, 0),
+                                                           .id = row.at(1),
+                                                           .lost = number_in(row, 2) != 0,
+                                                           .drained = number_in(row, 3) != 0,
+                                                           .renewed_at = number_in(row, 4),
+                                                           .silence = Duration(number_in(row, 5)),
+                                                           .lease = Duration(number_in(row, 6)),
+                                                           .report = std::move(report)});
+  }
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(sent_, [&](const auto& entry) {
+    const auto now = found.find(entry.first);
+    const auto before = nodes_.find(entry.first);
+    return now == found.end() || before == nodes_.end() ||
+           now->second->renewed_at != before->second->renewed_at;
+  });
+  nodes_ = std::move(found);
+  return {};
+}
+
+std::vector<PeerPtr> Directory::nodes() const {
+  const std::scoped_lock lock(mutex_);
+  std::vector<PeerPtr> all;
+  all.reserve(nodes_.size());
+  for (const auto& [epoch, node] : nodes_) all.push_back(node);
+  return all;
+}
+
+PeerPtr Directory::holder_of(int64_t epoch) const {
+  const std::scoped_lock lock(mutex_);
+  const auto found = nodes_.find(epoch);
+  return found == nodes_.end() || found->second->lost ? nullptr : found->second;
+}
+
+PeerPtr Directory::node_named(const std::string& id) const {
+  for (const PeerPtr& node : nodes()) {
+    if (node->id == id && !node->lost) return node;
+  }
+  return nullptr;
+}
+
+void Directory::note_sent_locked(const Peer& node, const Demand& demand) {
+  Sent& sent = sent_[node.epoch];
+  ++sent.sandboxes;
+  sent.memory_mib += demand.memory_mib;
+}
+
+std::vector<PeerPtr> Directory::choose(const Demand& demand) {
+  std::vector<PeerPtr> ranked = nodes();
+  const std::scoped_lock lock(mutex_);
+  ranked = rank(std::move(ranked), demand, sent_);
+  if (!ranked.empty()) note_sent_locked(*ranked.front(), demand);
+  return ranked;
+}
+
+PeerPtr Directory::choose_other(const Demand& demand, int64_t except) {
+  std::vector<PeerPtr> others = nodes();
+  std::erase_if(others, [&](const PeerPtr& node) { return node->epoch == except || node->is_silent(); });
+  const std::scoped_lock lock(mutex_);
+  others = rank(std::move(others), demand, sent_);
+  if (others.empty()) return nullptr;
+  const Peer& best = *others.front();
+  if (!can_run(best, demand) || !has_room(best, demand, sent_[best.epoch])) return nullptr;
+  note_sent_locked(best, demand);
+  return others.front();
+}
+
+Result<std::optional<int64_t>> Directory::owner_of(const std::string& sandbox_id) {
+  const std::vector<Row> rows =
+      TRY(database_.query("SELECT epoch FROM sandboxes WHERE id = $1 AND deleted_at IS NULL", {sandbox_id}));
+  if (rows.empty()) return std::nullopt;
+  return number_in(rows.front(), 0);
+}
+
+}  // namespace space::cluster

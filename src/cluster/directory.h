@@ -1,0 +1,38 @@
+#pragma once
+
+#include "cluster/placement.h"
+#include "cluster/schema.h"
+
+namespace space::cluster {
+
+// The nodes as the database last showed them, which lasts through its outages. Safe from any thread.
+class Directory {
+ public:
+  explicit Directory(Database& database) : database_(database) {}
+
+  Status refresh();
+  // One for each lease, lost ones too, oldest first.
+  std::vector<PeerPtr> nodes() const;
+  // Null unless that lease is held.
+  PeerPtr holder_of(int64_t epoch) const;
+  PeerPtr node_named(const std::string& id) const;
+
+  // As `rank` does. The first is taken to be getting it.
+  std::vector<PeerPtr> choose(const Demand& demand);
+  // The best node but `except` that can run it and has room, or null.
+  PeerPtr choose_other(const Demand& demand, int64_t except);
+
+  // The epoch of a sandbox's owner: 0 if it has none yet, and nothing if there is no such sandbox.
+  Result<std::optional<int64_t>> owner_of(const std::string& sandbox_id);
+
+ private:
+  void note_sent_locked(const Peer& node, const Demand& demand);
+
+  Database& database_;
+  std::mutex refreshing_;
+  mutable std::mutex mutex_;
+  std::map<int64_t, PeerPtr> nodes_;
+  std::map<int64_t, Sent> sent_;
+};
+
+}  // namespace space::cluster

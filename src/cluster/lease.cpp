@@ -1,0 +1,115 @@
+#include "cluster/lease.h"
+
+#include <sys/stat.h>
+
+#include "base/ids.h"
+#include "base/log.h"
+
+namespace space::cluster {
+namespace {
+
+constexpr Duration kRenewalPeriod = 500ms;
+constexpr Duration kRenewalTime = 2s;
+// An outage may begin just before a renewal, and end just after a try has been sent into it.
+constexpr Duration kVmsOutlastOutageBy = (2 * kRenewalPeriod) + kRenewalTime;
+// For the keepers' look, the VMs' end, and clocks that run at different rates.
+constexpr Duration kLeaseOutlastsVmsBy = launcher::kLeaseLookPeriod + 1500ms;
+
+Result<std::string> read_node_id(const fs::path& state_folder) {
+  const fs::path file = state_folder / "node-id";
+  if (!path_exists(file)) TRY(replace_file(file, new_id(control::kNodeIdPrefix) + '\n'));
+  std::string id(trim(TRY(read_file(file, kKiB))));
+  if (!is_id(control::kNodeIdPrefix, id)) return fail(Code::corrupt, file, " does not hold a node's id");
+  return id;
+}
+
+// A copy of the data folder has the node's id, but not this.
+Result<std::string> name_holder(const fs::path& state_folder) {
+  struct stat folder{};
+  TRY(check(::stat(state_folder.c_str(), &folder), "stat ", state_folder));
+  const std::string boot = TRY(read_file("/proc/sys/kernel/random/boot_id"));
+  return concat(trim(boot), ' ', folder.st_dev, ' ', folder.st_ino);
+}
+
+}  // namespace
+
+Result<std::unique_ptr<Lease>> Lease::take(const LeaseOptions& options) {
+  auto lease = std::make_unique<Lease>();
+  lease->node_id_ = TRY(read_node_id(options.state_folder));
+  lease->holder_ = TRY(name_holder(options.state_folder));
+  lease->outage_ = options.outage;
+  lease->report_ = options.report;
+  lease->clock_ = TRY(launcher::LeaseClock::open_to_write(options.state_folder / launcher::kLeaseFile));
+  lease->database_ =
+      TRY(Database::open_postgres({.url = options.database_url, .connections = 1, .patience = kRenewalTime}));
+  TRY(lease->acquire());
+  TRY(lease->renew());
+  lease->renewals_.emplace(kRenewalPeriod, [self = lease.get()] { std::ignore = self->renew(); });
+  return lease;
+}
+
+// After a reboot, or in a copy of the data folder. Gives false if the lease was declared lost meanwhile.
+Result<bool> Lease::outwait_other_holder(int64_t epoch, const std::string& renewed_at, Duration length) {
+  log::info("waiting ", format_duration(length),
+            " for the lease that this node had in another boot or place");
+  std::this_thread::sleep_for(length);
+  const std::vector<Row> taken =
+      TRY(database_->query("UPDATE node_leases SET holder = $3 WHERE epoch = $1 AND renewed_at::text = $2 "
+                           "AND NOT lost RETURNING epoch",
+                           {epoch, renewed_at, holder_}));
+  if (!taken.empty()) return true;
+  if (TRY(database_->query("SELECT 1 FROM node_leases WHERE epoch = $1 AND NOT lost", {epoch})).empty())
+    return false;
+  return fail(Code::conflict, "another server runs as ", node_id_,
+              ": give each node a data folder of its own, and not a copy");
+}
+
+Status Lease::acquire() {
+  for (const Row& held : TRY(database_->query("SELECT epoch, holder, renewed_at, expires_at - renewed_at "
+                                              "FROM node_leases WHERE node_id = $1 AND NOT lost",
+                                              {node_id_}))) {
+    epoch_ = number_in(held, 0);
+    if (held.at(1) == holder_) return {};
+    if (TRY(outwait_other_holder(epoch_, held.at(2), Duration(number_in(held, 3))))) return {};
+  }
+  const std::vector<Row> made =
+      TRY(database_->query("INSERT INTO node_leases (node_id, holder, renewed_at, expires_at, report) "
+                           "VALUES ($1, $2, clock_ms(), clock_ms() + $3, $4) RETURNING epoch",
+                           {node_id_, holder_, (outage_ + kVmsOutlastOutageBy + kLeaseOutlastsVmsBy).count(),
+                            encode_json(report_)}));
+  epoch_ = number_in(made.at(0), 0);
+  return {};
+}
+
+void Lease::report(const std::function<void(NodeReport&)>& edit) {
+  const std::scoped_lock lock(mutex_);
+  edit(report_);
+}
+
+Status Lease::renew() {
+  const std::scoped_lock renewing(renewing_);
+  std::unique_lock lock(mutex_);
+  const std::string report = encode_json(report_);
+  lock.unlock();
+  const Duration sent_at = launcher::LeaseClock::uptime();
+  const Duration vms_last = outage_ + kVmsOutlastOutageBy;
+  const Result<std::vector<Row>> renewed = database_->query(
+      "UPDATE node_leases SET renewed_at = clock_ms(), expires_at = clock_ms() + $3, report = $4 "
+      "WHERE epoch = $1 AND holder = $2 AND NOT lost RETURNING epoch",
+      {epoch_, holder_, (vms_last + kLeaseOutlastsVmsBy).count(), report});
+  if (std::exchange(was_renewed_, renewed.has_value()) != renewed.has_value()) {
+    if (renewed)
+      log::info(is_held() ? "the lease is renewed again" : "the lease had run out, and its VMs with it");
+    log::if_failed(renewed, "renew the lease; this node's VMs end unless that works within ",
+                   format_duration(outage_));
+  }
+  if (TRY(renewed).empty()) {
+    clock_.extend_to(Duration::zero());
+    log::error("this node's lease is lost, and its sandboxes are other nodes' now; start the server again");
+    std::_Exit(kLeaseLostExitCode);
+  }
+  clock_.extend_to(sent_at + vms_last);
+  return {};
+}
+
+}  // namespace space::cluster

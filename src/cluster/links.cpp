@@ -1,0 +1,87 @@
+#include "cluster/links.h"
+
+#include "control/server_secret.h"
+#include "gateway/authority.h"
+
+namespace space::cluster {
+namespace {
+
+// All members have this name, since none is trusted more than another.
+constexpr const char* kMemberName = "member.spaceport.invalid";
+constexpr Duration kDialTime = 3s;
+constexpr Duration kHandshakeTime = 10s;
+constexpr Duration kIdleLinkTime = 60s;
+constexpr size_t kIdleLinks = 32;
+
+}  // namespace
+
+Result<Route> Route::parse(std::string_view header) {
+  std::vector<std::string_view> parts = split(header, ' ');
+  parts.resize(3);
+  const std::optional<Plane> plane = enum_from_name<Plane>(parts[0]);
+  if (!plane) return fail(Code::invalid, kRouteHeader, " is missing or malformed");
+  return Route{*plane, std::string(parts[1]), std::string(parts[2])};
+}
+
+Result<std::unique_ptr<Links>> Links::open(Database& database, storage::KeyRing& keys) {
+  const gateway::HostName name = TRY(gateway::HostName::parse(kMemberName));
+  const storage::Secret kept =
+      TRY(control::server_secret(database, keys, "cluster-authority", [&]() -> Result<std::string> {
+        return encode_json(TRY(gateway::Authority::generate(name)));
+      }));
+  const auto authority = TRY(gateway::Authority::load(TRY(decode_json<gateway::Certificate>(kept.reveal()))));
+  const gateway::Certificate own = TRY(authority.issue_to_peer(name));
+  auto links = std::make_unique<Links>();
+  links->tls_ = TRY(http::TlsContext::mutual(own.chain_pem, own.key_pem, authority.certificate_pem()));
+  return links;
+}
+
+Result<std::unique_ptr<Stream>> Links::take(const Peer& node) {
+  {
+    const std::scoped_lock lock(mutex_);
+    for (auto& [address, links] : idle_)
+      std::erase_if(links, [](const Idle& idle) { return idle.expires < Steady::now(); });
+    std::erase_if(idle_, [](const auto& entry) { return entry.second.empty(); });
+    // A node that has fallen silent may be cut off, which only a new connection shows at once.
+    if (node.is_silent()) idle_.erase(node.report.address);
+    for (std::vector<Idle>& links = idle_[node.report.address]; !links.empty();) {
+      std::unique_ptr<Stream> link = std::move(links.back().link);
+      links.pop_back();
+      if (!link->peer_closed()) return link;
+    }
+  }
+  auto dialled = [&]() -> Result<std::unique_ptr<Stream>> {
+    const Endpoint address = TRY(Endpoint::parse(node.report.address));
+    auto socket = std::make_unique<Socket>(TRY(Socket::connect(address, after(kDialTime))));
+    return TRY(
+        http::TlsStream::connect(std::move(socket), tls_, kMemberName, {"http/1.1"}, after(kHandshakeTime)));
+  }();
+  if (!dialled) return fail(Code::unavailable, node.id, " cannot be reached: ", dialled.error().message);
+  return dialled;
+}
+
+void Links::give_back(const Peer& node, std::unique_ptr<Stream> link) {
+  const std::scoped_lock lock(mutex_);
+  std::vector<Idle>& links = idle_[node.report.address];
+  if (links.size() < kIdleLinks) links.push_back({std::move(link), after(kIdleLinkTime)});
+}
+
+Status Links::call(const Peer& node, std::string_view name, const json::object& arguments,
+                   Duration patience) {
+  Result<std::unique_ptr<Stream>> link = take(node);
+  if (!link) {
+    link.error().details["reason"] = "not_sent";
+    return Failure(link.error());
+  }
+  const http::Call request{.method = "POST",
+                           .target = concat('/', name),
+                           .headers = {{std::string(kRouteHeader), Route().text()}},
+                           .body = json::serialize(arguments),
+                           .patience = patience};
+  const http::Response reply = TRY(context(http::Client(**link).call(request), node.id));
+  if (!reply.headers.has_token("Connection", "close")) give_back(node, std::move(*link));
+  if (reply.status == 204) return {};
+  return Failure(TRY(decode_json<Error>(reply.body)));
+}
+
+}  // namespace space::cluster

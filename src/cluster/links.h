@@ -1,0 +1,54 @@
+// Connections to nodes, over mutual TLS. Whoever has the database and the master key is a member.
+#pragma once
+
+#include "cluster/peer.h"
+#include "cluster/schema.h"
+#include "http/client.h"
+#include "http/tls.h"
+#include "storage/key_ring.h"
+
+namespace space::cluster {
+
+// Every request to a node has this: the plane that it is for, a mark, and the sandbox that it names, if any.
+// A node that sends the mark back has done nothing, so the request may go to another.
+inline constexpr std::string_view kRouteHeader = "Spaceport-Route";
+
+enum class Plane : uint8_t { control, data, peer };
+BOOST_DESCRIBE_ENUM(Plane, control, data, peer)
+
+struct Route {
+  Plane plane = Plane::peer;
+  std::string mark;
+  std::string sandbox_id;
+
+  static Result<Route> parse(std::string_view header);
+  std::string text() const { return concat(enum_name(plane), ' ', mark, ' ', sandbox_id); }
+};
+
+// Safe from any thread.
+class Links {
+ public:
+  static Result<std::unique_ptr<Links>> open(Database& database, storage::KeyRing& keys);
+
+  const http::TlsContext& tls() const { return tls_; }
+
+  // An idle one, or a new one. After a failure the node has been sent nothing.
+  Result<std::unique_ptr<Stream>> take(const Peer& node);
+  // For one that is between two requests.
+  void give_back(const Peer& node, std::unique_ptr<Stream> link);
+
+  // One of the calls that nodes offer each other: see api/relay/node_plane.cpp.
+  Status call(const Peer& node, std::string_view name, const json::object& arguments, Duration patience);
+
+ private:
+  struct Idle {
+    std::unique_ptr<Stream> link;
+    Deadline expires;
+  };
+
+  http::TlsContext tls_;
+  std::mutex mutex_;
+  std::map<std::string, std::vector<Idle>> idle_;  // By address.
+};
+
+}  // namespace space::cluster

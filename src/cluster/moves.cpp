@@ -1,0 +1,210 @@
+#include "cluster/moves.h"
+
+#include "base/log.h"
+#include "base/undo.h"
+#include "node/admission.h"
+
+namespace space::cluster {
+namespace {
+
+using node::ComeBack;
+using node::State;
+
+constexpr size_t kMovedAtOnce = 8;
+constexpr size_t kLosersNamed = 20;
+// A stream never ends, and is cut.
+constexpr Duration kVisitsEndTime = 10s;
+constexpr Duration kComeBackTime = 15min;
+
+bool sleeps_without_vm(const node::SandboxRecord& record) {
+  return record.state == State::suspended || record.state == State::stopped;
+}
+
+}  // namespace
+
+Status Moves::alone_with(const std::string& sandbox_id, const std::function<Status()>& work) {
+  {
+    std::unique_lock lock(mutex_);
+    settled_.wait(lock, [&] { return moving_.insert(sandbox_id).second; });
+  }
+  const Undo settle([&] {
+    const std::scoped_lock lock(mutex_);
+    moving_.erase(sandbox_id);
+    settled_.notify_all();
+  });
+  return work();
+}
+
+Moves::Visit Moves::begin_visit(const std::string& sandbox_id) {
+  const std::scoped_lock lock(mutex_);
+  ++visits_[sandbox_id];
+  return {this, [sandbox_id](Moves* self) {
+            const std::scoped_lock ending(self->mutex_);
+            if (--self->visits_[sandbox_id] > 0) return;
+            self->visits_.erase(sandbox_id);
+            self->settled_.notify_all();
+          }};
+}
+
+void Moves::await_visits(const std::string& sandbox_id) {
+  std::unique_lock lock(mutex_);
+  settled_.wait_for(lock, kVisitsEndTime, [&] { return !visits_.contains(sandbox_id); });
+}
+
+Result<Moves::Visit> Moves::take_in(const std::string& sandbox_id) {
+  Visit begun;
+  TRY(alone_with(sandbox_id, [&]() -> Status {
+    if (!node_.find(sandbox_id)) {
+      for (const Row& row : TRY(database_.query(
+               "SELECT epoch, arriving::int, record FROM sandboxes WHERE id = $1 AND deleted_at IS NULL",
+               {sandbox_id}))) {
+        if (number_in(row, 0) != own_epoch()) return {};
+        // Otherwise it is being created or deleted just now.
+        if (number_in(row, 1) != 0) TRY(node_.take_in(TRY(decode_json<node::SandboxRecord>(row.at(2)))));
+      }
+    }
+    begun = begin_visit(sandbox_id);
+    return {};
+  }));
+  return begun;
+}
+
+Status Moves::take_in_arrivals() {
+  for (const Row& row : TRY(database_.query(
+           "SELECT id FROM sandboxes WHERE epoch = own_epoch() AND arriving AND deleted_at IS NULL")))
+    log::if_failed(take_in(row.at(0)), "take in ", row.at(0));
+  return {};
+}
+
+Demand Moves::demand_of(const node::Sandbox& sandbox, bool to_run) const {
+  const node::SandboxRecord record = sandbox.record();
+  Demand demand{.memory_mib = to_run ? record.origin.resources.memory_mib : 0,
+                .needs_hardware = record.isolation == vmm::Isolation::hardware};
+  if (const node::MachinePtr machine = sandbox.machine()) {
+    demand.fingerprint = machine->runtime().fingerprint();
+  } else if (const node::SnapshotRef head = sandbox.head()) {
+    demand.fingerprint = head->record().fingerprint;
+  }
+  return demand;
+}
+
+PeerPtr Moves::choose_better_place_to_wake(const node::Sandbox& sandbox) {
+  if (!sleeps_without_vm(sandbox.record()) || sandbox.transitions_waiting() > 0) return nullptr;
+  const node::Services& services = node_.services();
+  const Demand demand = demand_of(sandbox, true);
+  const bool restores =
+      !demand.fingerprint || demand.fingerprint == services.machines.runtime().fingerprint();
+  if (restores && !services.admission.is_drained() &&
+      services.capacity.check_spare(demand.memory_mib, node::Capacity::Spare::keep))
+    return nullptr;
+  return directory_.choose_other(demand, own_epoch());
+}
+
+// With room for it if possible, and else wherever it can wait.
+PeerPtr Moves::choose_refuge(const node::Sandbox& sandbox, ComeBack then) {
+  const node::SandboxRecord record = sandbox.record();
+  const bool is_to_run = record.state == State::running || record.come_back != ComeBack::no;
+  for (const bool keeps_memory : {true, false}) {
+    for (const bool with_room : {is_to_run, false}) {
+      Demand demand = demand_of(sandbox, with_room);
+      if (!keeps_memory) demand.fingerprint.reset();
+      if (PeerPtr found = directory_.choose_other(demand, own_epoch())) return found;
+    }
+    if (then != ComeBack::in_any_way) break;
+  }
+  return nullptr;
+}
+
+Status Moves::move(const node::SandboxPtr& sandbox, ComeBack then, const PeerPtr& to) {
+  return alone_with(sandbox->id(), [&]() -> Status {
+    if (node_.find(sandbox->id()) != sandbox) return {};
+    await_visits(sandbox->id());
+    const node::Turn turn = sandbox->take_turn();
+    turn.wait();
+    // It has woken since it was found asleep.
+    if (then == ComeBack::no && sandbox->machine()) return {};
+    Status left = sandbox->prepare_to_leave(turn, then);
+    if (left && to) left = sandbox->leave(turn);
+    if (sandbox->state() == State::deleting || sandbox->state() == State::deleted) return {};
+    if (!left || !to) return left;
+    node_.forget(sandbox->id());
+    TRY(database_.execute(
+        "UPDATE sandboxes SET epoch = $2 WHERE id = $1 AND epoch = own_epoch() AND arriving",
+        {sandbox->id(), to->epoch}));
+    log::info(sandbox->id(), " has moved to ", to->id);
+    return {};
+  });
+}
+
+Result<Moves::Visit> Moves::visit(const std::string& sandbox_id, Purpose purpose) {
+  Visit begun = TRY(take_in(sandbox_id));
+  const node::SandboxPtr sandbox = node_.find(sandbox_id);
+  if (!begun || !sandbox) return begun;
+  const bool comes_back = sandbox->record().come_back != ComeBack::no;
+  if (purpose == Purpose::look && !comes_back) return begun;
+  if (const PeerPtr better = choose_better_place_to_wake(*sandbox)) {
+    begun.reset();
+    TRY(move(sandbox, ComeBack::no, better));
+    return take_in(sandbox_id);
+  }
+  // If it cannot, the request finds it asleep.
+  if (comes_back) std::ignore = sandbox->come_back(sandbox->take_turn());
+  return begun;
+}
+
+void Moves::rebalance() {
+  const bool is_drained = node_.services().admission.is_drained();
+  const std::vector<node::SandboxPtr> sandboxes = node_.all();
+  in_parallel(sandboxes.size(), is_drained ? kMovedAtOnce : 1, [&](size_t i) {
+    const node::SandboxPtr& sandbox = sandboxes[i];
+    if (sandbox->transitions_waiting() > 0 || sandbox->state() == State::deleted) return;
+    if (is_drained) {
+      const PeerPtr to = choose_refuge(*sandbox, ComeBack::with_memory);
+      if (to) log::if_failed(move(sandbox, ComeBack::with_memory, to), "move ", sandbox->id());
+    } else if (sandbox->state() != State::running && sandbox->record().come_back != ComeBack::no) {
+      const PeerPtr to = choose_better_place_to_wake(*sandbox);
+      if (to) log::if_failed(move(sandbox, ComeBack::no, to), "move ", sandbox->id());
+    }
+  });
+}
+
+Status Moves::check_memory_is_kept() {
+  TRY(directory_.refresh());
+  std::vector<PeerPtr> others = directory_.nodes();
+  std::erase_if(others,
+                [&](const PeerPtr& node) { return node->epoch == own_epoch() || !node->takes_sandboxes(); });
+  std::vector<std::string> losers;
+  for (const node::SandboxPtr& sandbox : node_.all()) {
+    const Demand demand = demand_of(*sandbox, false);
+    const auto restores = [&](const PeerPtr& node) { return can_run(*node, demand); };
+    if (demand.fingerprint && !others.empty() && std::ranges::none_of(others, restores))
+      losers.push_back(sandbox->id());
+  }
+  if (losers.empty()) return {};
+  const size_t count = losers.size();
+  losers.resize(std::min(count, kLosersNamed));
+  return fail(Code::failed_precondition, "no other node has this one's processor and VMM, so ", count,
+              " of its sandboxes would lose their memory and boot from their disks: ", join(losers, ", "),
+              count > kLosersNamed ? " and more" : "", ". Add such a node, or use force");
+}
+
+Status Moves::move_all(ComeBack then) {
+  log::if_failed(directory_.refresh(), "look for other nodes");
+  const std::vector<node::SandboxPtr> sandboxes = node_.all();
+  std::vector<Status> outcomes(sandboxes.size());
+  in_parallel(sandboxes.size(), kMovedAtOnce, [&](size_t i) {
+    const node::SandboxPtr& sandbox = sandboxes[i];
+    if (sandbox->state() == State::deleted) return;
+    const PeerPtr to = choose_refuge(*sandbox, then);
+    outcomes[i] = context(move(sandbox, then, to), "the node starts nothing more, but ", sandbox->id(),
+                          " has not left it");
+    if (!outcomes[i] || !to || sandbox->record().come_back == ComeBack::no) return;
+    // It would come back unasked, but a drain's end should mean that it runs.
+    log::if_failed(links_.call(*to, "receive", {{"sandbox_id", sandbox->id()}}, kComeBackTime),
+                   sandbox->id());
+  });
+  for (const Status& outcome : outcomes) TRY(outcome);
+  return {};
+}
+
+}  // namespace space::cluster

@@ -1,0 +1,60 @@
+// Leaving one node of a cluster, and coming back on another.
+#include "base/log.h"
+#include "base/undo.h"
+#include "node/admission.h"
+#include "node/crash_point.h"
+#include "node/sandbox.h"
+
+namespace space::node {
+
+Status Sandbox::prepare_to_leave(const Turn& turn, ComeBack then) {
+  turn.wait();
+  std::unique_lock lock(mutex_);
+  if (record_.state == State::creating || record_.state == State::deleting || record_.state == State::deleted)
+    return fail(Code::conflict, "sandbox ", id_, " is ", enum_name(record_.state));
+  const bool has_vm = !record_.machine_id.empty();
+  if (record_.state == State::running) come_back_after_sleep_ = then;
+  // From here a new use waits, so that none is cut off.
+  falling_asleep_ = true;
+  lock.unlock();
+  const Undo admit_uses([&] {
+    const std::scoped_lock relock(mutex_);
+    come_back_after_sleep_ = ComeBack::no;
+    falling_asleep_ = false;
+    changed_.notify_all();
+  });
+  if (has_vm) TRY(suspend(turn));
+  if (const SnapshotRef last = head()) TRY(services_.snapshots.make_durable(last));
+  if (record().come_back == ComeBack::no || record().come_back >= then) return {};
+  return commit([&](SandboxRecord& record) { record.come_back = then; });
+}
+
+Status Sandbox::leave(const Turn& turn) {
+  turn.wait();
+  const std::scoped_lock lock(mutex_);
+  if (machine_) return fail(Code::conflict, "sandbox ", id_, " still has a VM");
+  TRY(commit_locked([](SandboxRecord& record) { record.node_id.clear(); }, Survives::host_crash));
+  crash_point("move.left");
+  abandoned_ = true;
+  services_.admission.forget(record_);
+  changed_.notify_all();
+  return {};
+}
+
+bool Sandbox::can_come_back_locked() const {
+  if (record_.come_back == ComeBack::no || !head_ || services_.admission.is_drained()) return false;
+  if (record_.state != State::suspended && record_.state != State::stopped) return false;
+  const vmm::Runtime& here = services_.machines.runtime();
+  if (record_.isolation == vmm::Isolation::hardware && here.isolation() != record_.isolation) return false;
+  return record_.come_back == ComeBack::in_any_way || head_->record().fingerprint == here.fingerprint();
+}
+
+Status Sandbox::come_back(const Turn& turn) {
+  turn.wait();
+  std::unique_lock lock(mutex_);
+  if (!can_come_back_locked()) return {};
+  lock.unlock();
+  return wake(turn);
+}
+
+}  // namespace space::node
