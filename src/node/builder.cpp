@@ -80,11 +80,11 @@ class Builder::Run {
           return stages_.at(index).perform(step, copies ? &stages_.at(*step.stage) : nullptr);
         }));
       }
-      rest_all_but(index, index);
+      // The quota counts one VM. A later stage that copies from this one starts it again.
+      stages_.at(index).rest();
     }
     job_.reached({}, {});
     Stage& last = stages_.rbegin()->second;
-    last.rest();
     // It may now wait for a sibling, which may wait for the quota.
     context_.quota.release(job_);
     return make_version(last.state(), last.resources());
