@@ -1,3 +1,5 @@
+#include "cli/admin_backup.h"
+
 #include "base/ids.h"
 #include "base/undo.h"
 #include "cli/admin_commands.h"
@@ -10,17 +12,6 @@
 
 namespace space::cli {
 namespace {
-
-Result<uint64_t> download_backup(Api& api, int into) {
-  TRY(api.open({.method = "POST", .target = admin_path("/backup")}, IfAsleep::fail));
-  uint64_t size = 0;
-  TRY(context(api.read_into([&](std::string_view bytes) {
-    size += bytes.size();
-    return write_out(into, bytes);
-  }),
-              "the backup is not whole"));
-  return size;
-}
 
 Result<int> back_up(const Arguments& arguments) {
   Api api = TRY(Api::connect(arguments));
@@ -61,6 +52,17 @@ Result<int> restore_from_backup(const Arguments& arguments) {
 
 }  // namespace
 
+Result<uint64_t> download_backup(Api& api, int into) {
+  TRY(api.open({.method = "POST", .target = admin_path("/backup")}, IfAsleep::fail));
+  uint64_t size = 0;
+  TRY(context(api.read_into([&](std::string_view bytes) {
+    size += bytes.size();
+    return write_out(into, bytes);
+  }),
+              "the backup is not whole"));
+  return size;
+}
+
 std::vector<Command> admin_backup_commands() {
   return {{.name = "backup",
            .summary = "Write all that another machine needs into one file, while sandboxes run on",
@@ -71,7 +73,8 @@ std::vector<Command> admin_backup_commands() {
            .summary = "Make a new data folder from a backup (as root), with the settings of serve",
            .operands = {{"FILE", "The backup, or - for stdin"}},
            .options = setting_options(),
-           .run = restore_from_backup}};
+           .run = restore_from_backup},
+          admin_migrate_command()};
 }
 
 }  // namespace space::cli

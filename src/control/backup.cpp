@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/undo.h"
 #include "control/backup_draft.h"
+#include "control/backup_unpack.h"
 #include "control/sql_ledger.h"
 #include "storage/envelope.h"
 
@@ -83,6 +84,11 @@ Result<std::set<std::string>> Backups::copy_database(const fs::path& to, const S
 }
 
 Status Backups::write(const ByteSink& sink) {
+  if (database_.is_shared()) {
+    return fail(
+        Code::failed_precondition,
+        "a cluster's state is in PostgreSQL and S3: back them up with their own tools, such as pg_dump");
+  }
   const std::unique_lock alone(one_at_a_time_, std::try_to_lock);
   if (!alone) return fail(Code::conflict, "another backup is under way");
   const Saved saved = TRY(save_sandboxes());
@@ -111,6 +117,25 @@ Status Backups::write(const ByteSink& sink) {
   return writer.finish();
 }
 
+Status unpack_backup(int descriptor, const fs::path& database, const BackupParts& take) {
+  bool has_key = false;
+  return read_backup(descriptor, [&](const std::string& name, const ReadEntry& read) -> Status {
+    if (name == concat(kBackupState, kDatabaseFile)) {
+      const Fd file = TRY(open_file(database, O_WRONLY | O_CREAT | O_TRUNC));
+      TRY(read([&](std::string_view bytes) { return write_all(file.get(), bytes); }));
+      return sync_path(database);
+    }
+    const std::string bytes = TRY(read_whole_entry(name, read));
+    if (name == concat(kBackupState, kMasterKeyFile)) {
+      has_key = true;
+      return take.master_key(bytes);
+    }
+    if (!has_key) return fail(Code::invalid, "a backup has its master key before its store");
+    if (!name.starts_with(kBackupStore)) return fail(Code::invalid, "a backup has no file ", printable(name));
+    return take.object(name.substr(kBackupStore.size()), bytes);
+  });
+}
+
 Result<uint64_t> restore_backup(int descriptor, const fs::path& state_folder, storage::ObjectStore& objects) {
   const fs::path database = state_folder / kDatabaseFile;
   if (path_exists(database))
@@ -119,27 +144,18 @@ Result<uint64_t> restore_backup(int descriptor, const fs::path& state_folder, st
   const fs::path draft = concat(database, ".draft");
   const Undo discard([&] { ::unlink(draft.c_str()); });
   std::vector<std::string> written;
-  bool has_key = false;
   Undo take_back([&] {
     // Keys come last, and go first: a store without them counts as empty.
     for (const std::string& name : written | std::views::reverse)
       log::if_failed(objects.remove(name), "restore");
   });
-  TRY(read_backup(descriptor, [&](const std::string& name, const ReadEntry& read) -> Status {
-    if (name == concat(kBackupState, kDatabaseFile)) {
-      const Fd file = TRY(open_file(draft, O_WRONLY | O_CREAT | O_TRUNC));
-      TRY(read([&](std::string_view bytes) { return write_all(file.get(), bytes); }));
-      return sync_path(draft);
-    }
-    const std::string bytes = TRY(read_whole_entry(name, read));
-    if (name == concat(kBackupState, kMasterKeyFile)) {
-      has_key = true;
-      return restore_master_key(bytes, state_folder / kMasterKeyFile, objects);
-    }
-    if (!has_key) return fail(Code::invalid, "a backup has its master key before its store");
-    if (!name.starts_with(kBackupStore)) return fail(Code::invalid, "a backup has no file ", printable(name));
-    return objects.put(written.emplace_back(name.substr(kBackupStore.size())), bytes);
-  }));
+  const auto take_key = [&](const std::string& text) {
+    return restore_master_key(text, state_folder / kMasterKeyFile, objects);
+  };
+  const auto take_object = [&](const std::string& name, const std::string& bytes) {
+    return objects.put(written.emplace_back(name), bytes);
+  };
+  TRY(unpack_backup(descriptor, draft, {.master_key = take_key, .object = take_object}));
   TRY(rename_path(draft, database));
   take_back.cancel();
   TRY(sync_path(state_folder));

@@ -65,9 +65,7 @@ class PostgresEngine final : public Database::Engine {
   }
 
   Status copy_to(const fs::path& /*file*/) override {
-    return fail(
-        Code::failed_precondition,
-        "a cluster's state is in PostgreSQL and S3: back them up with their own tools, such as pg_dump");
+    return fail(Code::failed_precondition, "PostgreSQL is copied with its own tools, such as pg_dump");
   }
 
   Status erase_old_versions() override {

@@ -131,6 +131,7 @@ Result<std::string> Secrets::add_reference(const std::string& tenant, const std:
   const std::string text = encode_json(source);
   std::string id = new_id("");
   TRY(database_.transaction(Survives::host_crash, [&]() -> Status {
+    TRY(database_.take_turn("credential references " + tenant));
     const std::vector<Row> earlier = TRY(
         database_.query("SELECT id, record FROM credential_references WHERE tenant = $1 AND request_id = $2",
                         {tenant, request_id}));

@@ -108,6 +108,39 @@ TEST_F(Keys, AnUnwrappedKeyLivesForItsTimeOnly) {
   }
 }
 
+TEST_F(Keys, ASharedRingLearnsOfKeysThatAnotherProcessAdded) {
+  const auto text = to_base64(noise(1, 32));
+  const auto ours = must(open_key_ring(Secret(text + "\r\n"), objects));
+  const auto add_key_elsewhere = [&](const std::string& id) {
+    // A ring adds one only as it moves to another provider.
+    RevocableProvider other;
+    const std::string name = key_object_name("tenant");
+    DomainKeys keys = must(unwrap_keys(name, must(decode_key_object(name, objects.objects.at(name))), other));
+    keys.add_key();
+    ASSERT_EQ(keys.newest_id, id);
+    objects.objects[name] = encode_json(must(wrap_keys(name, keys, other)));
+  };
+  EXPECT_THAT(open_key_ring(Secret(to_base64(noise(2, 32))), objects),
+              FailsWith(Code::failed_precondition, "is wrapped by the master key"));
+  StoredKeyRing ring(objects, std::make_unique<RevocableProvider>(),
+                     {.unwrapped_time = 1h, .is_shared = true});
+  EXPECT_EQ(must(ring.current("tenant")).id, "1");
+
+  add_key_elsewhere("2");
+  EXPECT_EQ(must(ring.find("tenant", "2")).id, "2");
+  add_key_elsewhere("3");
+  EXPECT_EQ(must(ring.current("tenant")).id, "2");
+  ring.forget_cached("tenant");
+  EXPECT_EQ(must(ring.current("tenant")).id, "3");
+  EXPECT_THAT(ring.find("tenant", "4"), FailsWith(Code::corrupt, "it has no key 4"));
+
+  objects.at_step = []() -> Status { return fail(Code::unavailable, "down"); };
+  ring.forget_cached("tenant");
+  EXPECT_EQ(must(ring.find("tenant", "1")).id, "1");
+  EXPECT_THAT(ring.find("tenant", "4"), FailsWith(Code::unavailable, "down"));
+  EXPECT_THAT(ring.move("tenant", {}), FailsWith(Code::unavailable, "down"));
+}
+
 // Every later release must open this store. Never write the file again: add one for each new version.
 TEST_F(Keys, AStoreOfFormatVersion1Opens) {
   const std::string fixture = must(read_file(fs::path(FIXTURES) / "store_v1.txt"));

@@ -1,0 +1,118 @@
+#include "control/migration_target.h"
+
+#include "base/digest.h"
+#include "base/limits.h"
+#include "base/log.h"
+#include "control/backup_unpack.h"
+#include "storage/envelope.h"
+
+namespace space::control {
+namespace {
+
+// In the store while a migration is unfinished. It says whose data is there.
+constexpr std::string_view kMigrationMark = "migration";
+constexpr int64_t kRowsAtOnce = 100;
+
+}  // namespace
+
+Result<std::map<std::string, uint64_t>> MigrationTarget::stored_objects() {
+  std::map<std::string, uint64_t> sizes;
+  for (const std::string_view kind : {storage::kRootsFolder, storage::kPacksFolder, storage::kKeysFolder}) {
+    for (const storage::ObjectInfo& object : TRY(objects_.list(kind))) sizes[object.name] = object.size;
+  }
+  return sizes;
+}
+
+Status MigrationTarget::check_empty() {
+  // Whatever has served has made a key or a secret.
+  if (!TRY(database_.query("SELECT id FROM api_keys UNION ALL SELECT name FROM server_secrets LIMIT 1"))
+           .empty()) {
+    return fail(Code::conflict,
+                "the database already holds an installation, by a migration or a cluster's start; "
+                "name an empty one");
+  }
+  const Result<std::string> mark = objects_.get(kMigrationMark, 0, kKiB);
+  if (!mark && mark.error().code != Code::not_found) return Failure(mark.error());
+  if (mark || TRY(stored_objects()).empty()) return {};
+  return fail(Code::conflict, "the store already holds an installation's data; name an empty one");
+}
+
+Status MigrationTarget::begin(const std::string& master_key, const fs::path& key_file) {
+  const bool has_file = path_exists(key_file);
+  if (has_file && trim(TRY(read_file(key_file))) != trim(master_key))
+    return fail(Code::conflict, key_file,
+                " exists, and is not this installation's master key; name another file");
+  const std::string mark = to_hex(sha256(concat(kMigrationMark, trim(master_key))));
+  if (Status made = objects_.create(kMigrationMark, mark); !made && made.error().code != Code::already_exists)
+    return made;
+  if (TRY(objects_.get(kMigrationMark, 0, kKiB)) != mark)
+    return fail(Code::conflict, "the store holds part of another installation; name an empty one");
+  return has_file ? Status() : replace_file(key_file, master_key);
+}
+
+Result<uint64_t> MigrationTarget::copy_table(Database& source, const std::string& table) {
+  std::vector<std::string> columns;
+  std::string select = "SELECT rowid";
+  for (const Row& column : TRY(source.query("SELECT name FROM pragma_table_info($1)", {table}))) {
+    columns.push_back(column.at(0));
+    select += concat(", ", column.at(0), " IS NULL, ", column.at(0));
+  }
+  select += concat(" FROM ", table, " WHERE rowid > $1 ORDER BY rowid LIMIT $2");
+
+  uint64_t copied = 0;
+  for (int64_t last = 0;;) {
+    const std::vector<Row> rows = TRY(source.query(select, {last, kRowsAtOnce}));
+    if (rows.empty()) return copied;
+    std::vector<Value> values;
+    std::vector<std::string> tuples;
+    for (const Row& row : rows) {
+      std::vector<std::string> places;
+      for (size_t at = 1; at < row.size(); at += 2) {
+        values.emplace_back(row[at] == "1" ? std::nullopt : std::optional(row[at + 1]));
+        places.push_back(concat('$', values.size()));
+      }
+      tuples.push_back(concat('(', join(places, ", "), ')'));
+    }
+    TRY(database_.execute(
+        concat("INSERT INTO ", table, " (", join(columns, ", "), ") VALUES ", join(tuples, ", ")), values));
+    copied += rows.size();
+    last = std::stoll(rows.back().at(0));
+  }
+}
+
+Result<MigrationReport> MigrationTarget::take(int backup, const fs::path& key_file, const fs::path& scratch) {
+  const Database::Lock alone = TRY(database_.lock("take in an installation", Steady::now()));
+  TRY(check_empty());
+  std::map<std::string, uint64_t> earlier = TRY(stored_objects());
+  MigrationReport report;
+  TRY(unpack_backup(backup, scratch / kDatabaseFile,
+                    {.master_key = [&](const std::string& key) { return begin(key, key_file); },
+                     .object =
+                         [&](const std::string& name, const std::string& bytes) {
+                           ++report.objects;
+                           const auto found = earlier.extract(name);
+                           // A pack never changes.
+                           if (found && found.mapped() == bytes.size() &&
+                               name.starts_with(storage::kPacksFolder))
+                             return Status();
+                           return objects_.put(name, bytes);
+                         }}));
+  for (const auto& [name, size] : earlier) TRY(objects_.remove(name));
+
+  const std::unique_ptr<Database> source = TRY(Database::open(scratch / kDatabaseFile));
+  TRY(database_.transaction(Survives::host_crash, [&]() -> Status {
+    TRY(check_empty());
+    // A new database has the first tenant already.
+    TRY(database_.execute("DELETE FROM tenant_settings"));
+    TRY(database_.execute("DELETE FROM tenants"));
+    // In the order of their making, each comes after those that it refers to.
+    for (const Row& table : TRY(source->query("SELECT name FROM sqlite_master WHERE type = 'table' "
+                                              "AND name NOT IN ('migrations', 'nodes') ORDER BY rowid")))
+      report.rows += TRY(context(copy_table(*source, table.at(0)), "copy ", table.at(0)));
+    return {};
+  }));
+  log::if_failed(objects_.remove(kMigrationMark), "finish the migration");
+  return report;
+}
+
+}  // namespace space::control
