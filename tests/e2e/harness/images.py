@@ -5,7 +5,6 @@ import gzip
 import hashlib
 import io
 import json
-import shutil
 import socket
 import subprocess
 import tarfile
@@ -14,7 +13,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from harness.timing import PATIENCE, eventually
+from harness.service import Service
+from harness.timing import PATIENCE
 
 USER, PASSWORD = "puller", "pull me"
 PASSWORD_BCRYPT = "$2b$04$0b7flE.FhOPnfelL5BkkvO6otLgsKaZ5fc53ZTTou8jW85refbbA."
@@ -109,7 +109,7 @@ class Image:
             skopeo("copy", *options, f"oci:{self.write_layout(Path(folder))}", destination)
 
 
-class Registry:
+class Registry(Service):
     """Debian's docker-registry, without TLS. As a context manager it runs."""
 
     def __init__(self, needs_login: bool = False) -> None:
@@ -118,8 +118,7 @@ class Registry:
             self.port = probe.getsockname()[1]
         self.host = f"127.0.0.1:{self.port}"
 
-    def __enter__(self) -> "Registry":
-        self.folder = Path(tempfile.mkdtemp(prefix="spaceport-registry-"))
+    def prepare(self) -> None:
         config: dict[str, Any] = {
             "version": 0.1,
             "log": {"level": "error"},
@@ -130,23 +129,11 @@ class Registry:
             (self.folder / "users").write_text(f"{USER}:{PASSWORD_BCRYPT}\n")
             config["auth"] = {"htpasswd": {"realm": "tests", "path": str(self.folder / "users")}}
         (self.folder / "config.yml").write_text(json.dumps(config))
-        with (self.folder / "log").open("wb") as log:
-            command = ["docker-registry", "serve", str(self.folder / "config.yml")]
-            self.process = subprocess.Popen(command, stdout=log, stderr=log)
-        try:
-            eventually(self._is_listening, "the registry to listen")
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
 
-    def __exit__(self, *_: object) -> None:
-        self.process.kill()
-        self.process.wait()
-        shutil.rmtree(self.folder)
+    def launch(self) -> None:
+        self.spawn(["docker-registry", "serve", self.folder / "config.yml"])
 
-    def _is_listening(self) -> bool:
-        assert self.process.poll() is None, (self.folder / "log").read_text()
+    def answers(self) -> bool:
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", self.port)) == 0
 

@@ -3,24 +3,20 @@
 import re
 import shutil
 import socket
-import subprocess
 import sys
-import tempfile
-from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import boto3
 import pytest
 
 from harness.client import Client
+from harness.service import Service
 from harness.timing import eventually
 
 AWS_CREDENTIALS = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test", "AWS_SESSION_TOKEN": ""}
 
 
-class _Service:
-    """As a context manager it runs."""
-
+class _KeyService(Service):
     probe_path: str
 
     def __init__(self) -> None:
@@ -31,34 +27,18 @@ class _Service:
     def command(self) -> list[str]:
         raise NotImplementedError
 
-    def __enter__(self) -> Self:
-        command = self.command()
-        self.folder = Path(tempfile.mkdtemp(prefix="spaceport-keys-"))
-        self.log_file = self.folder / "log"
-        with self.log_file.open("wb") as log:
-            env = {"HOME": str(self.folder), "CHECKPOINT_DISABLE": "1", "PYTHONDONTWRITEBYTECODE": "1"}
-            self.process = subprocess.Popen(command, cwd=self.folder, env=env, stdout=log, stderr=log)
-        try:
-            eventually(self._is_ready, f"{type(self).__name__} to answer")
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
+    def launch(self) -> None:
+        env = {"HOME": str(self.folder), "CHECKPOINT_DISABLE": "1", "PYTHONDONTWRITEBYTECODE": "1"}
+        self.spawn(self.command(), env=env)
 
-    def __exit__(self, *_: object) -> None:
-        self.process.kill()
-        self.process.wait()
-        shutil.rmtree(self.folder)
-
-    def _is_ready(self) -> bool:
-        assert self.process.poll() is None, self.log_file.read_text()
+    def answers(self) -> bool:
         try:
             return Client(self.address, "root").get(self.probe_path).status == 200
         except ConnectionError:
             return False
 
 
-class Vault(_Service):
+class Vault(_KeyService):
     # A server in development mode mounts this last.
     probe_path = "/v1/secret/config"
     token = "root"
@@ -81,7 +61,7 @@ class Vault(_Service):
         self.call("sys/unseal", {"key": printed[1]})
 
 
-class Moto(_Service):
+class Moto(_KeyService):
     probe_path = "/moto-api/"
 
     def command(self) -> list[str]:

@@ -3,10 +3,9 @@
 import shutil
 import signal
 import subprocess
-import tempfile
 from pathlib import Path
 
-from harness.timing import PATIENCE, eventually
+from harness.service import Service
 
 
 def _program(name: str) -> Path:
@@ -14,51 +13,29 @@ def _program(name: str) -> Path:
     return max(Path("/usr/lib/postgresql").glob(f"*/bin/{name}"), key=lambda path: float(path.parts[-3]))
 
 
-class Postgres:
+class Postgres(Service):
     """As a context manager it runs. It trusts every host of its network."""
+
+    # As a crash. SIGINT, which stop() sends, cuts its clients off and ends in order.
+    last_signal = signal.SIGQUIT
 
     def __init__(self, host: str = "127.0.0.1") -> None:
         self.host = host
         self.url = f"postgresql://postgres@{host}/postgres"
 
-    def __enter__(self) -> "Postgres":
-        self.folder = Path(tempfile.mkdtemp(prefix="spaceport-postgres-"))
+    def _run(self, name: str, *options: str) -> subprocess.Popen[bytes]:
+        return self.spawn([_program(name), "-D", "data", *options], user="postgres")
+
+    def prepare(self) -> None:
         shutil.chown(self.folder, "postgres")
-        try:
-            assert self._spawn("initdb", "--no-sync", "--encoding=UTF8", "--locale=C").wait() == 0, self.log()
-            (self.folder / "data/pg_hba.conf").write_text("host all all samenet trust\n")
-            self.start()
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
+        assert self._run("initdb", "--no-sync", "--encoding=UTF8", "--locale=C").wait() == 0, self.log()
+        (self.folder / "data/pg_hba.conf").write_text("host all all samenet trust\n")
 
-    def __exit__(self, *_: object) -> None:
-        self.stop(signal.SIGQUIT)
-        shutil.rmtree(self.folder)
+    def launch(self) -> None:
+        self._run("postgres", "-h", self.host, "-k", "", "-c", "max_connections=300")
 
-    def _spawn(self, name: str, *options: str) -> subprocess.Popen[bytes]:
-        with (self.folder / "log").open("ab") as log:
-            command = [_program(name), "-D", "data", *options]
-            self.process = subprocess.Popen(command, cwd=self.folder, user="postgres", stdout=log, stderr=log)
-        return self.process
-
-    def log(self) -> str:
-        return (self.folder / "log").read_text()
-
-    def start(self) -> None:
-        self._spawn("postgres", "-h", self.host, "-k", "", "-c", "max_connections=300")
-
-        def is_ready() -> bool:
-            assert self.process.poll() is None, self.log()
-            return subprocess.run([_program("pg_isready"), "--quiet", "--dbname", self.url]).returncode == 0
-
-        eventually(is_ready, "PostgreSQL to answer")
-
-    def stop(self, how: signal.Signals = signal.SIGINT) -> None:
-        """SIGINT cuts its clients off and ends in order; SIGQUIT is as a crash."""
-        self.process.send_signal(how)
-        self.process.wait(PATIENCE)
+    def answers(self) -> bool:
+        return subprocess.run([_program("pg_isready"), "--quiet", "--dbname", self.url]).returncode == 0
 
     def sql(self, text: str) -> str:
         """The rows, one a line, with | between columns."""

@@ -3,12 +3,10 @@
 import json
 import shutil
 import subprocess
-import tempfile
-from pathlib import Path
 
 import pytest
 
-from harness.timing import eventually
+from harness.service import Service
 
 KEY, SECRET = "tester", "tester-secret"
 FLAGS = (
@@ -17,7 +15,7 @@ FLAGS = (
 )
 
 
-class S3:
+class S3(Service):
     """As a context manager it runs, with the bucket `snapshots`."""
 
     def __init__(self, host: str = "127.0.0.1") -> None:
@@ -29,35 +27,22 @@ class S3:
         }
         self.settings = {"store": "s3://snapshots/prefix", "s3_endpoint": self.endpoint}
 
-    def __enter__(self) -> "S3":
+    def prepare(self) -> None:
         if not shutil.which("weed"):
             pytest.skip("SeaweedFS (weed) is not on PATH")
-        self.folder = Path(tempfile.mkdtemp(prefix="spaceport-s3-"))
         identity = {
             "name": KEY,
             "credentials": [{"accessKey": KEY, "secretKey": SECRET}],
             "actions": ["Admin"],
         }
         (self.folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
-        with (self.folder / "log").open("wb") as log:
-            self.process = subprocess.Popen(
-                ["weed", "server", *FLAGS.split(), f"-s3.ip.bind={self.host}"],
-                cwd=self.folder,
-                stdout=log,
-                stderr=log,
-            )
-        try:
-            eventually(lambda: self._put("snapshots") or self._put("snapshots/probe"), "S3 to answer")
-            eventually(lambda: self._put("snapshots/probe"), "S3 to take an object")
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
 
-    def __exit__(self, *_: object) -> None:
-        self.process.kill()
-        self.process.wait()
-        shutil.rmtree(self.folder)
+    def launch(self) -> None:
+        self.spawn(["weed", "server", *FLAGS.split(), f"-s3.ip.bind={self.host}"])
+
+    def answers(self) -> bool:
+        self._put("snapshots")
+        return self._put("snapshots/probe")
 
     def _put(self, path: str) -> bool:
         signed = ["--aws-sigv4", "aws:amz:us-east-1:s3", "--user", f"{KEY}:{SECRET}"]
