@@ -125,7 +125,7 @@ def test_either_replica_serves_files_streams_websockets_and_ports(cluster):
 
         port = elsewhere(sandbox.session("port", port=8000, protocol="http"))
         assert port.data.get(f"/v1/sessions/{port.id}/proxy/file").expect().body == content
-        port.data.with_token("wrong").get(f"/v1/sessions/{port.id}/proxy/file").error(401)
+        port.data.with_token(port.data.token[:-8] + "0" * 8).get(f"/v1/sessions/{port.id}/proxy/file").error(401)
 
 
 def test_the_e2b_sdk_works_through_either_replica_and_across_nodes(cluster):
