@@ -50,8 +50,8 @@ Status serve_replica(Settings settings) {
   }
   const control::Ingress ingress =
       TRY(control::Ingress::open(ingress_options, *database, *services.key_ring));
-  const auto links = TRY(cluster::Links::open(*database, *services.key_ring));
   cluster::Directory directory(*database);
+  const auto links = TRY(cluster::Links::open(*database, *services.key_ring, directory));
   TRY(directory.refresh());
   const Periodic following(kDirectoryPeriod, [&directory, worked = true]() mutable {
     const Status seen = directory.refresh();

@@ -14,6 +14,8 @@ constexpr Duration kRenewalTime = 2s;
 constexpr Duration kVmsOutlastOutageBy = (2 * kRenewalPeriod) + kRenewalTime;
 // For the keepers' look, the VMs' end, and clocks that run at different rates.
 constexpr Duration kLeaseOutlastsVmsBy = launcher::kLeaseLookPeriod + 1500ms;
+// A server that keeps failing as it starts must not keep its sandboxes from the other nodes.
+constexpr int64_t kUnfinishedStarts = 10;
 
 Result<std::string> read_node_id(const fs::path& state_folder) {
   const fs::path file = state_folder / "node-id";
@@ -48,29 +50,37 @@ Result<std::unique_ptr<Lease>> Lease::take(const LeaseOptions& options) {
   return lease;
 }
 
-// After a reboot, or in a copy of the data folder. Gives false if the lease was declared lost meanwhile.
-Result<bool> Lease::outwait_other_holder(int64_t epoch, const std::string& renewed_at, Duration length) {
-  log::info("waiting ", format_duration(length),
-            " for the lease that this node had in another boot or place");
+Result<bool> declare_lost(Database& database, int64_t epoch, int64_t renewed_at) {
+  bool was_held = false;
+  TRY(database.transaction(Survives::host_crash, [&]() -> Status {
+    TRY(database.execute("SELECT pg_advisory_xact_lock(1, $1::int)", {epoch}));
+    was_held = !TRY(database.query("UPDATE node_leases SET lost = TRUE WHERE epoch = $1 AND renewed_at = $2 "
+                                   "AND NOT lost RETURNING epoch",
+                                   {epoch, renewed_at}))
+                    .empty();
+    return {};
+  }));
+  return was_held;
+}
+
+Status Lease::give_up(int64_t epoch, int64_t renewed_at, Duration length) {
+  log::info("waiting ", format_duration(length), " for this node's earlier lease to run out");
   std::this_thread::sleep_for(length);
-  const std::vector<Row> taken =
-      TRY(database_->query("UPDATE node_leases SET holder = $3 WHERE epoch = $1 AND renewed_at::text = $2 "
-                           "AND NOT lost RETURNING epoch",
-                           {epoch, renewed_at, holder_}));
-  if (!taken.empty()) return true;
+  TRY(declare_lost(*database_, epoch, renewed_at));
   if (TRY(database_->query("SELECT 1 FROM node_leases WHERE epoch = $1 AND NOT lost", {epoch})).empty())
-    return false;
+    return {};
   return fail(Code::conflict, "another server runs as ", node_id_,
               ": give each node a data folder of its own, and not a copy");
 }
 
 Status Lease::acquire() {
-  for (const Row& held : TRY(database_->query("SELECT epoch, holder, renewed_at, expires_at - renewed_at "
-                                              "FROM node_leases WHERE node_id = $1 AND NOT lost",
-                                              {node_id_}))) {
+  for (const Row& held : TRY(database_->query(
+           "UPDATE node_leases SET unfinished_starts = unfinished_starts + 1 WHERE node_id = $1 AND NOT lost "
+           "RETURNING epoch, holder, renewed_at, expires_at - renewed_at, unfinished_starts",
+           {node_id_}))) {
     epoch_ = number_in(held, 0);
-    if (held.at(1) == holder_) return {};
-    if (TRY(outwait_other_holder(epoch_, held.at(2), Duration(number_in(held, 3))))) return {};
+    if (held.at(1) == holder_ && number_in(held, 4) <= kUnfinishedStarts) return {};
+    TRY(give_up(epoch_, number_in(held, 2), Duration(number_in(held, 3))));
   }
   const std::vector<Row> made =
       TRY(database_->query("INSERT INTO node_leases (node_id, holder, renewed_at, expires_at, report) "
@@ -90,13 +100,15 @@ Status Lease::renew() {
   const std::scoped_lock renewing(renewing_);
   std::unique_lock lock(mutex_);
   const std::string report = encode_json(report_);
+  const int64_t is_starting = report_.status.state == control::NodeState::starting ? 1 : 0;
   lock.unlock();
   const Duration sent_at = launcher::LeaseClock::uptime();
   const Duration vms_last = outage_ + kVmsOutlastOutageBy;
   const Result<std::vector<Row>> renewed = database_->query(
-      "UPDATE node_leases SET renewed_at = clock_ms(), expires_at = clock_ms() + $3, report = $4 "
+      "UPDATE node_leases SET renewed_at = clock_ms(), expires_at = clock_ms() + $3, report = $4, "
+      "unfinished_starts = unfinished_starts * $5 "
       "WHERE epoch = $1 AND holder = $2 AND NOT lost RETURNING epoch",
-      {epoch_, holder_, (vms_last + kLeaseOutlastsVmsBy).count(), report});
+      {epoch_, holder_, (vms_last + kLeaseOutlastsVmsBy).count(), report, is_starting});
   if (std::exchange(was_renewed_, renewed.has_value()) != renewed.has_value()) {
     if (renewed)
       log::info(is_held() ? "the lease is renewed again" : "the lease had run out, and its VMs with it");

@@ -21,6 +21,9 @@ struct LeaseOptions {
   NodeReport report;
 };
 
+// For a lease whose VMs have ended. Gives false if it has been renewed since, or was lost already.
+Result<bool> declare_lost(Database& database, int64_t epoch, int64_t renewed_at);
+
 // Safe from any thread.
 class Lease {
  public:
@@ -37,7 +40,7 @@ class Lease {
 
  private:
   Status acquire();
-  Result<bool> outwait_other_holder(int64_t epoch, const std::string& renewed_at, Duration length);
+  Status give_up(int64_t epoch, int64_t renewed_at, Duration length);
 
   std::unique_ptr<Database> database_;  // Its own, so that no other work can hold a renewal up.
   launcher::LeaseClock clock_;

@@ -1,5 +1,6 @@
 #include "cluster/links.h"
 
+#include "cluster/watched_link.h"
 #include "control/server_secret.h"
 #include "gateway/authority.h"
 
@@ -23,7 +24,8 @@ Result<Route> Route::parse(std::string_view header) {
   return Route{*plane, std::string(parts[1]), std::string(parts[2])};
 }
 
-Result<std::unique_ptr<Links>> Links::open(Database& database, storage::KeyRing& keys) {
+Result<std::unique_ptr<Links>> Links::open(Database& database, storage::KeyRing& keys,
+                                           const Directory& directory) {
   const gateway::HostName name = TRY(gateway::HostName::parse(kMemberName));
   const storage::Secret kept =
       TRY(control::server_secret(database, keys, "cluster-authority", [&]() -> Result<std::string> {
@@ -32,6 +34,7 @@ Result<std::unique_ptr<Links>> Links::open(Database& database, storage::KeyRing&
   const auto authority = TRY(gateway::Authority::load(TRY(decode_json<gateway::Certificate>(kept.reveal()))));
   const gateway::Certificate own = TRY(authority.issue_to_peer(name));
   auto links = std::make_unique<Links>();
+  links->directory_ = &directory;
   links->tls_ = TRY(http::TlsContext::mutual(own.chain_pem, own.key_pem, authority.certificate_pem()));
   return links;
 }
@@ -78,7 +81,11 @@ Status Links::call(const Peer& node, std::string_view name, const json::object& 
                            .headers = {{std::string(kRouteHeader), Route().text()}},
                            .body = json::serialize(arguments),
                            .patience = patience};
-  const http::Response reply = TRY(context(http::Client(**link).call(request), node.id));
+  WatchedLink watched(**link, [&]() -> Status {
+    if (!directory_->holder_of(node.epoch)) return fail(Code::unavailable, "it is lost");
+    return {};
+  });
+  const http::Response reply = TRY(context(http::Client(watched).call(request), node.id));
   if (!reply.headers.has_token("Connection", "close")) give_back(node, std::move(*link));
   if (reply.status == 204) return {};
   return Failure(TRY(decode_json<Error>(reply.body)));

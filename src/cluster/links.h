@@ -1,8 +1,7 @@
 // Connections to nodes, over mutual TLS. Whoever has the database and the master key is a member.
 #pragma once
 
-#include "cluster/peer.h"
-#include "cluster/schema.h"
+#include "cluster/directory.h"
 #include "http/client.h"
 #include "http/tls.h"
 #include "storage/key_ring.h"
@@ -28,7 +27,8 @@ struct Route {
 // Safe from any thread.
 class Links {
  public:
-  static Result<std::unique_ptr<Links>> open(Database& database, storage::KeyRing& keys);
+  static Result<std::unique_ptr<Links>> open(Database& database, storage::KeyRing& keys,
+                                             const Directory& directory);
 
   const http::TlsContext& tls() const { return tls_; }
 
@@ -37,7 +37,7 @@ class Links {
   // For one that is between two requests.
   void give_back(const Peer& node, std::unique_ptr<Stream> link);
 
-  // One of the calls that nodes offer each other: see api/relay/node_plane.cpp.
+  // One of the calls that nodes offer each other: see api/relay/node_plane.cpp. It ends if the node is lost.
   Status call(const Peer& node, std::string_view name, const json::object& arguments, Duration patience);
 
  private:
@@ -47,6 +47,7 @@ class Links {
   };
 
   http::TlsContext tls_;
+  const Directory* directory_ = nullptr;
   std::mutex mutex_;
   std::map<std::string, std::vector<Idle>> idle_;  // By address.
 };

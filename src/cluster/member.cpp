@@ -35,7 +35,7 @@ Result<std::unique_ptr<Membership>> Membership::join(const LeaseOptions& options
 }
 
 Status Membership::open_links(storage::KeyRing& keys) {
-  links = TRY(Links::open(*database, keys));
+  links = TRY(Links::open(*database, keys, *directory));
   others = std::make_unique<Others>(*database, *ledger, *directory, *links);
   return {};
 }

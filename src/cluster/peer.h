@@ -45,7 +45,7 @@ struct Peer {
     return !lost && !drained && report.status.state == control::NodeState::ready;
   }
   // It has missed several renewals, and is tried last.
-  bool is_silent() const { return silence > 4s; }
+  bool is_silent() const { return silence > std::max<Duration>(4s, lease / 3); }
 };
 
 using PeerPtr = std::shared_ptr<const Peer>;

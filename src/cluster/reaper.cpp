@@ -39,15 +39,8 @@ Status Reaper::declare_lapsed_lost() {
         found != earlier.end() && found->second.renewed_at == node->renewed_at)
       sighting = found->second;
     if (asked_at < sighting.lapses) continue;
-    TRY(database_.transaction(Survives::host_crash, [&]() -> Status {
-      TRY(database_.execute("SELECT pg_advisory_xact_lock(1, $1::bigint::int)", {node->epoch}));
-      const std::vector<Row> declared =
-          TRY(database_.query("UPDATE node_leases SET lost = TRUE WHERE epoch = $1 AND renewed_at = $2 AND "
-                              "NOT lost RETURNING epoch",
-                              {node->epoch, node->renewed_at}));
-      if (!declared.empty()) log::warning(node->id, " (", node->report.status.hostname, ") is lost");
-      return {};
-    }));
+    if (TRY(declare_lost(database_, node->epoch, node->renewed_at)))
+      log::warning(node->id, " (", node->report.status.hostname, ") is lost");
   }
   return {};
 }

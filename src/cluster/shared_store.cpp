@@ -9,6 +9,8 @@ namespace {
 constexpr std::string_view kClaimObject = "cluster";
 // Long enough for another node that has begun to start from it.
 constexpr Duration kDeletedSnapshotKeptTime = 5min;
+// For what a failed collection, or a lost node's upload, has left.
+constexpr Duration kLongestBetweenCollections = 6h;
 constexpr Duration kWritersTime = 30min;
 constexpr Duration kWritersLookPeriod = 250ms;
 constexpr size_t kRootsAskedAtOnce = 1000;
@@ -152,11 +154,17 @@ Result<storage::CollectReport> SharedStore::collect(Deadline deadline) {
   for (const Row& row : TRY(due_snapshots())) TRY(ledger_.erase_snapshot(row.at(0)));
   TRY(remove_unknown_roots(alone));
   Collection collection(*this, alone);
-  return store_.collect(collection);
+  const storage::CollectReport report = TRY(store_.collect(collection));
+  TRY(database_.execute("UPDATE installation SET collected_at = clock_ms()"));
+  return report;
 }
 
 Status SharedStore::collect_if_due() {
-  if (TRY(due_snapshots()).empty() && TRY(condemned_packs(database_)).empty()) return {};
+  const bool is_overdue =
+      !TRY(database_.query("SELECT id FROM installation WHERE collected_at < clock_ms() - $1",
+                           {kLongestBetweenCollections.count()}))
+           .empty();
+  if (!is_overdue && TRY(due_snapshots()).empty()) return {};
   const Result<storage::CollectReport> report = collect(Steady::now());
   if (report || report.error().code == Code::conflict) return {};
   return Failure(report.error());

@@ -22,7 +22,7 @@ class SharedStore {
   Status follow();
   // Fails with conflict if another node is collecting until the deadline.
   Result<storage::CollectReport> collect(Deadline deadline);
-  // The same, if any snapshot is due to go and no other node is at it.
+  // The same, if one is due and no other node is at it.
   Status collect_if_due();
 
  private:

@@ -161,7 +161,7 @@ Result<SandboxPtr> Node::add(SandboxRecord record) {
 }
 
 Result<SandboxPtr> Node::take_in(SandboxRecord record) {
-  TRY(snapshots_.refresh(SnapshotScope::of(SnapshotScope::By::id, record.snapshot_id)));
+  const SnapshotRef held = TRY(snapshots_.look_up(record.snapshot_id));
   auto sandbox = std::make_shared<Sandbox>(services_, std::move(record));
   const Status adopted = sandbox->adopt();
   if (!adopted && adopted.error().code == Code::conflict) {

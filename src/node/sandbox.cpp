@@ -102,7 +102,9 @@ Status Sandbox::commit_locked(const Edit& edit, Survives what) {
   edited.updated_at = now();
   follow_with_lease(record_, edited);
   TRY(services_.admission.admit(edited));
-  if (Status saved = services_.ledger.save(edited, what); !saved) {
+  Status saved = services_.ledger.save(edited, what);
+  ledger_is_in_doubt_ = !saved && (ledger_is_in_doubt_ || saved.error().code == Code::unavailable);
+  if (!saved) {
     services_.admission.account(record_);
     return saved;
   }

@@ -134,6 +134,7 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   std::optional<IdleAction> idle_action_locked(Timestamp at) const;
   bool can_come_back_locked() const;
   Failure not_here_locked() const;
+  void save_again_locked();
 
   const Services services_;
   const std::string id_;
@@ -149,6 +150,7 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   bool falling_asleep_ = false;  // An idle action has been decided on.
   ComeBack come_back_after_sleep_ = ComeBack::no;
   bool abandoned_ = false;
+  bool ledger_is_in_doubt_ = false;  // A write failed, and may have been made.
   bool environment_is_stale_ = false;
   bool chore_running_ = false;
   Timestamp next_chore_;  // After one has failed.

@@ -76,6 +76,8 @@ Result<SnapshotRef> Sandbox::snapshot(const Turn& turn, SnapshotCause cause) {
 Result<SnapshotRef> Sandbox::checkpoint(Turn& turn, const std::optional<std::string>& label,
                                         bool with_memory) {
   SnapshotRef taken = TRY(snapshot(turn, with_memory ? SnapshotCause::checkpoint : SnapshotCause::rolling));
+  // A lost node's sandbox goes back along its own line, and a disk alone is beside that.
+  if (!with_memory && services_.shared != nullptr) TRY(services_.snapshots.make_durable(taken));
   if (!with_memory)
     taken = TRY(save_disk(TRY(services_.snapshots.files(taken)).disk(), SnapshotCause::checkpoint));
   turn.leave();

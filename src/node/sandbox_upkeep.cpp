@@ -68,7 +68,21 @@ Status Sandbox::adopt() {
   services_.admission.account(record_);
   next_rolling_ = now() + (found.rolling.interval *
                            static_cast<int64_t>(50 + (std::hash<std::string>()(id_) % 50)) / 100);
-  return services_.ledger.save(record_, Survives::server_crash);
+  Status saved = services_.ledger.save(record_, Survives::server_crash);
+  ledger_is_in_doubt_ = !saved && saved.error().code == Code::unavailable;
+  return saved;
+}
+
+void Sandbox::save_again_locked() {
+  const Status saved = commit_locked([](SandboxRecord&) {}, Survives::server_crash);
+  log::if_failed(saved, id_);
+  if (!saved) next_chore_ = now() + kRetryTime;
+  if (saved || services_.shared == nullptr || saved.error().code != Code::conflict || machine_) return;
+  // It has become another node's, so it is gone from this one.
+  abandoned_ = true;
+  record_.state = State::deleted;
+  services_.admission.forget(record_);
+  changed_.notify_all();
 }
 
 std::optional<IdleAction> Sandbox::idle_action_locked(Timestamp at) const {
@@ -108,9 +122,9 @@ void Sandbox::tend(Timestamp at) {
              (next_rolling_ <= at || (record_.rolling.after_each_command &&
                                       next_rolling_ > at + limits::kShortestSnapshotInterval))) {
     start_chore(&Sandbox::take_rolling_snapshot, "take a rolling snapshot");
-  } else if (record_.last_use.access - record_.updated_at > kUseSavedEvery) {
-    // So that a server's crash does not make it look idle.
-    log::if_failed(commit_locked([](SandboxRecord&) {}, Survives::server_crash), id_);
+  } else if (ledger_is_in_doubt_ || record_.last_use.access - record_.updated_at > kUseSavedEvery) {
+    // The second, so that a server's crash does not make it look idle.
+    save_again_locked();
   }
 }
 

@@ -61,6 +61,8 @@ class Snapshots {
 
   // Oldest first, and as the ledger has them now.
   Result<std::vector<SnapshotRef>> query(const SnapshotScope& scope, const Wanted& wanted);
+  // Null if the ledger has none.
+  Result<SnapshotRef> look_up(const std::string& id);
   // In a cluster, the next two know only those that this node has made or refreshed lately.
   Status refresh(const SnapshotScope& scope);
   // Null if there is none. Released ones are found too.

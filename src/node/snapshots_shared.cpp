@@ -55,6 +55,15 @@ Result<std::vector<SnapshotRef>> Snapshots::query(const SnapshotScope& scope, co
   return select([&](const SnapshotRecord& record) { return scope.covers(record) && wanted(record); });
 }
 
+Result<SnapshotRef> Snapshots::look_up(const std::string& id) {
+  // One that the sweep takes between the two steps is read again, and then has nothing to free.
+  for (int tries = 0; tries < 2; ++tries) {
+    TRY(refresh(SnapshotScope::of(SnapshotScope::By::id, id)));
+    if (SnapshotRef found = find(id)) return found;
+  }
+  return SnapshotRef();
+}
+
 Status Snapshots::await_upload(const SnapshotRef& snapshot) {
   for (const Deadline deadline = after(kOthersUploadTime); Steady::now() < deadline;) {
     TRY(refresh(SnapshotScope::of(SnapshotScope::By::id, snapshot->id())));

@@ -84,9 +84,10 @@ def one_on_each_node(cluster, **fields):
 
 
 def wait_for_recovery(cluster, sandbox, node):
-    eventually(
-        lambda: cluster.node_of(sandbox) is node and sandbox.state == "running", f"a recovery on {node}"
-    )
+    def runs_there():
+        return sandbox.get().status == 200 and cluster.node_of(sandbox) is node and sandbox.state == "running"
+
+    eventually(runs_there, f"a recovery on {node}")
     return sandbox.info()["recovery"]
 
 
@@ -125,7 +126,9 @@ def test_either_replica_serves_files_streams_websockets_and_ports(cluster):
 
         port = elsewhere(sandbox.session("port", port=8000, protocol="http"))
         assert port.data.get(f"/v1/sessions/{port.id}/proxy/file").expect().body == content
-        port.data.with_token(port.data.token[:-8] + "0" * 8).get(f"/v1/sessions/{port.id}/proxy/file").error(401)
+        port.data.with_token(port.data.token[:-8] + "0" * 8).get(f"/v1/sessions/{port.id}/proxy/file").error(
+            401
+        )
 
 
 def test_the_e2b_sdk_works_through_either_replica_and_across_nodes(cluster):

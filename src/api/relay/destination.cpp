@@ -159,9 +159,13 @@ Result<Destination> Destinations::of_data(const http::Request& request) {
   constexpr std::string_view kSessions = "/v1/sessions/";
   std::string sandbox_id;
   if (e2b::is_sandbox_traffic(ingress_, request)) {
+    // Anyone can ask for this search, so it never has more than one connection and one processor.
+    std::unique_lock searching(search_mutex_, std::defer_lock);
     const auto all_ids = [&]() -> Result<std::vector<std::string>> {
+      searching.lock();
       std::vector<std::string> ids;
-      for (control::Row& row : TRY(database_.query("SELECT id FROM sandboxes WHERE deleted_at IS NULL")))
+      for (control::Row& row :
+           TRY(database_.query("SELECT id FROM sandboxes WHERE deleted_at IS NULL ORDER BY id DESC")))
         ids.push_back(std::move(row.at(0)));
       return ids;
     };

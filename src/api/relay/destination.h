@@ -40,6 +40,7 @@ class Destinations {
   cluster::Directory& directory_;
   const control::Ingress& ingress_;
   control::ApiKeys keys_;
+  std::mutex search_mutex_;
   std::mutex mutex_;
   std::map<std::string, int64_t> owners_;  // A stale one costs a second try.
 };

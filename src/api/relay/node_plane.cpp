@@ -33,9 +33,7 @@ Status NodePlane::answer_peer(std::string_view name, const std::string& body) {
     return {};
   }
   if (name == "/start-child") {
-    node::Snapshots& snapshots = site_.control.node.services().snapshots;
-    TRY(snapshots.refresh(node::SnapshotScope::of(node::SnapshotScope::By::id, call.snapshot_id)));
-    const node::SnapshotRef from = snapshots.find(call.snapshot_id);
+    const node::SnapshotRef from = TRY(site_.control.node.services().snapshots.look_up(call.snapshot_id));
     if (!from) return fail(Code::not_found, "there is no snapshot ", call.snapshot_id);
     return site_.control.sandboxes.start_child(std::move(call.record), from);
   }

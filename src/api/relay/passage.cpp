@@ -1,36 +1,14 @@
 #include "api/relay/passage.h"
 
 #include "base/ids.h"
+#include "cluster/watched_link.h"
 
 namespace space::api::relay {
 namespace {
 
-constexpr Duration kLookPeriod = 500ms;
 constexpr Duration kAsLongAsItTakes = 365 * 24h;
 constexpr size_t kWholeReplyBytes = 64 * kKiB;
 constexpr int kMisdirected = 421;
-
-// A link that is waited on for only as long as both of its ends matter.
-class WatchedLink final : public Stream {
- public:
-  WatchedLink(Stream& link, std::function<Status()> check) : link_(link), check_(std::move(check)) {}
-
-  Result<size_t> read(std::span<char> buffer, Deadline deadline) override {
-    while (true) {
-      Result<size_t> size = link_.read(buffer, std::min(deadline, after(kLookPeriod)));
-      if (size || size.error().code != Code::timed_out || Steady::now() >= deadline) return size;
-      TRY(check_());
-    }
-  }
-  Status write(std::string_view bytes, Deadline deadline) override { return link_.write(bytes, deadline); }
-  void close_write() override { link_.close_write(); }
-  void abort() override { link_.abort(); }
-  bool peer_closed() const override { return link_.peer_closed(); }
-
- private:
-  Stream& link_;
-  std::function<Status()> check_;
-};
 
 std::optional<size_t> announced_length(const http::Headers& headers) {
   return parse_integer<size_t>(headers.get("Content-Length").value_or(""));
@@ -113,7 +91,7 @@ Result<Passage::Outcome> Passage::offer(const cluster::Peer& node, const std::st
     obstacle_ = link.error().message;
     return Outcome::unreachable;
   }
-  WatchedLink watched(**link, [&]() -> Status {
+  cluster::WatchedLink watched(**link, [&]() -> Status {
     if (!directory_.holder_of(node.epoch)) return fail(Code::unavailable, "it is lost");
     // The proxy watches the client itself, and knows when one that has closed its side may still read.
     if (body_ && exchange_.client_gone()) return fail(Code::unavailable, "the client has gone");

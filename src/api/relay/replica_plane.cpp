@@ -74,6 +74,7 @@ Status ReplicaPlane::dispatch(http::Exchange& exchange) {
       request.method == "GET" || request.method == "HEAD" ? route_path(request) : "";
   if (path == "/healthz") return exchange.reply(liveness_reply());
   if (path == "/readyz") return answer_readiness(exchange);
+  if (path == "/metrics") return fail(Code::not_found, "in a cluster, each node serves its own /metrics");
   if (const std::optional<std::string> tenant = TRY(destinations_.tenant_of_create(request))) {
     TRY(passage.hold_body(limits::kJsonBodyBytes, true));
     return deliver(exchange, passage, [&] { return destinations_.of_create(*tenant, passage.body()); });
