@@ -20,6 +20,8 @@ from harness.cli import clean_environment
 from harness.cluster import CLUSTER_PORT, LEASE_SECONDS, NODES, Cluster
 from harness.egress import API, curl, only
 from harness.events import output_of
+from harness.key_services import Vault, VaultKey
+from harness.lan import HUB
 from harness.tenant import Tenant
 from harness.timing import PATIENCE, eventually
 from harness.websocket import Conversation, dial
@@ -43,7 +45,7 @@ sandbox.pause(request_timeout=600)
 
 @pytest.fixture(scope="module")
 def shared_cluster():
-    with Cluster() as cluster:
+    with Cluster(key_cache_seconds=5) as cluster:
         yield cluster
 
 
@@ -395,6 +397,54 @@ def test_a_quota_holds_across_replicas_and_nodes(cluster):
             assert reply.status == 202 or reply.error(429, "quota_exceeded")["details"] == {"quota": "vcpus"}
         assert tenant.usage()["holds"]["vcpus"] == 3
     cluster.replicas[1].api.with_token(tenant.api.token).get("/v1/sandboxes").error(401)
+
+
+def test_a_rate_limit_is_one_for_all_nodes(cluster):
+    with Tenant(cluster.replicas[0]) as tenant:
+        path = f"/admin/api/v1/tenants/{tenant.name}/quota"
+        cluster.api.patch(path, {"requests_per_minute": 2}).expect()
+        began = time.monotonic()
+        statuses = [tenant.api.get("/v1/sandboxes").status for _ in range(30)]
+        refilled = int((time.monotonic() - began) / 30)
+    assert set(statuses) == {200, 429}
+    assert 2 <= statuses.count(200) <= 2 + refilled
+
+
+def test_a_revoked_key_seals_a_tenant_on_every_node(cluster):
+    def count_in_the_clear():
+        return cluster.postgres.sql("SELECT count(*) FROM sandboxes WHERE record LIKE '%private-value%'")
+
+    with Vault(HUB) as vault, Tenant(cluster.replicas[0]) as tenant:
+        key = VaultKey(vault, tenant.name)
+        tenant.admin("encryption", "set", tenant.name, *key.options, stdin=key.token)
+        first = tenant.create(env={"PRIVATE": "private-value"})
+        first.write(MARK, b"first")
+        sandboxes = [first, *first.fork(2)]
+        assert {cluster.node_of(sandbox) for sandbox in sandboxes} == set(cluster.nodes)
+        assert int(count_in_the_clear()) == 3
+
+        key.revoke()
+        for sandbox in sandboxes:
+            sandbox.wait_for("suspended")
+        eventually(lambda: int(count_in_the_clear()) == 0, "the records to be sealed")
+        key.restore()
+        eventually(lambda: int(count_in_the_clear()) == 3, "the records to be opened")
+        for sandbox in sandboxes:
+            eventually(lambda s=sandbox: s.post(":wake").status == 202, "the key to be known as back")
+            sandbox.wait_for("running")
+            assert sandbox.run(f"cat {MARK}; echo $PRIVATE") == "firstprivate-value"
+
+
+def test_the_database_refuses_every_write_of_a_lost_lease(cluster):
+    def write_as(epoch):
+        cluster.postgres.sql(f"SET spaceport.epoch = {epoch}; DELETE FROM audit_log WHERE id = ''")
+
+    write_as(int(cluster.postgres.sql("SELECT max(epoch) FROM node_leases WHERE NOT lost")))
+    with pytest.raises(AssertionError, match="has lost its lease"):
+        write_as(1_000_000)
+    unfenced = """SELECT count(*) FROM pg_tables WHERE schemaname = current_schema()
+        AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgname = 'fence' AND tgrelid = tablename::regclass)"""
+    assert int(cluster.postgres.sql(unfenced)) == 0
 
 
 def test_an_idempotency_key_makes_one_sandbox_wherever_it_is_sent(cluster):

@@ -19,10 +19,11 @@ AWS_CREDENTIALS = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test",
 class _KeyService(Service):
     probe_path: str
 
-    def __init__(self) -> None:
-        with socket.create_server(("127.0.0.1", 0)) as free:
+    def __init__(self, host: str = "127.0.0.1") -> None:
+        self.host = host
+        with socket.create_server((host, 0)) as free:
             self.port = free.getsockname()[1]
-        self.address = f"http://127.0.0.1:{self.port}"
+        self.address = f"http://{host}:{self.port}"
 
     def command(self) -> list[str]:
         raise NotImplementedError
@@ -45,7 +46,7 @@ class Vault(_KeyService):
 
     def command(self) -> list[str]:
         program = shutil.which("vault") or pytest.skip("Vault is not on PATH")
-        listen = f"-dev-listen-address=127.0.0.1:{self.port}"
+        listen = f"-dev-listen-address={self.host}:{self.port}"
         return [program, "server", "-dev", "-dev-no-store-token", f"-dev-root-token-id={self.token}", listen]
 
     def call(self, path: str, body: Any = None) -> Any:
@@ -65,7 +66,7 @@ class Moto(_KeyService):
     probe_path = "/moto-api/"
 
     def command(self) -> list[str]:
-        return [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(self.port)]
+        return [sys.executable, "-m", "moto.server", "-H", self.host, "-p", str(self.port)]
 
 
 class VaultKey:
