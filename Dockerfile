@@ -1,0 +1,22 @@
+# The image of both roles. `make image` builds the same without a Docker daemon.
+ARG BASE=debian:12-slim
+
+FROM ${BASE} AS build
+WORKDIR /source
+COPY scripts/common.sh scripts/setup scripts/
+COPY scripts/packages/run.txt scripts/packages/
+RUN scripts/setup
+COPY . .
+RUN scripts/build && deploy/image/gather build/release/space /gathered
+
+# `--build-context gathered=FOLDER` puts a program that is already built in its place.
+FROM scratch AS gathered
+COPY --from=build /gathered/ /
+
+FROM ${BASE}
+COPY --from=gathered /system/ /tmp/system/
+RUN /tmp/system/install && rm -r /tmp/system
+COPY --from=gathered /programs/ /
+USER 10001:10001
+ENTRYPOINT ["space"]
+CMD ["serve"]
