@@ -1,0 +1,95 @@
+image:
+  repository: spaceport
+  tag: "" # The chart's appVersion.
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Any of the server's settings, for both roles, such as {lease_seconds: 60}.
+settings: {}
+
+keys:
+  # A Secret with `master-key` (32 bytes in base64) and `operator-key` (spk_ and 40 hex digits).
+  # Without one the chart makes both, and keeps them across upgrades and an uninstall.
+  existingSecret: ""
+
+postgresql:
+  url: "" # postgresql://USER@HOST:PORT/DATABASE?sslmode=verify-full, without the password.
+  existingSecret: "" # With `password`.
+  # One server with no backup, for a trial, in place of the two above.
+  bundled:
+    enabled: false
+    image: postgres:17
+    size: 4Gi
+    storageClassName: ""
+    nodeSelector: {}
+    tolerations: []
+    resources: {}
+
+s3:
+  store: "" # s3://BUCKET[/PREFIX]
+  endpoint: "" # https://HOST[:PORT]
+  region: us-east-1
+  existingSecret: "" # With `AWS_ACCESS_KEY_ID` and `AWS_SECRET_ACCESS_KEY`.
+  # One SeaweedFS server with no backup, for a trial, in place of the four above.
+  bundled:
+    enabled: false
+    image: chrislusf/seaweedfs:4.18
+    size: 20Gi
+    storageClassName: ""
+    nodeSelector: {}
+    tolerations: []
+    resources: {}
+
+api:
+  replicas: 2
+  maxUnavailable: 1 # Of the disruption budget.
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  podAnnotations: {}
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
+
+node:
+  # Folders of each machine. The first is best on XFS or Btrfs, and is for one release alone.
+  dataDir: /var/lib/spaceport
+  cacheDir: /var/cache/spaceport
+  drainOnCordon: true
+  forceDrain: false # On a cordon, drain even if a sandbox would lose its memory.
+  terminationGracePeriodSeconds: 900 # The time to move a machine's sandboxes.
+  maxUnavailable: 1 # Of an upgrade.
+  priorityClassName: ""
+  # Set no limit on memory: the server admits sandboxes by the memory of the machine.
+  resources:
+    requests: {cpu: 250m, memory: 512Mi}
+  nodeSelector:
+    kubernetes.io/arch: amd64
+  tolerations: []
+  affinity: {}
+  podAnnotations: {}
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
+
+service:
+  type: ClusterIP
+  annotations: {}
+  # For the type NodePort; 0 takes a free one.
+  controlNodePort: 0
+  dataNodePort: 0
+
+ingress:
+  enabled: false
+  className: ""
+  annotations: {}
+  apiHost: "" # space.example.com
+  domain: "" # sandboxes.example.com: the data plane, with sandboxes' ports at *.DOMAIN
+  tlsSecret: "" # A certificate for all three names.
+
+networkPolicy:
+  enabled: true
+  clients: [] # The peers that may reach the API. None means all.
+  monitoring: [] # The peers that may read the nodes' /metrics. None means none.
