@@ -130,6 +130,8 @@ Status serve(const Settings& settings) {
   if (settings.role == "node") cluster_keys = TRY(ClusterKeys::read(settings));
   if (!cluster_keys) connection_file = TRY(ConnectionFile::open(folders.root));
   TRY(host.launcher->drop_root());
+  // libpq refuses TLS if it may not look for a certificate in the home folder, which was root's.
+  if (cluster_keys) TRY(check(::setenv("HOME", folders.state.c_str(), 1), "set HOME"));
   std::optional<SharedServices> shared;
   if (cluster_keys) shared = TRY(reach_services(host.settings, *cluster_keys));
   const Fd signals = TRY(catch_stop_signals());
