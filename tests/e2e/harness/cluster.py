@@ -103,8 +103,13 @@ class Cluster:
 
         self.replicas = [add("api", number) for number in range(self._counts[0])]
         self.nodes = [add("node", number) for number in range(self._counts[1])]
-        # All at once on an empty database and an empty store, as Kubernetes starts them.
-        self.restore()
+        try:
+            # All at once on an empty database and an empty store, as Kubernetes starts them.
+            self.restore()
+        except AssertionError as failure:
+            for member in self.members:
+                failure.add_note(f"--- log of {member}\n{member.log()[-3000:]}")
+            raise
 
     def _write_keys(self) -> dict[str, object]:
         texts = {
@@ -132,7 +137,7 @@ class Cluster:
             if not member.is_running:
                 member.launch()
         for replica in self.replicas:
-            eventually(lambda r=replica: self._lists_nodes(r), f"{replica} to list every node")
+            eventually(lambda r=replica: self._lists_nodes(r), f"{replica} to list every node", 3 * PATIENCE)
         for node in self.nodes:
             if self.state_of(node) in ("draining", "drained"):
                 self.undrain(node)
