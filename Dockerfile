@@ -19,4 +19,4 @@ RUN /tmp/system/install && rm -r /tmp/system
 COPY --from=gathered /programs/ /
 USER 10001:10001
 ENTRYPOINT ["space"]
-CMD ["serve"]
+CMD ["serve", "--role", "api"]

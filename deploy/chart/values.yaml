@@ -13,7 +13,7 @@ keys:
   existingSecret: ""
 
 postgresql:
-  url: "" # postgresql://USER@HOST:PORT/DATABASE?sslmode=verify-full, without the password.
+  url: "" # postgresql://USER@HOST:PORT/DATABASE[?sslmode=...], without the password.
   existingSecret: "" # With `password`.
   # One server with no backup, for a trial, in place of the two above.
   bundled:

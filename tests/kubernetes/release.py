@@ -83,6 +83,8 @@ class Release:
     def wait_for(self, node: str, state: str) -> None:
         eventually(lambda: self.node(node)["state"] == state, f"{node} to be {state}")
 
+    def describe(self, sandbox_id: str) -> Any:
+        return Sandbox(sandbox_id, self.api, self.data).info()
+
     def node_of(self, sandbox_id: str) -> str:
-        node_id = Sandbox(sandbox_id, self.api, self.data).info()["node_id"]
-        return self.node(node_id)["hostname"]
+        return self.node(self.describe(sandbox_id)["node_id"])["hostname"]

@@ -74,6 +74,7 @@ def witness(release, shared_witness):
     shared_witness.check()
     yield shared_witness
     shared_witness.check()
+    assert release.describe(shared_witness.id)["recovery"] is None
 
 
 def answers(client, **headers):
