@@ -55,12 +55,17 @@ Result<int> migrate_to_cluster(const Arguments& arguments) {
   if (url.empty()) return fail(Code::invalid, "give the cluster's PostgreSQL with --database");
   const auto objects = TRY(open_target_store(arguments));
   const fs::path key_file = fs::absolute(arguments.get("write-master-key").value_or("master.key"));
+  if (!path_exists(key_file)) TRY(check(::access(key_file.parent_path().c_str(), W_OK), "write ", key_file));
   const json::array nodes = TRY(admin_list(arguments, "/nodes"));
+  if (nodes.size() != 1) return fail(Code::failed_precondition, "this server is part of a cluster already");
   const std::string node(nodes.at(0).at("id").as_string());
   const auto database =
       TRY(control::Database::open_postgres({.url = url, .connections = 1, .patience = 2min}));
   control::MigrationTarget target(*database, *objects);
   TRY(target.check_empty());
+  // Keys that may only read are found out before any sandbox is suspended.
+  TRY(objects->put("migration-probe", "x"));
+  TRY(objects->remove("migration-probe"));
 
   const std::string undrain = concat("`space admin undrain-node ", node, "` lets it run sandboxes again");
   Result<control::MigrationReport> report = [&]() -> Result<control::MigrationReport> {

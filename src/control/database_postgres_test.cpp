@@ -1,6 +1,8 @@
 #include "base/tasks.h"
 #include "base/undo.h"
 #include "control/database_testing.h"
+#include "control/migration_target.h"
+#include "storage/testing.h"
 
 namespace space::control {
 namespace {
@@ -109,6 +111,19 @@ TEST_F(PostgresTest, ReadsJsonThatHoldsANul) {
   const auto database = must(Database::open_postgres(options));
   EXPECT_EQ(must(database->query("SELECT $1::text::jsonb->>'k'", {encode_json(json::object{{"k", text}})})),
             std::vector<Row>{{text}});
+}
+
+TEST_F(PostgresTest, AMigrationGoesOnlyIntoAStoreThatIsEmptyOrItsOwn) {
+  const auto database = must(Database::open_postgres(options));
+  testing::MemoryStore store;
+  MigrationTarget target(*database, store);
+  must(target.check_empty());
+  store.objects["keys/_structure/1"] = "x";
+  EXPECT_THAT(target.check_empty(), FailsWith(Code::conflict, "already holds"));
+  store.objects["migration"] = "x";
+  must(target.check_empty());
+  store.objects["cluster"] = "x";
+  EXPECT_THAT(target.check_empty(), FailsWith(Code::conflict, "a cluster has used"));
 }
 
 TEST(PostgresUrl, NoErrorShowsThePassword) {

@@ -59,7 +59,10 @@ class PostgresServer {
  private:
   PostgresServer() {
     // Debian keeps them off PATH.
-    programs_ = fs::path("/usr/lib/postgresql") / must(list_folder("/usr/lib/postgresql")).back() / "bin";
+    const fs::path versions = "/usr/lib/postgresql";
+    for (const std::string& version : must(list_folder(versions))) {
+      if (path_exists(versions / version / "bin/initdb")) programs_ = versions / version / "bin";
+    }
     if (::geteuid() == 0) must(run_program({"chown", "postgres", folder_.path()}));
     // It sorts by a language's rules, as most servers do.
     must(run_program(

@@ -11,6 +11,8 @@ namespace {
 
 // In the store while a migration is unfinished. It says whose data is there.
 constexpr std::string_view kMigrationMark = "migration";
+// A cluster writes this at its first start.
+constexpr std::string_view kClusterMark = "cluster";
 constexpr int64_t kRowsAtOnce = 100;
 
 }  // namespace
@@ -31,9 +33,14 @@ Status MigrationTarget::check_empty() {
                 "the database already holds an installation, by a migration or a cluster's start; "
                 "name an empty one");
   }
-  const Result<std::string> mark = objects_.get(kMigrationMark, 0, kKiB);
-  if (!mark && mark.error().code != Code::not_found) return Failure(mark.error());
-  if (mark || TRY(stored_objects()).empty()) return {};
+  const auto has = [&](std::string_view name) -> Result<bool> {
+    const Result<std::string> found = objects_.get(name, 0, kKiB);
+    if (!found && found.error().code != Code::not_found) return Failure(found.error());
+    return found.has_value();
+  };
+  // A migration that was killed at its very end leaves its mark in a store that is then used.
+  if (TRY(has(kClusterMark))) return fail(Code::conflict, "a cluster has used this store; name an empty one");
+  if (TRY(has(kMigrationMark)) || TRY(stored_objects()).empty()) return {};
   return fail(Code::conflict, "the store already holds an installation's data; name an empty one");
 }
 
