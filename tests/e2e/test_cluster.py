@@ -363,8 +363,11 @@ def test_an_s3_outage_stops_no_sandbox_and_a_checkpoint_waits_it_out(cluster, be
         beats.wait_for(heart, home.name)
         assert not checkpoint.done()
     assert len(beats.lives(heart)) == 1
+    # The copy has the same heart.
+    saved = checkpoint.result()
+    sandbox.act("suspend")
     with cluster.only(next(node for node in cluster.nodes if node is not home)):
-        assert cluster.replicas[1].create(snapshot=checkpoint.result()).read(MARK) == b"first"
+        assert cluster.replicas[1].create(snapshot=saved).read(MARK) == b"first"
 
 
 def test_a_template_built_on_one_node_is_used_on_the_other(cluster):
