@@ -38,7 +38,9 @@ class S3(Service):
         (self.folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
 
     def launch(self) -> None:
-        self.spawn(["weed", "server", *FLAGS.split(), f"-s3.ip.bind={self.host}"])
+        # Its parts talk through sockets in /tmp that are named by port, so two servers would mix their data.
+        own_tmp = ["unshare", "--mount", "sh", "-ec", 'mount --bind . /tmp; cd /tmp; exec "$@"', "own-tmp"]
+        self.spawn([*own_tmp, "weed", "server", *FLAGS.split(), f"-s3.ip.bind={self.host}"])
 
     def answers(self) -> bool:
         self._put("snapshots")
