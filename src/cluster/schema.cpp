@@ -71,6 +71,7 @@ END $$;
 CREATE TRIGGER read_sandbox BEFORE INSERT OR UPDATE ON sandboxes FOR EACH ROW EXECUTE FUNCTION read_sandbox();
 UPDATE sandboxes SET record = record;
 CREATE INDEX sandboxes_by_owner ON sandboxes (epoch, arriving) WHERE deleted_at IS NULL;
+CREATE INDEX sandboxes_by_state ON sandboxes (tenant, state, id) WHERE deleted_at IS NULL;
 CREATE INDEX sandboxes_by_snapshot ON sandboxes (snapshot_id) WHERE snapshot_id IS NOT NULL;
 CREATE INDEX sandboxes_with_rules ON sandboxes (tenant) WHERE has_rules AND deleted_at IS NULL;
 

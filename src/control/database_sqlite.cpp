@@ -48,7 +48,7 @@ class SqliteEngine final : public Database::Engine {
       return done;
     }
     if (is_durable) TRY(run_script("PRAGMA synchronous = FULL"));
-    open_.emplace();
+    open_ = Transaction{};
     const Undo tidy([&] {
       open_.reset();
       if (sqlite3_get_autocommit(connection_) == 0) (void)run("ROLLBACK", {});

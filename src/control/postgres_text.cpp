@@ -33,7 +33,7 @@ std::string to_postgres_text(std::string_view bytes) {
       text.append(kJsonSpace).append(kSpelled).append(kWasNul);
       taken = kJsonNul.size();
     } else if (const size_t length = plain_length(bytes); length > 0) {
-      text.append(bytes.data(), length);
+      text.append(bytes.substr(0, length));
       taken = length;
     } else {
       text.append(kSpelled).append(to_hex(bytes.substr(0, 1)));

@@ -404,8 +404,7 @@ def test_a_quota_holds_across_replicas_and_nodes(cluster):
 
 def test_a_rate_limit_is_one_for_all_nodes(cluster):
     with Tenant(cluster.replicas[0]) as tenant:
-        path = f"/admin/api/v1/tenants/{tenant.name}/quota"
-        cluster.api.patch(path, {"requests_per_minute": 2}).expect()
+        tenant.set_quota("--requests-per-minute", "2")
         began = time.monotonic()
         statuses = [tenant.api.get("/v1/sandboxes").status for _ in range(30)]
         refilled = int((time.monotonic() - began) / 30)

@@ -136,6 +136,8 @@ Result<Destination> Destinations::of_build(const http::Request& request, const s
   const std::string tenant = route_path(request).starts_with("/template-files/")
                                  ? std::string(request.query_value("tenant").value_or(""))
                                  : TRY(tenant_of(request));
+  // A drained node would take a build, and then fail it.
+  TRY(directory_.refresh());
   std::vector<cluster::PeerPtr> nodes = any_node();
   std::ranges::sort(nodes, {}, [&](const cluster::PeerPtr& node) {
     return std::pair(!node->takes_sandboxes(), sha256(concat(tenant, ' ', node->id)));
