@@ -98,8 +98,7 @@ TEST_P(DatabaseTest, TextHoldsAnyBytesAndSortsByThem) {
                                      "\xff\xc3",
                                      "\xed\xa0\x80",
                                      "\xEF\xB7\x90--",
-                                     "\xEF\xB7\x90"
-                                     "41",
+                                     "\uFDD041",
                                      R"(\u0000 \\u0000 \u0020)",
                                      "é%_\\",
                                      "",
