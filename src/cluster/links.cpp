@@ -14,6 +14,11 @@ constexpr Duration kHandshakeTime = 10s;
 constexpr Duration kIdleLinkTime = 60s;
 constexpr size_t kIdleLinks = 32;
 
+// A node that was cut off comes back under a new lease, and could not close its old connections.
+std::string key_of(const Peer& node) {
+  return concat(node.epoch, ' ', node.report.address);
+}
+
 }  // namespace
 
 Result<Route> Route::parse(std::string_view header) {
@@ -42,12 +47,12 @@ Result<std::unique_ptr<Links>> Links::open(Database& database, storage::KeyRing&
 Result<std::unique_ptr<Stream>> Links::take(const Peer& node) {
   {
     const std::scoped_lock lock(mutex_);
-    for (auto& [address, links] : idle_)
+    for (auto& [key, links] : idle_)
       std::erase_if(links, [](const Idle& idle) { return idle.expires < Steady::now(); });
     std::erase_if(idle_, [](const auto& entry) { return entry.second.empty(); });
     // A node that has fallen silent may be cut off, which only a new connection shows at once.
-    if (node.is_silent()) idle_.erase(node.report.address);
-    for (std::vector<Idle>& links = idle_[node.report.address]; !links.empty();) {
+    if (node.is_silent()) idle_.erase(key_of(node));
+    for (std::vector<Idle>& links = idle_[key_of(node)]; !links.empty();) {
       std::unique_ptr<Stream> link = std::move(links.back().link);
       links.pop_back();
       if (!link->peer_closed()) return link;
@@ -65,7 +70,7 @@ Result<std::unique_ptr<Stream>> Links::take(const Peer& node) {
 
 void Links::give_back(const Peer& node, std::unique_ptr<Stream> link) {
   const std::scoped_lock lock(mutex_);
-  std::vector<Idle>& links = idle_[node.report.address];
+  std::vector<Idle>& links = idle_[key_of(node)];
   if (links.size() < kIdleLinks) links.push_back({std::move(link), after(kIdleLinkTime)});
 }
 

@@ -100,7 +100,13 @@ Result<Passage::Outcome> Passage::offer(const cluster::Peer& node, const std::st
   if (!body_) return or_in_doubt(stream(watched, sandbox_id), node);
 
   http::Client client(watched);
-  http::Response head = TRY(or_in_doubt(client.open(call_for(sandbox_id)), node));
+  Result<http::Response> opened = or_in_doubt(client.open(call_for(sandbox_id)), node);
+  // A read does no harm twice.
+  if (!opened && exchange_.request().method == "GET") {
+    obstacle_ = opened.error().message;
+    return Outcome::unreachable;
+  }
+  http::Response head = TRY(std::move(opened));
   const bool stays_open = !head.headers.has_token("Connection", "close");
   if (head.headers.get(cluster::kRouteHeader) == mark_) {
     if (head.status == kMisdirected) return Outcome::moved;
