@@ -2,6 +2,8 @@
 
 #include "base/limits.h"
 
+#include "base/byte_order_mark.h"
+
 namespace space {
 namespace {
 
@@ -22,8 +24,7 @@ bool fits(const json::value& value, size_t& room) {
 
 Result<json::value> parse_json(std::string_view text) {
   // Editors on Windows put a byte order mark first, which RFC 8259 lets a parser ignore.
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
-  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  text = without_byte_order_mark(text);
   json::error_code error;
   json::parse_options options;
   options.max_depth = limits::kJsonDepth;

@@ -2,6 +2,7 @@
 
 #include <csignal>
 
+#include "base/byte_order_mark.h"
 #include "base/digest.h"
 #include "base/files.h"
 #include "cli/create.h"
@@ -24,11 +25,6 @@ void catch_cancel_signals() {
   for (const int number : {SIGINT, SIGTERM}) ::sigaction(number, &action, nullptr);
 }
 
-std::string without_byte_order_mark(std::string text) {
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
-  return text;
-}
-
 Result<std::optional<RegistryLogin>> login_from(const Arguments& arguments) {
   const std::optional<std::string> username = arguments.get("username");
   if (username.has_value() != arguments.flag("password-stdin"))
@@ -36,7 +32,7 @@ Result<std::optional<RegistryLogin>> login_from(const Arguments& arguments) {
   if (!username && arguments.get("registry")) return fail(Code::invalid, "--registry needs --username");
   if (!username) return std::nullopt;
   std::string password =
-      without_byte_order_mark(TRY(context(read_all(STDIN_FILENO, 64 * kKiB), "the password")));
+      std::string(without_byte_order_mark(TRY(context(read_all(STDIN_FILENO, 64 * kKiB), "the password"))));
   while (password.ends_with('\n') || password.ends_with('\r')) password.pop_back();
   return RegistryLogin{arguments.text("registry"), *username, password};
 }
@@ -48,7 +44,7 @@ Result<std::vector<RegistryLogin>> saved_logins(const std::set<std::string>& reg
       "config.json";
   std::vector<RegistryLogin> logins;
   if (registries.empty() || ::access(file.c_str(), R_OK) != 0) return logins;
-  const json::value saved = TRY(context(parse_json(without_byte_order_mark(TRY(read_file(file)))), file));
+  const json::value saved = TRY(context(parse_json(TRY(read_file(file))), file));
   const json::value auths = value_at(saved, "/auths");
   if (!auths.is_object()) return logins;
   for (const auto& entry : auths.get_object()) {

@@ -6,14 +6,17 @@
 namespace space::node {
 namespace {
 
-SandboxRecord build_as_sandbox(const BuildJob& job, State state, const Resources& resources) {
-  return {.id = job.id, .tenant = job.network.tenant, .origin = {.resources = resources}, .state = state};
+SandboxRecord build_as_sandbox(const BuildJob& job, const Resources& resources) {
+  return {.id = job.id,
+          .tenant = job.network.tenant,
+          .origin = {.resources = resources},
+          .state = State::running};
 }
 
 }  // namespace
 
 Status BuildQuota::hold(const BuildJob& job, const Resources& resources) {
-  const SandboxRecord wanted = build_as_sandbox(job, State::running, resources);
+  const SandboxRecord wanted = build_as_sandbox(job, resources);
   std::unique_lock lock(mutex_);
   std::set<std::string>& builds = builds_by_tenant_[wanted.tenant];
   Status admitted = admission_.admit(wanted);
@@ -37,7 +40,7 @@ void BuildQuota::release(const BuildJob& job) {
 
 void BuildQuota::release_locked(const BuildJob& job) {
   if (builds_by_tenant_[job.network.tenant].erase(job.id) == 0) return;
-  admission_.account(build_as_sandbox(job, State::deleted, {}));
+  admission_.forget(build_as_sandbox(job, {}));
   released_.notify_all();
 }
 
