@@ -38,7 +38,7 @@ TEST_F(Keys, AreMadeOnceAndStoredWrapped) {
   const std::string key = key_of("tenant");
   EXPECT_EQ(fs::status(file).permissions(), fs::perms::owner_read | fs::perms::owner_write);
   EXPECT_EQ(must(list_folder(file.parent_path())).size(), 1);
-  must(write_file(file, concat(trim(must(read_file(file))), "\r\n")));
+  must(write_file(file, concat("\xEF\xBB\xBF", trim(must(read_file(file))), "\r\n")));
   EXPECT_EQ(key_of("tenant"), key);
   EXPECT_NE(key_of("other"), key);
   EXPECT_FALSE(objects.objects.at("keys/tenant/1").contains(to_base64(key)));

@@ -2,6 +2,7 @@
 
 #include <sys/stat.h>
 
+#include "base/byte_order_mark.h"
 #include "base/digest.h"
 #include "base/ids.h"
 #include "base/limits.h"
@@ -43,16 +44,6 @@ Status create_key_file(const fs::path& file) {
   return sync_path(folder);
 }
 
-Result<Secret> read_key_file(const fs::path& file) {
-  const Fd opened = TRY(open_file(file, O_RDONLY));
-  struct stat status{};
-  TRY(check(::fstat(opened.get(), &status), "stat"));
-  if ((status.st_mode & S_IRWXO) != 0) {
-    return fail(Code::failed_precondition, "it is open to every user; run chmod 600 on it");
-  }
-  return Secret(TRY(read_all(opened.get(), kKiB)));
-}
-
 Result<std::unique_ptr<StoredKeyRing>> open_ring_with(const Secret& text, storage::ObjectStore& objects,
                                                       const KeyRingOptions& options) {
   Result<std::string> key = from_base64(trim(text.reveal()));
@@ -79,6 +70,16 @@ Result<std::unique_ptr<StoredKeyRing>> open_ring(const fs::path& file, storage::
 }
 
 }  // namespace
+
+Result<Secret> read_key_file(const fs::path& file) {
+  const Fd opened = TRY(open_file(file, O_RDONLY));
+  struct stat status{};
+  TRY(check(::fstat(opened.get(), &status), "stat ", file));
+  if ((status.st_mode & S_IRWXO) != 0)
+    return fail(Code::failed_precondition, file, " is open to every user; run chmod 600 on it");
+  const Secret text(TRY(read_all(opened.get(), kKiB)));
+  return Secret(std::string(trim(without_byte_order_mark(text.reveal()))));
+}
 
 Result<std::unique_ptr<StoredKeyRing>> open_local_key_ring(const fs::path& file,
                                                            storage::ObjectStore& objects,

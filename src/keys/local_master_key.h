@@ -1,9 +1,13 @@
+// The master key that the server holds itself. It wraps every key that no customer's key does.
 #pragma once
 
 #include "base/files.h"
 #include "keys/stored_key_ring.h"
 
 namespace space::keys {
+
+// A key's text, without the white space and byte order mark around it. Refuses a file open to every user.
+Result<Secret> read_key_file(const fs::path& file);
 
 // The key ring of `objects`, which must outlive it, under the master key in `file`. Makes the file (0600)
 // if the store is new. Fails with failed_precondition if the file is missing or is not this store's.
