@@ -1,7 +1,9 @@
 #include "base/tasks.h"
 #include "base/undo.h"
 #include "control/database_testing.h"
+#include "control/egress_log.h"
 #include "control/migration_target.h"
+#include "control/sql_ledger.h"
 #include "storage/testing.h"
 
 namespace space::control {
@@ -38,6 +40,18 @@ TEST_F(PostgresTest, ACrashLosesLocksAndFailsNoLaterCall) {
   EXPECT_THAT(database->query("SELECT 1"), FailsWith(Code::unavailable, "database"));
   server.start();
   EXPECT_EQ(ask(*database, "SELECT 1"), "1");
+}
+
+TEST_F(PostgresTest, TheEgressLogKeepsWhatWasSentDuringAnOutage) {
+  const auto database = must(Database::open_postgres(options));
+  must(SqlLedger(*database).save(node::SandboxRecord{.id = "a", .tenant = "default"}, Survives::host_crash));
+  testing::Bench bench;
+  EgressLog egress(*database, bench.keys);
+  server.crash();
+  egress.add("a", {.id = "1", .time = now(), .host = "a.test"});
+  EXPECT_THAT(egress.list("a", "", 9), FailsWith(Code::unavailable, "database"));
+  server.start();
+  EXPECT_EQ(must(egress.list("a", "", 9)).size(), 1);
 }
 
 TEST_F(PostgresTest, ASilentServerEndsEveryWait) {

@@ -10,6 +10,7 @@ namespace {
 
 using gateway::EgressRecord;
 
+constexpr Duration kRetryPeriod = 60s;
 constexpr size_t kTrimInterval = 500;
 constexpr size_t kTrackedSandboxes = 1024;
 constexpr int64_t kListedEffects = 100;
@@ -33,9 +34,10 @@ Timestamp date_of(const EgressRecord& record) {
 }  // namespace
 
 EgressLog::EgressLog(Database& database, storage::KeyRing& keys)
-    : database_(database),
-      keys_(keys),
-      writer_(60s, [this] { log::if_failed(flush(), "write the egress log"); }) {}
+    : database_(database), keys_(keys), writer_(kRetryPeriod, [this, worked = true]() mutable {
+        const Status written = flush();
+        if (std::exchange(worked, written.has_value())) log::if_failed(written, "write the egress log");
+      }) {}
 
 void EgressLog::add(const std::string& sandbox_id, EgressRecord record) {
   {
@@ -64,31 +66,51 @@ Result<std::vector<EgressRecord>> EgressLog::read(const std::string& sandbox_id,
   return records;
 }
 
+void EgressLog::put_back(const Batch::value_type& entry) {
+  const std::scoped_lock lock(mutex_);
+  if (unwritten_.size() < limits::kEgressLogRecords) unwritten_.insert(entry);
+}
+
 Status EgressLog::flush() {
   const std::scoped_lock one_at_a_time(flushing_);
   std::unique_lock lock(mutex_);
-  const auto batch = std::exchange(unwritten_, {});
+  const Batch batch = std::exchange(unwritten_, {});
   lock.unlock();
   if (batch.empty()) return {};
-  // Before the transaction, since a key may have to be fetched.
-  std::map<std::pair<std::string, std::string>, std::string> sealed;
+  Status written = write(batch);
+  // Sandboxes send on through an outage of the database.
+  if (!written && written.error().code == Code::unavailable) {
+    for (const Batch::value_type& entry : batch) put_back(entry);
+  }
+  return written;
+}
+
+Result<std::map<EgressLog::Key, std::string>> EgressLog::seal(const Batch& batch) {
+  std::map<Key, std::string> sealed;
   std::set<std::string> keyless_domains;
-  for (const auto& [key, record] : batch) {
-    const Result<std::string> domain = domain_of(key.first);
-    if (!domain) continue;
-    if (!keyless_domains.contains(*domain)) {
-      const Result<Sealed> made = Sealed::make(keys_, *domain, key.first, encode_json(record));
+  for (const Batch::value_type& entry : batch) {
+    const auto& [key, record] = entry;
+    Result<std::string> found = domain_of(key.first);
+    if (!found && found.error().code == Code::not_found) continue;
+    const std::string domain = TRY(std::move(found));
+    if (!keyless_domains.contains(domain)) {
+      const Result<Sealed> made = Sealed::make(keys_, domain, key.first, encode_json(record));
       if (made) {
         sealed[key] = encode_json(*made);
         continue;
       }
       log::if_failed(made, "write the egress log of ", key.first);
-      keyless_domains.insert(*domain);
+      keyless_domains.insert(domain);
     }
     // It waits for its key, and holds up no other tenant's.
-    const std::scoped_lock putting_back(mutex_);
-    if (unwritten_.size() < limits::kEgressLogRecords) unwritten_.try_emplace(key, record);
+    put_back(entry);
   }
+  return sealed;
+}
+
+Status EgressLog::write(const Batch& batch) {
+  // Before the transaction, since a key may have to be fetched.
+  const std::map<Key, std::string> sealed = TRY(seal(batch));
   return database_.transaction(Survives::server_crash, [&]() -> Status {
     for (const auto& [key, record] : batch) {
       if (!sealed.contains(key)) continue;

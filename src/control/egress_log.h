@@ -13,8 +13,8 @@ namespace space::control {
 struct OutsideEffects {
   std::vector<gateway::EgressRecord> requests;  // The latest that may have changed something, oldest first.
   uint64_t request_count = 0;
-  uint64_t unread_connections =
-      0;  // Those that were passed on unopened, in which anything may have been sent.
+  // Those that were passed on unopened, in which anything may have been sent.
+  uint64_t unread_connections = 0;
 };
 BOOST_DESCRIBE_STRUCT(OutsideEffects, (), (requests, request_count, unread_connections))
 
@@ -32,7 +32,15 @@ class EgressLog {
   Result<OutsideEffects> effects_since(const std::string& sandbox_id, Timestamp since);
 
  private:
+  using Key = std::pair<std::string, std::string>;  // The ids of a sandbox and of its record.
+  using Batch = std::map<Key, gateway::EgressRecord>;
+
   Status flush();
+  // Leaves out those whose sandbox has been forgotten, or whose key cannot be had.
+  Result<std::map<Key, std::string>> seal(const Batch& batch);
+  Status write(const Batch& batch);
+  // For the next flush, unless it has been replaced or too many wait.
+  void put_back(const Batch::value_type& entry);
   Result<std::string> domain_of(const std::string& sandbox_id);
   Result<std::vector<gateway::EgressRecord>> read(const std::string& sandbox_id, const std::string& sql,
                                                   const std::vector<Value>& values);
@@ -41,7 +49,7 @@ class EgressLog {
   Database& database_;
   storage::KeyRing& keys_;
   std::mutex mutex_;
-  std::map<std::pair<std::string, std::string>, gateway::EgressRecord> unwritten_;
+  Batch unwritten_;
   std::mutex flushing_;
   std::map<std::string, size_t> written_since_trim_;
   Periodic writer_;
