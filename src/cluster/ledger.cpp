@@ -9,24 +9,60 @@ using node::SnapshotRecord;
 constexpr Duration kTemplatesLockTime = 60s;
 
 std::string_view column_of(node::SnapshotScope::By by) {
-  constexpr std::array<std::string_view, 5> kColumns = {"id", "sandbox_id", "tenant", "label_name",
-                                                        "template_digest"};
-  return kColumns.at(static_cast<size_t>(by));
+  using By = node::SnapshotScope::By;
+  switch (by) {
+    case By::id:
+      return "id";
+    case By::sandbox:
+      return "sandbox_id";
+    case By::tenant:
+      return "tenant";
+    case By::label_name:
+      return "label_name";
+    case By::template_digest:
+      return "template_digest";
+  }
+  std::unreachable();
+}
+
+// Those in which a sandbox may have a VM, as a list in SQL. An index finds these, but not "all except".
+std::string active_states() {
+  std::vector<std::string> names;
+  boost::mp11::mp_for_each<boost::describe::describe_enumerators<node::State>>([&](auto state) {
+    SandboxRecord record;
+    record.state = state.value;
+    record.machine_id = "any";
+    if (node::share_of(record).active_sandboxes > 0) names.push_back(concat('\'', state.name, '\''));
+  });
+  return join(names, ", ");
+}
+
+// All but the number of sandboxes. It reads no row of one that sleeps.
+Result<node::Holdings> active_holdings(Database& database, const std::string& tenant) {
+  static const std::string sql = concat(
+      "SELECT count(*), sum(vcpus), sum(memory_mib) FROM sandboxes "
+      "WHERE tenant = $1 AND deleted_at IS NULL AND state IN (",
+      active_states(), ')');
+  const std::vector<Row> rows = TRY(database.query(sql, {tenant}));
+  const auto sum = [&](size_t column) { return static_cast<uint64_t>(number_in(rows.at(0), column)); };
+  return node::Holdings{.active_sandboxes = sum(0), .vcpus = sum(1), .memory_mib = sum(2)};
+}
+
+// As a difference, so that the smallest index is enough.
+Result<uint64_t> count_sandboxes(Database& database, const std::string& tenant) {
+  const std::vector<Row> rows = TRY(database.query(
+      "SELECT (SELECT count(*) FROM sandboxes WHERE tenant = $1 AND deleted_at IS NULL) - "
+      "(SELECT count(*) FROM sandboxes WHERE tenant = $1 AND deleted_at IS NULL AND state = 'deleting')",
+      {tenant}));
+  return static_cast<uint64_t>(number_in(rows.at(0), 0));
 }
 
 }  // namespace
 
 Result<node::Holdings> Ledger::holdings(const std::string& tenant) {
-  const std::vector<Row> rows = TRY(
-      database_.query("SELECT count(*), count(*) FILTER (WHERE active), sum(vcpus) FILTER (WHERE active), "
-                      "sum(memory_mib) FILTER (WHERE active) "
-                      "FROM (SELECT vcpus, memory_mib, state NOT IN ('stopped', 'suspended', 'failed') AS "
-                      "active FROM sandboxes "
-                      "WHERE tenant = $1 AND deleted_at IS NULL AND state <> 'deleting') AS held",
-                      {tenant}));
-  const auto sum = [&](size_t column) { return static_cast<uint64_t>(number_in(rows.at(0), column)); };
-  return node::Holdings{
-      .sandboxes = sum(0), .active_sandboxes = sum(1), .vcpus = sum(2), .memory_mib = sum(3)};
+  node::Holdings held = TRY(active_holdings(database_, tenant));
+  held.sandboxes = TRY(count_sandboxes(database_, tenant));
+  return held;
 }
 
 Status Ledger::check_growth(const SandboxRecord& record, const node::Quota& quota) {
@@ -38,7 +74,10 @@ Status Ledger::check_growth(const SandboxRecord& record, const node::Quota& quot
   if (share.sandboxes <= had.sandboxes && share.vcpus <= had.vcpus && share.memory_mib <= had.memory_mib)
     return {};
   TRY(database_.take_turn("quota of " + record.tenant));
-  const node::Holdings held = TRY(holdings(record.tenant));
+  node::Holdings held = TRY(active_holdings(database_, record.tenant));
+  // The count takes longer the more there are, so it is made only where it can refuse.
+  const bool needs_count = quota.sandboxes && share.sandboxes > had.sandboxes;
+  held.sandboxes = needs_count ? TRY(count_sandboxes(database_, record.tenant)) : had.sandboxes;
   return node::check_quota(record.tenant, quota, held,
                            {.sandboxes = held.sandboxes - had.sandboxes + share.sandboxes,
                             .vcpus = held.vcpus - had.vcpus + share.vcpus,
