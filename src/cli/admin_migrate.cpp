@@ -1,3 +1,4 @@
+// `space admin migrate-to`: drains one machine, and pipes its backup into a cluster's database and store.
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -24,6 +25,12 @@ Result<std::unique_ptr<storage::ObjectStore>> open_target_store(const Arguments&
   if (!settings.store.starts_with("s3://"))
     return fail(Code::invalid, "--store must be s3://BUCKET[/PREFIX]");
   return open_store(settings, {});
+}
+
+// An older server does not say.
+bool is_in_cluster(const json::value& node) {
+  const json::value* said = node.as_object().if_contains("in_cluster");
+  return said != nullptr && said->as_bool();
 }
 
 Result<control::MigrationReport> carry_over(const Arguments& arguments, control::MigrationTarget& target,
@@ -57,7 +64,8 @@ Result<int> migrate_to_cluster(const Arguments& arguments) {
   const fs::path key_file = fs::absolute(arguments.get("write-master-key").value_or("master.key"));
   if (!path_exists(key_file)) TRY(check(::access(key_file.parent_path().c_str(), W_OK), "write ", key_file));
   const json::array nodes = TRY(admin_list(arguments, "/nodes"));
-  if (nodes.size() != 1) return fail(Code::failed_precondition, "this server is part of a cluster already");
+  if (nodes.size() != 1 || is_in_cluster(nodes.at(0)))
+    return fail(Code::failed_precondition, "this server is part of a cluster already");
   const std::string node(nodes.at(0).at("id").as_string());
   const auto database =
       TRY(control::Database::open_postgres({.url = url, .connections = 1, .patience = 2min}));

@@ -7,6 +7,7 @@
 #include "cli/serve_host.h"
 #include "cli/serve_ingress.h"
 #include "cli/serve_signals.h"
+#include "cluster/duty.h"
 
 namespace space::cli {
 namespace {
@@ -53,10 +54,7 @@ Status serve_replica(Settings settings) {
   cluster::Directory directory(*database);
   const auto links = TRY(cluster::Links::open(*database, *services.key_ring, directory));
   TRY(directory.refresh());
-  const Periodic following(kDirectoryPeriod, [&directory, worked = true]() mutable {
-    const Status seen = directory.refresh();
-    if (std::exchange(worked, seen.has_value())) log::if_failed(seen, "look for nodes");
-  });
+  const cluster::Duty following(kDirectoryPeriod, "look for nodes", [&] { return directory.refresh(); });
 
   api::relay::Destinations destinations(*database, directory, ingress);
   api::relay::ReplicaPlane control_plane(cluster::Plane::control, destinations, *links, directory);

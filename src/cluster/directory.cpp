@@ -20,6 +20,7 @@ Status Directory::refresh() {
                                                            .report = std::move(report)});
   }
   const std::scoped_lock lock(mutex_);
+  // A new report counts what was sent before it.
   std::erase_if(sent_, [&](const auto& entry) {
     const auto now = found.find(entry.first);
     const auto before = nodes_.find(entry.first);
@@ -42,6 +43,11 @@ PeerPtr Directory::holder_of(int64_t epoch) const {
   const std::scoped_lock lock(mutex_);
   const auto found = nodes_.find(epoch);
   return found == nodes_.end() || found->second->lost ? nullptr : found->second;
+}
+
+Status Directory::check_held(const Peer& node) const {
+  if (!holder_of(node.epoch)) return fail(Code::unavailable, "it is lost");
+  return {};
 }
 
 PeerPtr Directory::node_named(const std::string& id) const {

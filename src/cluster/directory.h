@@ -15,6 +15,9 @@ class Directory {
   std::vector<PeerPtr> nodes() const;
   // Null unless that lease is held.
   PeerPtr holder_of(int64_t epoch) const;
+  // Fails with unavailable once its lease is lost.
+  Status check_held(const Peer& node) const;
+  // By its id. Null unless it holds a lease.
   PeerPtr node_named(const std::string& id) const;
 
   // As `rank` does. The first is taken to be getting it.
@@ -31,7 +34,7 @@ class Directory {
   Database& database_;
   std::mutex refreshing_;
   mutable std::mutex mutex_;
-  std::map<int64_t, PeerPtr> nodes_;
+  std::map<int64_t, PeerPtr> nodes_;  // By epoch, as the next is.
   std::map<int64_t, Sent> sent_;
 };
 

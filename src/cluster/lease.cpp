@@ -53,6 +53,7 @@ Result<std::unique_ptr<Lease>> Lease::take(const LeaseOptions& options) {
 Result<bool> declare_lost(Database& database, int64_t epoch, int64_t renewed_at) {
   bool was_held = false;
   TRY(database.transaction(Survives::host_crash, [&]() -> Status {
+    // Waits for the writes that have passed check_lease(), in schema.cpp.
     TRY(database.execute("SELECT pg_advisory_xact_lock(1, $1::int)", {epoch}));
     was_held = !TRY(database.query("UPDATE node_leases SET lost = TRUE WHERE epoch = $1 AND renewed_at = $2 "
                                    "AND NOT lost RETURNING epoch",

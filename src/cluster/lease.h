@@ -40,6 +40,7 @@ class Lease {
 
  private:
   Status acquire();
+  // Waits out a lease of this node that cannot be taken up, and declares it lost.
   Status give_up(int64_t epoch, int64_t renewed_at, Duration length);
 
   std::unique_ptr<Database> database_;  // Its own, so that no other work can hold a renewal up.

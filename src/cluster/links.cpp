@@ -2,7 +2,6 @@
 
 #include "cluster/watched_link.h"
 #include "control/server_secret.h"
-#include "gateway/authority.h"
 
 namespace space::cluster {
 namespace {
@@ -12,7 +11,9 @@ constexpr const char* kMemberName = "member.spaceport.invalid";
 constexpr Duration kDialTime = 3s;
 constexpr Duration kHandshakeTime = 10s;
 constexpr Duration kIdleLinkTime = 60s;
+constexpr Duration kSweepPeriod = 5s;
 constexpr size_t kIdleLinks = 32;
+constexpr const char* kNotSent = "not_sent";
 
 // A node that was cut off comes back under a new lease, and could not close its old connections.
 std::string key_of(const Peer& node) {
@@ -20,6 +21,11 @@ std::string key_of(const Peer& node) {
 }
 
 }  // namespace
+
+bool was_not_sent(const Error& error) {
+  const auto reason = error.details.find("reason");
+  return reason != error.details.end() && reason->second == kNotSent;
+}
 
 Result<Route> Route::parse(std::string_view header) {
   std::vector<std::string_view> parts = split(header, ' ');
@@ -32,11 +38,7 @@ Result<Route> Route::parse(std::string_view header) {
 Result<std::unique_ptr<Links>> Links::open(Database& database, storage::KeyRing& keys,
                                            const Directory& directory) {
   const gateway::HostName name = TRY(gateway::HostName::parse(kMemberName));
-  const storage::Secret kept =
-      TRY(control::server_secret(database, keys, "cluster-authority", [&]() -> Result<std::string> {
-        return encode_json(TRY(gateway::Authority::generate(name)));
-      }));
-  const auto authority = TRY(gateway::Authority::load(TRY(decode_json<gateway::Certificate>(kept.reveal()))));
+  const auto authority = TRY(control::server_authority(database, keys, "cluster-authority", name));
   const gateway::Certificate own = TRY(authority.issue_to_peer(name));
   auto links = std::make_unique<Links>();
   links->directory_ = &directory;
@@ -44,26 +46,35 @@ Result<std::unique_ptr<Links>> Links::open(Database& database, storage::KeyRing&
   return links;
 }
 
-Result<std::unique_ptr<Stream>> Links::take(const Peer& node) {
-  {
-    const std::scoped_lock lock(mutex_);
+std::unique_ptr<Stream> Links::take_idle(const Peer& node) {
+  const std::scoped_lock lock(mutex_);
+  if (const Deadline at = Steady::now(); at >= next_sweep_) {
+    next_sweep_ = at + kSweepPeriod;
     for (auto& [key, links] : idle_)
-      std::erase_if(links, [](const Idle& idle) { return idle.expires < Steady::now(); });
+      std::erase_if(links, [&](const Idle& idle) { return idle.expires < at; });
     std::erase_if(idle_, [](const auto& entry) { return entry.second.empty(); });
-    // A node that has fallen silent may be cut off, which only a new connection shows at once.
-    if (node.is_silent()) idle_.erase(key_of(node));
-    for (std::vector<Idle>& links = idle_[key_of(node)]; !links.empty();) {
-      std::unique_ptr<Stream> link = std::move(links.back().link);
-      links.pop_back();
-      if (!link->peer_closed()) return link;
-    }
   }
-  auto dialled = [&]() -> Result<std::unique_ptr<Stream>> {
-    const Endpoint address = TRY(Endpoint::parse(node.report.address));
-    auto socket = std::make_unique<Socket>(TRY(Socket::connect(address, after(kDialTime))));
-    return TRY(
-        http::TlsStream::connect(std::move(socket), tls_, kMemberName, {"http/1.1"}, after(kHandshakeTime)));
-  }();
+  std::vector<Idle>& links = idle_[key_of(node)];
+  // A node that has fallen silent may be cut off, which only a new connection shows at once.
+  if (node.is_silent()) links.clear();
+  while (!links.empty()) {
+    std::unique_ptr<Stream> link = std::move(links.back().link);
+    links.pop_back();
+    if (!link->peer_closed()) return link;
+  }
+  return nullptr;
+}
+
+Result<std::unique_ptr<Stream>> Links::dial(const Peer& node) const {
+  const Endpoint address = TRY(Endpoint::parse(node.report.address));
+  auto socket = std::make_unique<Socket>(TRY(Socket::connect(address, after(kDialTime))));
+  return TRY(
+      http::TlsStream::connect(std::move(socket), tls_, kMemberName, {"http/1.1"}, after(kHandshakeTime)));
+}
+
+Result<std::unique_ptr<Stream>> Links::take(const Peer& node) {
+  if (std::unique_ptr<Stream> idle = take_idle(node)) return idle;
+  Result<std::unique_ptr<Stream>> dialled = dial(node);
   if (!dialled) return fail(Code::unavailable, node.id, " cannot be reached: ", dialled.error().message);
   return dialled;
 }
@@ -78,7 +89,7 @@ Status Links::call(const Peer& node, std::string_view name, const json::object& 
                    Duration patience) {
   Result<std::unique_ptr<Stream>> link = take(node);
   if (!link) {
-    link.error().details["reason"] = "not_sent";
+    link.error().details["reason"] = kNotSent;
     return Failure(link.error());
   }
   const http::Call request{.method = "POST",
@@ -86,10 +97,7 @@ Status Links::call(const Peer& node, std::string_view name, const json::object& 
                            .headers = {{std::string(kRouteHeader), Route().text()}},
                            .body = json::serialize(arguments),
                            .patience = patience};
-  WatchedLink watched(**link, [&]() -> Status {
-    if (!directory_->holder_of(node.epoch)) return fail(Code::unavailable, "it is lost");
-    return {};
-  });
+  WatchedLink watched(**link, [&] { return directory_->check_held(node); });
   const http::Response reply = TRY(context(http::Client(watched).call(request), node.id));
   if (!reply.headers.has_token("Connection", "close")) give_back(node, std::move(*link));
   if (reply.status == 204) return {};

@@ -11,6 +11,8 @@ namespace space::cluster {
 // Every request to a node has this: the plane that it is for, a mark, and the sandbox that it names, if any.
 // A node that sends the mark back has done nothing, so the request may go to another.
 inline constexpr std::string_view kRouteHeader = "Spaceport-Route";
+// The status with which a node sends the mark back, for a sandbox that is not its own.
+inline constexpr int kMisdirected = 421;
 
 enum class Plane : uint8_t { control, data, peer };
 BOOST_DESCRIBE_ENUM(Plane, control, data, peer)
@@ -23,6 +25,9 @@ struct Route {
   static Result<Route> parse(std::string_view header);
   std::string text() const { return concat(enum_name(plane), ' ', mark, ' ', sandbox_id); }
 };
+
+// Whether a call failed before the node was sent any of it.
+bool was_not_sent(const Error& error);
 
 // Safe from any thread.
 class Links {
@@ -46,10 +51,15 @@ class Links {
     Deadline expires;
   };
 
+  // Null if there is none.
+  std::unique_ptr<Stream> take_idle(const Peer& node);
+  Result<std::unique_ptr<Stream>> dial(const Peer& node) const;
+
   http::TlsContext tls_;
   const Directory* directory_ = nullptr;
   std::mutex mutex_;
-  std::map<std::string, std::vector<Idle>> idle_;  // By address.
+  std::map<std::string, std::vector<Idle>> idle_;  // By lease and address.
+  Deadline next_sweep_;
 };
 
 }  // namespace space::cluster

@@ -52,18 +52,10 @@ Member::Member(Membership& membership, control::Control& control, control::Tenan
   tenancy.nodes = this;
 }
 
-// An outage is logged once, and not at every turn.
-void Member::repeat(Duration period, std::string doing, std::function<Status()> work) {
-  duties_.emplace_back(period, [what = std::move(doing), run = std::move(work), worked = true]() mutable {
-    const Status done = run();
-    if (std::exchange(worked, done.has_value())) log::if_failed(done, what);
-  });
-}
-
 Status Member::prepare() {
   control_.node.services().snapshots.store().share();
   TRY(store_.follow());
-  repeat(1s, "follow the store's collector", [this] { return store_.follow(); });
+  duties_.emplace_back(1s, "follow the store's collector", [this] { return store_.follow(); });
   TRY(membership_.directory->refresh());
   const PeerPtr self = membership_.directory->holder_of(membership_.lease->epoch());
   control_.node.services().admission.set_drained(self && self->drained);
@@ -71,24 +63,24 @@ Status Member::prepare() {
 }
 
 void Member::start() {
+  describe_templates();
   log::if_failed(report_now(), "tell the cluster that this node is ready");
-  repeat(250ms, "describe this node", [this] {
-    describe_self();
-    return Status();
+  // Twice for each renewal of the lease, since placement goes by the load that a renewal reports.
+  chores_.emplace_back(250ms, [this] { describe_self(); });
+  chores_.emplace_back(2s, [this] { describe_templates(); });
+  chores_.emplace_back(2s, [this] {
+    if (const std::unique_lock lock(draining_, std::try_to_lock); lock) moves.rebalance();
   });
-  repeat(1s, "watch the other nodes", [this] { return is_withdrawn_ ? Status() : reaper_.look(); });
-  repeat(1s, "follow the cluster", [this]() -> Status {
+  duties_.emplace_back(1s, "watch the other nodes",
+                       [this] { return is_withdrawn_ ? Status() : reaper_.look(); });
+  duties_.emplace_back(1s, "follow the cluster", [this]() -> Status {
     TRY(catch_up());
     TRY(control_.operations.save_unsaved());
     return moves.take_in_arrivals();
   });
-  repeat(2s, "move sandboxes", [this] {
-    if (const std::unique_lock lock(draining_, std::try_to_lock); lock) moves.rebalance();
-    return Status();
-  });
-  repeat(30s, "refresh the snapshots",
-         [this] { return control_.node.services().snapshots.refresh_copies(); });
-  repeat(5min, "collect the store's garbage", [this] { return store_.collect_if_due(); });
+  duties_.emplace_back(30s, "refresh the snapshots",
+                       [this] { return control_.node.services().snapshots.refresh_copies(); });
+  duties_.emplace_back(5min, "collect the store's garbage", [this] { return store_.collect_if_due(); });
 }
 
 Status Member::apply(std::string_view topic) {
@@ -117,29 +109,36 @@ Status Member::catch_up() {
 }
 
 void Member::describe_self() {
+  // Or a report from before a drain could overwrite the one that tells of it.
+  const std::scoped_lock lock(describing_);
   const node::Services& services = control_.node.services();
-  NodeReport now{.status = control::status_of(control_.node),
-                 .isolation = services.machines.runtime().isolation(),
-                 .fingerprint = services.machines.runtime().fingerprint(),
-                 .has_room = services.capacity.check_spare(0, node::Capacity::Spare::add).has_value()};
+  control::NodeStatus status = control::status_of(control_.node);
+  if (is_withdrawn_) status.state = NodeState::stopped;
+  const bool has_room = services.capacity.check_spare(0, node::Capacity::Spare::add).has_value();
+  std::vector<WarmSlots> warm;
   for (const node::WarmPoolStatus& pool : services.warm_pools.list())
-    now.warm.push_back(
-        {pool.settings.template_name, pool.settings.tenant, pool.settings.resources, pool.ready});
+    warm.push_back({pool.settings.template_name, pool.settings.tenant, pool.settings.resources, pool.ready});
+  membership_.lease->report([&](NodeReport& report) {
+    status.hostname = report.status.hostname;
+    report.status = status;
+    report.isolation = services.machines.runtime().isolation();
+    report.fingerprint = services.machines.runtime().fingerprint();
+    report.has_room = has_room;
+    report.warm = warm;
+  });
+}
+
+// Apart from the rest, since it goes through every snapshot and decides only a preference.
+void Member::describe_templates() {
+  node::Snapshots& snapshots = control_.node.services().snapshots;
   std::set<std::string> names;
-  for (const node::SnapshotRef& snapshot : services.snapshots.select([](const node::SnapshotRecord& record) {
+  for (const node::SnapshotRef& snapshot : snapshots.select([](const node::SnapshotRecord& record) {
          return record.cause == node::SnapshotCause::of_template && record.fingerprint && !record.released;
        })) {
-    if (names.size() < kTemplatesReported && services.snapshots.is_in_pool(snapshot->id()))
+    if (names.size() < kTemplatesReported && snapshots.is_in_pool(snapshot->id()))
       names.insert(snapshot->record().origin.template_name);
   }
-  now.templates.assign(names.begin(), names.end());
-  membership_.lease->report([&](NodeReport& report) {
-    if (is_withdrawn_) now.status.state = NodeState::stopped;
-    now.status.hostname = report.status.hostname;
-    now.address = report.address;
-    now.store_revision = report.store_revision;
-    report = now;
-  });
+  membership_.lease->report([&](NodeReport& report) { report.templates.assign(names.begin(), names.end()); });
 }
 
 Status Member::report_now() {

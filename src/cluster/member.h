@@ -1,6 +1,9 @@
 // A node as one of a cluster: what it does unasked, and what others and the operator ask of it.
 #pragma once
 
+#include <list>
+
+#include "cluster/duty.h"
 #include "cluster/moves.h"
 #include "cluster/others.h"
 #include "cluster/reaper.h"
@@ -51,9 +54,9 @@ class Member final : public control::Nodes {
  private:
   Status apply(std::string_view topic);
   void describe_self();
+  void describe_templates();
   Status report_now();
   Result<control::NodeStatus> set_drained(const std::string& name, bool drained, MemoryLoss loss);
-  void repeat(Duration period, std::string doing, std::function<Status()> work);
 
   Membership& membership_;
   control::Control& control_;
@@ -66,7 +69,9 @@ class Member final : public control::Nodes {
   std::atomic<bool> is_withdrawn_ = false;
   std::atomic<bool> is_departing_ = false;
   std::mutex draining_;
-  std::list<Periodic> duties_;
+  std::mutex describing_;
+  std::list<Duty> duties_;
+  std::list<Periodic> chores_;  // Those that cannot fail.
 };
 
 }  // namespace space::cluster

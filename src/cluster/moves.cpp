@@ -1,7 +1,7 @@
 #include "cluster/moves.h"
 
 #include "base/log.h"
-#include "base/undo.h"
+#include "control/try_each.h"
 #include "node/admission.h"
 
 namespace space::cluster {
@@ -22,19 +22,6 @@ bool sleeps_without_vm(const node::SandboxRecord& record) {
 
 }  // namespace
 
-Status Moves::alone_with(const std::string& sandbox_id, const std::function<Status()>& work) {
-  {
-    std::unique_lock lock(mutex_);
-    settled_.wait(lock, [&] { return moving_.insert(sandbox_id).second; });
-  }
-  const Undo settle([&] {
-    const std::scoped_lock lock(mutex_);
-    moving_.erase(sandbox_id);
-    settled_.notify_all();
-  });
-  return work();
-}
-
 Moves::Visit Moves::begin_visit(const std::string& sandbox_id) {
   const std::scoped_lock lock(mutex_);
   ++visits_[sandbox_id];
@@ -42,31 +29,26 @@ Moves::Visit Moves::begin_visit(const std::string& sandbox_id) {
             const std::scoped_lock ending(self->mutex_);
             if (--self->visits_[sandbox_id] > 0) return;
             self->visits_.erase(sandbox_id);
-            self->settled_.notify_all();
+            self->visits_ended_.notify_all();
           }};
 }
 
 void Moves::await_visits(const std::string& sandbox_id) {
   std::unique_lock lock(mutex_);
-  settled_.wait_for(lock, kVisitsEndTime, [&] { return !visits_.contains(sandbox_id); });
+  visits_ended_.wait_for(lock, kVisitsEndTime, [&] { return !visits_.contains(sandbox_id); });
 }
 
 Result<Moves::Visit> Moves::take_in(const std::string& sandbox_id) {
-  Visit begun;
-  TRY(alone_with(sandbox_id, [&]() -> Status {
-    if (!node_.find(sandbox_id)) {
-      for (const Row& row : TRY(database_.query(
-               "SELECT epoch, arriving::int, record FROM sandboxes WHERE id = $1 AND deleted_at IS NULL",
-               {sandbox_id}))) {
-        if (number_in(row, 0) != own_epoch()) return {};
-        // Otherwise it is being created or deleted just now.
-        if (number_in(row, 1) != 0) TRY(node_.take_in(TRY(decode_json<node::SandboxRecord>(row.at(2)))));
-      }
-    }
-    begun = begin_visit(sandbox_id);
-    return {};
-  }));
-  return begun;
+  const control::KeyedMutex::Lock alone(moving_, sandbox_id);
+  if (node_.find(sandbox_id)) return begin_visit(sandbox_id);
+  for (const Row& row : TRY(database_.query(
+           "SELECT epoch, arriving::int, record FROM sandboxes WHERE id = $1 AND deleted_at IS NULL",
+           {sandbox_id}))) {
+    if (number_in(row, 0) != own_epoch()) return Visit();
+    // Otherwise it is being created or deleted just now.
+    if (number_in(row, 1) != 0) TRY(node_.take_in(TRY(decode_json<node::SandboxRecord>(row.at(2)))));
+  }
+  return begin_visit(sandbox_id);
 }
 
 Status Moves::take_in_arrivals() {
@@ -116,24 +98,22 @@ PeerPtr Moves::choose_refuge(const node::Sandbox& sandbox, ComeBack then) {
 }
 
 Status Moves::move(const node::SandboxPtr& sandbox, ComeBack then, const PeerPtr& to) {
-  return alone_with(sandbox->id(), [&]() -> Status {
-    if (node_.find(sandbox->id()) != sandbox) return {};
-    await_visits(sandbox->id());
-    const node::Turn turn = sandbox->take_turn();
-    turn.wait();
-    // It has woken since it was found asleep.
-    if (then == ComeBack::no && sandbox->machine()) return {};
-    Status left = sandbox->prepare_to_leave(turn, then);
-    if (left && to) left = sandbox->leave(turn);
-    if (sandbox->state() == State::deleting || sandbox->state() == State::deleted) return {};
-    if (!left || !to) return left;
-    node_.forget(sandbox->id());
-    TRY(database_.execute(
-        "UPDATE sandboxes SET epoch = $2 WHERE id = $1 AND epoch = own_epoch() AND arriving",
-        {sandbox->id(), to->epoch}));
-    log::info(sandbox->id(), " has moved to ", to->id);
-    return {};
-  });
+  const control::KeyedMutex::Lock alone(moving_, sandbox->id());
+  if (node_.find(sandbox->id()) != sandbox) return {};
+  await_visits(sandbox->id());
+  const node::Turn turn = sandbox->take_turn();
+  turn.wait();
+  // It has woken since it was found asleep.
+  if (then == ComeBack::no && sandbox->machine()) return {};
+  Status left = sandbox->prepare_to_leave(turn, then);
+  if (left && to) left = sandbox->leave(turn);
+  if (sandbox->state() == State::deleting || sandbox->state() == State::deleted) return {};
+  if (!left || !to) return left;
+  node_.forget(sandbox->id());
+  TRY(database_.execute("UPDATE sandboxes SET epoch = $2 WHERE id = $1 AND epoch = own_epoch() AND arriving",
+                        {sandbox->id(), to->epoch}));
+  log::info(sandbox->id(), " has moved to ", to->id);
+  return {};
 }
 
 Result<Moves::Visit> Moves::visit(const std::string& sandbox_id, Purpose purpose) {
@@ -190,21 +170,17 @@ Status Moves::check_memory_is_kept() {
 
 Status Moves::move_all(ComeBack then) {
   log::if_failed(directory_.refresh(), "look for other nodes");
-  const std::vector<node::SandboxPtr> sandboxes = node_.all();
-  std::vector<Status> outcomes(sandboxes.size());
-  in_parallel(sandboxes.size(), kMovedAtOnce, [&](size_t i) {
-    const node::SandboxPtr& sandbox = sandboxes[i];
-    if (sandbox->state() == State::deleted) return;
+  return control::try_each(node_.all(), kMovedAtOnce, [&](const node::SandboxPtr& sandbox) -> Status {
+    if (sandbox->state() == State::deleted) return {};
     const PeerPtr to = choose_refuge(*sandbox, then);
-    outcomes[i] = context(move(sandbox, then, to), "the node starts nothing more, but ", sandbox->id(),
-                          " has not left it");
-    if (!outcomes[i] || !to || sandbox->record().come_back == ComeBack::no) return;
+    TRY(context(move(sandbox, then, to), "the node starts nothing more, but ", sandbox->id(),
+                " has not left it"));
+    if (!to || sandbox->record().come_back == ComeBack::no) return {};
     // It would come back unasked, but a drain's end should mean that it runs.
     log::if_failed(links_.call(*to, "receive", {{"sandbox_id", sandbox->id()}}, kComeBackTime),
                    sandbox->id());
+    return {};
   });
-  for (const Status& outcome : outcomes) TRY(outcome);
-  return {};
 }
 
 }  // namespace space::cluster

@@ -6,6 +6,7 @@
 
 #include "cluster/directory.h"
 #include "cluster/links.h"
+#include "control/keyed_mutex.h"
 
 namespace space::cluster {
 
@@ -42,16 +43,13 @@ class Moves {
   PeerPtr choose_better_place_to_wake(const node::Sandbox& sandbox);
   int64_t own_epoch() const { return node_.services().shared->epoch(); }
 
-  // Runs `work` while no other thread moves this sandbox, in or out.
-  Status alone_with(const std::string& sandbox_id, const std::function<Status()>& work);
-
   Database& database_;
   node::Node& node_;
   Directory& directory_;
   Links& links_;
+  control::KeyedMutex moving_;  // A sandbox moves, in or out, on one thread at a time.
   std::mutex mutex_;
-  std::condition_variable settled_;
-  std::set<std::string> moving_;
+  std::condition_variable visits_ended_;
   std::map<std::string, size_t> visits_;
 };
 

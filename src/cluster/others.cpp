@@ -1,6 +1,7 @@
 #include "cluster/others.h"
 
 #include "base/log.h"
+#include "control/try_each.h"
 
 namespace space::cluster {
 namespace {
@@ -13,13 +14,13 @@ constexpr Duration kLongCallTime = 15min;
 
 Result<bool> Others::take_request(const std::string& tenant, uint64_t per_minute) {
   if (per_minute == 0) return false;
+  // A bucket holds a minute's requests, and fills evenly.
   constexpr std::string_view kFilled =
-      "least($2::bigint, bucket.requests + greatest(clock_ms() - bucket.filled_at, 0) * ($2::bigint / "
-      "60000.0))";
+      "least($2::bigint, "
+      "bucket.requests + greatest(clock_ms() - bucket.filled_at, 0) * ($2::bigint / 60000.0))";
   const std::string sql = concat(
-      "INSERT INTO request_buckets AS bucket VALUES ($1, $2::bigint - 1, clock_ms()) ON CONFLICT (tenant) DO "
-      "UPDATE "
-      "SET requests = ",
+      "INSERT INTO request_buckets AS bucket VALUES ($1, $2::bigint - 1, clock_ms()) "
+      "ON CONFLICT (tenant) DO UPDATE SET requests = ",
       kFilled, " - 1, filled_at = clock_ms() WHERE ", kFilled, " >= 1 RETURNING tenant");
   return !TRY(database_.query(sql, {tenant, static_cast<int64_t>(std::min<uint64_t>(per_minute, INT64_MAX))}))
               .empty();
@@ -35,11 +36,9 @@ Status Others::call_all(std::string_view name, const json::object& arguments, Du
   std::vector<PeerPtr> nodes = directory_.nodes();
   // One that is starting reads everything afresh.
   std::erase_if(nodes, [](const PeerPtr& node) { return !node->answers(); });
-  std::vector<Status> outcomes(nodes.size());
-  in_parallel(nodes.size(), kNodesCalledAtOnce,
-              [&](size_t i) { outcomes[i] = links_.call(*nodes[i], name, arguments, patience); });
-  for (const Status& outcome : outcomes) TRY(outcome);
-  return {};
+  return control::try_each(nodes, kNodesCalledAtOnce, [&](const PeerPtr& node) {
+    return links_.call(*node, name, arguments, patience);
+  });
 }
 
 Status Others::catch_up_everywhere() {
@@ -79,7 +78,7 @@ Status Others::start_child_on(const std::string& node_id, const node::SandboxRec
   if (!node) return fail(Code::no_capacity, node_id, " is lost");
   Status started = links_.call(*node, "start-child",
                                {{"record", to_json(child)}, {"snapshot_id", snapshot_id}}, kLongCallTime);
-  if (!started && started.error().details["reason"] == "not_sent") started.error().code = Code::no_capacity;
+  if (!started && was_not_sent(started.error())) started.error().code = Code::no_capacity;
   return started;
 }
 

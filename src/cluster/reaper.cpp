@@ -9,13 +9,14 @@ using node::State;
 
 constexpr Duration kLostNodeShownTime = 1h;
 
+// The lost leases that still have a sandbox, an unstored snapshot, or an unfinished operation or build.
 // Rows that came from one machine have no lease, which is epoch 0 here. The ORDER BY keeps the
 // planner to the index.
 constexpr const char* kUnsettledEpochs =
-    "SELECT epoch, node_id FROM (SELECT epoch, node_id FROM node_leases WHERE lost UNION ALL SELECT 0, '') "
-    "AS gone "
-    "WHERE (SELECT TRUE FROM sandboxes s WHERE s.epoch = gone.epoch AND deleted_at IS NULL ORDER BY arriving "
-    "LIMIT 1) "
+    "SELECT epoch, node_id "
+    "FROM (SELECT epoch, node_id FROM node_leases WHERE lost UNION ALL SELECT 0, '') AS gone "
+    "WHERE (SELECT TRUE FROM sandboxes s WHERE s.epoch = gone.epoch AND deleted_at IS NULL "
+    "ORDER BY arriving LIMIT 1) "
     "OR gone.epoch = 0 AND EXISTS (SELECT FROM sandboxes WHERE epoch IS NULL AND deleted_at IS NULL) "
     "OR EXISTS (SELECT FROM snapshots s WHERE s.epoch = gone.epoch AND NOT durable) "
     "OR EXISTS (SELECT FROM operations o WHERE coalesce(o.epoch, 0) = gone.epoch AND completed_at IS NULL) "
@@ -111,15 +112,14 @@ Status Reaper::clear_up_after(int64_t epoch, const std::string& node_id) {
 
 Status Reaper::look() {
   TRY(declare_lapsed_lost());
-  TRY(database_.execute(
-      "DELETE FROM node_leases l WHERE lost AND expires_at < clock_ms() - $1 AND epoch NOT IN "
-      "(SELECT epoch FROM (" +
-          std::string(kUnsettledEpochs) + ") AS unsettled)",
-      {kLostNodeShownTime.count()}));
+  TRY(database_.execute(concat("DELETE FROM node_leases WHERE lost AND expires_at < clock_ms() - $1 "
+                               "AND epoch NOT IN (SELECT epoch FROM (",
+                               kUnsettledEpochs, ") AS unsettled)"),
+                        {kLostNodeShownTime.count()}));
   const std::vector<Row> unsettled = TRY(database_.query(kUnsettledEpochs));
   if (unsettled.empty()) return {};
   const Result<Database::Lock> alone = database_.lock("clear up after lost nodes", Steady::now());
-  if (!alone) return {};
+  if (!alone) return alone.error().code == Code::conflict ? Status() : Failure(alone.error());
   TRY(directory_.refresh());
   for (const Row& row : unsettled) TRY(clear_up_after(number_in(row, 0), row.at(1)));
   return {};

@@ -1,3 +1,4 @@
+// A cluster's tables, beside those that one machine has.
 #pragma once
 
 #include "control/database.h"

@@ -1,12 +1,12 @@
 #include "cluster/shared_store.h"
 
 #include "base/log.h"
+#include "control/migration_target.h"
 #include "storage/envelope.h"
 
 namespace space::cluster {
 namespace {
 
-constexpr std::string_view kClaimObject = "cluster";
 // Long enough for another node that has begun to start from it.
 constexpr Duration kDeletedSnapshotKeptTime = 5min;
 // For what a failed collection, or a lost node's upload, has left.
@@ -25,7 +25,7 @@ Result<std::set<std::string>> condemned_packs(Database& database) {
 
 Status claim_store(Database& database, storage::ObjectStore& objects) {
   const std::string id = TRY(database.query("SELECT id FROM installation")).at(0).at(0);
-  Result<std::string> claim = objects.get(kClaimObject, 0, kKiB);
+  Result<std::string> claim = objects.get(control::kClusterMark, 0, kKiB);
   if (!claim && claim.error().code == Code::not_found) {
     const bool has_snapshots = !TRY(objects.list(storage::kRootsFolder)).empty();
     if (has_snapshots && TRY(database.query("SELECT id FROM snapshots LIMIT 1")).empty()) {
@@ -33,9 +33,10 @@ Status claim_store(Database& database, storage::ObjectStore& objects) {
                   "the store has snapshots that this database does not know: name an empty "
                   "one, or carry that installation over with `space admin migrate-to`");
     }
-    if (Status made = objects.create(kClaimObject, id); !made && made.error().code != Code::already_exists)
+    if (Status made = objects.create(control::kClusterMark, id);
+        !made && made.error().code != Code::already_exists)
       return made;
-    claim = objects.get(kClaimObject, 0, kKiB);
+    claim = objects.get(control::kClusterMark, 0, kKiB);
   }
   if (TRY(claim) == id) return {};
   return fail(Code::failed_precondition, "the store belongs to a cluster with another database");
@@ -46,10 +47,11 @@ class SharedStore::Collection final : public storage::Peers {
   Collection(SharedStore& shared, const Database::Lock& alone) : shared_(shared), alone_(alone) {}
 
   Result<std::set<std::string>> condemn(const std::set<std::string>& names) override {
-    TRY(
-        await_writers(TRY(change("INSERT INTO condemned_packs SELECT "
-                                 "jsonb_array_elements_text($1::text::jsonb) ON CONFLICT DO NOTHING",
-                                 names))));
+    const int64_t revision =
+        TRY(change("INSERT INTO condemned_packs SELECT jsonb_array_elements_text($1::text::jsonb) "
+                   "ON CONFLICT DO NOTHING",
+                   names));
+    TRY(await_writers(revision));
     // Any that were added since would not have been waited for.
     std::set<std::string> all = TRY(condemned_packs(shared_.database_));
     TRY(confirm());
@@ -108,11 +110,11 @@ Status SharedStore::follow() {
 // gone.
 Status SharedStore::release_leftovers() {
   for (const Row& row : TRY(database_.query(
-           "SELECT id FROM snapshots s WHERE sandbox_id IS NOT NULL AND label_name IS NULL AND released_at "
-           "IS NULL "
+           "SELECT id FROM snapshots s "
+           "WHERE sandbox_id IS NOT NULL AND label_name IS NULL AND released_at IS NULL "
            "AND NOT EXISTS (SELECT FROM sandboxes WHERE id = s.sandbox_id AND deleted_at IS NULL) "
-           "UNION SELECT id FROM snapshots s WHERE template_digest IS NOT NULL AND tenant = '' AND "
-           "released_at IS NULL "
+           "UNION SELECT id FROM snapshots s "
+           "WHERE template_digest IS NOT NULL AND tenant = '' AND released_at IS NULL "
            "AND NOT EXISTS (SELECT FROM node_leases WHERE node_id = s.node_id) AND NOT EXISTS "
            "(SELECT FROM templates WHERE id = '/' || (s.record::jsonb#>>'{origin,template_name}'))"))) {
     log::if_failed(ledger_.edit_snapshot(

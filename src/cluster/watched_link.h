@@ -13,7 +13,7 @@ class WatchedLink final : public Stream {
 
   Result<size_t> read(std::span<char> buffer, Deadline deadline) override {
     while (true) {
-      Result<size_t> size = link_.read(buffer, std::min(deadline, after(500ms)));
+      Result<size_t> size = link_.read(buffer, std::min(deadline, after(kCheckPeriod)));
       if (size || size.error().code != Code::timed_out || Steady::now() >= deadline) return size;
       TRY(check_());
     }
@@ -24,6 +24,8 @@ class WatchedLink final : public Stream {
   bool peer_closed() const override { return link_.peer_closed(); }
 
  private:
+  static constexpr Duration kCheckPeriod = 500ms;
+
   Stream& link_;
   std::function<Status()> check_;
 };

@@ -46,12 +46,11 @@ Result<std::string> ApiKeys::create(ApiKey& key) {
   key.id = new_id("key_");
   key.created_at = now();
   std::string text = concat(kPrefix, to_hex(random_bytes(kKeyBytes)));
-  const Value expires_at = key.expires_at ? Value(*key.expires_at) : Value(std::optional<std::string>());
   TRY(database_.transaction(Survives::host_crash, [&] {
     return database_.execute(
         "INSERT INTO api_keys (id, tenant, hash, role, created_at, name, expires_at) "
         "VALUES ($1, $2, $3, $4, $5, $6, $7)",
-        {key.id, key.tenant, hash_of(text), role_name(key.role), key.created_at, key.name, expires_at});
+        {key.id, key.tenant, hash_of(text), role_name(key.role), key.created_at, key.name, key.expires_at});
   }));
   return text;
 }

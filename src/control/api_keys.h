@@ -1,3 +1,4 @@
+// The keys with which tenants and operators call the APIs, and whom each stands for.
 #pragma once
 
 #include "control/database.h"

@@ -4,14 +4,14 @@
 
 #include "base/log.h"
 #include "base/undo.h"
-#include "control/backup_draft.h"
-#include "control/backup_unpack.h"
 #include "control/sql_ledger.h"
 #include "storage/envelope.h"
 
 namespace space::control {
 namespace {
 
+// In the state folder: where a backup under way has its copy of the database.
+constexpr std::string_view kBackupDraftFolder = "backup.draft";
 constexpr size_t kSavedAtOnce = 4;
 constexpr size_t kRestoredObjectBytes = 64 * kMiB;
 
@@ -43,6 +43,11 @@ Status restore_master_key(const std::string& key, const fs::path& file, storage:
 }
 
 }  // namespace
+
+Backups::Backups(Database& database, storage::ObjectStore& objects, node::Node& node, fs::path state_folder)
+    : database_(database), objects_(objects), node_(node), state_folder_(std::move(state_folder)) {
+  log::if_failed(remove_tree(state_folder_ / kBackupDraftFolder), "remove an unfinished backup");
+}
 
 Result<Backups::Saved> Backups::save_sandboxes() {
   node::Snapshots& snapshots = node_.services().snapshots;

@@ -10,8 +10,8 @@ namespace space::control {
 
 class Backups {
  public:
-  Backups(Database& database, storage::ObjectStore& objects, node::Node& node, fs::path state_folder)
-      : database_(database), objects_(objects), node_(node), state_folder_(std::move(state_folder)) {}
+  // Removes what a backup that was cut short has left.
+  Backups(Database& database, storage::ObjectStore& objects, node::Node& node, fs::path state_folder);
 
   // Sandboxes run on. Each is in the backup as if it had been suspended as the backup began.
   Status write(const ByteSink& sink);
@@ -30,6 +30,14 @@ class Backups {
   const fs::path state_folder_;
   std::mutex one_at_a_time_;
 };
+
+struct BackupParts {
+  std::function<Status(const std::string& text)> master_key;  // Before any object.
+  std::function<Status(const std::string& name, const std::string& bytes)> object;
+};
+
+// Writes a backup's database to a file, and hands over the rest. Only a success says that it was whole.
+Status unpack_backup(int descriptor, const fs::path& database, const BackupParts& take);
 
 // Into a state folder that has no database, and a store that is empty or holds part of the same backup. The
 // database comes last, so a failure can be tried again. Gives the number of objects.

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "control/api_keys.h"
 #include "control/idempotency.h"
+#include "control/keyed_mutex.h"
 #include "control/sessions.h"
 #include "control/template_builds.h"
 #include "control/templates.h"
@@ -29,6 +30,7 @@ struct Control {
         housekeeping_(60s, [this, &ledger] {
           log::if_failed(ledger.forget_old(), "forget old sandboxes");
           log::if_failed(idempotency.forget_old(), "forget old idempotency keys");
+          log::if_failed(operations.save_unsaved(), "save the ends of operations");
           log::if_failed(operations.forget_old(), "forget old operations");
           log::if_failed(sessions.forget_old(), "forget old sessions");
           log::if_failed(egress.names.forget_old(), "forget old names");
@@ -47,6 +49,7 @@ struct Control {
   WarmPools warm_pools;
   Templates templates;
   TemplateBuilds builds;
+  KeyedMutex resuming;  // By sandbox: see resume() in leases.h.
 
  private:
   Periodic housekeeping_;

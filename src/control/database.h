@@ -22,6 +22,9 @@ struct Value {
   // NOLINTBEGIN(google-explicit-constructor)
   Value(int64_t number) : held(number) {}
   Value(Timestamp time) : held(time.time_since_epoch().count()) {}
+  Value(const std::optional<Timestamp>& time) {
+    if (time) held = time->time_since_epoch().count();
+  }
   Value(std::string text) : held(std::move(text)) {}
   Value(std::string_view text) : held(std::string(text)) {}
   Value(const std::optional<std::string>& text) {

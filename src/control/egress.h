@@ -47,4 +47,22 @@ class Egress final : public node::Network {
   gateway::Supervisor gateways_;
 };
 
+// What the gateways of a tenant's sandboxes and of its builds have in common.
+class TenantBackend : public gateway::Backend {
+ public:
+  Result<std::string> secret(const gateway::Injection& injection) override;
+  Result<gateway::IpAddress> address_of(const gateway::HostName& name) override;
+  Result<gateway::HostName> name_at(const gateway::IpAddress& address) override;
+
+ protected:
+  TenantBackend(Egress& all, std::string owner) : egress_(all), tenant_(std::move(owner)) {}
+
+  Egress& egress() const { return egress_; }
+  const std::string& tenant() const { return tenant_; }
+
+ private:
+  Egress& egress_;
+  const std::string tenant_;
+};
+
 }  // namespace space::control

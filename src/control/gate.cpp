@@ -24,10 +24,12 @@ Status Gate::check_rate(const std::string& tenant) {
     return {};
   }
   const auto burst = static_cast<double>(*limit);
-  if (fleet_ != nullptr) lock.unlock();
-  if (fleet_ != nullptr ? TRY(fleet_->take_request(tenant, *limit))
-                        : buckets_[tenant].take({.per_second = burst / 60, .burst = burst}))
-    return {};
+  if (fleet_ == nullptr) {
+    if (buckets_[tenant].take({.per_second = burst / 60, .burst = burst})) return {};
+  } else {
+    lock.unlock();
+    if (TRY(fleet_->take_request(tenant, *limit))) return {};
+  }
   return fail(Code::rate_limited, "tenant ", tenant, " may make ", *limit, " requests a minute");
 }
 

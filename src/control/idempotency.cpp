@@ -3,7 +3,6 @@
 #include "base/digest.h"
 #include "base/ids.h"
 #include "base/limits.h"
-#include "base/undo.h"
 
 namespace space::control {
 
@@ -17,15 +16,7 @@ Status Idempotency::hold(const Request& request, const std::function<Status(cons
   }
   Entry entry{.hash = to_hex(sha256(concat(request.tenant, '\n', request.route, '\n', key))),
               .request_hash = to_hex(sha256(request.content))};
-  {
-    std::unique_lock lock(mutex_);
-    released_.wait(lock, [&] { return held_.insert(entry.hash).second; });
-  }
-  const Undo release([&] {
-    const std::scoped_lock lock(mutex_);
-    held_.erase(entry.hash);
-    released_.notify_all();
-  });
+  const KeyedMutex::Lock on_this_node(keys_, entry.hash);
   const Database::Lock among_nodes =
       TRY(database_.lock("idempotency " + entry.hash, after(limits::kPreferWaitTime)));
   const auto rows = TRY(database_.query(

@@ -1,9 +1,7 @@
 #pragma once
 
-#include <condition_variable>
-#include <set>
-
 #include "control/database.h"
+#include "control/keyed_mutex.h"
 
 namespace space::control {
 
@@ -41,9 +39,7 @@ class Idempotency {
   Status remember(const Request& request, const Entry& entry, const std::string& outcome);
 
   Database& database_;
-  std::mutex mutex_;
-  std::condition_variable released_;
-  std::set<std::string> held_;
+  KeyedMutex keys_;
 };
 
 }  // namespace space::control

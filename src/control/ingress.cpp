@@ -5,7 +5,6 @@
 
 #include "base/ids.h"
 #include "control/server_secret.h"
-#include "gateway/authority.h"
 #include "node/sandbox_id.h"
 
 namespace space::control {
@@ -28,10 +27,8 @@ Result<Ingress> Ingress::open(const IngressOptions& options, Database& database,
 // Each name gets its own, since clients refuse a wildcard over a single label such as "localhost".
 Status Ingress::generate_certificates(Database& database, storage::KeyRing& keys) {
   const gateway::HostName domain = TRY(gateway::HostName::parse(options_.domain));
-  const storage::Secret kept = TRY(server_secret(
-      database, keys, concat("ports-authority:", domain.text()),
-      [&]() -> Result<std::string> { return encode_json(TRY(gateway::Authority::generate(domain))); }));
-  const auto issuer = TRY(gateway::Authority::load(TRY(decode_json<gateway::Certificate>(kept.reveal()))));
+  const auto issuer =
+      TRY(server_authority(database, keys, concat("ports-authority:", domain.text()), domain));
   generated_ca_pem_ = issuer.certificate_pem();
   tls_ = TRY(http::TlsContext::server([domain, issuer](std::string_view asked) -> Result<http::TlsContext> {
     const Result<gateway::HostName> name = gateway::HostName::parse(asked);

@@ -27,17 +27,6 @@ Status edit_lease(node::Sandbox& sandbox, const std::function<void(node::Lease&)
   return {};
 }
 
-// So that of two callers who wake one sandbox, the second only extends what the first has set.
-std::shared_ptr<std::mutex> resume_mutex_of(const std::string& id) {
-  static std::mutex guard;
-  static std::map<std::string, std::weak_ptr<std::mutex>> in_use;
-  const std::scoped_lock lock(guard);
-  std::erase_if(in_use, [](const auto& entry) { return entry.second.expired(); });
-  std::shared_ptr<std::mutex> mutex = in_use[id].lock();
-  if (!mutex) in_use[id] = mutex = std::make_shared<std::mutex>();
-  return mutex;
-}
-
 }  // namespace
 
 Result<Operation> complete(Control& control, Result<Operation> started) {
@@ -89,8 +78,8 @@ Status put_to_sleep(Control& control, const Principal& principal, const std::str
 Result<bool> resume(Control& control, const Principal& principal, const std::string& id,
                     const ResumeRequest& request) {
   const node::SandboxPtr sandbox = TRY(control.sandboxes.find(principal, id));
-  const std::shared_ptr<std::mutex> mutex = resume_mutex_of(sandbox->id());
-  const std::scoped_lock one_at_a_time(*mutex);
+  // So that of two callers who wake one sandbox, the second only extends what the first has set.
+  const KeyedMutex::Lock one_at_a_time(control.resuming, sandbox->id());
   const bool was_running = sandbox->state() == node::State::running;
   if (was_running) TRY(extend_lease(*sandbox, request.lease_length));
   // The old lease may have ended just before, and then the sandbox is on its way to sleep.

@@ -4,6 +4,7 @@
 
 #include "control/operations.h"
 #include "control/secrets.h"
+#include "control/try_each.h"
 #include "node/admission.h"
 #include "node/warm_pools.h"
 
@@ -37,11 +38,8 @@ constexpr auto kPrivateColumns = std::to_array<PrivateColumn>({
 // Goes on past a failure, and gives the first.
 Status for_each_sandbox(const std::vector<node::SandboxPtr>& sandboxes, size_t width,
                         const std::function<Status(node::Sandbox&)>& work) {
-  std::vector<Status> outcomes(sandboxes.size());
-  in_parallel(sandboxes.size(), width,
-              [&](size_t i) { outcomes[i] = context(work(*sandboxes[i]), sandboxes[i]->id()); });
-  const auto failed = std::ranges::find(outcomes, false, &Status::has_value);
-  return failed == outcomes.end() ? Status() : *failed;
+  return try_each(sandboxes, width,
+                  [&](const node::SandboxPtr& sandbox) { return context(work(*sandbox), sandbox->id()); });
 }
 
 }  // namespace
@@ -64,7 +62,7 @@ Status Lockdown::suspend_sandboxes() {
   });
   found_work_ = found_work_ || !active.empty();
   // All are frozen before the first is stored, which takes far longer.
-  const Status frozen = for_each_sandbox(active, kFrozenAtOnce, [](node::Sandbox& sandbox) {
+  Status frozen = for_each_sandbox(active, kFrozenAtOnce, [](node::Sandbox& sandbox) {
     const node::Turn turn = sandbox.take_turn();
     turn.wait();
     return sandbox.state() == node::State::running ? sandbox.pause(turn, kSyncBeforeFreezeTime) : Status();
@@ -74,8 +72,7 @@ Status Lockdown::suspend_sandboxes() {
     turn.wait();
     return sandbox.state() == node::State::paused ? sandbox.suspend(turn) : Status();
   }));
-  TRY(frozen);
-  return {};
+  return frozen;
 }
 
 void Lockdown::empty_warm_pools() {

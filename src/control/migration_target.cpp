@@ -3,7 +3,7 @@
 #include "base/digest.h"
 #include "base/limits.h"
 #include "base/log.h"
-#include "control/backup_unpack.h"
+#include "control/backup.h"
 #include "storage/envelope.h"
 
 namespace space::control {
@@ -11,8 +11,6 @@ namespace {
 
 // In the store while a migration is unfinished. It says whose data is there.
 constexpr std::string_view kMigrationMark = "migration";
-// A cluster writes this at its first start.
-constexpr std::string_view kClusterMark = "cluster";
 constexpr int64_t kRowsAtOnce = 100;
 
 }  // namespace
@@ -92,18 +90,15 @@ Result<MigrationReport> MigrationTarget::take(int backup, const fs::path& key_fi
   TRY(check_empty());
   std::map<std::string, uint64_t> earlier = TRY(stored_objects());
   MigrationReport report;
-  TRY(unpack_backup(backup, scratch / kDatabaseFile,
-                    {.master_key = [&](const std::string& key) { return begin(key, key_file); },
-                     .object =
-                         [&](const std::string& name, const std::string& bytes) {
-                           ++report.objects;
-                           const auto found = earlier.extract(name);
-                           // A pack never changes.
-                           if (found && found.mapped() == bytes.size() &&
-                               name.starts_with(storage::kPacksFolder))
-                             return Status();
-                           return objects_.put(name, bytes);
-                         }}));
+  const auto take_key = [&](const std::string& key) { return begin(key, key_file); };
+  const auto take_object = [&](const std::string& name, const std::string& bytes) -> Status {
+    ++report.objects;
+    const auto found = earlier.extract(name);
+    // A pack never changes.
+    if (found && found.mapped() == bytes.size() && name.starts_with(storage::kPacksFolder)) return {};
+    return objects_.put(name, bytes);
+  };
+  TRY(unpack_backup(backup, scratch / kDatabaseFile, {.master_key = take_key, .object = take_object}));
   for (const auto& [name, size] : earlier) TRY(objects_.remove(name));
 
   const std::unique_ptr<Database> source = TRY(Database::open(scratch / kDatabaseFile));

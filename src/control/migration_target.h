@@ -7,6 +7,9 @@
 
 namespace space::control {
 
+// The object with which a cluster claims its store, at its first start.
+inline constexpr std::string_view kClusterMark = "cluster";
+
 struct MigrationReport {
   uint64_t objects = 0;
   uint64_t rows = 0;

@@ -1,3 +1,4 @@
+// The schema, as the scripts that lead to it from an empty database.
 #pragma once
 
 #include <span>

@@ -3,6 +3,7 @@
 #include <sys/utsname.h>
 
 #include "base/ids.h"
+#include "control/try_each.h"
 #include "node/admission.h"
 
 namespace space::control {
@@ -78,17 +79,13 @@ Result<std::vector<NodeStatus>> LoneNode::list() {
 Result<NodeStatus> LoneNode::drain(const std::string& name, MemoryLoss /*loss*/) {
   TRY(get(name));
   TRY(set_drained(true));
-  const std::vector<node::SandboxPtr> sandboxes = node_.all();
-  std::vector<Status> outcomes(sandboxes.size());
-  in_parallel(sandboxes.size(), kDrainedAtOnce, [&](size_t i) {
-    node::Sandbox& sandbox = *sandboxes[i];
-    const node::Turn turn = sandbox.take_turn();
+  TRY(try_each(node_.all(), kDrainedAtOnce, [](const node::SandboxPtr& sandbox) -> Status {
+    const node::Turn turn = sandbox->take_turn();
     turn.wait();
-    if (sandbox.state() == node::State::running || sandbox.state() == node::State::paused)
-      outcomes[i] = context(sandbox.suspend(turn), "the node starts nothing more, but ", sandbox.id(),
-                            " is not suspended");
-  });
-  for (const Status& outcome : outcomes) TRY(outcome);
+    if (sandbox->state() != node::State::running && sandbox->state() != node::State::paused) return {};
+    return context(sandbox->suspend(turn), "the node starts nothing more, but ", sandbox->id(),
+                   " is not suspended");
+  }));
   return get(id_);
 }
 

@@ -1,3 +1,4 @@
+// The machines that run sandboxes, as an operator sees them: one here, and many in cluster/member.h.
 #pragma once
 
 #include "control/database.h"

@@ -9,12 +9,10 @@ namespace space::control {
 constexpr Duration kOtherNodeLookPeriod = 50ms;
 
 Status Operations::save(const Operation& operation) {
-  const Value completed_at =
-      operation.completed_at ? Value(*operation.completed_at) : Value(std::optional<std::string>());
   return database_.execute(
       "INSERT INTO operations VALUES ($1, $2, $3, $4) ON CONFLICT (id) DO UPDATE SET completed_at = $3, "
       "record = $4",
-      {operation.id, operation.tenant, completed_at, encode_json(operation)});
+      {operation.id, operation.tenant, operation.completed_at, encode_json(operation)});
 }
 
 Status Operations::complete(Operation operation, Result<Outcome> outcome) {

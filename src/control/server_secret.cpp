@@ -17,4 +17,13 @@ Result<storage::Secret> server_secret(Database& database, storage::KeyRing& keys
   return TRY(stored()).open(keys, storage::kStructureDomain, name);
 }
 
+Result<gateway::Authority> server_authority(Database& database, storage::KeyRing& keys, std::string_view name,
+                                            const std::optional<gateway::HostName>& only_below) {
+  const auto generate = [&]() -> Result<std::string> {
+    return encode_json(TRY(gateway::Authority::generate(only_below)));
+  };
+  const storage::Secret kept = TRY(server_secret(database, keys, name, generate));
+  return gateway::Authority::load(TRY(decode_json<gateway::Certificate>(kept.reveal())));
+}
+
 }  // namespace space::control

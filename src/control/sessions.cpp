@@ -48,8 +48,8 @@ std::string_view id_prefix(SessionKind kind) {
 
 Status Sessions::save(const Session& session) {
   return database_.execute(
-      "INSERT INTO sessions VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT (id) DO UPDATE SET token_hash = "
-      "$5, record = $7",
+      "INSERT INTO sessions VALUES ($1, $2, $3, $4, $5, $6, $7) "
+      "ON CONFLICT (id) DO UPDATE SET token_hash = $5, record = $7",
       {session.id, session.tenant, session.sandbox_id, enum_name(session.target.kind), session.token_hash,
        session.expires_at, encode_json(session)});
 }

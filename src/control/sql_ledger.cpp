@@ -10,7 +10,7 @@ std::string metadata_text(const json::value& value) {
 
 Status SqlLedger::save(const node::SandboxRecord& record, Survives what) {
   const bool deleted = record.state == node::State::deleted;
-  const Value deleted_at = deleted ? Value(record.updated_at) : Value(std::optional<std::string>());
+  const auto deleted_at = deleted ? std::optional(record.updated_at) : std::nullopt;
   const std::string text = encode_json(record);
   return database_.transaction(what, [&]() -> Status {
     TRY(database_.execute(

@@ -14,31 +14,19 @@ using node::TemplateReference;
 using node::TemplateVersion;
 
 // A build's guest is no sandbox: it has no secrets, and what it is refused goes to the build's log.
-class BuildBackend final : public gateway::Backend {
+class BuildBackend final : public TenantBackend {
  public:
-  BuildBackend(Egress& egress, node::BuildNetwork network, node::BuildLog log)
-      : egress_(egress), network_(std::move(network)), log_(std::move(log)) {}
+  BuildBackend(Egress& all, const node::BuildNetwork& network, node::BuildLog log)
+      : TenantBackend(all, network.tenant), policy_(network.policy), log_(std::move(log)) {}
 
-  Result<gateway::RuleSet> rules() override {
-    return egress_.rules_of(network_.tenant, {.policy = network_.policy});
-  }
-  Result<std::string> secret(const gateway::Injection& injection) override {
-    return std::string(trim(TRY(egress_.secrets.reveal(network_.tenant, injection)).reveal()));
-  }
-  Result<gateway::IpAddress> address_of(const gateway::HostName& name) override {
-    return egress_.names.address_of(network_.tenant, name);
-  }
-  Result<gateway::HostName> name_at(const gateway::IpAddress& address) override {
-    return egress_.names.name_at(network_.tenant, address);
-  }
+  Result<gateway::RuleSet> rules() override { return egress().rules_of(tenant(), {.policy = policy_}); }
   void record(gateway::EgressRecord record) override {
     if (record.verdict == gateway::Outcome::refused)
       log_(concat("network: refused ", record.host, ':', record.port, " by ", record.rule));
   }
 
  private:
-  Egress& egress_;
-  const node::BuildNetwork network_;
+  const std::optional<gateway::Policy> policy_;
   const node::BuildLog log_;
 };
 
@@ -66,13 +54,9 @@ Status check_template_name(std::string_view field, std::string_view name) {
   return check_word(field, name, false);
 }
 
-Status check_template_tag(std::string_view tag) {
-  return check_word("tags", tag, true);
-}
-
 Status point_tags(TemplateRecord& record, const std::vector<std::string>& tags, const std::string& digest) {
   for (const std::string& tag : tags) {
-    TRY(check_template_tag(tag));
+    TRY(check_word("tags", tag, true));
     record.tags[TemplateReference(concat(':', tag)).tag.value()] = digest;
   }
   if (record.tags.size() <= limits::kTemplateTags) return {};

@@ -56,10 +56,8 @@ class Templates final : private node::TemplateHost {
 
 // For names and aliases: lower-case letters, digits, '.', '_' and '-', from a letter or a digit on.
 Status check_template_name(std::string_view field, std::string_view name);
-// The same, and capitals.
-Status check_template_tag(std::string_view tag);
 
-// These two check what they add.
+// These two check what they add. A tag may have capitals too.
 Status point_tags(node::TemplateRecord& record, const std::vector<std::string>& tags,
                   const std::string& digest);
 Status add_aliases(node::TemplateRecord& record, const std::vector<std::string>& aliases);

@@ -1,7 +1,5 @@
 #include "control/tenancy.h"
 
-#include "control/backup_draft.h"
-
 namespace space::control {
 
 Tenancy::Tenancy(Control& control, Database& database, keys::StoredKeyRing& keys,
@@ -24,9 +22,7 @@ Tenancy::Tenancy(Control& control, Database& database, keys::StoredKeyRing& keys
         log::if_failed(meter.forget_old(), "forget old usage");
         log::if_failed(audit.forget_old(), "forget old audit entries");
         log::if_failed(console.forget_old(), "forget old sign-ins");
-      }) {
-  log::if_failed(remove_tree(launcher.folders().state / kBackupDraftFolder), "remove an unfinished backup");
-}
+      }) {}
 
 Status Tenancy::load() {
   TRY(tenants.load());

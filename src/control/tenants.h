@@ -1,3 +1,4 @@
+// The tenants and their settings, of which every node keeps a copy in memory.
 #pragma once
 
 #include "control/database.h"

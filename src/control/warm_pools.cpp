@@ -61,7 +61,10 @@ std::vector<WarmPoolStatus> WarmPools::list() const {
 }
 
 Result<WarmPoolStatus> WarmPools::get(const WarmPoolName& name) const {
-  const WarmPoolSettings wanted = TRY(resolve(name));
+  return status_of(TRY(resolve(name)));
+}
+
+Result<WarmPoolStatus> WarmPools::status_of(const WarmPoolSettings& wanted) const {
   for (const WarmPoolStatus& pool : list()) {
     if (pool.settings.is_same_pool(wanted)) return pool;
   }
@@ -78,7 +81,7 @@ Status WarmPools::save(const WarmPoolSettings& settings, bool deleted) {
   });
 }
 
-Status WarmPools::apply(const WarmPoolSettings& settings) {
+Result<WarmPoolStatus> WarmPools::apply(const WarmPoolSettings& settings) {
   const std::string too_many = concat("must be at most ", kMostReady);
   if (settings.min_ready > kMostReady) return invalid_field("target_ready_slots", too_many);
   if (settings.max_ready > kMostReady) return invalid_field("max_ready_slots", too_many);
@@ -87,7 +90,7 @@ Status WarmPools::apply(const WarmPoolSettings& settings) {
   }
   TRY(save(settings, false));
   node_.services().warm_pools.set(settings);
-  return {};
+  return status_of(settings);
 }
 
 Result<WarmPoolStatus> WarmPools::put(const WarmPoolName& name, const WarmPoolBounds& bounds) {
@@ -98,13 +101,12 @@ Result<WarmPoolStatus> WarmPools::put(const WarmPoolName& name, const WarmPoolBo
   const Result<node::Template> latest = templates.resolve(named.name, name.tenant);
   if (!latest || latest->origin.template_digest != named.origin.template_digest)
     return invalid_field("template", "must be the latest version, which is the one that a pool follows");
-  if (list().size() >= kMostPools && !get(name)) {
+  if (list().size() >= kMostPools && !status_of(settings)) {
     return fail(Code::quota_exceeded, "a server has at most ", kMostPools, " warm pools");
   }
   settings.min_ready = bounds.min_ready.value_or(0);
   settings.max_ready = bounds.max_ready.value_or(settings.min_ready);
-  TRY(apply(settings));
-  return get(name);
+  return apply(settings);
 }
 
 Result<WarmPoolStatus> WarmPools::update(const WarmPoolName& name, const WarmPoolBounds& bounds) {
@@ -113,8 +115,7 @@ Result<WarmPoolStatus> WarmPools::update(const WarmPoolName& name, const WarmPoo
   settings.min_ready =
       bounds.min_ready.value_or(std::min(settings.min_ready, bounds.max_ready.value_or(UINT32_MAX)));
   settings.max_ready = bounds.max_ready.value_or(std::max(settings.max_ready, settings.min_ready));
-  TRY(apply(settings));
-  return get(name);
+  return apply(settings);
 }
 
 Status WarmPools::remove(const WarmPoolName& name) {

@@ -44,7 +44,8 @@ class WarmPools {
 
  private:
   Result<node::WarmPoolSettings> resolve(const WarmPoolName& name) const;
-  Status apply(const node::WarmPoolSettings& settings);
+  Result<node::WarmPoolStatus> status_of(const node::WarmPoolSettings& wanted) const;
+  Result<node::WarmPoolStatus> apply(const node::WarmPoolSettings& settings);
   Status save(const node::WarmPoolSettings& settings, bool deleted);
 
   Database& database_;
