@@ -109,7 +109,7 @@ class TemplateBuilds {
                                  Deadline deadline = {});
 
  private:
-  class State;
+  struct State;
   std::unique_ptr<State> state_;
 };
 
