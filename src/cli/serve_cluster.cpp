@@ -1,8 +1,5 @@
 #include "cli/serve_cluster.h"
 
-#include <sys/stat.h>
-
-#include "base/byte_order_mark.h"
 #include "base/log.h"
 #include "cli/serve_store.h"
 #include "cluster/shared_store.h"
@@ -16,16 +13,6 @@ constexpr Duration kServicesWaitTime = 10min;
 constexpr Duration kServicesLookPeriod = 2s;
 constexpr uint32_t kShortestLeaseSeconds = 3;
 constexpr uint32_t kLongestLeaseSeconds = 3600;
-
-Result<storage::Secret> read_secret_file(const fs::path& file) {
-  const Fd opened = TRY(open_file(file, O_RDONLY));
-  struct stat status{};
-  TRY(check(::fstat(opened.get(), &status), "stat ", file));
-  if ((status.st_mode & S_IRWXO) != 0)
-    return fail(Code::failed_precondition, file, " is open to every user; run chmod 600 on it");
-  const storage::Secret text(TRY(read_all(opened.get(), kKiB)));
-  return storage::Secret(std::string(trim(without_byte_order_mark(text.reveal()))));
-}
 
 Result<SharedServices> try_services(const Settings& settings, const ClusterKeys& keys) {
   const auto database =
@@ -66,11 +53,11 @@ Status check_role(const Settings& settings) {
 }
 
 Result<ClusterKeys> ClusterKeys::read(const Settings& settings) {
-  ClusterKeys keys;
-  keys.master = TRY(context(read_secret_file(settings.master_key_file), "master_key_file"));
+  ClusterKeys found;
+  found.master = TRY(context(keys::read_key_file(settings.master_key_file), "master_key_file"));
   if (!settings.operator_key_file.empty())
-    keys.operators = TRY(context(read_secret_file(settings.operator_key_file), "operator_key_file"));
-  return keys;
+    found.operators = TRY(context(keys::read_key_file(settings.operator_key_file), "operator_key_file"));
+  return found;
 }
 
 Result<SharedServices> reach_services(const Settings& settings, const ClusterKeys& keys) {
