@@ -129,10 +129,12 @@ def main() -> int:
         for title, query in LISTS.items():
             compare_sizes(title, lister(query))
         compare_sizes("create", create)
-        for cluster, api in sides.values():
-            with cluster.hub.entered():
-                api.request("PATCH", "/admin/api/v1/tenants/default/quota", {"sandboxes": 2 * MANY}).expect()
-        compare_sizes("create under a quota", create)
+        # A quota of sandboxes comes last, since the earlier quota stays.
+        for held in ("vcpus", "sandboxes"):
+            for cluster, api in sides.values():
+                with cluster.hub.entered():
+                    api.request("PATCH", "/admin/api/v1/tenants/default/quota", {held: 2 * MANY}).expect()
+            compare_sizes(f"create under a quota of {held}", create)
     return 0 if all(met) else 1
 
 

@@ -93,6 +93,17 @@ def wait_for_recovery(cluster, sandbox, node):
     return sandbox.info()["recovery"]
 
 
+def checkpointed(cluster, beats):
+    """As marked(), with a heart, a checkpoint, and a change that the checkpoint lacks."""
+    sandbox, home, other = marked(cluster)
+    heart = beats.start(sandbox)
+    saved = sandbox.checkpoint()
+    sandbox.write(MARK, b"never saved")
+    # So that the harness knows its VMs, and ends them, after the server is gone.
+    home.processes()
+    return sandbox, home, other, heart, saved
+
+
 @contextmanager
 def frozen(pid):
     os.kill(pid, signal.SIGSTOP)
@@ -266,11 +277,7 @@ def test_a_node_that_is_killed_for_good_loses_its_sandboxes_to_the_other(cluster
 
 
 def test_a_node_that_is_cut_off_stops_its_vms_before_they_come_back_elsewhere(cluster, beats):
-    sandbox, home, other = marked(cluster)
-    heart = beats.start(sandbox)
-    saved = sandbox.checkpoint()
-    sandbox.write(MARK, b"never saved")
-    home.processes()
+    sandbox, home, other, heart, saved = checkpointed(cluster, beats)
     home.host.cut_off()
     beats.wait_for(heart, home.name)
 
@@ -286,11 +293,7 @@ def test_a_node_that_is_cut_off_stops_its_vms_before_they_come_back_elsewhere(cl
 
 
 def test_a_node_that_wakes_after_its_lease_publishes_nothing(cluster, beats):
-    sandbox, home, other = marked(cluster)
-    heart = beats.start(sandbox)
-    saved = sandbox.checkpoint()
-    sandbox.write(MARK, b"stale")
-    home.processes()
+    sandbox, home, other, heart, saved = checkpointed(cluster, beats)
 
     # The node freezes with a snapshot taken and not yet stored, and goes on from there when it is too late.
     with frozen(cluster.s3.process.pid):
@@ -400,6 +403,21 @@ def test_a_quota_holds_across_replicas_and_nodes(cluster):
             assert reply.status == 202 or reply.error(429, "quota_exceeded")["details"] == {"quota": "vcpus"}
         assert tenant.usage()["holds"]["vcpus"] == 3
     cluster.replicas[1].api.with_token(tenant.api.token).get("/v1/sandboxes").error(401)
+
+
+def test_a_sleeping_sandbox_counts_as_a_sandbox_and_holds_no_processor(cluster):
+    with Tenant(cluster.replicas[0]) as tenant:
+        tenant.set_quota("--sandboxes", "2", "--cpus", "1")
+        sleeper = tenant.create(snapshots=NO_ROLLING)
+        sleeper.act("suspend")
+        tenant.create(snapshots=NO_ROLLING)
+        holds = tenant.usage()["holds"]
+        assert (holds["sandboxes"], holds["vcpus"]) == (2, 1)
+
+        tenant.set_quota("--sandboxes", "2", "--cpus", "8")
+        refused = tenant.api.post("/v1/sandboxes", CREATE).error(429, "quota_exceeded")
+        assert refused["details"] == {"quota": "sandboxes"}
+        sleeper.act("wake")
 
 
 def test_a_rate_limit_is_one_for_all_nodes(cluster):
