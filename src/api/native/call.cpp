@@ -79,8 +79,7 @@ Status Call::read_body(std::initializer_list<std::string_view> required, size_t 
 
 Status Call::require(std::string_view member) const {
   if (body_has(member)) return {};
-  return Failure(
-      Error{Code::unprocessable, concat(member, " is required"), {{"field", std::string(member)}}});
+  return missing_member(member);
 }
 
 Result<std::optional<std::string>> Call::text_member(std::string_view member) const {
@@ -145,6 +144,11 @@ Status Call::reply_operation(
   json::object accepted{{"operation_id", operation.id}, {"sandbox_id", operation.sandbox_id}};
   if (operation.completed_at) accepted["operation"] = view(operation);
   return reply(202, accepted);
+}
+
+Failure missing_member(std::string_view member) {
+  return Failure(
+      Error{Code::unprocessable, concat(member, " is required"), {{"field", std::string(member)}}});
 }
 
 Result<std::optional<Duration>> duration_field(std::string_view field,

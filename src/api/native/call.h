@@ -79,6 +79,8 @@ class Call {
   json::value body_;
 };
 
+Failure missing_member(std::string_view member);
+
 // Absent stays absent.
 Result<std::optional<Duration>> duration_field(std::string_view field,
                                                const std::optional<std::string>& text);

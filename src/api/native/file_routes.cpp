@@ -29,8 +29,15 @@ struct FileBody {
 BOOST_DESCRIBE_STRUCT(FileBody, (),
                       (path, user, depth, offset, length, data_base64, append, parents, recursive))
 
+struct BatchEntry {
+  std::string path;
+  std::optional<std::string> data_base64;
+  bool append = false;
+};
+BOOST_DESCRIBE_STRUCT(BatchEntry, (), (path, data_base64, append))
+
 struct BatchBody {
-  std::vector<FileBody> entries;
+  std::vector<BatchEntry> entries;
   bool parents = false;
   std::string user;
 };
@@ -91,8 +98,8 @@ Source request_body(const Call& call) {
   return [&call](std::span<char> buffer) { return call.exchange.read_some(buffer); };
 }
 
-Result<std::string> decode(const FileBody& body) {
-  Result<std::string> bytes = from_base64(body.data_base64);
+Result<std::string> decode(std::string_view data_base64) {
+  Result<std::string> bytes = from_base64(data_base64);
   if (!bytes) return invalid_field("data_base64", "is not base64");
   if (bytes->size() > limits::kInlineFileBytes) {
     return invalid_field("data_base64", concat("holds more than ", limits::kInlineFileBytes / kMiB,
@@ -126,7 +133,7 @@ Status read(Call& call) {
 
 Status write(Call& call) {
   const FileBody body = TRY(file_body(call, {"path", "data_base64"}, kWriteBodyBytes));
-  const std::string bytes = TRY(decode(body));
+  const std::string bytes = TRY(decode(body.data_base64));
   return call.reply_once([&]() -> Result<json::object> {
     TRY(put(call, protocol::WriteFile{{body.user}, body.path, body.append, body.parents.value_or(false)},
             source_of(bytes)));
@@ -141,9 +148,10 @@ Status write_batch(Call& call) {
   // All are checked before any is written.
   std::vector<std::string> contents;
   size_t total = 0;
-  for (const FileBody& entry : body.entries) {
+  for (const BatchEntry& entry : body.entries) {
     TRY(check_path("entries.path", entry.path));
-    total += contents.emplace_back(TRY(decode(entry))).size();
+    if (!entry.data_base64) return missing_member("entries.data_base64");
+    total += contents.emplace_back(TRY(decode(*entry.data_base64))).size();
   }
   if (total > limits::kBatchBytes)
     return invalid_field("entries", concat("must hold at most ", limits::kBatchBytes / kMiB, " MiB in all"));
