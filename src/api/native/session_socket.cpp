@@ -175,8 +175,11 @@ class ClientFrames {
   std::jthread reader_;
 };
 
-Status copy_to_guest(http::WebSocket& socket, Stream& guest, std::atomic<int>& open_halves) {
+// Checks `revoked` itself, since the other direction may have ended long ago.
+Status copy_to_guest(http::WebSocket& socket, Stream& guest, const std::atomic<bool>& revoked,
+                     std::atomic<int>& open_halves) {
   while (const auto message = TRY(socket.receive(kNever))) {
+    if (revoked) return fail(Code::forbidden, "the session was revoked");
     if (message->binary) {
       TRY(guest.write(message->bytes, kNever));
     } else if (TRY(decode_json<ClientFrame>(message->bytes)).type == "close_stdin") {
@@ -227,7 +230,7 @@ Status serve_port(http::WebSocket& socket, const Attachment& attachment) {
   if (!port) return refuse(socket, port.error());
   std::atomic<int> open_halves = 2;
   const std::jthread inward([&] {
-    if (!copy_to_guest(socket, *port->stream, open_halves)) port->stream->abort();
+    if (!copy_to_guest(socket, *port->stream, *attachment.revoked, open_halves)) port->stream->abort();
   });
   if (!copy_from_guest(*port->stream, socket, *attachment.revoked)) {
     port->stream->abort();
