@@ -82,10 +82,11 @@ Status output(Call& call) {
   request.id = TRY(process_id(call));
   request.after_seq = TRY(last_event_id(call));
   request.follow = TRY(call.query_flag("follow"));
-  node::ProcessStream stream = TRY(node::ProcessStream::attach(TRY(call.sandbox()), request));
+  const node::SandboxPtr sandbox = TRY(call.sandbox());
+  node::ProcessStream stream = TRY(node::ProcessStream::attach(sandbox, request));
   EventReply reply(call.exchange);
   TRY(reply.begin(200));
-  if (call.exchange.request().method != "HEAD") TRY(send_process_events(stream, reply, false));
+  if (call.exchange.request().method != "HEAD") TRY(send_process_events(*sandbox, stream, reply, false));
   return reply.end();
 }
 

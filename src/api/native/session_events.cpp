@@ -10,7 +10,11 @@ using Kind = node::ProcessStream::Event::Kind;
 
 // How soon a quiet stream notices that its reader has left or its session was revoked.
 constexpr Duration kLookUpPeriod = 500ms;
-constexpr std::string_view kNodeId = "local";
+
+std::string current_node_of(const node::Sandbox& sandbox) {
+  const std::string id = sandbox.record().node_id;
+  return id.empty() ? "local" : id;
+}
 
 Status close(EventSink& sink, std::string_view reason) {
   return sink.emit("closed", {{"reason", reason}});
@@ -33,7 +37,7 @@ Status send_output(EventSink& sink, std::string_view type, const node::ProcessSt
 
 }  // namespace
 
-Result<bool> send_process_events(node::ProcessStream& stream, EventSink& sink,
+Result<bool> send_process_events(const node::Sandbox& sandbox, node::ProcessStream& stream, EventSink& sink,
                                  const std::atomic<bool>& revoked) {
   const std::string id = stream.process().id;
   TRY(sink.emit("process_started", {{"process_id", id}, {"pid", stream.process().pid}}));
@@ -62,7 +66,7 @@ Result<bool> send_process_events(node::ProcessStream& stream, EventSink& sink,
         break;
       case Kind::reconnected:
         TRY(sink.emit("backend_reconnected",
-                      {{"route_generation", ++generation}, {"current_node_id", kNodeId}}));
+                      {{"route_generation", ++generation}, {"current_node_id", current_node_of(sandbox)}}));
         break;
       case Kind::quiet:
         TRY(sink.idle());
@@ -120,11 +124,11 @@ Status SessionEvents::send_file_events(Watch& watch, EventSink& sink) const {
 }
 
 Status SessionEvents::send_to(EventSink& sink) {
-  TRY(sink.emit(
-      "attached",
-      {{"session_id", attachment_.session.id}, {"route_generation", 1}, {"current_node_id", kNodeId}}));
+  TRY(sink.emit("attached", {{"session_id", attachment_.session.id},
+                             {"route_generation", 1},
+                             {"current_node_id", current_node_of(*attachment_.sandbox)}}));
   if (watch_) return send_file_events(*watch_, sink);
-  if (process_ && TRY(send_process_events(*process_, sink, *attachment_.revoked))) {
+  if (process_ && TRY(send_process_events(*attachment_.sandbox, *process_, sink, *attachment_.revoked))) {
     sessions_.note_ended(attachment_, control::SessionState::closed);
   }
   return {};

@@ -34,7 +34,7 @@ class SessionEvents {
 };
 
 // From `process_started` to `closed`. Gives whether the process has ended.
-Result<bool> send_process_events(node::ProcessStream& stream, EventSink& sink,
+Result<bool> send_process_events(const node::Sandbox& sandbox, node::ProcessStream& stream, EventSink& sink,
                                  const std::atomic<bool>& revoked);
 
 }  // namespace space::api::native
