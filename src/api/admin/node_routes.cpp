@@ -7,10 +7,11 @@ namespace {
 
 using native::Call;
 
-json::object node_view(const control::NodeStatus& node) {
+json::object node_view(const Call& call, const control::NodeStatus& node) {
   return {{"id", node.id},
           {"hostname", to_json(node.hostname)},
           {"state", enum_name(node.state)},
+          {"in_cluster", call.control.fleet != nullptr},
           {"runtime", node.runtime},
           {"sandboxes", node.sandboxes},
           {"active_sandboxes", node.active_sandboxes},
@@ -21,27 +22,25 @@ json::object node_view(const control::NodeStatus& node) {
 Status list_nodes(Call& call) {
   json::array nodes;
   for (const control::NodeStatus& node : TRY(call.site.tenancy.nodes->list()))
-    nodes.push_back(node_view(node));
+    nodes.push_back(node_view(call, node));
   return call.reply(200, {{"data", nodes}, {"next_cursor", nullptr}});
 }
 
 native::Endpoint on_node(Result<control::NodeStatus> (control::Nodes::*act)(const std::string&)) {
   return [act](Call& call) -> Status {
-    return call.reply(200, node_view(TRY((call.site.tenancy.nodes->*act)(call.parameter("node_id")))));
+    return call.reply(200, node_view(call, TRY((call.site.tenancy.nodes->*act)(call.parameter("node_id")))));
   };
 }
 
 Status drain_node(Call& call) {
   using Loss = control::Nodes::MemoryLoss;
   const Loss loss = TRY(call.query_flag("force")) ? Loss::accept : Loss::refuse;
-  return call.reply(200, node_view(TRY(call.site.tenancy.nodes->drain(call.parameter("node_id"), loss))));
+  return call.reply(200,
+                    node_view(call, TRY(call.site.tenancy.nodes->drain(call.parameter("node_id"), loss))));
 }
 
 // A failure cuts the connection, so that no client takes part of a backup for all of it.
 Status send_backup(Call& call) {
-  if (call.control.fleet != nullptr)
-    return fail(Code::failed_precondition,
-                "a cluster is backed up with PostgreSQL's and the store's own tools");
   http::Exchange& exchange = call.exchange;
   TRY(call.site.tenancy.backups.write([&](std::string_view bytes) -> Status {
     if (!exchange.replied())
