@@ -1,3 +1,4 @@
+// Which role may call which route.
 #pragma once
 
 #include "control/gate.h"

@@ -123,7 +123,7 @@ ControlPlane::ControlPlane(Site& site)
     json::array listed;
     list_routes(routes_, "native", listed);
     list_routes(e2b_routes_, "e2b", listed);
-    return call.reply(200, {{"data", listed}, {"next_cursor", nullptr}});
+    return call.reply_list(listed);
   });
 }
 

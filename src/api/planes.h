@@ -23,6 +23,8 @@ class ControlPlane final : public http::Handler {
   explicit ControlPlane(Site& site);
 
   void handle(http::Exchange& exchange) override { handle(exchange, {}, {}); }
+  // For a cluster's node: a failed `precondition` is the reply, and `before_refusing` may add headers to any
+  // error's.
   void handle(http::Exchange& exchange, const Status& precondition,
               const std::function<void(const Error&)>& before_refusing);
   http::Response refuse(const Error& error) override { return control_plane_refusal(error); }

@@ -19,6 +19,10 @@ Source source_of(std::string_view bytes) {
   };
 }
 
+Source body_of(http::Exchange& exchange) {
+  return [&exchange](std::span<char> buffer) { return exchange.read_some(buffer); };
+}
+
 Result<Upload> upload(protocol::AgentClient::Call call, const Source& source) {
   protocol::Channel& channel = call.channel();
   TRY(channel.receive_message<protocol::Nothing>(after(limits::kAgentCallTime)));

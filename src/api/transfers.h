@@ -9,7 +9,9 @@ namespace space::api {
 // Fills the buffer with the next bytes, and gives 0 at their end.
 using Source = std::function<Result<size_t>(std::span<char>)>;
 
+// Each borrows what it is given.
 Source source_of(std::string_view bytes);
+Source body_of(http::Exchange& exchange);
 
 struct Upload {
   uint64_t bytes = 0;

@@ -23,7 +23,7 @@ Status list_nodes(Call& call) {
   json::array nodes;
   for (const control::NodeStatus& node : TRY(call.site.tenancy.nodes->list()))
     nodes.push_back(node_view(call, node));
-  return call.reply(200, {{"data", nodes}, {"next_cursor", nullptr}});
+  return call.reply_list(nodes);
 }
 
 native::Endpoint on_node(Result<control::NodeStatus> (control::Nodes::*act)(const std::string&)) {

@@ -174,7 +174,7 @@ Status list_audit(Call& call) {
                               .key_id = call.query("key_id").value_or(""),
                               .before_id = page.last_key(),
                               .limit = page.fetch_count()};
-  filter.since = TRY(native::time_in_query(call, "since", Timestamp()));
+  filter.since = TRY(call.query_time("since", Timestamp()));
   for (const control::AuditEntry& entry : TRY(call.site.tenancy.audit.list(filter))) {
     json::object shown = to_json(entry).as_object();
     shown["at"] = to_rfc3339(entry.at);

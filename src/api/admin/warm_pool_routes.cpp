@@ -30,10 +30,8 @@ json::object view(const node::WarmPoolStatus& pool) {
 }
 
 Result<std::optional<uint32_t>> number_in_query(const Call& call, const std::string& name) {
-  const std::optional<std::string> text = call.query(name);
-  if (!text) return std::nullopt;
-  if (const auto number = parse_integer<uint32_t>(*text)) return number;
-  return control::invalid_field(name, "must be a whole number");
+  if (!call.query(name)) return std::nullopt;
+  return TRY(call.query_number<uint32_t>(name, 0));
 }
 
 Result<control::WarmPoolName> name_in_url(const Call& call) {
@@ -48,7 +46,7 @@ Result<control::WarmPoolName> name_in_url(const Call& call) {
 Status list(Call& call) {
   json::array pools;
   for (const node::WarmPoolStatus& pool : call.control.warm_pools.list()) pools.push_back(view(pool));
-  return call.reply(200, {{"data", pools}, {"next_cursor", nullptr}});
+  return call.reply_list(pools);
 }
 
 Status put(Call& call) {

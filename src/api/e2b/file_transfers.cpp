@@ -63,7 +63,7 @@ Result<protocol::FileMetadata> metadata_in(const http::Headers& headers) {
 }
 
 Result<Source> decoded_body(http::Exchange& exchange) {
-  const Source body = [&exchange](std::span<char> buffer) { return exchange.read_some(buffer); };
+  const Source body = body_of(exchange);
   const std::string encoding =
       to_lower(exchange.request().headers.get("Content-Encoding").value_or("identity"));
   if (encoding != "identity" && encoding != "gzip")

@@ -7,12 +7,10 @@
 namespace space::api::e2b {
 namespace {
 
-constexpr std::string_view kNotOffered = "not_offered";
-
 // Where E2B's clients expect another status than the native API gives.
 std::optional<int> own_status_of(const Error& error) {
-  if (has_detail(error, "reason", kNotOffered)) return 501;
-  if (has_detail(error, "field", "sandbox_id")) return 404;
+  if (detail_of(error, "reason") == kNotOffered) return 501;
+  if (detail_of(error, "field") == "sandbox_id") return 404;
   if (error.code == Code::unprocessable || error.code == Code::failed_precondition) return 400;
   if (error.code == Code::disk_full) return 507;
   return std::nullopt;
@@ -28,19 +26,10 @@ Status reply_json(const Call& call, int status, const json::value& body) {
   return call.exchange.reply(json_reply(status, body));
 }
 
-Status reply_empty(const Call& call) {
-  return call.exchange.reply({.status = 204});
-}
-
 Failure not_offered(std::string_view what) {
   return Failure(Error{Code::failed_precondition,
                        concat("Spaceport does not offer ", what, " yet"),
                        {{"reason", std::string(kNotOffered)}}});
-}
-
-bool has_detail(const Error& error, const std::string& key, std::string_view value) {
-  const auto found = error.details.find(key);
-  return found != error.details.end() && found->second == value;
 }
 
 http::Response error_reply(const Error& error) {

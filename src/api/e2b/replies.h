@@ -2,17 +2,17 @@
 #pragma once
 
 #include "api/e2b/routes.h"
+#include "api/error_details.h"
 
 namespace space::api::e2b {
 
 http::Response json_reply(int status, const json::value& body);
 Status reply_json(const Call& call, int status, const json::value& body);
-// 204.
-Status reply_empty(const Call& call);
 
 // For what E2B has and this server does not: 501.
 Failure not_offered(std::string_view what);
-bool has_detail(const Error& error, const std::string& key, std::string_view value);
+inline constexpr std::string_view kNotOffered = "not_offered";  // That error's detail `reason`.
+
 // {"code": <the status>, "message": …}.
 http::Response error_reply(const Error& error);
 

@@ -6,17 +6,14 @@
 namespace space::api::e2b {
 namespace {
 
+constexpr int64_t kDefaultLogLines = 1000;
+constexpr size_t kMostSandboxIds = 100;
+
 struct LogLine {
   Timestamp at;
   std::string logger;
   std::string message;
 };
-
-Result<int64_t> number_in_query(const Call& call, const std::string& name, int64_t otherwise) {
-  const auto number = parse_integer<int64_t>(call.query(name).value_or(concat(otherwise)));
-  if (number.value_or(-1) < 0) return control::invalid_field(name, "must be a whole number");
-  return *number;
-}
 
 json::object metric_view(const control::UsageSample& sample) {
   const auto second = std::chrono::floor<std::chrono::seconds>(sample.at);
@@ -37,8 +34,8 @@ int64_t in_seconds(int64_t unix_time) {
 }
 
 Status give_metrics(Call& call) {
-  const int64_t start = in_seconds(TRY(number_in_query(call, "start", 0)));
-  const int64_t end = in_seconds(TRY(number_in_query(call, "end", INT64_MAX)));
+  const int64_t start = in_seconds(TRY(call.query_number<int64_t>("start", 0)));
+  const int64_t end = in_seconds(TRY(call.query_number<int64_t>("end", INT64_MAX)));
   json::array metrics;
   for (const control::UsageSample& sample : call.site.usage.of(*TRY(existing_sandbox(call)))) {
     const int64_t second = sample.at.time_since_epoch() / 1s;
@@ -50,8 +47,8 @@ Status give_metrics(Call& call) {
 Status give_latest_metrics(Call& call) {
   const std::string given = call.query("sandbox_ids").value_or("");
   const std::vector<std::string_view> ids = split(given, ',');
-  if (given.empty() || ids.size() > 100)
-    return control::invalid_field("sandbox_ids", "must list from 1 to 100 ids");
+  if (given.empty() || ids.size() > kMostSandboxIds)
+    return control::invalid_field("sandbox_ids", concat("must list from 1 to ", kMostSandboxIds, " ids"));
   json::object latest;
   for (const std::string_view id : ids) {
     const Result<node::SandboxPtr> sandbox = call.control.sandboxes.find(call.principal, node::full_id(id));
@@ -102,8 +99,8 @@ Status search_logs(Call& call) {
   if (direction != "forward" && direction != "backward")
     return control::invalid_field("direction", "must be forward or backward");
   const bool is_backward = direction == "backward";
-  const int64_t cursor = TRY(number_in_query(call, "cursor", is_backward ? INT64_MAX : 0));
-  const int64_t limit = TRY(number_in_query(call, "limit", 1000));
+  const int64_t cursor = TRY(call.query_number<int64_t>("cursor", is_backward ? INT64_MAX : 0));
+  const int64_t limit = TRY(call.query_number<int64_t>("limit", kDefaultLogLines));
   const std::string level = call.query("level").value_or("info");
   const std::string wanted = call.query("search").value_or("");
   std::vector<LogLine> lines = TRY(history_of(call));
@@ -120,8 +117,8 @@ Status search_logs(Call& call) {
 }
 
 Status give_logs(Call& call) {
-  const Timestamp start{Duration(TRY(number_in_query(call, "start", 0)))};
-  const int64_t limit = TRY(number_in_query(call, "limit", 1000));
+  const Timestamp start{Duration(TRY(call.query_number<int64_t>("start", 0)))};
+  const int64_t limit = TRY(call.query_number<int64_t>("limit", kDefaultLogLines));
   json::array lines;
   json::array entries;
   for (const LogLine& line : TRY(history_of(call))) {

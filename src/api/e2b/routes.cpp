@@ -32,7 +32,7 @@ Routes control_plane_routes() {
 
 Routes keyless_routes() {
   Routes routes;
-  routes.add("GET", "/health", reply_empty);
+  routes.add("GET", "/health", &Call::reply_empty);
   routes.add("GET", "/ports-ca.pem", give_ports_authority);
   add_template_upload_route(routes);
   routes.add("*", "/volumes/{rest...}", refuse_volumes);

@@ -10,6 +10,7 @@ namespace {
 constexpr const char* kStreamType = "application/connect+json";
 constexpr size_t kEnvelopeBytes = 5;
 constexpr char kClosingFlag = 2;
+constexpr std::chrono::seconds kDefaultKeepAlivePeriod = 90s;
 
 struct RpcCode {
   std::string_view name;
@@ -17,8 +18,8 @@ struct RpcCode {
 };
 
 RpcCode rpc_code_of(const Error& error) {
-  if (has_detail(error, "field", "user")) return {"unauthenticated", 401};
-  if (has_detail(error, "reason", "not_offered")) return {"unimplemented", 501};
+  if (detail_of(error, "field") == "user") return {"unauthenticated", 401};
+  if (detail_of(error, "reason") == kNotOffered) return {"unimplemented", 501};
   switch (error.code) {
     case Code::invalid:
     case Code::unprocessable:
@@ -96,7 +97,7 @@ Result<RpcStream> RpcStream::open(http::Exchange& exchange) {
     stream.deadline_ = after(*stream.timeout_);
   }
   const uint32_t seconds = TRY(number_in_header(exchange, "Keepalive-Ping-Interval"));
-  stream.keepalive_period_ = seconds == 0 ? 90s : std::chrono::seconds(seconds);
+  stream.keepalive_period_ = seconds == 0 ? kDefaultKeepAlivePeriod : std::chrono::seconds(seconds);
   stream.next_keepalive_ = after(stream.keepalive_period_);
   return stream;
 }

@@ -73,7 +73,7 @@ Status kill_sandbox(Call& call) {
   TRY(control::complete(call.control, call.start_once([&](const control::Order& order) {
     return call.control.sandboxes.act(order, call.sandbox_id(), control::Action::remove);
   })));
-  return reply_empty(call);
+  return call.reply_empty();
 }
 
 Status set_timeout(Call& call) {
@@ -81,7 +81,7 @@ Status set_timeout(Call& call) {
   Status set = control::set_lease(*TRY(call.sandbox()), std::chrono::seconds(body.timeout));
   if (!set && set.error().code == Code::conflict)
     set.error().code = Code::not_found;  // As E2B says of a paused one.
-  return set ? reply_empty(call) : set;
+  return set ? call.reply_empty() : set;
 }
 
 Status refresh(Call& call) {
@@ -89,7 +89,7 @@ Status refresh(Call& call) {
   const node::SandboxPtr sandbox = TRY(existing_sandbox(call));
   TRY(sandbox->observe());
   TRY(control::extend_lease(*sandbox, std::chrono::seconds(body.duration)));
-  return reply_empty(call);
+  return call.reply_empty();
 }
 
 Status set_paused_retention(Call& call) {
@@ -97,7 +97,7 @@ Status set_paused_retention(Call& call) {
   std::optional<Duration> retention;
   if (body.pausedRetentionSeconds) retention = std::chrono::seconds(*body.pausedRetentionSeconds);
   TRY(control::set_retention(*TRY(existing_sandbox(call)), retention));
-  return reply_empty(call);
+  return call.reply_empty();
 }
 
 Status pause_sandbox(Call& call) {
@@ -105,7 +105,7 @@ Status pause_sandbox(Call& call) {
   TRY(existing_sandbox(call));
   TRY(control::put_to_sleep(call.control, call.principal, call.sandbox_id(),
                             {body.memory, body.requireHealthyGuest}));
-  return reply_empty(call);
+  return call.reply_empty();
 }
 
 Status replace_network(Call& call) {
@@ -120,7 +120,7 @@ Status replace_network(Call& call) {
                                      settings.policy = policy;
                                      return {};
                                    }));
-  return reply_empty(call);
+  return call.reply_empty();
 }
 
 }  // namespace

@@ -80,7 +80,7 @@ Status list_secrets(Call& call) {
 
 Status delete_secret(Call& call) {
   TRY(call.control.networks.delete_secret(call.principal.tenant, TRY(find_secret(call)).name));
-  return reply_empty(call);
+  return call.reply_empty();
 }
 
 }  // namespace

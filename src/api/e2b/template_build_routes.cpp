@@ -3,6 +3,7 @@
 #include "api/e2b/replies.h"
 #include "api/e2b/template_names.h"
 #include "api/e2b/template_steps.h"
+#include "api/transfers.h"
 #include "control/rules.h"
 
 namespace space::api::e2b {
@@ -70,8 +71,7 @@ Status take_upload(Call& call) {
     return fail(Code::unauthorized, "this link is not one that the server gave");
   if (parse_integer<int64_t>(expiry).value_or(0) < now().time_since_epoch().count())
     return fail(Code::unauthorized, "this link has expired");
-  TRY(call.control.builds.upload({.tenant = tenant}, hash,
-                                 [&](std::span<char> buffer) { return call.exchange.read_some(buffer); }));
+  TRY(call.control.builds.upload({.tenant = tenant}, hash, body_of(call.exchange)));
   return call.exchange.reply({.status = 200});
 }
 
@@ -109,16 +109,14 @@ std::string_view build_status_of(control::BuildState state) {
 }
 
 Status report_build(Call& call) {
-  const auto offset = parse_integer<uint32_t>(call.query("logsOffset").value_or("0"));
-  const auto limit = parse_integer<uint32_t>(call.query("limit").value_or(concat(limits::kBuildStatusLines)));
-  if (!offset || !limit)
-    return control::invalid_field(offset ? "limit" : "logsOffset", "must be a whole number");
+  const uint32_t offset = TRY(call.query_number<uint32_t>("logsOffset", 0));
+  const uint32_t limit = TRY(call.query_number<uint32_t>("limit", limits::kBuildStatusLines));
   const control::BuildProgress progress =
-      TRY(call.control.builds.progress(call.principal, requested_build_id(call), *offset));
+      TRY(call.control.builds.progress(call.principal, requested_build_id(call), offset));
 
   json::array entries;
   json::array texts;
-  const auto has_room = [&] { return entries.size() < std::min<size_t>(*limit, limits::kBuildStatusLines); };
+  const auto has_room = [&] { return entries.size() < std::min<size_t>(limit, limits::kBuildStatusLines); };
   const auto add = [&](Timestamp at, std::string_view level, const std::string& text) {
     entries.push_back(
         json::object{{"timestamp", to_rfc3339(at)}, {"level", level}, {"message", to_json(text)}});
@@ -126,7 +124,7 @@ Status report_build(Call& call) {
   };
   for (const control::BuildLogLine& line : progress.lines) {
     // A client's offset is the count of what it has got, so a line that was lost must still count.
-    while (has_room() && *offset + entries.size() < line.index) add(line.at, "debug", "(no longer kept)");
+    while (has_room() && offset + entries.size() < line.index) add(line.at, "debug", "(no longer kept)");
     if (has_room()) add(line.at, "info", printable(line.text));
   }
   const control::Build& build = progress.build;

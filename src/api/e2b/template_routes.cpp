@@ -92,7 +92,7 @@ Status delete_template(Call& call) {
       requested_template(call) && !TRY(control::find_named_snapshot(call.control, call.principal, reference));
   if (is_template || !TRY(control::delete_named_snapshots(call.control, call.principal, reference)))
     TRY(remove_template(call));
-  return reply_empty(call);
+  return call.reply_empty();
 }
 
 Status set_public(Call& call) {
@@ -128,7 +128,7 @@ Status assign_tags(Call& call) {
 Status remove_tags(Call& call) {
   const auto body = TRY(call.body<TagsBody>({"name", "tags"}));
   TRY(call.control.templates.untag(call.principal, own_reference(call, body.name), body.tags));
-  return reply_empty(call);
+  return call.reply_empty();
 }
 
 }  // namespace

@@ -22,7 +22,7 @@ std::vector<std::string> in_login_shell(const std::string& script) {
   return {"/bin/bash", "-l", "-c", script};
 }
 
-// Variables are replaced, and a backslash is text.
+// In a plan, $NAME is replaced and a backslash escapes. In E2B's steps a backslash is text.
 std::string with_variables(std::string_view text) {
   std::string out;
   for (const char letter : text) out.append(letter == '\\' ? 2 : 1, letter);
@@ -151,8 +151,7 @@ Result<templates::BuildPlan> plan_of(const StepsBody& body, const std::string& p
 }
 
 json::object failure_reason(const Error& error, bool in_steps) {
-  const auto found = error.details.find("label");
-  const std::string label = found == error.details.end() ? "" : found->second;
+  const std::string_view label = detail_of(error, "label");
   std::string step = in_steps ? "base" : "finalize";
   if (label.starts_with(kStepLabel))
     step = label.substr(kStepLabel.size(), label.find(':') - kStepLabel.size());

@@ -66,7 +66,7 @@ class Arrival {
 
   http::Response reply_for(Error error) const {
     if (visit_.sandbox && visit_.finds_it_gone(error)) return bad_gateway(kSandboxIsGone);
-    if (has_detail(error, "field", "user")) error.code = Code::unauthorized;
+    if (detail_of(error, "field") == "user") error.code = Code::unauthorized;
     return is_rpc(request_) && address_.port == kAgentPort ? rpc_error_reply(error) : error_reply(error);
   }
 

@@ -1,6 +1,6 @@
 #include "api/e2b/visit.h"
 
-#include "api/e2b/replies.h"
+#include "api/error_details.h"
 #include "control/rules.h"
 
 namespace space::api::e2b {
@@ -12,7 +12,7 @@ Result<std::string> Visit::path(const std::string& given) const {
 }
 
 bool Visit::finds_it_gone(const Error& error) const {
-  return has_detail(error, "reason", "sandbox_not_running") ||
+  return detail_of(error, "reason") == "sandbox_not_running" ||
          (error.code == Code::unavailable && sandbox->state() != node::State::running);
 }
 

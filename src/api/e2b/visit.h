@@ -1,3 +1,4 @@
+// What the routes of E2B's agent are written against. They take a sandbox's token, and no API key.
 #pragma once
 
 #include "http/router.h"

@@ -2,7 +2,6 @@
 
 #include "api/native/errors.h"
 #include "api/native/views.h"
-#include "control/rules.h"
 
 namespace space::api::native {
 namespace {
@@ -59,6 +58,13 @@ Result<bool> Call::query_flag(const std::string& name, bool otherwise) const {
   const std::string word = to_lower(*given);
   if (word != "true" && word != "false") return control::invalid_field(name, "must be true or false");
   return word == "true";
+}
+
+Result<Timestamp> Call::query_time(const std::string& name, Timestamp otherwise) const {
+  const std::optional<std::string> text = query(name);
+  if (!text) return otherwise;
+  if (Result<Timestamp> time = parse_rfc3339(*text)) return time;
+  return control::invalid_field(name, "must be a time such as 2026-01-31T00:00:00Z");
 }
 
 bool Call::accepts_events() const {

@@ -1,6 +1,10 @@
+// What every route with a JSON body is written against, the operator's, the console's and E2B's included.
 #pragma once
 
+#include <utility>
+
 #include "api/site.h"
+#include "control/rules.h"
 #include "http/router.h"
 #include "http/server.h"
 #include "node/sandbox_id.h"
@@ -46,6 +50,15 @@ class Call {
 
   std::optional<std::string> query(const std::string& name) const;
   Result<bool> query_flag(const std::string& name, bool otherwise = false) const;
+  template <std::integral Number>
+  Result<Number> query_number(const std::string& name, Number otherwise) const {
+    const std::optional<std::string> text = query(name);
+    if (!text) return otherwise;
+    const std::optional<Number> number = parse_integer<Number>(*text);
+    if (!number || std::cmp_less(*number, 0)) return control::invalid_field(name, "must be a whole number");
+    return *number;
+  }
+  Result<Timestamp> query_time(const std::string& name, Timestamp otherwise) const;
   bool accepts_events() const;
 
   // An empty body reads as {}. A member named in `required` must be there.
@@ -61,6 +74,11 @@ class Call {
 
   Status reply(int status, const json::object& body) const;
   Status reply_ok() const { return reply(200, {{"ok", true}}); }
+  Status reply_empty() const { return exchange.reply({.status = 204}); }
+  // A list that is short enough to have only one page.
+  Status reply_list(const json::array& items) const {
+    return reply(200, {{"data", items}, {"next_cursor", nullptr}});
+  }
 
   // These four honour Idempotency-Key, so the body must have been read first.
   control::Idempotency::Request identity() const;

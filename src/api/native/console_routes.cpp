@@ -1,5 +1,4 @@
-#include "api/native/console_routes.h"
-
+#include "api/native/routes.h"
 #include "control/tenancy.h"
 
 namespace space::api::native {

@@ -1,5 +1,7 @@
 #include "api/native/errors.h"
 
+#include "api/error_details.h"
+
 namespace space::api::native {
 namespace {
 
@@ -10,16 +12,11 @@ struct Wording {
   bool retryable = false;
 };
 
-std::string_view detail(const Error& error, const std::string& key) {
-  const auto found = error.details.find(key);
-  return found == error.details.end() ? std::string_view() : found->second;
-}
-
 Wording wording_of(const Error& error) {
   const auto invalid = [](int status) { return Wording{status, "invalid_request", "invalid_request"}; };
   switch (error.code) {
     case Code::invalid:
-      return invalid(detail(error, "reason") == kWrongMethod ? 405 : 400);
+      return invalid(detail_of(error, "reason") == kWrongMethod ? 405 : 400);
     case Code::too_large:
       return invalid(413);
     case Code::unsupported_media:
@@ -48,9 +45,10 @@ Wording wording_of(const Error& error) {
       return {503, "capacity_unavailable", "service_unavailable", true};
     case Code::unavailable:
     case Code::timed_out:
-      if (detail(error, "reason") == "upstream") return {502, "service_unavailable", "upstream_error", true};
+      if (detail_of(error, "reason") == "upstream")
+        return {502, "service_unavailable", "upstream_error", true};
       return {503, "service_unavailable",
-              detail(error, "reason") == "not_ready" ? "not_ready" : "service_unavailable", true};
+              detail_of(error, "reason") == "not_ready" ? "not_ready" : "service_unavailable", true};
     case Code::corrupt:
       return {500, "internal", "internal"};
     case Code::internal:
@@ -61,11 +59,11 @@ Wording wording_of(const Error& error) {
 
 json::array details_of(const Error& error) {
   std::map<std::string, std::string> details = error.details;
-  if (detail(error, "reason") == "sandbox_not_running") {
-    const std::string_view state = detail(error, "state");
+  if (detail_of(error, "reason") == "sandbox_not_running") {
+    const std::string_view state = detail_of(error, "state");
     const std::string_view action = state == "stopped" || state == "stopping" ? ":start" : ":wake";
     if (state != "deleting" && state != "deleted" && state != "failed") {
-      details["wake"] = concat("POST /v1/sandboxes/", detail(error, "sandbox_id"), action);
+      details["wake"] = concat("POST /v1/sandboxes/", detail_of(error, "sandbox_id"), action);
     }
     details.erase("sandbox_id");
   }

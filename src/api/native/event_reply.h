@@ -1,3 +1,4 @@
+// Streams of events, apart from what carries them.
 #pragma once
 
 #include "api/native/call.h"

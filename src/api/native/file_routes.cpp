@@ -94,10 +94,6 @@ Status fetch(const Call& call, const Request& request, std::string_view content_
   return about_a_path(download(TRY(use.agent().begin(request)), call.exchange, content_type));
 }
 
-Source request_body(const Call& call) {
-  return [&call](std::span<char> buffer) { return call.exchange.read_some(buffer); };
-}
-
 Result<std::string> decode(std::string_view data_base64) {
   Result<std::string> bytes = from_base64(data_base64);
   if (!bytes) return invalid_field("data_base64", "is not base64");
@@ -246,7 +242,7 @@ Status put_content(Call& call) {
     request.mode = parse_integer<uint32_t>(*mode, 8);
     if (!request.mode || *request.mode > 07777) return invalid_field("mode", "must be octal, such as 644");
   }
-  const Upload done = TRY(put(call, request, request_body(call)));
+  const Upload done = TRY(put(call, request, body_of(call.exchange)));
   return call.reply(200, {{"bytes_written", done.bytes}, {"entry", view(done.entry)}});
 }
 
@@ -257,7 +253,8 @@ Status get_archive(Call& call) {
 
 Status put_archive(Call& call) {
   const FileBody named = TRY(file_query(call));
-  const Upload done = TRY(put(call, protocol::WriteArchive{{named.user}, named.path}, request_body(call)));
+  const Upload done =
+      TRY(put(call, protocol::WriteArchive{{named.user}, named.path}, body_of(call.exchange)));
   return call.reply(200, {{"entry", view(done.entry)}});
 }
 

@@ -10,6 +10,9 @@
 namespace space::api::native {
 namespace {
 
+// The log keeps that many of each of three kinds, and is trimmed only now and then.
+constexpr size_t kWholeEgressLog = 4 * limits::kEgressLogRecords;
+
 enum class Provider : uint8_t { aws_secrets_manager };
 BOOST_DESCRIBE_ENUM(Provider, aws_secrets_manager)
 
@@ -69,7 +72,7 @@ Status egress_log(Call& call) {
 }
 
 Status suggest_policy(Call& call) {
-  const auto log = TRY(read_log(call, "", 4 * limits::kEgressLogRecords));
+  const auto log = TRY(read_log(call, "", kWholeEgressLog));
   return call.reply(200, gateway::write_policy(gateway::suggest_policy(log)).as_object());
 }
 
@@ -119,7 +122,7 @@ Status list_secrets(Call& call) {
 
 Status delete_secret(Call& call) {
   TRY(call.control.networks.delete_secret(call.principal.tenant, call.parameter("secret_name")));
-  return call.exchange.reply({.status = 204});
+  return call.reply_empty();
 }
 
 Status add_reference(Call& call) {
@@ -133,7 +136,7 @@ Status add_reference(Call& call) {
 Status delete_reference(Call& call) {
   TRY(call.control.networks.delete_reference(call.principal.tenant,
                                              call.parameter("credential_reference_id")));
-  return call.exchange.reply({.status = 204});
+  return call.reply_empty();
 }
 
 }  // namespace

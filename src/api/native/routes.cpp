@@ -1,8 +1,5 @@
 #include "api/native/routes.h"
 
-#include "api/native/console_routes.h"
-#include "api/native/usage_routes.h"
-
 namespace space::api::native {
 
 Routes control_plane_routes() {

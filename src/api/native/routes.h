@@ -1,3 +1,4 @@
+// The native API. api/openapi.json describes exactly these routes.
 #pragma once
 
 #include "api/native/call.h"
@@ -13,6 +14,7 @@ inline std::string under_sandbox(std::string_view rest) {
 }
 
 // Each is in the file of its name.
+void add_console_routes(Routes& routes);
 void add_file_routes(Routes& routes);
 void add_network_routes(Routes& routes);
 void add_operation_routes(Routes& routes);
@@ -22,5 +24,6 @@ void add_sandbox_routes(Routes& routes);
 void add_session_routes(Routes& routes);
 void add_snapshot_routes(Routes& routes);
 void add_template_routes(Routes& routes);
+void add_usage_routes(Routes& routes);
 
 }  // namespace space::api::native

@@ -1,3 +1,4 @@
+// A session over a WebSocket: events and input as JSON frames, or a port's bytes as binary ones.
 #pragma once
 
 #include "api/native/session_events.h"

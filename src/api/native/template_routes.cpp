@@ -2,8 +2,8 @@
 #include "api/native/paging.h"
 #include "api/native/routes.h"
 #include "api/native/views.h"
+#include "api/transfers.h"
 #include "base/digest.h"
-#include "control/rules.h"
 #include "gateway/strict_json.h"
 
 namespace space::api::native {
@@ -44,12 +44,12 @@ json::object view_version(const node::TemplateRecord& record, const node::Templa
           {"snapshots", snapshots},
           {"resources", to_json(origin.resources)},
           {"tags", to_json(tags)},
-          {"build_id", version.build_id.empty() ? json::value() : json::value(version.build_id)},
+          {"build_id", text_or_null(version.build_id)},
           {"stored_bytes", image.disk ? json::value(image.disk->record().stored_bytes) : json::value()},
-          {"source", version.source.empty() ? json::value() : to_json(version.source)},
+          {"source", text_or_null(version.source)},
           {"env", to_json(origin.env)},
           {"user", to_json(origin.default_user)},
-          {"workdir", origin.default_cwd.empty() ? json::value() : to_json(origin.default_cwd)},
+          {"workdir", text_or_null(origin.default_cwd)},
           {"startup", to_json(version.startup)}};
 }
 
@@ -90,7 +90,7 @@ Status get_template(Call& call) {
 
 Status delete_template(Call& call) {
   TRY(call.control.templates.remove(call.principal, call.parameter("template_name")));
-  return call.exchange.reply({.status = 204});
+  return call.reply_empty();
 }
 
 Status add_tags(Call& call) {
@@ -101,7 +101,7 @@ Status add_tags(Call& call) {
 
 Status delete_tag(Call& call) {
   TRY(call.control.templates.untag(call.principal, call.parameter("template_name"), {call.parameter("tag")}));
-  return call.exchange.reply({.status = 204});
+  return call.reply_empty();
 }
 
 Status put_alias(Call& call) {
@@ -113,7 +113,7 @@ Status put_alias(Call& call) {
 Status delete_alias(Call& call) {
   TRY(call.control.templates.remove_alias(call.principal, call.parameter("template_name"),
                                           call.parameter("alias")));
-  return call.exchange.reply({.status = 204});
+  return call.reply_empty();
 }
 
 json::object view_build(const control::Build& build) {
@@ -170,11 +170,10 @@ Status cancel_build(Call& call) {
 }
 
 Status get_build_log(Call& call) {
-  const auto from = parse_integer<uint64_t>(call.query("from").value_or("0"));
-  if (!from) return control::invalid_field("from", "must be a whole number");
+  const uint64_t from = TRY(call.query_number<uint64_t>("from", 0));
   const Duration wait = TRY(duration_field("wait", call.query("wait"))).value_or(Duration::zero());
   const control::BuildProgress progress = TRY(call.control.builds.progress(
-      call.principal, call.parameter("build_id"), *from, after(std::min(wait, kLongestLogWait))));
+      call.principal, call.parameter("build_id"), from, after(std::min(wait, kLongestLogWait))));
   json::array lines;
   for (const control::BuildLogLine& line : progress.lines)
     lines.push_back({{"index", line.index}, {"at", view(line.at)}, {"text", to_json(line.text)}});
@@ -188,8 +187,7 @@ Status get_upload(Call& call) {
 }
 
 Status put_upload(Call& call) {
-  TRY(call.control.builds.upload(call.principal, call.parameter("hash"),
-                                 [&](std::span<char> buffer) { return call.exchange.read_some(buffer); }));
+  TRY(call.control.builds.upload(call.principal, call.parameter("hash"), body_of(call.exchange)));
   return call.reply(200, {{"present", true}});
 }
 

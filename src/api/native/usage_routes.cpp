@@ -1,22 +1,15 @@
 #include "api/native/usage_routes.h"
 
-#include "control/rules.h"
+#include "api/native/routes.h"
 #include "control/tenancy.h"
 
 namespace space::api::native {
 
-Result<Timestamp> time_in_query(const Call& call, const std::string& name, Timestamp otherwise) {
-  const std::optional<std::string> text = call.query(name);
-  if (!text) return otherwise;
-  if (Result<Timestamp> time = parse_rfc3339(*text)) return time;
-  return control::invalid_field(name, "must be a time such as 2026-01-31T00:00:00Z");
-}
-
 Result<json::object> usage_view(const Call& call, const std::string& tenant) {
   control::Tenancy& tenancy = call.site.tenancy;
   const node::Quota quota = TRY(tenancy.tenants.get(tenant)).quota;
-  const Timestamp since = TRY(time_in_query(call, "since", Timestamp()));
-  const Timestamp until = TRY(time_in_query(call, "until", Timestamp::max()));
+  const Timestamp since = TRY(call.query_time("since", Timestamp()));
+  const Timestamp until = TRY(call.query_time("until", Timestamp::max()));
   const control::TenantUsage usage = TRY(tenancy.meter.usage(tenant, since, until));
   json::object holds = to_json(usage.holdings).as_object();
   holds["stored_bytes"] = usage.stored_bytes;

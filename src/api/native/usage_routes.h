@@ -6,8 +6,5 @@ namespace space::api::native {
 
 // A tenant's quota and usage, for the time that the query's `since` and `until` give.
 Result<json::object> usage_view(const Call& call, const std::string& tenant);
-Result<Timestamp> time_in_query(const Call& call, const std::string& name, Timestamp otherwise);
-
-void add_usage_routes(Routes& routes);
 
 }  // namespace space::api::native

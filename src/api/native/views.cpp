@@ -8,10 +8,6 @@ namespace {
 using control::Action;
 using node::State;
 
-json::value text_or_null(const std::string& text) {
-  return text.empty() ? json::value() : to_json(text);
-}
-
 json::value view_of(const std::optional<node::Recovery>& recovery) {
   if (!recovery) return nullptr;
   return {{"at", view(recovery->at)},
@@ -79,6 +75,10 @@ json::value result_of(const control::Operation& operation) {
 
 }  // namespace
 
+json::value text_or_null(const std::string& text) {
+  return text.empty() ? json::value() : to_json(text);
+}
+
 json::value view(const std::optional<Timestamp>& time) {
   return time ? json::value(to_rfc3339(*time)) : json::value();
 }
@@ -109,7 +109,7 @@ json::object view(const node::SandboxRecord& sandbox) {
       {"metadata", sandbox.metadata},
       {"runtime", sandbox.runtime},
       {"isolation", to_json(sandbox.isolation)},
-      {"node_id", sandbox.node_id.empty() ? json::value() : to_json(sandbox.node_id)},
+      {"node_id", text_or_null(sandbox.node_id)},
       {"created_at", view(sandbox.created_at)},
       {"updated_at", view(sandbox.updated_at)},
       {"expires_at", view(idle_expiry(sandbox))},

@@ -5,6 +5,7 @@
 
 namespace space::api::native {
 
+json::value text_or_null(const std::string& text);
 json::value view(const std::optional<Timestamp>& time);
 json::object view(const node::SandboxRecord& sandbox);
 json::object view(const node::SnapshotRecord& snapshot);

@@ -7,6 +7,7 @@ namespace space::api::relay {
 namespace {
 
 constexpr Duration kAsLongAsItTakes = 365 * 24h;
+constexpr size_t kHeldBodyBytes = 64 * kKiB;
 constexpr size_t kWholeReplyBytes = 64 * kKiB;
 constexpr int kMisdirected = 421;
 
@@ -31,12 +32,16 @@ Passage::Passage(http::Exchange& exchange, cluster::Plane plane, cluster::Links&
       directory_(directory),
       mark_(to_hex(random_bytes(8))) {}
 
-Status Passage::hold_body(size_t limit, bool also_if_chunked) {
+Status Passage::hold_body(size_t limit) {
+  body_ = TRY(exchange_.read_body(limit));
+  return {};
+}
+
+Status Passage::hold_small_body() {
   const http::Headers& headers = exchange_.request().headers;
   const bool is_streamed = headers.get("Upgrade") || headers.get("Transfer-Encoding") ||
-                           announced_length(headers).value_or(0) > limit;
-  if (also_if_chunked || !is_streamed) body_ = TRY(exchange_.read_body(limit));
-  return {};
+                           announced_length(headers).value_or(0) > kHeldBodyBytes;
+  return is_streamed ? Status() : hold_body(kHeldBodyBytes);
 }
 
 http::Headers Passage::headers_for(const cluster::Route& route) const {

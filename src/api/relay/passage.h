@@ -16,8 +16,10 @@ class Passage {
   Passage(http::Exchange& exchange, cluster::Plane plane, cluster::Links& links,
           const cluster::Directory& directory);
 
-  // Reads a body of up to `limit`. Any other is streamed, and so can be sent only once.
-  Status hold_body(size_t limit, bool also_if_chunked);
+  // A body that is held can be sent again. Any other is streamed, once.
+  Status hold_body(size_t limit);
+  // Only if it is announced to be small.
+  Status hold_small_body();
   std::string_view body() const { return body_ ? *body_ : std::string_view(); }
 
   Result<Outcome> offer(const cluster::Peer& node, const std::string& sandbox_id, IfFull if_full);

@@ -7,7 +7,7 @@
 namespace space::api::relay {
 namespace {
 
-constexpr size_t kHeldBodyBytes = 64 * kKiB;
+constexpr std::string_view kNoNodeServes = "no node can serve this just now";
 // Long enough for a node's server to restart.
 constexpr Duration kNodeWaitTime = 15s;
 constexpr Duration kNodeLookPeriod = 250ms;
@@ -35,7 +35,7 @@ Status ReplicaPlane::gather_metrics(http::Exchange& exchange, Passage& passage) 
     auto own = TRY(decode_json<std::map<std::string, json::object>>(reply->body));
     for (const auto& sample : own["sandboxes"]) all[sample.key()] = sample.value();
   }
-  if (!was_answered) return fail(Code::unavailable, "no node can serve this just now");
+  if (!was_answered) return fail(Code::unavailable, kNoNodeServes);
   return exchange.reply(native::json_response(200, {{"sandboxes", all}}));
 }
 
@@ -59,15 +59,14 @@ Status ReplicaPlane::deliver(const http::Exchange& exchange, Passage& passage,
     if (outcome == Outcome::moved) deadline = std::max(deadline, after(kNodeWaitTime / 2));
     std::this_thread::sleep_for(outcome == Outcome::moved ? 10ms : kNodeLookPeriod);
   }
-  return fail(Code::unavailable,
-              passage.obstacle().empty() ? "no node can serve this just now" : passage.obstacle());
+  return fail(Code::unavailable, passage.obstacle().empty() ? kNoNodeServes : passage.obstacle());
 }
 
 Status ReplicaPlane::dispatch(http::Exchange& exchange) {
   const http::Request& request = exchange.request();
   Passage passage(exchange, plane_, links_, directory_);
   if (plane_ == cluster::Plane::data) {
-    TRY(passage.hold_body(kHeldBodyBytes, false));
+    TRY(passage.hold_small_body());
     return deliver(exchange, passage, [&] { return destinations_.of_data(request); });
   }
   const std::string_view path =
@@ -76,10 +75,10 @@ Status ReplicaPlane::dispatch(http::Exchange& exchange) {
   if (path == "/readyz") return answer_readiness(exchange);
   if (path == "/metrics") return fail(Code::not_found, "in a cluster, each node serves its own /metrics");
   if (const std::optional<std::string> tenant = TRY(destinations_.tenant_of_create(request))) {
-    TRY(passage.hold_body(limits::kJsonBodyBytes, true));
+    TRY(passage.hold_body(limits::kJsonBodyBytes));
     return deliver(exchange, passage, [&] { return destinations_.of_create(*tenant, passage.body()); });
   }
-  TRY(passage.hold_body(kHeldBodyBytes, false));
+  TRY(passage.hold_small_body());
   if (path == "/sandboxes/metrics" && request.method == "GET") return gather_metrics(exchange, passage);
   return deliver(exchange, passage, [&] { return destinations_.of_control(request); });
 }
