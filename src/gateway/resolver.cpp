@@ -5,7 +5,7 @@
 #include <poll.h>
 
 #include <algorithm>
-#include <array>
+#include <map>
 #include <memory>
 
 namespace space::gateway {
@@ -18,11 +18,27 @@ struct Lookup {
   std::vector<IpAddress> addresses;
 };
 
-Result<Channel> open_channel(const std::string& servers) {
+// The sockets that c-ares waits for, and for which poll events.
+using AwaitedSockets = std::map<ares_socket_t, short>;
+
+void on_socket_state(void* argument, ares_socket_t socket, int reads, int writes) {
+  auto& awaited = *static_cast<AwaitedSockets*>(argument);
+  if (reads == 0 && writes == 0) {
+    awaited.erase(socket);
+  } else {
+    awaited[socket] = static_cast<short>(POLLIN | (writes != 0 ? POLLOUT : 0));
+  }
+}
+
+// The channel keeps `awaited` current, and must not outlive it.
+Result<Channel> open_channel(const std::string& servers, AwaitedSockets& awaited) {
   std::string dns_only = "b";
   ares_options options{.timeout = 2000, .tries = 3, .lookups = dns_only.data()};
+  options.sock_state_cb = on_socket_state;
+  options.sock_state_cb_data = &awaited;
   ares_channel made = nullptr;
-  int status = ares_init_options(&made, &options, ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES | ARES_OPT_LOOKUPS);
+  int status = ares_init_options(
+      &made, &options, ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES | ARES_OPT_LOOKUPS | ARES_OPT_SOCK_STATE_CB);
   Channel channel(made, ares_destroy);
   if (status == ARES_SUCCESS && !servers.empty()) status = ares_set_servers_ports_csv(made, servers.c_str());
   if (status != ARES_SUCCESS) return fail(Code::invalid, "set up the resolver: ", ares_strerror(status));
@@ -50,17 +66,12 @@ void on_answer(void* argument, int status, int /*timeouts*/, ares_addrinfo* foun
   ares_freeaddrinfo(found);
 }
 
-void wait_and_process(ares_channel channel) {
+void wait_and_process(ares_channel channel, const AwaitedSockets& awaited) {
   constexpr int kTickMilliseconds = 100;
-  std::array<ares_socket_t, ARES_GETSOCK_MAXNUM> sockets{};
-  const unsigned wanted = ares_getsock(channel, sockets.data(), sockets.size());
+  // A copy, since processing changes `awaited`.
   std::vector<pollfd> watched;
-  for (unsigned i = 0; i < sockets.size(); ++i) {
-    const bool writes = (wanted >> (i + ARES_GETSOCK_MAXNUM) & 1) != 0;
-    if (writes || (wanted >> i & 1) != 0) {
-      watched.push_back({.fd = sockets[i], .events = static_cast<short>(POLLIN | (writes ? POLLOUT : 0))});
-    }
-  }
+  watched.reserve(awaited.size());
+  for (const auto& [socket, events] : awaited) watched.push_back({.fd = socket, .events = events});
   ::poll(watched.data(), watched.size(), kTickMilliseconds);
   for (const pollfd& each : watched) {
     ares_process_fd(channel, (each.revents & ~POLLOUT) != 0 ? each.fd : ARES_SOCKET_BAD,
@@ -74,7 +85,8 @@ Result<Resolver> Resolver::make(std::string_view servers) {
   Resolver resolver;
   resolver.servers_ = servers;
   std::erase(resolver.servers_, ' ');
-  if (!servers.empty() && !open_channel(resolver.servers_)) {
+  AwaitedSockets awaited;
+  if (!servers.empty() && !open_channel(resolver.servers_, awaited)) {
     return fail(Code::invalid, "'", printable(servers),
                 "' is not a list of addresses, such as 192.0.2.53:53");
   }
@@ -83,13 +95,14 @@ Result<Resolver> Resolver::make(std::string_view servers) {
 
 Result<std::vector<IpAddress>> Resolver::resolve(const HostName& name, Deadline deadline) const {
   Lookup lookup;
-  const Channel channel = TRY(open_channel(servers_));
+  AwaitedSockets awaited;
+  const Channel channel = TRY(open_channel(servers_, awaited));
   if (servers_.empty()) {
     if (auto listed = from_hosts_file(channel.get(), name); !listed.empty()) return listed;
   }
   const ares_addrinfo_hints hints{.ai_flags = ARES_AI_NOSORT, .ai_family = AF_UNSPEC};
   ares_getaddrinfo(channel.get(), concat(name.text(), '.').c_str(), nullptr, &hints, on_answer, &lookup);
-  while (!lookup.status && Steady::now() < deadline) wait_and_process(channel.get());
+  while (!lookup.status && Steady::now() < deadline) wait_and_process(channel.get(), awaited);
   if (lookup.addresses.empty()) {
     return fail(Code::unavailable, "resolve ", name.text(), ": ",
                 ares_strerror(lookup.status.value_or(ARES_ETIMEOUT)));
