@@ -9,6 +9,7 @@ namespace {
 
 constexpr Duration kApplyTime = 10s;
 constexpr size_t kCallsAtOnce = limits::kEgressConnections + 8;
+constexpr size_t kRememberedWildcardNames = size_t{16} * limits::kWildcardNames;
 
 // A gateway that is too quick is slowed down, so that nothing is lost.
 void pace(TokenBucket& bucket, double per_second) {
@@ -145,7 +146,7 @@ Status Broker::check_wildcard_budget(const Rules& rules, const Target& target) {
         {.rule = rules.judge(target).rule, .reason = "too many new names have been tried under a wildcard"},
         Code::rate_limited);
   }
-  if (wildcard_names_.size() == size_t{16} * limits::kWildcardNames) wildcard_names_.clear();
+  if (wildcard_names_.size() == kRememberedWildcardNames) wildcard_names_.clear();
   wildcard_names_.insert(*name);
   return {};
 }

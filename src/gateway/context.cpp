@@ -17,10 +17,6 @@ Failure server_gone() {
 
 }  // namespace
 
-Failure refusal(const Verdict& verdict, Code code) {
-  return Failure(Error{.code = code, .message = verdict.reason, .details = {{kRuleDetail, verdict.rule}}});
-}
-
 Context::Watch::Watch(Context& context, std::function<bool(const Rules&)> allowed, std::function<void()> cut)
     : context_(context), allowed_(std::move(allowed)), cut_(std::move(cut)) {
   const std::scoped_lock lock(context_.mutex_);
@@ -159,6 +155,14 @@ Result<IpAddress> Context::address_of(const HostName& name) {
   return address;
 }
 
+Status Context::check_room(size_t open_flows) const {
+  const uint32_t most = rules()->limits().connections.value_or(limits::kEgressConnections);
+  if (open_flows < most) return {};
+  return refusal(
+      {.rule = "limits.connections", .reason = concat("the sandbox has ", most, " connections open")},
+      Code::rate_limited);
+}
+
 std::optional<std::string> Context::answer_query(std::string_view query) {
   const double rate = rules()->limits().dns_queries_per_second.value_or(limits::kDnsQueriesPerSecond);
   // A resolver asks for both address families at once.
@@ -201,13 +205,6 @@ EgressRecord new_record(Traffic protocol, const Target& target, const Verdict& v
           .host = to_string(target.host),
           .port = target.port,
           .rule = verdict.rule};
-}
-
-void note_failure(EgressRecord& record, const Error& error) {
-  const auto rule = error.details.find(kRuleDetail);
-  record.verdict = rule == error.details.end() ? Outcome::failed : Outcome::refused;
-  if (rule != error.details.end()) record.rule = rule->second;
-  record.reason = error.message;
 }
 
 }  // namespace space::gateway

@@ -13,15 +13,11 @@
 
 #include "gateway/egress_record.h"
 #include "gateway/link.h"
+#include "gateway/refusal.h"
 #include "gateway/token_bucket.h"
 #include "http/tls.h"
 
 namespace space::gateway {
-
-// The detail of a forbidden or rate_limited error that names the rule or setting behind it.
-inline constexpr const char* kRuleDetail = "rule";
-
-Failure refusal(const Verdict& verdict, Code code = Code::forbidden);
 
 struct Dialed {
   IpAddress address;
@@ -64,6 +60,8 @@ class Context {
   // Notes where it goes, and reports it as open.
   void record_start(EgressRecord& started, const IpAddress& address);
 
+  // Fails if the sandbox may have no more flows than `open_flows`.
+  Status check_room(size_t open_flows) const;
   // Nothing once the sandbox is past its rate of queries.
   std::optional<std::string> answer_query(std::string_view query);
   // The name behind a synthetic address, or else the address.
@@ -108,7 +106,5 @@ class Context {
 
 // Begins a record of something that happens now.
 EgressRecord new_record(Traffic protocol, const Target& target, const Verdict& verdict);
-// Marks it refused if a rule or setting caused the error, and else failed.
-void note_failure(EgressRecord& record, const Error& error);
 
 }  // namespace space::gateway

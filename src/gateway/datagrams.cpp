@@ -16,6 +16,7 @@ constexpr size_t kDatagramBytes = 64 * kKiB;
 constexpr size_t kEarlyDatagrams = 32;
 constexpr size_t kRememberedRefusals = 1024;
 // Datagrams that were queued on the shared socket can trail a flow's start by a little.
+constexpr Duration kEarlyPeriod = 2s;
 constexpr Duration kEarlyCheckTime = 100ms;
 
 // One datagram, with its peer and one control message.
@@ -42,14 +43,6 @@ void send_datagram(int socket, std::string_view datagram, uint64_t& total) {
 }
 
 }  // namespace
-
-Status check_room(const Context& context, const Tasks& flows) {
-  const uint32_t most = context.rules()->limits().connections.value_or(limits::kEgressConnections);
-  if (flows.running() < most) return {};
-  return refusal(
-      {.rule = "limits.connections", .reason = concat("the sandbox has ", most, " connections open")},
-      Code::rate_limited);
-}
 
 void Datagrams::receive() {
   buffer_.resize(kDatagramBytes);
@@ -91,11 +84,15 @@ void Datagrams::route(const Route& route, std::string_view datagram) {
   const auto flow = [this, route, target, verdict] {
     EgressRecord record = new_record(Traffic::udp, target, verdict);
     const Status carried = carry(route, target, record);
-    carried ? context_.record(record) : refuse(target, carried.error());
+    if (carried) {
+      context_.record(record);
+    } else {
+      refuse(target, carried.error());
+    }
     const std::scoped_lock ending(mutex_);
     early_.erase(route);
   };
-  Status started = check_room(context_, flows_);
+  Status started = context_.check_room(flows_.running());
   if (started) started = flows_.spawn(flow);
   if (started) early_[route].emplace_back(datagram);
   lock.unlock();
@@ -152,7 +149,7 @@ Status Datagrams::carry(const Route& route, const Target& target, EgressRecord& 
       send_datagram(upstream, datagram, record.bytes_sent);
     }
     std::array ready{pollfd{.fd = guest, .events = POLLIN}, pollfd{.fd = upstream, .events = POLLIN}};
-    const Duration wait = now() - record.time < 2s ? kEarlyCheckTime : 10 * kEarlyCheckTime;
+    const Duration wait = now() - record.time < kEarlyPeriod ? kEarlyCheckTime : Meter::kInterval;
     if (::poll(ready.data(), ready.size(), static_cast<int>(wait.count())) <= 0) continue;
     idle = after(limits::kUdpIdleTime);
     if (ready[0].revents != 0) move_one(guest, upstream, record.bytes_sent);

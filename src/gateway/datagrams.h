@@ -46,7 +46,4 @@ class Datagrams {
   std::map<std::string, Deadline> refusals_;  // When each may be recorded again.
 };
 
-// Fails if the sandbox has as many flows as it may.
-Status check_room(const Context& context, const Tasks& flows);
-
 }  // namespace space::gateway

@@ -1,3 +1,4 @@
+// The entries of a sandbox's egress log, and what is worked out from them.
 #pragma once
 
 #include <string>
@@ -36,7 +37,7 @@ struct EgressRecord {
   uint64_t bytes_sent = 0;
   uint64_t bytes_received = 0;
   Names secrets;
-  bool open = false;  // Its end has not been seen, and so neither have its status and byte counts.
+  bool open = false;  // Its end has not been seen, so its byte counts are those so far.
 
   // Whether it was a request, with a method that is not safe, that may have reached its server.
   bool changes_state() const;

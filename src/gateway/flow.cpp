@@ -45,6 +45,11 @@ class Paced final : public Stream {
   std::string_view unread_;
 };
 
+// On these ports that goes without saying.
+bool client_speaks_first(const Target& target) {
+  return target.port == 80 || target.port == 443;
+}
+
 Traffic traffic_of(Protocol protocol) {
   if (protocol == Protocol::other) return Traffic::tcp;
   return protocol == Protocol::tls ? Traffic::tls : Traffic::http;
@@ -76,14 +81,7 @@ void Flow::run() {
   opening_ = std::move(opening);
   const auto rules = context_.rules();
   plan_ = rules->plan(addressed_, opening_);
-  if (plan_.handling != Handling::pass || plan_.target != addressed_) {
-    // What was dialled ahead of time is of no use.
-    if (passed_) context_.record(*passed_);
-    passed_.reset();
-    upstream_.reset();
-    address_.reset();
-    health_ = {};
-  }
+  if (plan_.handling != Handling::pass || plan_.target != addressed_) drop_early_dial();
   if (plan_.handling == Handling::refuse) health_ = refusal(plan_.verdict);
 
   const Context::Watch watch(context_, allowed, [&] { cut(); });
@@ -91,9 +89,22 @@ void Flow::run() {
     if (health_ && !upstream_) health_ = dial();
     if (health_) return pass();
   }
+  inspect_or_reset(*rules);
+}
+
+// What was dialled in case the server spoke first.
+void Flow::drop_early_dial() {
+  if (passed_) context_.record(*passed_);
+  passed_.reset();
+  upstream_.reset();
+  address_.reset();
+  health_ = {};
+}
+
+// The requests of a refused flow are read too, if that lets the guest be told why.
+void Flow::inspect_or_reset(const Rules& rules) {
   EgressRecord record = new_record(traffic_of(opening_.protocol), plan_.target, plan_.verdict);
-  const bool explained =
-      !health_ && health_.error().details.contains(kRuleDetail) && rules->explains_refusals();
+  const bool explained = !health_ && is_refusal(health_.error()) && rules.explains_refusals();
   const bool readable = opening_.protocol != Protocol::other && (health_ || explained);
   const Status inspected = readable ? inspect() : health_;
   if (!inspected) reset();
@@ -104,11 +115,10 @@ void Flow::run() {
 
 Opening Flow::read_opening() {
   if (upstream_speaks_first()) return {};
-  const bool web_port = addressed_.port == 80 || addressed_.port == 443;
   const Deadline deadline = after(limits::kOpeningTime);
   std::array<char, 4096> buffer{};
   while (true) {
-    const bool patient = web_port || sniffer_.is_sure() || sniffer_.seen().empty();
+    const bool patient = client_speaks_first(addressed_) || sniffer_.is_sure() || sniffer_.seen().empty();
     const size_t size =
         guest_->read(buffer, patient ? deadline : std::min(deadline, after(kUnsureTime))).value_or(0);
     if (auto opening = size == 0 ? sniffer_.give_up() : sniffer_.feed({buffer.data(), size})) {
@@ -119,7 +129,7 @@ Opening Flow::read_opening() {
 
 // Also true if waiting for the guest is pointless. Whatever the guest does say first is still judged.
 bool Flow::upstream_speaks_first() {
-  if (addressed_.port == 80 || addressed_.port == 443) return false;
+  if (client_speaks_first(addressed_)) return false;
   if (wait_for(guest_->descriptor(), POLLIN, after(kClientFirstTime))) return false;
   const Plan blind = context_.rules()->plan(addressed_, {});
   if (blind.handling == Handling::pass) {
@@ -199,7 +209,7 @@ void Flow::pass() {
         splice_both_ways(context_, *guest_, *upstream_, record, std::bind_front(&Flow::check_reply, this));
   }
   if (!passed) reset();
-  if (!passed && passed.error().details.contains(kRuleDetail)) note_failure(record, passed.error());
+  if (!passed && is_refusal(passed.error())) note_failure(record, passed.error());
   context_.record(record);
 }
 
@@ -245,7 +255,7 @@ Status Flow::inspect() {
       health_ = Failure(connected.error());
     }
   }
-  if (!health_ && health_.error().details.contains(kRuleDetail) && !context_.rules()->explains_refusals()) {
+  if (!health_ && is_refusal(health_.error()) && !context_.rules()->explains_refusals()) {
     return health_;
   }
 

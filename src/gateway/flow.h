@@ -35,11 +35,13 @@ class Flow {
  private:
   Opening read_opening();
   bool upstream_speaks_first();
+  void drop_early_dial();
   bool still_allowed(const Rules& rules) const;
   Status dial();
   EgressRecord& record_passing();
   void pass();
   Status check_reply(std::string_view first_bytes);
+  void inspect_or_reset(const Rules& rules);
   Status inspect();
   void reset();
 

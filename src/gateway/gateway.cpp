@@ -36,7 +36,7 @@ void accept_one(Context& context, Listener& listener, Tasks& flows) {
   if (!guest || ::getsockname(guest->descriptor(), addressed.get(), &addressed.size) < 0) return;
   const IpAddress address = IpAddress::from(addressed.get()).value_or(IpAddress());
   const uint16_t port = addressed.port();
-  Status started = check_room(context, flows);
+  Status started = context.check_room(flows.running());
   if (started) {
     started = flows.spawn([&context, address, port, socket = std::move(*guest)]() mutable {
       serve_connection(context, std::move(socket), address, port);

@@ -28,7 +28,7 @@ void remove_every_spelling(http::Headers& headers, std::string_view name) {
 }
 
 int status_of(const Error& error) {
-  if (!error.details.contains(kRuleDetail)) return 502;
+  if (!is_refusal(error)) return 502;
   if (error.code == Code::invalid) return 400;
   if (error.code == Code::conflict) return 421;
   return error.code == Code::rate_limited ? 429 : 403;

@@ -1,3 +1,4 @@
+// Rules::compile: checks a policy and its secrets, and flattens them into lists of rules.
 #include <algorithm>
 #include <set>
 
@@ -122,11 +123,13 @@ class RulesCompiler {
     if (!from.protocol && (list == List::allow || rule.is_per_request())) {
       rule.narrowing.protocol = Transport::tcp;
     }
-    (list == List::allow  ? rules_.allow_
-     : list == List::deny ? rules_.deny_
-                          : rules_.exempt_)
-        .push_back(std::move(rule));
+    rules_of(list).push_back(std::move(rule));
     return {};
+  }
+
+  std::vector<Rule>& rules_of(List list) {
+    if (list == List::allow) return rules_.allow_;
+    return list == List::deny ? rules_.deny_ : rules_.exempt_;
   }
 
   Status add_header(Injection injection) {

@@ -87,7 +87,6 @@ class Exit::State {
     broker_.reset();
     tally_ = running->tally();
     tally_.open_connections = tally_.open_datagram_flows = 0;
-    lock.unlock();
     return {};
   }
 
