@@ -20,11 +20,12 @@ Status give_ports_authority(Call& call) {
 
 Routes control_plane_routes() {
   Routes routes;
-  add_create_routes(routes);
-  add_report_routes(routes);
-  add_sandbox_routes(routes);
-  add_snapshot_routes(routes);
-  add_secret_routes(routes);
+  // Qualified, since the native API has functions of the same names.
+  e2b::add_create_routes(routes);
+  e2b::add_report_routes(routes);
+  e2b::add_sandbox_routes(routes);
+  e2b::add_snapshot_routes(routes);
+  e2b::add_secret_routes(routes);
   e2b::add_template_routes(routes);
   e2b::add_template_build_routes(routes);
   return routes;
