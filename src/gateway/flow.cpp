@@ -45,7 +45,6 @@ class Paced final : public Stream {
   std::string_view unread_;
 };
 
-// On these ports that goes without saying.
 bool client_speaks_first(const Target& target) {
   return target.port == 80 || target.port == 443;
 }

@@ -61,9 +61,10 @@ void NodePlane::handle(http::Exchange& exchange) {
   // Without a mark it cannot be sent again.
   if (is_here && !*is_here && route->mark.empty())
     is_here = fail(Code::unavailable, "the sandbox has just moved to another node");
-  if (is_here && !*is_here)
-    return void(
-        exchange.reply({.status = 421, .headers = {{std::string(cluster::kRouteHeader), route->mark}}}));
+  if (is_here && !*is_here) {
+    const http::Headers mark{{std::string(cluster::kRouteHeader), route->mark}};
+    return void(exchange.reply({.status = cluster::kMisdirected, .headers = mark}));
+  }
 
   if (route->plane == cluster::Plane::peer) {
     const Status done = [&]() -> Status {

@@ -9,7 +9,6 @@ namespace {
 constexpr Duration kAsLongAsItTakes = 365 * 24h;
 constexpr size_t kHeldBodyBytes = 64 * kKiB;
 constexpr size_t kWholeReplyBytes = 64 * kKiB;
-constexpr int kMisdirected = 421;
 
 std::optional<size_t> announced_length(const http::Headers& headers) {
   return parse_integer<size_t>(headers.get("Content-Length").value_or(""));
@@ -67,7 +66,7 @@ Result<Passage::Outcome> Passage::stream(Stream& link, const std::string& sandbo
                               .headers = {{std::string(cluster::kRouteHeader),
                                            cluster::Route{cluster::Plane::peer, mark_, sandbox_id}.text()}},
                               .patience = kAsLongAsItTakes};
-    if (TRY(http::Client(link).call(question)).status == kMisdirected) return Outcome::moved;
+    if (TRY(http::Client(link).call(question)).status == cluster::kMisdirected) return Outcome::moved;
   }
   TRY(http::proxy(exchange_, link, exchange_.request().target, headers_for({plane_, "", sandbox_id})));
   return Outcome::answered;
@@ -97,7 +96,7 @@ Result<Passage::Outcome> Passage::offer(const cluster::Peer& node, const std::st
     return Outcome::unreachable;
   }
   cluster::WatchedLink watched(**link, [&]() -> Status {
-    if (!directory_.holder_of(node.epoch)) return fail(Code::unavailable, "it is lost");
+    TRY(directory_.check_held(node));
     // The proxy watches the client itself, and knows when one that has closed its side may still read.
     if (body_ && exchange_.client_gone()) return fail(Code::unavailable, "the client has gone");
     return {};
@@ -114,7 +113,7 @@ Result<Passage::Outcome> Passage::offer(const cluster::Peer& node, const std::st
   http::Response head = TRY(std::move(opened));
   const bool stays_open = !head.headers.has_token("Connection", "close");
   if (head.headers.get(cluster::kRouteHeader) == mark_) {
-    if (head.status == kMisdirected) return Outcome::moved;
+    if (head.status == cluster::kMisdirected) return Outcome::moved;
     if (if_full == IfFull::hold_back) return Outcome::full;
   }
   TRY(or_in_doubt(pass_reply(client, std::move(head)), node));
