@@ -10,8 +10,7 @@ inline constexpr std::string_view kHostsOwnTag = "spaceport-internal";
 
 // Docker's COPY. After the reply the host sends a tar archive as for WriteArchive, and gets a second reply.
 struct CopyIn {
-  static constexpr std::string_view kVerb = "copy_in";
-  using Reply = Nothing;
+  SPACE_VERB("copy_in", Nothing);
 
   std::vector<std::string> sources;  // Paths or wildcards in the archive, each of which must match.
   std::string destination;           // A folder if it ends in '/' or is one.
@@ -25,8 +24,7 @@ BOOST_DESCRIBE_STRUCT(CopyIn, (), (sources, destination, user, owner, keep_owner
 // The reply is followed by a tar archive as for ReadArchive. What the wildcards match is at
 // "<number>/<name>", with a last symlink followed.
 struct CopyOut {
-  static constexpr std::string_view kVerb = "copy_out";
-  using Reply = Nothing;
+  SPACE_VERB("copy_out", Nothing);
 
   std::vector<std::string> sources;
 };
@@ -34,8 +32,7 @@ BOOST_DESCRIBE_STRUCT(CopyOut, (), (sources))
 
 // Kills every process but the agent, and then writes /run and the page cache to the disk.
 struct EndStep {
-  static constexpr std::string_view kVerb = "end_step";
-  using Reply = Nothing;
+  SPACE_VERB("end_step", Nothing);
 };
 BOOST_DESCRIBE_STRUCT(EndStep, (), ())
 

@@ -11,8 +11,7 @@ namespace space::protocol {
 // An entry is a FileType byte, an 8-byte stamp that changes when the file does, the path and a NUL. Entries
 // come depth first, with the names of each folder in byte order.
 struct WalkFiles {
-  static constexpr std::string_view kVerb = "walk_files";
-  using Reply = Nothing;
+  SPACE_VERB("walk_files", Nothing);
 
   std::string root;
 };

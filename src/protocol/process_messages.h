@@ -1,0 +1,111 @@
+// Requests that start commands, feed them and read their output.
+#pragma once
+
+#include "protocol/verb.h"
+
+namespace space::protocol {
+
+struct TerminalSize {
+  uint16_t cols = 0;
+  uint16_t rows = 0;
+};
+BOOST_DESCRIBE_STRUCT(TerminalSize, (), (cols, rows))
+
+struct Command {
+  std::vector<std::string> argv;
+  std::string cwd;
+  Environment env;
+  std::string user;
+  bool open_stdin = false;  // Otherwise it is at its end.
+  std::optional<TerminalSize> terminal;
+  std::optional<Duration> timeout;  // Then the process group is killed.
+  std::string tag;
+};
+BOOST_DESCRIBE_STRUCT(Command, (), (argv, cwd, env, user, open_stdin, terminal, timeout, tag))
+
+enum class Ending : uint8_t { exited, signaled, timed_out };
+BOOST_DESCRIBE_ENUM(Ending, exited, signaled, timed_out)
+
+struct Exit {
+  Ending ending = Ending::exited;
+  int code = 0;  // The real one, 128 + signal, or 124 after a timeout.
+  int signal = 0;
+  bool out_of_memory = false;
+  Timestamp at;
+};
+BOOST_DESCRIBE_STRUCT(Exit, (), (ending, code, signal, out_of_memory, at))
+
+struct Process {
+  std::string id;
+  int pid = 0;
+  Command command;  // With the user and cwd that it really got.
+  Timestamp started_at;
+  uint64_t last_seq = 0;  // Of its output so far.
+  std::optional<Exit> exit;
+};
+BOOST_DESCRIBE_STRUCT(Process, (), (id, pid, command, started_at, last_seq, exit))
+
+// An id that the agent knows starts nothing, so the call may be repeated. With `attach`, the reply is
+// followed by what follows AttachProcess.
+struct StartProcess {
+  SPACE_VERB("start_process", Process);
+  std::string id;
+  Command command;
+  bool attach = false;
+};
+BOOST_DESCRIBE_STRUCT(StartProcess, (), (id, command, attach))
+
+// The reply is followed by output frames, then a message frame with the Exit. Their numbers count from 1
+// over both streams, and jump where the journal has dropped output. Without `follow`, an end frame comes
+// in place of waiting for more.
+struct AttachProcess {
+  SPACE_VERB("attach_process", Process);
+  std::string id;
+  uint64_t after_seq = 0;
+  bool follow = true;
+};
+BOOST_DESCRIBE_STRUCT(AttachProcess, (), (id, after_seq, follow))
+
+// Finds recently ended ones too.
+struct GetProcess {
+  SPACE_VERB("get_process", Process);
+  std::string id;
+};
+BOOST_DESCRIBE_STRUCT(GetProcess, (), (id))
+
+// In id order.
+struct ListProcesses {
+  SPACE_VERB("list_processes", std::vector<Process>);
+  bool include_ended = false;
+};
+BOOST_DESCRIBE_STRUCT(ListProcesses, (), (include_ended))
+
+// To its process group. One that has ended is not_found.
+struct SignalProcess {
+  SPACE_VERB("signal_process", Nothing);
+  std::string id;
+  int signal = 0;
+};
+BOOST_DESCRIBE_STRUCT(SignalProcess, (), (id, signal))
+
+// One data frame follows the request. The reply comes once the process's stdin or terminal has taken it.
+struct WriteInput {
+  SPACE_VERB("write_input", Nothing);
+  std::string id;
+};
+BOOST_DESCRIBE_STRUCT(WriteInput, (), (id))
+
+struct CloseInput {
+  SPACE_VERB("close_input", Nothing);
+  std::string id;
+};
+BOOST_DESCRIBE_STRUCT(CloseInput, (), (id))
+
+struct ResizeTerminal {
+  SPACE_VERB("resize_terminal", Nothing);
+  std::string id;
+  TerminalSize size;
+};
+BOOST_DESCRIBE_STRUCT(ResizeTerminal, (), (id, size))
+
+}  // namespace space::protocol
