@@ -1,3 +1,4 @@
+// Requests and responses as plain values, whichever way they travel.
 #pragma once
 
 #include <map>

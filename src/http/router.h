@@ -1,3 +1,4 @@
+// Finds the route for a method and a path.
 #pragma once
 
 #include <map>

@@ -51,9 +51,8 @@ class TlsStream : public Stream {
                                                    const std::vector<std::string>& protocols,
                                                    Deadline deadline);
 
-  // What ALPN agreed on, and the name that the client asked for. Either may be empty.
+  // What ALPN agreed on, or empty.
   virtual std::string protocol() const = 0;
-  virtual std::string server_name() const = 0;
 };
 
 }  // namespace space::http

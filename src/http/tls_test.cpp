@@ -38,6 +38,14 @@ class Tls : public ::testing::Test {
 
   const std::string& certificate() const { return certificate_; }
 
+  void serve_only(const std::string& name) {
+    context_ =
+        must(TlsContext::server([name, named = context_](std::string_view asked) -> Result<TlsContext> {
+          if (asked != name) return fail(Code::not_found, "no such name");
+          return named;
+        }));
+  }
+
  private:
   testing::TempFolder folder_;
   std::string certificate_;
@@ -49,7 +57,7 @@ TEST_F(Tls, CarriesBytesBothWaysAtOnce) {
   const auto client = must(std::move(sides.first));
   const auto server = must(std::move(sides.second));
   EXPECT_EQ(client->protocol(), "http/1.1");
-  EXPECT_EQ(server->server_name(), "box.test");
+  EXPECT_EQ(server->protocol(), "http/1.1");
 
   const std::string bytes = random_bytes(2 * kMiB);
   const auto send = [&](Stream* stream) {
@@ -60,6 +68,18 @@ TEST_F(Tls, CarriesBytesBothWaysAtOnce) {
   const std::jthread down(send, server.get());
   EXPECT_TRUE(testing::read_to_end(*client) == bytes);
   EXPECT_TRUE(testing::read_to_end(*server) == bytes);
+}
+
+TEST_F(Tls, AServerChoosesItsCertificateByTheNameAskedFor) {
+  serve_only("box.test");
+  EXPECT_TRUE(shake_hands("box.test", certificate()).first);
+  EXPECT_FALSE(shake_hands("other.test", certificate()).second);
+}
+
+TEST_F(Tls, RefusesABundleWithADamagedCertificate) {
+  EXPECT_TRUE(TlsContext::client(concat(certificate(), "# A note.\n", certificate(), "\nAnother.")));
+  EXPECT_THAT(TlsContext::client(certificate() + certificate().substr(0, 200)),
+              FailsWith(Code::invalid, "PEM certificate"));
 }
 
 TEST_F(Tls, RefusesAWrongNameOrAnUnknownAuthority) {

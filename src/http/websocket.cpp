@@ -1,7 +1,8 @@
 // Beast's synchronous WebSocket is for one thread. Here one mutex guards it, and is never held while waiting
 // on the socket: Beast writes into a buffer that is flushed outside the lock, and its reads let go of it.
 
-// The same chunk parser reads the handshake's reply: see wire_reader.cpp.
+//
+// Assertions are off for the reason in wire_reader.cpp: the same parser reads the handshake's reply.
 #define BOOST_DISABLE_ASSERTS
 
 #include <boost/beast/websocket/stream.hpp>

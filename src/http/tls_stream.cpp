@@ -1,6 +1,5 @@
 // OpenSSL works on memory buffers under a lock, and the transport is read and written outside it, so that a
 // reader and a writer never wait for each other.
-#include "http/tls.h"
 
 #include <openssl/err.h>
 #include <openssl/ssl.h>
@@ -8,40 +7,14 @@
 
 #include <mutex>
 
+#include "http/tls.h"
+#include "http/tls_support.h"
+
 namespace space::http {
 namespace {
 
 constexpr size_t kPieceBytes = size_t{64} << 10;
 constexpr Duration kGoodbyeTime = 5s;
-
-template <auto Free>
-struct Freer {
-  void operator()(auto* pointer) const { Free(pointer); }
-};
-template <typename T, auto Free>
-using Owned = std::unique_ptr<T, Freer<Free>>;
-using Certificate = Owned<X509, X509_free>;
-
-Failure tls_failure(Code code, std::string_view doing) {
-  const char* reason = ERR_reason_error_string(ERR_peek_error());
-  ERR_clear_error();
-  return fail(code, doing, ": ", reason != nullptr ? reason : "TLS failed");
-}
-
-Owned<BIO, BIO_free> reader_of(std::string_view pem) {
-  return Owned<BIO, BIO_free>(BIO_new_mem_buf(pem.data(), static_cast<int>(pem.size())));
-}
-
-Result<std::vector<Certificate>> read_certificates(std::string_view pem) {
-  const auto reader = reader_of(pem);
-  std::vector<Certificate> certificates;
-  while (X509* certificate = PEM_read_bio_X509(reader.get(), nullptr, nullptr, nullptr)) {
-    certificates.emplace_back(certificate);
-  }
-  if (certificates.empty()) return tls_failure(Code::invalid, "read a PEM certificate");
-  ERR_clear_error();
-  return certificates;
-}
 
 class OpenSslStream final : public TlsStream {
  public:
@@ -50,7 +23,7 @@ class OpenSslStream final : public TlsStream {
       : transport_(std::move(transport)), ssl_(SSL_new(context.native())) {
     if (!ssl_) throw std::bad_alloc();
     SSL_set_bio(ssl_.get(), BIO_new(BIO_s_mem()), BIO_new(BIO_s_mem()));
-    SSL_set_app_data(ssl_.get(), this);
+    SSL_set_app_data(ssl_.get(), &protocols_);
     for (const std::string& name : protocols) {
       protocols_.push_back(static_cast<unsigned char>(name.size()));
       protocols_.insert(protocols_.end(), name.begin(), name.end());
@@ -81,18 +54,6 @@ class OpenSslStream final : public TlsStream {
   Status accept(Deadline deadline) {
     SSL_set_accept_state(ssl_.get());
     return handshake(deadline);
-  }
-
-  static int choose_protocol(SSL* ssl, const unsigned char** chosen, unsigned char* chosen_size,
-                             const unsigned char* offered, unsigned offered_size, void* /*unused*/) {
-    const auto& ours = static_cast<OpenSslStream*>(SSL_get_app_data(ssl))->protocols_;
-    unsigned char* found = nullptr;
-    if (ours.empty() || SSL_select_next_proto(&found, chosen_size, ours.data(), ours.size(), offered,
-                                              offered_size) != OPENSSL_NPN_NEGOTIATED) {
-      return SSL_TLSEXT_ERR_NOACK;
-    }
-    *chosen = found;
-    return SSL_TLSEXT_ERR_OK;
   }
 
   Result<size_t> read(std::span<char> buffer, Deadline deadline) override {
@@ -151,11 +112,6 @@ class OpenSslStream final : public TlsStream {
     return {name, name + size};
   }
 
-  std::string server_name() const override {
-    const char* name = SSL_get_servername(ssl_.get(), TLSEXT_NAMETYPE_host_name);
-    return name != nullptr ? name : "";
-  }
-
  private:
   Status handshake(Deadline deadline) {
     while (true) {
@@ -190,94 +146,13 @@ class OpenSslStream final : public TlsStream {
 
   std::unique_ptr<Stream> transport_;
   Owned<SSL, SSL_free> ssl_;
-  std::vector<unsigned char> protocols_;
+  AlpnList protocols_;
   std::vector<char> input_ = std::vector<char>(kPieceBytes / 2);
   std::mutex write_mutex_;
   std::mutex ssl_mutex_;
 };
 
 }  // namespace
-
-Result<TlsContext> TlsContext::make() {
-  TlsContext made;
-  made.context_.reset(SSL_CTX_new(TLS_method()), SSL_CTX_free);
-  if (!made.context_) return tls_failure(Code::internal, "set up TLS");
-  SSL_CTX_set_min_proto_version(made.native(), TLS1_2_VERSION);
-  // Renegotiation would make a write wait for a read.
-  SSL_CTX_set_options(made.native(), SSL_OP_NO_RENEGOTIATION);
-  return made;
-}
-
-Result<TlsContext> TlsContext::client(std::string_view authorities_pem) {
-  TlsContext made = TRY(make());
-  if (authorities_pem.empty()) {
-    if (SSL_CTX_set_default_verify_paths(made.native()) != 1)
-      return tls_failure(Code::internal, "load authorities");
-    return made;
-  }
-  TRY(made.trust(authorities_pem));
-  return made;
-}
-
-Status TlsContext::trust(std::string_view authorities_pem) const {
-  const std::vector<Certificate> authorities = TRY(read_certificates(authorities_pem));
-  for (const Certificate& authority : authorities) {
-    if (X509_STORE_add_cert(SSL_CTX_get_cert_store(native()), authority.get()) != 1) {
-      return tls_failure(Code::invalid, "trust a certificate");
-    }
-  }
-  return {};
-}
-
-Result<TlsContext> TlsContext::mutual(std::string_view chain_pem, std::string_view key_pem,
-                                      std::string_view authority_pem) {
-  TlsContext made = TRY(server(chain_pem, key_pem));
-  TRY(made.trust(authority_pem));
-  SSL_CTX_set_verify(made.native(), SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, nullptr);
-  SSL_CTX_set_min_proto_version(made.native(), TLS1_3_VERSION);
-  SSL_CTX_set_num_tickets(made.native(), 0);
-  return made;
-}
-
-Result<TlsContext> TlsContext::unverified_client() {
-  TlsContext made = TRY(make());
-  SSL_CTX_set_cert_verify_callback(made.native(), [](X509_STORE_CTX*, void*) { return 1; }, nullptr);
-  return made;
-}
-
-Result<TlsContext> TlsContext::server(Chooser choose) {
-  const auto owner = std::make_shared<std::pair<TlsContext, Chooser>>(TRY(make()), std::move(choose));
-  int (*const switch_context)(SSL*, int*, void*) = [](SSL* ssl, int*, void* chooser) {
-    const char* name = SSL_get_servername(ssl, TLSEXT_NAMETYPE_host_name);
-    const Result<TlsContext> chosen = (*static_cast<Chooser*>(chooser))(name != nullptr ? name : "");
-    const bool switched = chosen && SSL_set_SSL_CTX(ssl, chosen->native()) != nullptr;
-    return switched ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_ALERT_FATAL;
-  };
-  TlsContext made;
-  made.context_ = {owner, owner->first.native()};
-  SSL_CTX_set_tlsext_servername_callback(made.native(), switch_context);
-  SSL_CTX_set_tlsext_servername_arg(made.native(), &owner->second);
-  return made;
-}
-
-Result<TlsContext> TlsContext::server(std::string_view chain_pem, std::string_view key_pem) {
-  TlsContext made = TRY(make());
-  SSL_CTX* context = made.native();
-  const std::vector<Certificate> chain = TRY(read_certificates(chain_pem));
-  // Without a callback, OpenSSL would ask for an encrypted key's password on the terminal.
-  const auto no_password = [](char*, int, int, void*) { return 0; };
-  const Owned<EVP_PKEY, EVP_PKEY_free> key(
-      PEM_read_bio_PrivateKey(reader_of(key_pem).get(), nullptr, no_password, nullptr));
-  if (!key) return tls_failure(Code::invalid, "read a PEM key");
-  bool fine = SSL_CTX_use_certificate(context, chain.front().get()) == 1 &&
-              SSL_CTX_use_PrivateKey(context, key.get()) == 1 && SSL_CTX_check_private_key(context) == 1;
-  for (const Certificate& issuer : std::span(chain).subspan(1)) {
-    fine = fine && SSL_CTX_add1_chain_cert(context, issuer.get()) == 1;
-  }
-  if (!fine) return tls_failure(Code::invalid, "use the certificate and its key");
-  SSL_CTX_set_alpn_select_cb(context, OpenSslStream::choose_protocol, nullptr);
-  return made;
-}
 
 Result<std::unique_ptr<TlsStream>> TlsStream::connect(std::unique_ptr<Stream> transport,
                                                       const TlsContext& context, const std::string& host,
