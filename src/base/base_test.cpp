@@ -30,6 +30,8 @@ TEST(Clock, ReadsDurations) {
 TEST(Clock, ReadsTimesInAnyZone) {
   EXPECT_EQ(to_rfc3339(must(parse_rfc3339("2030-01-31T12:00:00.25+02:00"))), "2030-01-31T10:00:00.250Z");
   EXPECT_THAT(parse_rfc3339("2030-01-31"), FailsWith(Code::invalid, "not a time"));
+  EXPECT_THAT(parse_rfc3339("2030-02-29T00:00:00Z"), FailsWith(Code::invalid, "not a time"));
+  EXPECT_EQ(to_rfc3339(must(parse_rfc3339("2028-02-29T00:00:00Z"))), "2028-02-29T00:00:00.000Z");
 }
 
 TEST(Ids, SortByAge) {
@@ -88,6 +90,12 @@ TEST(Files, ReplaceLeavesOnlyTheFile) {
   must(replace_file(folder.path() / "a", "four"));
   EXPECT_THAT(must(list_folder(folder.path())), ::testing::ElementsAre("a"));
   EXPECT_THAT(read_file(folder.path() / "a", 3), FailsWith(Code::too_large, "3 bytes"));
+}
+
+TEST(Subprocess, PassesOnALastLineThatHasNoEnd) {
+  std::vector<std::string> lines;
+  must(run_program({"printf", "one\ntwo"}, [&](std::string_view line) { lines.emplace_back(line); }));
+  EXPECT_THAT(lines, ::testing::ElementsAre("one", "two"));
 }
 
 TEST(Subprocess, QuotesTheLastWordsOfAFailure) {

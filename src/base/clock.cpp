@@ -33,6 +33,10 @@ Result<Timestamp> parse_rfc3339(std::string_view text) {
   tm parts{};
   const char* rest = strptime(terminated.c_str(), "%Y-%m-%dT%H:%M:%S", &parts);
   if (rest == nullptr) return malformed();
+  // timegm would turn 31 February into a day of March.
+  const std::chrono::year_month_day date =
+      std::chrono::year(1900 + parts.tm_year) / (parts.tm_mon + 1) / parts.tm_mday;
+  if (!date.ok()) return malformed();
   Timestamp time{std::chrono::seconds(timegm(&parts))};
   if (*rest == '.') {
     int64_t weight = 100;

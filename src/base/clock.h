@@ -1,3 +1,4 @@
+// Two clocks: wall time for what is stored and shown, and steady time for every wait.
 #pragma once
 
 #include <chrono>

@@ -15,6 +15,12 @@ Result<Fd> open_file(const fs::path& path, int flags, mode_t mode) {
   return own(::open(path.c_str(), flags | O_CLOEXEC, mode), "open ", path);
 }
 
+Result<std::pair<Fd, Fd>> make_pipe() {
+  std::array<int, 2> ends{};
+  TRY(check(::pipe2(ends.data(), O_CLOEXEC), "make a pipe"));
+  return std::pair(Fd(ends[0]), Fd(ends[1]));
+}
+
 Result<uint64_t> file_size(int descriptor) {
   struct stat status{};
   TRY(check(::fstat(descriptor, &status), "stat"));

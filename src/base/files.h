@@ -1,3 +1,4 @@
+// Files and folders, with errors that name the path.
 #pragma once
 
 #include <fcntl.h>
@@ -15,6 +16,8 @@ namespace fs = std::filesystem;
 
 // Always close-on-exec.
 Result<Fd> open_file(const fs::path& path, int flags, mode_t mode = 0600);
+// The end to read, then the end to write. Both are close-on-exec.
+Result<std::pair<Fd, Fd>> make_pipe();
 Result<uint64_t> file_size(int descriptor);
 bool path_exists(const fs::path& path);
 

@@ -1,3 +1,4 @@
+// Random bytes, and ids that sort by age.
 #pragma once
 
 #include <string>

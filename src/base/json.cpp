@@ -1,15 +1,12 @@
 #include "base/json.h"
 
-#include "base/limits.h"
-
 #include "base/byte_order_mark.h"
+#include "base/limits.h"
 
 namespace space {
 namespace {
 
-// Three bytes of text, "{},", can become a struct of hundreds.
-constexpr size_t kJsonObjects = 200'000;
-
+// Takes each object out of `room`.
 bool fits(const json::value& value, size_t& room) {
   if (value.is_array()) {
     return std::ranges::all_of(value.get_array(),
@@ -33,8 +30,8 @@ Result<json::value> parse_json(std::string_view text) {
     return fail(Code::invalid, "the JSON is nested more than ", limits::kJsonDepth, " deep");
   }
   if (error) return fail(Code::invalid, "malformed JSON: ", error.message());
-  if (size_t room = kJsonObjects; !fits(value, room))
-    return fail(Code::invalid, "the JSON has more than ", kJsonObjects, " objects");
+  if (size_t room = limits::kJsonObjects; !fits(value, room))
+    return fail(Code::invalid, "the JSON has more than ", limits::kJsonObjects, " objects");
   return value;
 }
 

@@ -18,6 +18,7 @@ namespace limits {
 inline constexpr size_t kHeaderBytes = 32 * kKiB;
 inline constexpr size_t kJsonBodyBytes = 2 * kMiB;
 inline constexpr size_t kJsonDepth = 32;
+inline constexpr size_t kJsonObjects = 200'000;  // Three bytes, "{},", can become a struct of hundreds.
 inline constexpr size_t kConnectionsPerListener = 4096;
 inline constexpr size_t kWebSocketMessageBytes = 2 * kMiB;
 inline constexpr Duration kHeaderTime = 30s;

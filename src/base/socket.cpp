@@ -48,11 +48,16 @@ Result<Socket> connect_to(Fd descriptor, const addrinfo& address, Deadline deadl
 
 }  // namespace
 
+int poll_timeout(Deadline deadline) {
+  if (deadline == kNever) return -1;
+  const int64_t left = std::chrono::ceil<Duration>(deadline - Steady::now()).count();
+  return static_cast<int>(std::clamp<int64_t>(left, 0, INT_MAX));
+}
+
 Status wait_for(int descriptor, short events, Deadline deadline) {
   pollfd watched{.fd = descriptor, .events = events};
   while (true) {
-    const int64_t left = std::chrono::ceil<Duration>(deadline - Steady::now()).count();
-    const int ready = ::poll(&watched, 1, static_cast<int>(std::clamp<int64_t>(left, 0, INT_MAX)));
+    const int ready = ::poll(&watched, 1, poll_timeout(deadline));
     if (ready > 0) return {};
     if (ready < 0 && errno != EINTR) return fail_errno("poll");
     if (Steady::now() >= deadline) return fail(Code::timed_out, "timed out");
@@ -134,7 +139,7 @@ Result<Listener> Listener::bind(const Endpoint& at) {
   const Addresses address = TRY(resolve(at, AI_PASSIVE));
   Fd descriptor = TRY(make_socket(*address));
   enable(descriptor.get(), SOL_SOCKET, SO_REUSEADDR);
-  // Accepted sockets inherit these.
+  // Accepted sockets inherit this.
   enable(descriptor.get(), IPPROTO_TCP, TCP_NODELAY);
   TRY(check(::bind(descriptor.get(), address->ai_addr, address->ai_addrlen), "listen on ", at.to_string()));
   TRY(check(::listen(descriptor.get(), SOMAXCONN), "listen on ", at.to_string()));

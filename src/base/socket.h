@@ -1,3 +1,4 @@
+// Stream sockets, whose every wait has a deadline.
 #pragma once
 
 #include <sys/socket.h>
@@ -10,6 +11,8 @@
 
 namespace space {
 
+// What poll(2) and epoll_wait(2) take for a deadline.
+int poll_timeout(Deadline deadline);
 // Waits until poll(2) reports one of `events`, an error or a hang-up. Fails with timed_out.
 Status wait_for(int descriptor, short events, Deadline deadline);
 

@@ -8,11 +8,14 @@
 #include <csignal>
 #include <cstdlib>
 
-#include "base/fd.h"
+#include "base/files.h"
 #include "base/limits.h"
 
 namespace space {
 namespace {
+
+constexpr size_t kKeptOutputBytes = 64 * kKiB;
+constexpr size_t kQuotedOutputBytes = 2 * kKiB;
 
 Result<pid_t> spawn(const std::vector<std::string>& argv, int output) {
   const auto program = find_program(argv.at(0));
@@ -65,10 +68,9 @@ std::optional<std::filesystem::path> find_program(std::string_view name) {
 
 Result<std::string> run_program(const std::vector<std::string>& argv,
                                 const std::function<void(std::string_view)>& on_line) {
-  std::array<int, 2> ends{};
-  TRY(check(::pipe2(ends.data(), O_CLOEXEC), "make a pipe"));
-  const Fd reading(ends[0]);
-  const pid_t child = TRY(spawn(argv, Fd(ends[1]).get()));
+  auto [reading, writing] = TRY(make_pipe());
+  const pid_t child = TRY(spawn(argv, writing.get()));
+  writing.reset();
 
   std::string output;
   std::string line;
@@ -76,7 +78,7 @@ Result<std::string> run_program(const std::vector<std::string>& argv,
   for (ssize_t got = 0;
        (got = TEMP_FAILURE_RETRY(::read(reading.get(), buffer.data(), buffer.size()))) > 0;) {
     const std::string_view piece(buffer.data(), got);
-    output = concat(tail(output, (64 * kKiB) - piece.size()), piece);
+    output = concat(tail(output, kKeptOutputBytes - piece.size()), piece);
     if (!on_line) continue;
     for (const char c : piece) {
       if (c == '\n') {
@@ -87,9 +89,11 @@ Result<std::string> run_program(const std::vector<std::string>& argv,
     }
   }
 
+  if (!line.empty()) on_line(line);
+
   int status = 0;
   TRY(check(TEMP_FAILURE_RETRY(::waitpid(child, &status, 0)), "wait for ", argv[0]));
-  if (status != 0) return fail(Code::internal, argv[0], " failed: ", trim(tail(output, 2 * kKiB)));
+  if (status != 0) return fail(Code::internal, argv[0], " failed: ", trim(tail(output, kQuotedOutputBytes)));
   return output;
 }
 

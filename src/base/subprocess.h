@@ -1,3 +1,4 @@
+// Finding and running the host's programs.
 #pragma once
 
 #include <filesystem>

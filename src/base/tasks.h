@@ -1,3 +1,4 @@
+// Threads that never outlive their owner.
 #pragma once
 
 #include <condition_variable>

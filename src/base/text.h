@@ -1,3 +1,4 @@
+// Text as bytes, in no locale.
 #pragma once
 
 #include <charconv>

@@ -124,6 +124,7 @@ std::string OwnerNames::group(gid_t gid) const {
 ActingAs::ActingAs(const Account& account, bool with_root_rights)
     : switched_(account.uid != ::geteuid() || account.gid != ::getegid()) {
   if (!switched_) return;
+  use_capabilities(true);  // A thread that was started under an ActingAs begins without them.
   use_ids(account.uid, account.gid, account.groups);
   use_capabilities(with_root_rights || account.uid == 0);
 }

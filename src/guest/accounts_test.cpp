@@ -1,5 +1,7 @@
 #include "guest/accounts.h"
 
+#include <thread>
+
 #include "base/testing.h"
 #include "guest/identity.h"
 
@@ -36,6 +38,17 @@ TEST(Account, PathsStartAtItsHome) {
     EXPECT_EQ(must(account.resolve(path)).native(), resolved);
   }
   EXPECT_THAT(account.resolve(std::string(1, '\0')), FailsWith(Code::invalid, "NUL"));
+}
+
+// As the thread of a kept watch does.
+TEST(ActingAs, WorksOnAThreadThatWasStartedUnderIt) {
+  if (::geteuid() != 0) GTEST_SKIP() << "acting as another user needs root";
+  const Account account{.uid = 12345, .gid = 12345};
+  const auto act = [&] { const ActingAs rights(account, false); };
+  const std::jthread outer([&] {
+    const ActingAs rights(account, false);
+    const std::jthread inner([&] { EXPECT_NO_THROW(act()); });
+  });
 }
 
 TEST(Hosts, ANewNameReplacesOnlyTheOldOne) {

@@ -6,23 +6,11 @@
 #include "base/socket.h"
 #include "base/tasks.h"
 #include "guest/kept_watches.h"
+#include "guest/open_sockets.h"
 #include "guest/processes.h"
 #include "guest/tracker.h"
 
 namespace space::guest {
-
-// The sockets that a greeting resets. After a restore their peers are gone, and will never say so.
-class OpenSockets {
- public:
-  void add(const Socket& socket);
-  void remove(const Socket& socket);
-  void condemn_all_but(const Socket* kept);
-  void reset_condemned();
-
- private:
-  std::mutex mutex_;
-  std::map<int, bool> condemned_by_descriptor_;
-};
 
 class Agent {
  public:

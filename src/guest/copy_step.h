@@ -1,3 +1,4 @@
+// A build's COPY, out of one guest and into another: see protocol/build_steps.h.
 #pragma once
 
 #include "guest/file_ops.h"

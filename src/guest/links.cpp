@@ -145,6 +145,7 @@ Result<Listener> listen_on_agent_link(const std::string& name) {
   return Listener(std::move(socket));
 }
 
+// Not Socket::connect, whose getaddrinfo would have this static program load NSS.
 template <typename Address>
 Result<Socket> connect_to(int family, const Address& address) {
   Fd socket = TRY(tcp_socket(family));

@@ -5,8 +5,8 @@
 #include <sys/wait.h>
 
 #include <algorithm>
-#include <climits>
 
+#include "base/socket.h"
 #include "guest/console.h"
 #include "guest/processes.h"
 
@@ -16,12 +16,6 @@ namespace {
 constexpr size_t kLargestPipeBytes = kMiB;
 constexpr int kSignalledCode = 128;
 constexpr int kTimedOutCode = 124;
-
-int milliseconds_until(Deadline deadline) {
-  if (deadline == kNever) return -1;
-  const int64_t left = std::chrono::ceil<Duration>(deadline - Steady::now()).count();
-  return static_cast<int>(std::clamp<int64_t>(left, 0, INT_MAX));
-}
 
 protocol::Exit exit_of(int status, bool timed_out) {
   if (!WIFSIGNALED(status)) return {.code = WEXITSTATUS(status), .at = now()};
@@ -50,7 +44,7 @@ void Processes::pump(const std::stop_token& stop) {
   std::array<epoll_event, 16> events{};
   Deadline next = kNever;
   while (!stop.stop_requested()) {
-    const int count = ::epoll_wait(epoll_.get(), events.data(), events.size(), milliseconds_until(next));
+    const int count = ::epoll_wait(epoll_.get(), events.data(), events.size(), poll_timeout(next));
     const std::scoped_lock lock(mutex_);
     bool in_bulk = false;
     for (const epoll_event& event : std::span(events).first(std::max(count, 0))) {

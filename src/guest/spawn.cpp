@@ -109,10 +109,9 @@ long clone_child(Plan& plan, int cgroup) {
 
 // The child's ends belong to its user, or it could not open /dev/stdout.
 Status connect_pipe(const Account& account, bool child_reads, std::shared_ptr<Fd>& ours, Fd& theirs) {
-  std::array<int, 2> ends{};
-  TRY(check(::pipe2(ends.data(), O_CLOEXEC), "make a pipe"));
-  theirs = Fd(ends[child_reads ? 0 : 1]);
-  ours = std::make_shared<Fd>(ends[child_reads ? 1 : 0]);
+  auto [reading, writing] = TRY(make_pipe());
+  theirs = std::move(child_reads ? reading : writing);
+  ours = std::make_shared<Fd>(std::move(child_reads ? writing : reading));
   TRY(check(::fchown(theirs.get(), account.uid, -1), "hand over a pipe"));
   return check(::fcntl(ours->get(), F_SETFL, O_NONBLOCK), "fcntl");
 }

@@ -1,3 +1,4 @@
+// Starts one command as its user, in the workload's cgroup, with pipes or a terminal.
 #pragma once
 
 #include <memory>

@@ -132,20 +132,41 @@ std::array<timespec, 2> times_of(archive_entry* entry) {
           timespec{.tv_sec = ::archive_entry_mtime(entry), .tv_nsec = ::archive_entry_mtime_nsec(entry)}};
 }
 
+// Reads an archive once, member by member.
+class TarReader {
+ public:
+  explicit TarReader(const Source& source) : callback_{source} {}
+
+  // While `visit` runs, the member's bytes can be read from get().
+  Status for_each(const std::function<Status(const fs::path&, archive_entry*)>& visit) {
+    TRY(verdict(::archive_read_support_format_tar(get())));
+    TRY(verdict(::archive_read_open(get(), &callback_, nullptr, fetch_piece, nullptr)));
+    archive_entry* entry = nullptr;
+    for (int read = 0; (read = ::archive_read_next_header(get(), &entry)) != ARCHIVE_EOF;) {
+      TRY(verdict(read));
+      const fs::path path = TRY(member_path(::archive_entry_pathname(entry)));
+      if (!path.empty()) TRY(visit(path, entry));
+    }
+    return {};
+  }
+
+  archive* get() const { return tar_.get(); }
+  Status verdict(la_ssize_t returned) const { return callback_.verdict(get(), returned, Code::invalid); }
+
+ private:
+  Callback<Source> callback_;
+  Archive tar_{::archive_read_new(), ::archive_read_free};
+};
+
 // libarchive's own unpacker changes the umask and working folder, which all threads share.
 class Unpacker {
  public:
-  Unpacker(Fd root, const Source& source) : root_(std::move(root)), callback_{source} {}
+  Unpacker(Fd root, const Source& source) : root_(std::move(root)), tar_(source) {}
 
   Status unpack() {
-    TRY(verdict(::archive_read_support_format_tar(tar_.get())));
-    TRY(verdict(::archive_read_open(tar_.get(), &callback_, nullptr, fetch_piece, nullptr)));
-    archive_entry* entry = nullptr;
-    for (int read = 0; (read = ::archive_read_next_header(tar_.get(), &entry)) != ARCHIVE_EOF;) {
-      TRY(verdict(read));
-      const fs::path path = TRY(member_path(::archive_entry_pathname(entry)));
-      if (!path.empty()) TRY(context(extract(path, entry), "unpack ", path));
-    }
+    TRY(tar_.for_each([&](const fs::path& path, archive_entry* entry) {
+      return context(extract(path, entry), "unpack ", path);
+    }));
     // Last, as a folder's mode may forbid filling it, and filling it changes its time.
     for (auto folder = folders_.rbegin(); folder != folders_.rend(); ++folder) {
       const Result<Fd> opened = open_beneath(folder->path, O_RDONLY);
@@ -161,8 +182,6 @@ class Unpacker {
     mode_t mode;
     std::array<timespec, 2> times;
   };
-
-  Status verdict(la_ssize_t returned) const { return callback_.verdict(tar_.get(), returned, Code::invalid); }
 
   Result<Fd> open_beneath(const fs::path& folder, uint64_t flags = O_PATH) const {
     const open_how how{.flags = flags | O_DIRECTORY | O_CLOEXEC, .resolve = RESOLVE_BENEATH};
@@ -223,7 +242,7 @@ class Unpacker {
     la_int64_t offset = 0;
     for (int read = 0;
          (read = ::archive_read_data_block(tar_.get(), &bytes, &size, &offset)) != ARCHIVE_EOF;) {
-      TRY(verdict(read));
+      TRY(tar_.verdict(read));
       TRY(write_at(file.get(), {static_cast<const char*>(bytes), size}, offset));
     }
     // A sparse file may end in a hole.
@@ -234,8 +253,7 @@ class Unpacker {
   }
 
   Fd root_;
-  Callback<Source> callback_;
-  Archive tar_{::archive_read_new(), ::archive_read_free};
+  TarReader tar_;
   std::vector<Folder> folders_;
 };
 
@@ -250,30 +268,20 @@ Status pack_trees(const std::vector<TarTree>& trees, const Sink& sink) {
 }
 
 Status for_each_member(const Source& source, const std::function<Status(const TarMember&)>& visit) {
-  Callback<Source> callback{source};
-  const Archive tar(::archive_read_new(), ::archive_read_free);
-  const auto verdict = [&](la_ssize_t returned) {
-    return callback.verdict(tar.get(), returned, Code::invalid);
-  };
-  TRY(verdict(::archive_read_support_format_tar(tar.get())));
-  TRY(verdict(::archive_read_open(tar.get(), &callback, nullptr, fetch_piece, nullptr)));
+  TarReader tar(source);
   TarMember member{.write_to = [&](const Fd& file) {
-    return context(verdict(::archive_read_data_into_fd(tar.get(), file.get())), "write it");
+    return context(tar.verdict(::archive_read_data_into_fd(tar.get(), file.get())), "write it");
   }};
-  archive_entry* entry = nullptr;
-  for (int read = 0; (read = ::archive_read_next_header(tar.get(), &entry)) != ARCHIVE_EOF;) {
-    TRY(verdict(read));
+  return tar.for_each([&](const fs::path& path, archive_entry* entry) -> Status {
     const char* linked = ::archive_entry_hardlink(entry);
     const char* target = ::archive_entry_symlink(entry);
-    member.path = TRY(member_path(::archive_entry_pathname(entry)));
+    member.path = path;
     member.hard_link = TRY(member_path(linked != nullptr ? linked : ""));
     member.link_target = target != nullptr ? target : "";
     member.status = *::archive_entry_stat(entry);
     const mode_t mode = member.status.st_mode;
-    if (!member.path.empty() && (linked != nullptr || S_ISREG(mode) || S_ISDIR(mode) || S_ISLNK(mode)))
-      TRY(visit(member));
-  }
-  return {};
+    return linked != nullptr || S_ISREG(mode) || S_ISDIR(mode) || S_ISLNK(mode) ? visit(member) : Status();
+  });
 }
 
 Status unpack_into(const fs::path& folder, const Source& source) {

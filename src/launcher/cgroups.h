@@ -15,7 +15,7 @@ namespace space::launcher {
 struct Hierarchy {
   fs::path folder;
   bool unified = false;
-  std::set<std::string> controllers;  // Those of ours that it has. Not filled in for a unified one.
+  std::set<std::string> controllers;  // Those of ours. A unified one's are found on opening.
 };
 
 // The hierarchies that limit or track processes, from the text of /proc/mounts.
@@ -36,6 +36,7 @@ class Cgroups {
   // As fork(2), with the child in the machine's cgroup and a PID namespace of its own. Unlike a move from
   // outside, this does not wait for an RCU grace period. A child that gets an error must exit.
   Result<pid_t> fork_into(const std::string& machine_id) const;
+  // For a kernel thread, which only the processor limit concerns.
   Status move_into(const std::string& machine_id, pid_t pid) const;
   Status set_background(const std::string& machine_id, bool in_background) const;
 

@@ -1,3 +1,4 @@
+// Root's part in opening the data folder: its owners, locks and mounts.
 #pragma once
 
 #include "launcher/confine.h"

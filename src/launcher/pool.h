@@ -1,3 +1,4 @@
+// The pool holds machines' and snapshots' files, on a filesystem where a copy shares its blocks.
 #pragma once
 
 #include "base/files.h"

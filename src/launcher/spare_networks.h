@@ -6,9 +6,9 @@
 
 namespace space::launcher {
 
-// Sealed networks that are made ahead of the machines that will have them.
-// Each waits as descriptors in a socket's queue: so any of the launcher's processes can take
-// one, no two get the same, and nothing is left once the launcher has ended.
+// Sealed networks that are made ahead of the machines that will have them. Each waits as descriptors in a
+// socket's queue: so any of the launcher's processes can take one, no two get the same, and nothing is left
+// once the launcher has ended.
 class SpareNetworks {
  public:
   static Result<SpareNetworks> open();

@@ -1,7 +1,5 @@
 #include "launcher/spawn.h"
 
-#include <array>
-
 #include "base/json.h"
 #include "base/limits.h"
 
@@ -16,12 +14,6 @@ Result<Fd> copy_aside(int descriptor) {
 }
 
 }  // namespace
-
-Result<std::pair<Fd, Fd>> make_pipe() {
-  std::array<int, 2> ends{};
-  TRY(check(::pipe2(ends.data(), O_CLOEXEC), "make a pipe"));
-  return std::pair(Fd(ends[0]), Fd(ends[1]));
-}
 
 Status start_reporting(const Cgroups& cgroups, const std::string& cgroup,
                        const std::function<Status(int report)>& child) {

@@ -7,8 +7,6 @@
 
 namespace space::launcher {
 
-Result<std::pair<Fd, Fd>> make_pipe();
-
 // Runs `child` in the cgroup, as the first process of a PID namespace. It is given a descriptor, and returns
 // only on failure. This returns once that descriptor has been closed, or with the failure.
 Status start_reporting(const Cgroups& cgroups, const std::string& cgroup,

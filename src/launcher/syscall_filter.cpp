@@ -31,12 +31,11 @@ constexpr std::string_view kSendAndCloseCalls = "close sendmsg sendto ";
 
 // The dynamic loader's, the VMMs' own, and those of the process that watches them.
 constexpr std::string_view kVmmCalls =
-    "accept accept4 access arch_prctl bind dup dup2 dup3 execve faccessat2 fadvise64 fdatasync fstatfs fsync "
-    "ftruncate "
-    "getcwd getdents64 getpeername getrlimit getrusage getsockname getsockopt listen lstat membarrier "
-    "memfd_create "
-    "mincore msync open openat prlimit64 readlink rt_sigpending seccomp setsockopt signalfd4 stat statfs "
-    "sysinfo uname unlink wait4";
+    "accept accept4 access arch_prctl bind dup dup2 dup3 execve faccessat2 fadvise64 fdatasync fstatfs "
+    "fsync ftruncate getcwd getdents64 getpeername getrlimit getrusage getsockname getsockopt listen lstat "
+    "membarrier memfd_create mincore msync open openat prlimit64 readlink rt_sigpending seccomp setsockopt "
+    "signalfd4 stat statfs sysinfo uname unlink wait4";
+;
 
 // A call that is allowed when the masked argument has this value.
 struct Conditional {

@@ -11,12 +11,12 @@ namespace {
 constexpr size_t kQuotedBytes = 300;
 
 std::string quote_line(std::string_view from) {
-  return printable(to_valid_utf8(trim(from.substr(0, std::min(from.find('\n'), kQuotedBytes)))));
+  return printable(trim(from.substr(0, std::min(from.find('\n'), kQuotedBytes))));
 }
 
 std::string last_lines(std::string_view console) {
   console = trim(console);
-  return printable(to_valid_utf8(console.substr(console.size() - std::min(console.size(), kQuotedBytes))));
+  return printable(console.substr(console.size() - std::min(console.size(), kQuotedBytes)));
 }
 
 // Firecracker catches fatal signals, and exits with a code for each.

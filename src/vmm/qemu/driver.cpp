@@ -145,6 +145,7 @@ class QemuVm final : public JailedVm {
     copied_ahead_ = false;
     if (!can_copy_ahead_ || !is_worth_copying_ahead(pages, memory.size()) || !TRY(is_running()))
       return memory.warm(pages);
+    // The guest runs on, and dirties its disk anew.
     const Periodic writing_back(kWriteBackPeriod, [this] { (void)write_back_disk(); });
     TRY(memory.warm_all());
     const Status copied = copy_ahead(monitor_, memory);
