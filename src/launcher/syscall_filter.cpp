@@ -35,7 +35,6 @@ constexpr std::string_view kVmmCalls =
     "fsync ftruncate getcwd getdents64 getpeername getrlimit getrusage getsockname getsockopt listen lstat "
     "membarrier memfd_create mincore msync open openat prlimit64 readlink rt_sigpending seccomp setsockopt "
     "signalfd4 stat statfs sysinfo uname unlink wait4";
-;
 
 // A call that is allowed when the masked argument has this value.
 struct Conditional {
