@@ -2,6 +2,7 @@
 
 import json
 import uuid
+from functools import partial
 
 from harness.builds import Build, run, stage
 from harness.cluster import Cluster
@@ -31,14 +32,14 @@ class MigratedCluster(Cluster):
         self.sandbox.checkpoint("early")
         self.sandbox.run(f"echo {self.marker} > /dev/shm/marker")
 
-    def migrate(self, source, key_file):
+    def migrate_to(self, source, key_file):
         source.cli.env |= self.s3.credentials
+        target = ["--database", self.postgres.url, "--write-master-key", key_file]
+        store = ["--store", self.s3.settings["store"], "--s3-endpoint", self.s3.endpoint]
+        return source.cli.run("admin", "migrate-to", *target, *store, "--json")
 
-        def migrate_to():
-            target = ["--database", self.postgres.url, "--write-master-key", key_file]
-            store = ["--store", self.s3.settings["store"], "--s3-endpoint", self.s3.endpoint]
-            return source.cli.run("admin", "migrate-to", *target, *store, "--json")
-
+    def migrate(self, source, key_file):
+        migrate_to = partial(self.migrate_to, source, key_file)
         another_key = key_file.read_text()
         assert b"is not this installation's master key" in migrate_to().stderr
         assert key_file.read_text() == another_key
@@ -75,6 +76,11 @@ def test_an_installation_goes_on_in_a_cluster():
         assert sandbox.run("cat /dev/shm/marker") == cluster.marker
         sandbox.act("rollback", {"snapshot": "early"})
         assert sandbox.run("cat /dev/shm/marker") == "early"
+
+        assert (
+            b"part of a cluster already" in cluster.migrate_to(replica, cluster.world.folder / "key").stderr
+        )
+        assert (cluster.state_of(cluster.nodes[0]), sandbox.state) == ("ready", "running")
 
         api.get("/v1/secrets/key").expect()
         made = api.complete("POST", "/v1/sandboxes", {"template": "tool"})
