@@ -2,6 +2,8 @@
 
 #include <sys/xattr.h>
 
+#include <thread>
+
 #include "base/digest.h"
 #include "base/ids.h"
 #include "node/build_commands.h"
@@ -19,6 +21,7 @@ using Shelf = templates::BuildCache::Shelf;
 // come.
 constexpr const char* kIdentityAttribute = "user.identity";
 constexpr Duration kStepEndTime = 10min;
+constexpr int kAdmissionTries = 20;
 constexpr const char* kAgentsPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 // With a shell and nothing else, as distributions' own tools differ.
@@ -48,6 +51,32 @@ Result<std::string> read_identity(const fs::path& disk) {
 }
 
 }  // namespace
+
+Result<Capacity::Reservation> admit_build(const BuildContext& context, const Resources& resources) {
+  const Services& services = context.services;
+  const BuildJob& job = context.job;
+  TRY(context.quota.hold(job, resources));
+  Result<Capacity::Reservation> admitted = services.capacity.admit(resources.memory_mib);
+  for (int tries = 1; !admitted && tries < kAdmissionTries && !job.stop.stop_requested(); ++tries) {
+    // Only then can waiting help.
+    if (services.capacity.report().promised_mib == 0) break;
+    if (tries == 1) job.log(concat("waiting: ", admitted.error().message));
+    std::this_thread::sleep_for(1s);
+    admitted = services.capacity.admit(resources.memory_mib);
+  }
+  return admitted;
+}
+
+Status check_template_variables(const protocol::Environment& variables) {
+  size_t bytes = 0;
+  for (const auto& [name, value] : variables) bytes += name.size() + value.size();
+  if (bytes <= limits::kEnvBytes) return {};
+  return fail(Code::invalid, "a template's variables are limited to ", limits::kEnvBytes, " bytes in all");
+}
+
+uint32_t whole_gib_in_mib(uint64_t bytes) {
+  return static_cast<uint32_t>(std::min<uint64_t>((bytes + kGiB - 1) / kGiB * kKiB, limits::kMaxDiskMib));
+}
 
 Result<std::string> Stage::expand(std::string_view text) const {
   protocol::Environment variables = state_.env;
@@ -102,8 +131,7 @@ Status Stage::change_disk(const json::value& what, const Action& action) {
   TRY(guest.agent().call(protocol::EndStep{}, after(kStepEndTime)));
   TRY(guest.vm().pause());
   TRY(reflink(guest.spec().disk(), disk));
-  TRY(guest.vm().resume());
-  guest.set_clock();
+  TRY(guest.thaw());
   state_.identity = to_hex(random_bytes(32));
   state_.disk = disk;
   TRY(check(::setxattr(disk.c_str(), kIdentityAttribute, state_.identity.data(), state_.identity.size(), 0),

@@ -17,6 +17,11 @@ struct BuildContext {
 // Counts the build against its tenant's quota until that is released, and waits for memory that others hold.
 Result<Capacity::Reservation> admit_build(const BuildContext& context, const Resources& resources);
 
+Status check_template_variables(const protocol::Environment& variables);
+
+// Rounded up, and no more than the largest disk.
+uint32_t whole_gib_in_mib(uint64_t bytes);
+
 // What a stage starts from, and each step changes.
 struct StageState {
   fs::path disk;         // It is never changed: a step makes another.

@@ -57,8 +57,4 @@ class Builder {
   templates::ImageImporter importer_;
 };
 
-// For a build's stages.
-
-Status check_template_variables(const protocol::Environment& variables);
-
 }  // namespace space::node

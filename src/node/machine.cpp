@@ -17,6 +17,9 @@ namespace {
 constexpr Duration kAgentStartTime = 180s;
 constexpr Duration kClockTime = 10s;
 constexpr Duration kClockSlack = 250ms;
+constexpr int kClockTries = 3;
+constexpr int kAdoptionTries = 5;
+constexpr size_t kGreetingEntropyBytes = 64;
 
 // The end of the id is its random part.
 std::string hostname_of(const std::string& sandbox_id) {
@@ -61,7 +64,7 @@ Status Machine::restore(const vmm::SnapshotFiles& from, const std::optional<vmm:
 
 Status Machine::greet(const std::string& sandbox_id, const Origin& origin) {
   const Deadline deadline = after(kAgentStartTime);
-  protocol::Greet request{.entropy_hex = to_hex(random_bytes(64)),
+  protocol::Greet request{.entropy_hex = to_hex(random_bytes(kGreetingEntropyBytes)),
                           .sandbox_id = sandbox_id,
                           .hostname = hostname_of(sandbox_id),
                           .env = origin.env,
@@ -119,12 +122,18 @@ std::optional<gateway::Tally> Machine::traffic() const {
 
 void Machine::set_clock() {
   // A request that took long may have left the clock that far behind.
-  for (int tries = 0; tries < 3; ++tries) {
+  for (int tries = 0; tries < kClockTries; ++tries) {
     const protocol::SetClock request{.time = now()};
     const auto set = agent_.call(request, after(kClockTime));
     log::if_failed(set, id(), ": set the clock");
     if (!set || now() - request.time <= kClockSlack) return;
   }
+}
+
+Status Machine::thaw() {
+  TRY(vm_->resume());
+  set_clock();
+  return {};
 }
 
 void Machine::sync() {
@@ -139,6 +148,8 @@ Status Machine::run(std::vector<std::string> argv) {
   auto call = TRY(agent_.begin(request, deadline));
   TRY(call.channel().receive_message<protocol::Process>(deadline));
   while (TRY(call.channel().receive(deadline)).kind != protocol::FrameKind::message) {
+    // A receive that never has to wait never times out.
+    if (Steady::now() > deadline) return fail(Code::timed_out, "the command did not end");
   }
   call.finish();
   return {};
@@ -222,7 +233,7 @@ MachinePtr Machines::adopt(const SandboxRecord& record, Capacity::Reservation re
   if (found == runtimes_.all.end()) return machine;
   // A VM that cannot be adopted is taken for dead, so a slow host gets several chances.
   auto vm = maker.adopt(machine->spec());
-  for (int tries = 1; tries < 5 && !vm && vm.error().code != Code::not_found; ++tries) {
+  for (int tries = 1; tries < kAdoptionTries && !vm && vm.error().code != Code::not_found; ++tries) {
     std::this_thread::sleep_for(1s);
     vm = maker.adopt(machine->spec());
   }

@@ -1,3 +1,4 @@
+// A VM as the node sees it, and the ways in which one comes to be: booted, restored or adopted.
 #pragma once
 
 #include <atomic>
@@ -38,6 +39,8 @@ class Machine {
   // A guest's clock stands still while it is frozen. The guest may refuse these two; that harms only itself.
   void set_clock();
   void sync();
+  // Lets a paused VM run on, with its clock set right.
+  Status thaw();
   // Runs a command of the node's own to its end, whatever that is. Users are not shown it.
   Status run(std::vector<std::string> argv);
 

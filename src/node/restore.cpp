@@ -16,7 +16,7 @@ Result<std::optional<fs::path>> memory_of_template(const Services& services, con
   SnapshotRef older = services.snapshots.find(snapshot.parent_id);
   while (older && older->record().cause != SnapshotCause::of_template)
     older = services.snapshots.find(older->record().parent_id);
-  if (!older || !path_exists(vmm::SnapshotFiles{services.pool.snapshots() / older->id()}.memory()))
+  if (!older || !older->record().fingerprint || !services.snapshots.is_in_pool(older->id()))
     return std::nullopt;
   return TRY(services.snapshots.files(older)).memory();
 }

@@ -1,3 +1,4 @@
+// Automatic snapshots thin out as they age.
 #pragma once
 
 #include <vector>

@@ -1,10 +1,9 @@
 // A sandbox's record, and access to it while it runs.
 #include "node/sandbox.h"
 
-#include "node/lease.h"
-
 #include "base/log.h"
 #include "node/admission.h"
+#include "node/lease.h"
 
 namespace space::node {
 namespace {
@@ -137,11 +136,14 @@ Status Sandbox::commit_machine(MachinePtr machine, const SnapshotRef& head, cons
   TRY(commit_locked(replace, machine && !machine_ ? Survives::server_crash : Survives::host_crash));
   machine_ = std::move(machine);
   head_ = head;
-  // The first interval is cut short by a share that depends on the id, which spreads a burst's snapshots.
-  const Duration interval = record_.rolling.interval;
-  next_rolling_ =
-      now() + interval - (interval * static_cast<int64_t>(std::hash<std::string>()(id_) % 50) / 100);
+  schedule_first_rolling_locked();
   return {};
+}
+
+// The first interval is cut short by up to half, by the id, which spreads a burst's snapshots.
+void Sandbox::schedule_first_rolling_locked() {
+  const auto percent = static_cast<int64_t>(100 - (std::hash<std::string>()(id_) % 50));
+  next_rolling_ = now() + (record_.rolling.interval * percent / 100);
 }
 
 Status Sandbox::transition(State during, const std::function<Status()>& work) {

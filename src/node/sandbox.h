@@ -126,8 +126,9 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   Result<std::vector<SnapshotRef>> own_snapshots(const Snapshots::Wanted& wanted);
   Status thin_snapshots();
 
-  void start_chore(Status (Sandbox::*chore)(const Turn&), std::string_view doing);
+  void start_chore_locked(Status (Sandbox::*chore)(const Turn&), std::string_view doing);
   Status recover(const Turn& turn);
+  Status catch_up_on_environment(const Turn& turn);
   Status act_on_idleness(const Turn& turn);
   Status take_rolling_snapshot(const Turn& turn);
   void ask_guest_about_activity();
@@ -135,6 +136,7 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   bool can_come_back_locked() const;
   Failure not_here_locked() const;
   void save_again_locked();
+  void schedule_first_rolling_locked();
 
   const Services services_;
   const std::string id_;
@@ -150,8 +152,8 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   bool falling_asleep_ = false;  // An idle action has been decided on.
   ComeBack come_back_after_sleep_ = ComeBack::no;
   bool abandoned_ = false;
-  bool ledger_is_in_doubt_ = false;  // A write failed, and may have been made.
-  bool environment_is_stale_ = false;
+  bool ledger_is_in_doubt_ = false;    // A write failed, and may have been made.
+  bool environment_is_stale_ = false;  // The guest has older variables than the record.
   bool chore_running_ = false;
   Timestamp next_chore_;  // After one has failed.
   Timestamp next_rolling_;

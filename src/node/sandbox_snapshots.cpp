@@ -5,8 +5,12 @@
 #include "node/sandbox.h"
 
 namespace space::node {
+namespace {
 
+// How often a guest is asked for ended commands, if it has a snapshot after each.
 constexpr Duration kCommandLookPeriod = 2s;
+
+}  // namespace
 
 SnapshotRecord Sandbox::describe_snapshot(SnapshotCause cause) const {
   const std::scoped_lock lock(mutex_);
@@ -111,8 +115,8 @@ Status Sandbox::roll_back(const Turn& turn, const SnapshotRef& to) {
     if (rolled) {
       old->agent().disconnect();
       log::if_failed(services_.tasks.spawn([old] { old->destroy(); }), id_);
-    } else if (before.state == State::running && old->vm().resume()) {
-      old->set_clock();
+    } else if (before.state == State::running) {
+      log::if_failed(old->thaw(), id_);
     }
     return rolled;
   });

@@ -83,6 +83,8 @@ Status Sandbox::run_from(const SnapshotRef& snapshot, Capacity::Reservation rese
   }));
   stopwatch.lap("commit");
   crash_point("run.committed");
+  const std::scoped_lock lock(mutex_);
+  environment_is_stale_ = record_.origin.env != origin.env;
   return {};
 }
 
@@ -110,7 +112,7 @@ Status Sandbox::pause(const Turn& turn, Duration sync_time) {
     log::if_failed(running->agent().call(protocol::Sync{}, after(sync_time)), id_, ": sync the disk");
     TRY(running->vm().pause());
     Status paused = enter(State::paused);
-    if (!paused) log::if_failed(running->vm().resume(), id_);
+    if (!paused) log::if_failed(running->thaw(), id_);
     return paused;
   });
 }
@@ -147,9 +149,10 @@ Status Sandbox::suspend(const Turn& turn) {
   if (!held || (before != State::running && before != State::paused)) return wrong_state("suspend");
   return transition(State::suspending, [&]() -> Status {
     if (before == State::running) held->sync();
-    const SnapshotRef saved = TRY(capture(*held, SnapshotCause::suspend, vmm::AfterCapture::stay_paused));
-    Status suspended = put_away(State::suspended, saved, std::nullopt);
-    if (!suspended && before == State::running && held->vm().resume()) held->set_clock();
+    // One that could not be recorded has left the VM frozen too.
+    const Result<SnapshotRef> saved = capture(*held, SnapshotCause::suspend, vmm::AfterCapture::stay_paused);
+    Status suspended = saved ? put_away(State::suspended, *saved, std::nullopt) : Failure(saved.error());
+    if (!suspended && before == State::running) log::if_failed(held->thaw(), id_);
     return suspended;
   });
 }
@@ -170,7 +173,7 @@ Status Sandbox::stop(const Turn& turn, EndReason reason) {
       const fs::path disk = held ? held->spec().disk() : TRY(services_.snapshots.files(head())).disk();
       return put_away(State::stopped, TRY(save_disk(disk, SnapshotCause::stop)), reason);
     }();
-    if (!stopped && before == State::running && held && held->vm().resume()) held->set_clock();
+    if (!stopped && before == State::running && held) log::if_failed(held->thaw(), id_);
     return stopped;
   });
 }
@@ -182,16 +185,18 @@ Status Sandbox::wake(const Turn& turn) {
   TRY(services_.admission.check_start(tenant_));
   if (const MachinePtr held = machine(); held && before == State::paused) {
     return transition(State::resuming, [&]() -> Status {
-      TRY(held->vm().resume());
-      held->set_clock();
+      TRY(held->thaw());
       std::unique_lock lock(mutex_);
       const bool is_stale = std::exchange(environment_is_stale_, false);
       lock.unlock();
       if (is_stale) log::if_failed(held->greet(id_, record().origin), id_, ": renew its variables");
-      return commit([](SandboxRecord& record) {
+      Status woken = commit([](SandboxRecord& record) {
         record.state = State::running;
         record.last_use.note(Activity::command, now());
       });
+      // It is on record as paused still. One that is being deleted is about to be killed.
+      if (!woken && state() != State::deleting) log::if_failed(held->vm().pause(), id_);
+      return woken;
     });
   }
   if (before != State::suspended && before != State::stopped && before != State::failed)

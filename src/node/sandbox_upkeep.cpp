@@ -56,9 +56,7 @@ Status Sandbox::adopt() {
   }
   if (held && held->has_vm() && found.state != State::deleting) {
     log::if_failed(held->connect(tenant_, id_), "adopt ", id_);
-    const Status settled = found.state == State::paused ? held->vm().pause() : held->vm().resume();
-    log::if_failed(settled, "adopt ", id_);
-    if (settled && found.state == State::running) held->set_clock();
+    log::if_failed(found.state == State::paused ? held->vm().pause() : held->thaw(), "adopt ", id_);
   }
 
   const std::scoped_lock lock(mutex_);
@@ -66,8 +64,7 @@ Status Sandbox::adopt() {
   head_ = last;
   record_ = found;
   services_.admission.account(record_);
-  next_rolling_ = now() + (found.rolling.interval *
-                           static_cast<int64_t>(50 + (std::hash<std::string>()(id_) % 50)) / 100);
+  schedule_first_rolling_locked();
   Status saved = services_.ledger.save(record_, Survives::server_crash);
   ledger_is_in_doubt_ = !saved && saved.error().code == Code::unavailable;
   return saved;
@@ -109,27 +106,28 @@ void Sandbox::tend(Timestamp at) {
 
   const bool has_vm = record_.state == State::running || record_.state == State::paused;
   if (record_.state == State::deleting) {
-    start_chore(&Sandbox::finish_removal, "remove");
+    start_chore_locked(&Sandbox::finish_removal, "remove");
   } else if (has_vm && machine_->has_ended()) {
     // Without the lease its next VM would be refused too, and it would be given up.
     if (services_.shared == nullptr || services_.shared->holds_lease())
-      start_chore(&Sandbox::recover, "recover");
+      start_chore_locked(&Sandbox::recover, "recover");
+  } else if (record_.state == State::running && environment_is_stale_) {
+    start_chore_locked(&Sandbox::catch_up_on_environment, "renew its variables");
   } else if (can_come_back_locked()) {
-    start_chore(&Sandbox::come_back, "come back");
+    start_chore_locked(&Sandbox::come_back, "come back");
   } else if (idle_action_locked(at)) {
-    start_chore(&Sandbox::act_on_idleness, "act on idleness");
+    start_chore_locked(&Sandbox::act_on_idleness, "act on idleness");
   } else if (record_.state == State::running && record_.rolling.enabled &&
              (next_rolling_ <= at || (record_.rolling.after_each_command &&
                                       next_rolling_ > at + limits::kShortestSnapshotInterval))) {
-    start_chore(&Sandbox::take_rolling_snapshot, "take a rolling snapshot");
+    start_chore_locked(&Sandbox::take_rolling_snapshot, "take a rolling snapshot");
   } else if (ledger_is_in_doubt_ || record_.last_use.access - record_.updated_at > kUseSavedEvery) {
     // The second, so that a server's crash does not make it look idle.
     save_again_locked();
   }
 }
 
-// With the mutex held.
-void Sandbox::start_chore(Status (Sandbox::*chore)(const Turn&), std::string_view doing) {
+void Sandbox::start_chore_locked(Status (Sandbox::*chore)(const Turn&), std::string_view doing) {
   const Status started = services_.tasks.spawn([self = shared_from_this(), turn = take_turn(), chore, doing] {
     const Status done = (*self.*chore)(turn);
     const std::scoped_lock lock(self->mutex_);
@@ -182,6 +180,13 @@ Status Sandbox::recover(const Turn& turn) {
       record.failure_message = cause;
     });
   });
+}
+
+// They changed during a transition that had already greeted the guest, or that failed.
+Status Sandbox::catch_up_on_environment(const Turn& turn) {
+  turn.wait();
+  renew_environment();
+  return {};
 }
 
 void Sandbox::ask_guest_about_activity() {

@@ -1,3 +1,4 @@
+// The parts of a node that its sandboxes and builds share.
 #pragma once
 
 #include "base/tasks.h"
@@ -12,7 +13,7 @@ class Admission;
 class Metrics;
 class WarmPools;
 
-// The parts of a node that its sandboxes share. They outlive every sandbox.
+// They outlive every sandbox.
 struct Services {
   Ledger& ledger;
   const storage::Pool& pool;

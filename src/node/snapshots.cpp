@@ -71,7 +71,7 @@ Status Snapshots::write_files(const std::string& id,
 Status Snapshots::drop_files(const std::string& id) {
   // Renamed first, so that a folder with a snapshot's name is always whole.
   const fs::path doomed = pool_.snapshots() / concat(id, ".dropped");
-  if (path_exists(files_of(id).folder)) TRY(rename_path(files_of(id).folder, doomed));
+  if (is_in_pool(id)) TRY(rename_path(files_of(id).folder, doomed));
   return remove_tree(doomed);
 }
 
@@ -166,7 +166,7 @@ Status Snapshots::set_environment(const SnapshotRef& snapshot, const protocol::E
 
 Result<bool> Snapshots::purge(const SnapshotRef& snapshot) {
   const std::scoped_lock lock(snapshot->download_mutex_);
-  if (!path_exists(files_of(snapshot->id()).folder)) return false;
+  if (!is_in_pool(snapshot->id())) return false;
   TRY(make_durable(snapshot));
   TRY(drop_files(snapshot->id()));
   return true;
@@ -186,10 +186,9 @@ Result<vmm::SnapshotFiles> Snapshots::files(const SnapshotRef& snapshot) {
       snapshot, [&](const SnapshotRecord& record) { return record.durable && is_in_pool(record.id); });
   if (!near && shared_ != nullptr) near = TRY(fetch_relative(snapshot));
   if (near) relative = {near->id(), files_of(near->id()).folder};
-  const Status fetched = write_files(snapshot->id(), [&](const vmm::SnapshotFiles& draft) {
+  TRY(write_files(snapshot->id(), [&](const vmm::SnapshotFiles& draft) {
     return store_.get(snapshot->id(), draft.folder, relative, stopping_.get_token());
-  });
-  TRY(fetched);
+  }));
   return local;
 }
 
@@ -232,7 +231,7 @@ void Snapshots::upload_pending() {
   for (const SnapshotRef& snapshot : select([](const SnapshotRecord& record) {
          return !record.durable && record.cause != SnapshotCause::of_template;
        })) {
-    if (path_exists(files_of(snapshot->id()).folder)) pending.push_back(snapshot->id());
+    if (is_in_pool(snapshot->id())) pending.push_back(snapshot->id());
   }
   // By id, so that one deleted meanwhile is not kept alive just to be uploaded.
   for (const std::string& id : pending) {

@@ -66,19 +66,21 @@ Result<SnapshotRef> TemplateCatalog::snapshot(const Template& of, const Resource
     return made;
   }
 
+  // A gateway may report after its VM has ended, when nothing would erase that progress.
+  const auto is_over = std::make_shared<bool>(false);
   const Undo clear_up([&] {
     const std::scoped_lock lock(mutex_);
+    *is_over = true;
     progress_.erase(name);
     std::erase_if(slots_, [](const auto& other) {
       return other.second.use_count() == 1 && other.second->snapshot.expired();
     });
   });
-  // A gateway may report after its VM has ended.
-  const BuildLog report = [this, name, is_built_in = !of.disk](std::string_view step) {
+  const BuildLog report = [this, name, is_over, is_built_in = !of.disk](std::string_view step) {
     // A tenant's output stays out of the server's log.
     if (is_built_in) log::info(name.second, ": ", step);
     const std::scoped_lock lock(mutex_);
-    progress_[name] = step;
+    if (!*is_over) progress_[name] = step;
   };
   const Result<SnapshotRef> booted = boot_and_capture(of, resources, report, stop);
   if (!booted && !stop.stop_requested())

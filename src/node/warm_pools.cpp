@@ -201,7 +201,7 @@ Status WarmPools::add_spare(const WarmPoolSettings& to) {
   return {};
 }
 
-Status WarmPools::add_one(const WarmPoolSettings& to) {
+Status WarmPools::add_ready(const WarmPoolSettings& to) {
   const Template image = TRY(templates_.resolve(to.template_name, to.tenant));
   const SnapshotRef snapshot = TRY(templates_.snapshot(image, to.resources));
   const MachinePtr machine = TRY(machines_.restore(TRY(snapshots_.files(snapshot)), to.resources, nullptr));
@@ -261,7 +261,7 @@ void WarmPools::keep_filled() {
     }
     const WarmPoolSettings settings = needy->status.settings;
     lock.unlock();
-    const Status added = short_of_vms != nullptr ? add_one(settings) : add_spare(settings);
+    const Status added = short_of_vms != nullptr ? add_ready(settings) : add_spare(settings);
     log::if_failed(added, "fill the warm pool of ", settings.template_name);
     lock.lock();
     if (Pool* pool = find_locked(settings); pool != nullptr && !added) {

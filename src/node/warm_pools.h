@@ -87,7 +87,7 @@ class WarmPools {
   Pool* neediest_locked();
   Pool* short_of_spares_locked();
   Pool* find_locked(const WarmPoolSettings& which);
-  Status add_one(const WarmPoolSettings& to);
+  Status add_ready(const WarmPoolSettings& to);
   Status add_spare(const WarmPoolSettings& to);
   void follow_templates();
 
