@@ -1,8 +1,7 @@
 // The operator's commands.
 #include "base/limits.h"
 #include "cli/admin_commands.h"
-#include "cli/admin_warm_pool.h"
-#include "cli/api.h"
+#include "cli/admin_table.h"
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/template_build_command.h"
@@ -11,8 +10,8 @@ namespace space::cli {
 namespace {
 
 Result<int> verify(const Arguments& arguments) {
-  const json::value report = TRY(TRY(Api::connect(arguments)).post("/admin/api/v1/store:verify", nullptr));
-  const auto damage = TRY(from_json<std::vector<json::value>>(value_at(report, "/damage")));
+  const json::value report = TRY(admin_call(arguments, "POST", "/store:verify"));
+  const auto damage = TRY(items_at(report, "/damage"));
   if (arguments.json()) {
     TRY(print_json(report));
   } else if (damage.empty()) {
@@ -30,7 +29,7 @@ Result<int> verify(const Arguments& arguments) {
 }
 
 Result<int> collect(const Arguments& arguments) {
-  const json::value report = TRY(TRY(Api::connect(arguments)).post("/admin/api/v1/store:collect", nullptr));
+  const json::value report = TRY(admin_call(arguments, "POST", "/store:collect"));
   TRY(arguments.json() ? print_json(report)
                        : print_line(concat("freed ", number_at(report, "/freed_bytes") / kMiB, " MiB")));
   return 0;
@@ -43,7 +42,7 @@ Command admin_command() {
                 .summary = "Operate the server",
                 .subcommands = {
                     admin_login_command(),
-                    warm_pool_command(),
+                    admin_warm_pool_command(),
                     admin_template_command(),
                     admin_encryption_command(),
                     {.name = "verify",

@@ -1,3 +1,4 @@
+// The subcommands of `space admin`.
 #pragma once
 
 #include "cli/command.h"
@@ -11,5 +12,6 @@ std::vector<Command> admin_usage_commands();
 std::vector<Command> admin_backup_commands();
 Command admin_encryption_command();
 Command admin_login_command();
+Command admin_warm_pool_command();
 
 }  // namespace space::cli

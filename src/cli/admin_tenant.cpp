@@ -2,7 +2,7 @@
 #include "base/limits.h"
 #include "cli/admin_commands.h"
 #include "cli/admin_table.h"
-#include "cli/create.h"
+#include "cli/option_values.h"
 #include "cli/output.h"
 
 namespace space::cli {

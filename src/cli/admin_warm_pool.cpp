@@ -1,12 +1,12 @@
-#include "cli/admin_warm_pool.h"
-
-#include "cli/create.h"
+#include "cli/admin_commands.h"
+#include "cli/admin_table.h"
+#include "cli/option_values.h"
 #include "cli/output.h"
 
 namespace space::cli {
 namespace {
 
-constexpr std::string_view kPools = "/admin/api/v1/warm-pools";
+constexpr std::string_view kPools = "/warm-pools";
 
 std::string template_of(const Arguments& arguments) {
   return arguments.get("template").value_or("base");
@@ -25,17 +25,13 @@ Result<json::object> bounds_from(const Arguments& arguments) {
   json::object bounds;
   for (const auto& [option, member] : {std::pair("target-ready-slots", "target_ready_slots"),
                                        std::pair("max-ready-slots", "max_ready_slots")}) {
-    const auto text = arguments.get(option);
-    if (!text) continue;
-    const auto count = parse_integer<uint32_t>(*text);
-    if (!count) return fail(Code::invalid, "--", option, ": '", *text, "' is not a whole number");
-    bounds[member] = *count;
+    if (const auto count = TRY(count_from(arguments, option))) bounds[member] = *count;
   }
   return bounds;
 }
 
 // One pool, or an array of them.
-Result<int> show(const json::value& found, const Arguments& arguments) {
+Result<int> show_pools(const json::value& found, const Arguments& arguments) {
   std::vector<std::vector<std::string>> rows{
       {"TEMPLATE", "CPUS", "MEMORY", "DISK", "READY", "TARGET", "MAX", "HITS", "MISSES", "PROBLEM"}};
   for (const json::value& pool : found.is_array() ? found.get_array() : json::array(1, found)) {
@@ -50,12 +46,12 @@ Result<int> show(const json::value& found, const Arguments& arguments) {
 }
 
 Result<int> list_pools(const Arguments& arguments) {
-  return show(TRY(TRY(Api::connect(arguments)).list(std::string(kPools))), arguments);
+  return show_pools(TRY(admin_list(arguments, kPools)), arguments);
 }
 
-Result<int> get(const Arguments& arguments) {
+Result<int> get_pool(const Arguments& arguments) {
   const std::string path = TRY(path_of(arguments));
-  return show(TRY(TRY(Api::connect(arguments)).get(path)), arguments);
+  return show_pools(TRY(admin_call(arguments, "GET", path)), arguments);
 }
 
 Result<int> create_pool(const Arguments& arguments) {
@@ -63,27 +59,27 @@ Result<int> create_pool(const Arguments& arguments) {
   json::object body = TRY(bounds_from(arguments));
   body["template"] = template_of(arguments);
   body["resources"] = TRY(resources_from(arguments));
-  return show(TRY(TRY(Api::connect(arguments)).send("PUT", std::string(kPools), body)), arguments);
+  return show_pools(TRY(admin_call(arguments, "PUT", kPools, body)), arguments);
 }
 
-Result<int> update(const Arguments& arguments) {
+Result<int> update_pool(const Arguments& arguments) {
   const json::object body = TRY(bounds_from(arguments));
   if (body.empty()) return fail(Code::invalid, "give --target-ready-slots or --max-ready-slots");
   const std::string path = TRY(path_of(arguments));
-  return show(TRY(TRY(Api::connect(arguments)).send("PATCH", path, body)), arguments);
+  return show_pools(TRY(admin_call(arguments, "PATCH", path, body)), arguments);
 }
 
 Result<int> remove_pool(const Arguments& arguments) {
   const std::string path = TRY(path_of(arguments));
-  const json::value reply = TRY(TRY(Api::connect(arguments)).send("DELETE", path, nullptr));
+  const json::value reply = TRY(admin_call(arguments, "DELETE", path));
   if (arguments.json()) TRY(print_json(reply));
   return 0;
 }
 
 }  // namespace
 
-Command warm_pool_command() {
-  std::vector<Option> options{{"template", "NAME", "The pool's template (default: base)", 't'},
+Command admin_warm_pool_command() {
+  std::vector<Option> options{{"template", "NAME", "The pool's template [base]", 't'},
                               {"cpus", "N", "Its size, if not the template's own"},
                               {"memory", "SIZE", "Such as 512M or 2G"},
                               {"disk", "SIZE", "Such as 20G"}};
@@ -96,9 +92,9 @@ Command warm_pool_command() {
       .summary = "Keep VMs ready, so that a create does not wait for a restore",
       .subcommands = {
           {.name = "list", .summary = "List the warm pools", .options = client_options(), .run = list_pools},
-          {.name = "get", .summary = "Show a warm pool", .options = naming, .run = get},
+          {.name = "get", .summary = "Show a warm pool", .options = naming, .run = get_pool},
           {.name = "create", .summary = "Make or replace a warm pool", .options = sizing, .run = create_pool},
-          {.name = "update", .summary = "Change a warm pool's bounds", .options = sizing, .run = update},
+          {.name = "update", .summary = "Change a warm pool's bounds", .options = sizing, .run = update_pool},
           {.name = "delete",
            .summary = "Delete a warm pool and its VMs",
            .options = naming,

@@ -39,6 +39,10 @@ std::string sandbox_path(std::string_view id) {
   return concat("/v1/sandboxes/", http::percent_encode(id));
 }
 
+std::string template_path(std::string_view reference) {
+  return concat("/v1/templates/", http::percent_encode(reference));
+}
+
 bool is_asleep(const Error& error) {
   const auto reason = error.details.find("reason");
   return reason != error.details.end() && reason->second == "sandbox_not_running" &&

@@ -57,6 +57,7 @@ class Api {
 };
 
 std::string sandbox_path(std::string_view id);
+std::string template_path(std::string_view reference);
 
 bool is_asleep(const Error& error);
 

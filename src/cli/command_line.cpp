@@ -51,6 +51,20 @@ const Operand* list_operand(const Command& command) {
   return last.count == Count::many || last.count == Count::command ? &last : nullptr;
 }
 
+// The parser is never given a list operand's words, so it would show that one as optional and single.
+class UsageFormatter final : public CLI::Formatter {
+ public:
+  explicit UsageFormatter(const Operand* list) : list_(list) {}
+
+  std::string make_option_usage(const CLI::Option* option) const override {
+    if (list_ != nullptr && option->get_single_name() == list_->name) return list_->name + "...";
+    return CLI::Formatter::make_option_usage(option);
+  }
+
+ private:
+  const Operand* list_;
+};
+
 struct Words {
   std::vector<std::string> for_parser;
   std::vector<std::string> list;
@@ -102,6 +116,7 @@ int run_one(const Command& command, const std::string& path, std::vector<std::st
   }
 
   CLI::App app(command.summary, path);
+  app.formatter(std::make_shared<UsageFormatter>(list_operand(command)));
   declare(command, app);
   app.footer(command.advice);
   if (!command.run) app.set_version_flag("--version", "space " SPACE_VERSION);

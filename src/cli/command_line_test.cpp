@@ -1,7 +1,9 @@
+#include "base/files.h"
 #include "base/testing.h"
 #include "base/undo.h"
-#include "cli/create.h"
+#include "cli/find_connection.h"
 #include "cli/load_settings.h"
+#include "cli/option_values.h"
 #include "cli/output.h"
 
 namespace space::cli {

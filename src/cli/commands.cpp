@@ -1,8 +1,5 @@
 #include "cli/commands.h"
 
-#include "cli/bench/command.h"
-#include "cli/console.h"
-
 namespace space::cli {
 
 Command space_command() {

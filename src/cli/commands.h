@@ -1,3 +1,4 @@
+// The commands of `space`.
 #pragma once
 
 #include "cli/command.h"
@@ -25,6 +26,7 @@ Command snapshots_command();
 Command rollback_command();
 Command fork_command();
 Command diff_command();
+Command bench_command();
 Command policy_command();
 Command secret_command();
 Command template_command();
@@ -34,6 +36,7 @@ Command serve_command();
 Command prepare_command();
 Command env_command();
 Command doctor_command();
+Command console_command();
 Command completion_command();
 Command man_page_command();
 

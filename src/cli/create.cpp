@@ -1,10 +1,9 @@
 #include "cli/create.h"
 
-#include <cmath>
-
 #include "base/tasks.h"
 #include "cli/commands.h"
 #include "cli/network.h"
+#include "cli/option_values.h"
 #include "cli/output.h"
 
 namespace space::cli {
@@ -22,13 +21,20 @@ Result<json::object> labels_from(const Arguments& arguments) {
   return labels;
 }
 
+Result<json::object> rolling_from(const Arguments& arguments) {
+  const std::string when = arguments.text("snapshots");
+  if (when == "off") return json::object{{"enabled", false}};
+  if (when == "each-command") return json::object{{"after_each_command", true}};
+  const Duration interval = TRY(duration_from(arguments, "snapshots"));
+  return json::object{{"interval", format_duration(interval)}};
+}
+
 // What the server is doing to make the template that this create waits for. Empty if nothing.
 Result<std::string> template_progress(const Api& api, const http::Call& create) {
   const std::string name = text_at(TRY(parse_json(create.body)), "/template");
   if (name.empty()) return "";
   Api second = TRY(api.another());
-  return printable(
-      text_at(TRY(second.get(concat("/v1/templates/", http::percent_encode(name)))), "/progress"));
+  return printable(text_at(TRY(second.get(template_path(name))), "/progress"));
 }
 
 Result<int> create(const Arguments& arguments) {
@@ -40,63 +46,6 @@ Result<int> create(const Arguments& arguments) {
 }
 
 }  // namespace
-
-Result<json::object> resources_from(const Arguments& arguments) {
-  json::object resources;
-  if (const auto text = arguments.get("cpus")) {
-    const auto cpus = parse_integer<uint32_t>(*text);
-    if (!cpus) return fail(Code::invalid, "--cpus: '", *text, "' is not a whole number");
-    resources["vcpu"] = *cpus;
-  }
-  for (const std::string name : {"memory", "disk"}) {
-    const auto text = arguments.get(name);
-    if (!text) continue;
-    const uint32_t mib = TRY(context(parse_mib(*text), "--", name));
-    resources[name + "_mib"] = mib;
-  }
-  return resources;
-}
-
-Result<json::object> rolling_from(const Arguments& arguments) {
-  const std::string when = arguments.text("snapshots");
-  if (when == "off") return json::object{{"enabled", false}};
-  if (when == "each-command") return json::object{{"after_each_command", true}};
-  const Duration interval = TRY(duration_from(arguments, "snapshots"));
-  return json::object{{"interval", format_duration(interval)}};
-}
-
-Result<uint32_t> parse_mib(std::string_view text) {
-  static const std::map<std::string, double> kUnits = {{"", 1},      {"m", 1},     {"mb", 1},
-                                                       {"mi", 1},    {"mib", 1},   {"g", 1024},
-                                                       {"gb", 1024}, {"gi", 1024}, {"gib", 1024}};
-  text = trim(text);
-  double number = 0;
-  const char* end = std::from_chars(text.begin(), text.end(), number, std::chars_format::fixed).ptr;
-  const auto unit = kUnits.find(to_lower(trim({end, text.end()})));
-  const double mib = unit == kUnits.end() ? 0 : std::ceil(number * unit->second);
-  if (mib >= 1 && mib <= UINT32_MAX) return static_cast<uint32_t>(mib);
-  return fail(Code::invalid, "'", text, "' is not a size, such as 512M or 2G");
-}
-
-Result<Duration> duration_from(const Arguments& arguments, const std::string& option) {
-  const std::string text = arguments.text(option);
-  const bool is_bare = !text.empty() && text.find_first_not_of("0123456789.") == std::string::npos;
-  return context(parse_duration(is_bare ? text + 's' : text), "--", option);
-}
-
-Result<json::object> env_from(const Arguments& arguments) {
-  json::object env;
-  for (const std::string& entry : arguments.all("env")) {
-    if (const size_t equals = entry.find('='); equals != std::string::npos) {
-      env[entry.substr(0, equals)] = entry.substr(equals + 1);
-    } else if (const char* value = std::getenv(entry.c_str())) {
-      env[entry] = value;
-    } else {
-      return fail(Code::invalid, "--env: '", entry, "' is not KEY=VALUE, nor a variable that is set here");
-    }
-  }
-  return env;
-}
 
 std::vector<Option> create_options() {
   std::vector<Option> options{

@@ -5,9 +5,9 @@
 
 #include "base/subprocess.h"
 #include "cli/commands.h"
+#include "cli/doctor_isolation.h"
 #include "cli/find_connection.h"
 #include "cli/load_settings.h"
-#include "cli/network.h"
 #include "cli/output.h"
 #include "http/client.h"
 #include "launcher/cgroups.h"

@@ -1,5 +1,5 @@
-// Has a root guest of the running server try for a file and for listeners that this command has set up
-// itself. It aims at nothing else.
+#include "cli/doctor_isolation.h"
+
 #include <ifaddrs.h>
 
 #include <set>
@@ -8,7 +8,6 @@
 #include "base/ids.h"
 #include "base/undo.h"
 #include "cli/create.h"
-#include "cli/network.h"
 #include "cli/output.h"
 #include "gateway/dns.h"
 
@@ -38,9 +37,9 @@ std::set<gateway::IpAddress> host_addresses() {
   return addresses;
 }
 
-class Trial {
+class IsolationTrial {
  public:
-  Trial(Api& api, const std::string& sandbox_id) : api_(api), sandbox_(sandbox_path(sandbox_id)) {}
+  IsolationTrial(Api& api, const std::string& sandbox_id) : api_(api), sandbox_(sandbox_path(sandbox_id)) {}
 
   Result<std::vector<Probe>> run() {
     const std::string user = TRY(in_guest("id -u"));
@@ -120,7 +119,7 @@ Result<int> check_isolation(const Arguments& arguments) {
   const std::string id =
       TRY(create_sandbox(api, Api::request("POST", "/v1/sandboxes", {{"template", "base"}, {"ttl", "10m"}})));
   const Undo remove([&] { std::ignore = api.complete("DELETE", sandbox_path(id)); });
-  const std::vector<Probe> probes = TRY(Trial(api, id).run());
+  const std::vector<Probe> probes = TRY(IsolationTrial(api, id).run());
 
   std::vector<std::vector<std::string>> rows;
   rows.reserve(probes.size());

@@ -2,6 +2,7 @@
 #include "base/tasks.h"
 #include "cli/commands.h"
 #include "cli/create.h"
+#include "cli/option_values.h"
 #include "cli/output.h"
 #include "cli/remote_process.h"
 

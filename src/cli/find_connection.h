@@ -1,3 +1,4 @@
+// Which server a client command talks to, and with which key.
 #pragma once
 
 #include "cli/command.h"

@@ -1,9 +1,8 @@
 // Network policies and the egress log.
 #include "cli/network.h"
 
-#include "base/byte_order_mark.h"
-#include "base/files.h"
 #include "cli/commands.h"
+#include "cli/option_values.h"
 #include "cli/output.h"
 #include "gateway/limits.h"
 #include "gateway/policy.h"
@@ -20,10 +19,10 @@ std::vector<Option> policy_options() {
 }
 
 Result<json::value> read_policy_file(const std::string& path) {
-  const std::string text = TRY(path == "-" ? read_all(STDIN_FILENO, 8 * limits::kPolicyBytes)
-                                           : read_file(path, 8 * limits::kPolicyBytes));
+  // The limit is on a policy without its indentation.
+  const std::string text = TRY(read_file_or_stdin(path, 8 * limits::kPolicyBytes));
   if (text.contains('\0')) return fail(Code::invalid, "it must be saved as UTF-8");
-  return parse_json(without_byte_order_mark(text));
+  return parse_json(text);
 }
 
 // Null if no option asks for one.
@@ -85,9 +84,7 @@ std::vector<std::string> row_of(const json::value& record) {
           concat(number_at(record, "/bytes_sent")),
           concat(number_at(record, "/bytes_received")),
           text_at(record, "/rule"),
-          join(from_json<std::vector<std::string>>(value_at(record, "/secrets"))
-                   .value_or(std::vector<std::string>()),
-               ","),
+          words_at(record, "/secrets"),
           text_at(record, "/reason")};
 }
 

@@ -13,7 +13,4 @@ Status add_network_fields(const Arguments& arguments, json::object& body);
 // `sandbox` is its path in the API.
 Status print_egress_log(Api& api, const std::string& sandbox, bool as_json);
 
-// `space doctor --isolation`. Gives the exit code.
-Result<int> check_isolation(const Arguments& arguments);
-
 }  // namespace space::cli

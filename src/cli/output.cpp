@@ -132,4 +132,14 @@ json::value value_at(const json::value& value, std::string_view pointer) {
   return found != nullptr ? *found : json::value();
 }
 
+std::string words_at(const json::value& value, std::string_view pointer) {
+  return join(
+      from_json<std::vector<std::string>>(value_at(value, pointer)).value_or(std::vector<std::string>()),
+      ",");
+}
+
+Result<std::vector<json::value>> items_at(const json::value& value, std::string_view pointer) {
+  return from_json<std::vector<json::value>>(value_at(value, pointer));
+}
+
 }  // namespace space::cli

@@ -32,5 +32,9 @@ std::string shell_quote(std::string_view text);
 std::string text_at(const json::value& value, std::string_view pointer);
 int64_t number_at(const json::value& value, std::string_view pointer);
 json::value value_at(const json::value& value, std::string_view pointer);
+// An array of strings, with commas between them.
+std::string words_at(const json::value& value, std::string_view pointer);
+// Unlike those above, it fails if there is no array.
+Result<std::vector<json::value>> items_at(const json::value& value, std::string_view pointer);
 
 }  // namespace space::cli

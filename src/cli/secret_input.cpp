@@ -14,9 +14,8 @@ namespace space::cli {
 Result<std::string> read_secret_input(std::string_view what) {
   termios shown{};
   if (::tcgetattr(STDIN_FILENO, &shown) < 0) {
-    std::string value = TRY(context(read_all(STDIN_FILENO, 2 * limits::kSecretBytes), "the ", what));
-    value = std::string(without_byte_order_mark(value));
-    return value;
+    const std::string value = TRY(context(read_all(STDIN_FILENO, 2 * limits::kSecretBytes), "the ", what));
+    return std::string(without_byte_order_mark(value));
   }
   termios hidden = shown;
   hidden.c_lflag = (hidden.c_lflag & ~ECHO) | ECHONL;

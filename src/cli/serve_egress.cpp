@@ -10,9 +10,8 @@ namespace {
 constexpr const char* kSystemAuthorities = "/etc/ssl/certs/ca-certificates.crt";
 
 Result<std::string> read_text(const fs::path& file) {
-  std::string text = TRY(read_file(file, kMiB));
-  text = std::string(without_byte_order_mark(text));
-  return text;
+  const std::string text = TRY(read_file(file, kMiB));
+  return std::string(without_byte_order_mark(text));
 }
 
 Result<gateway::Profiles> load_profiles(const std::string& file) {

@@ -1,3 +1,4 @@
+// The checks and claims with which `space serve` begins.
 #pragma once
 
 #include "cli/settings.h"

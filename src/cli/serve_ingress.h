@@ -1,3 +1,4 @@
+// How clients reach the server and its sandboxes' ports: URLs, the domain and the certificate.
 #pragma once
 
 #include "cli/settings.h"

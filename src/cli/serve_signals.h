@@ -1,3 +1,4 @@
+// The signals that stop a server: SIGTERM and SIGINT, and SIGPWR for a host that is going down.
 #pragma once
 
 #include <optional>

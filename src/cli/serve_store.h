@@ -1,3 +1,4 @@
+// The object store and the key ring, as the settings have them.
 #pragma once
 
 #include "cli/settings.h"

@@ -2,6 +2,7 @@
 #include "base/limits.h"
 #include "cli/api.h"
 #include "cli/commands.h"
+#include "cli/option_values.h"
 #include "cli/output.h"
 
 namespace space::cli {
@@ -44,12 +45,11 @@ Result<int> roll_back(const Arguments& arguments) {
 }
 
 Result<int> fork(const Arguments& arguments) {
-  const auto count = parse_integer<uint32_t>(arguments.get("count").value_or("1"));
-  if (!count) return fail(Code::invalid, "--count: '", arguments.text("count"), "' is not a whole number");
-  const json::value result = TRY(result_of(arguments, ":fork", {{"count", *count}}));
+  const uint32_t count = TRY(count_from(arguments, "count")).value_or(1);
+  const json::value result = TRY(result_of(arguments, ":fork", {{"count", count}}));
   if (arguments.json()) TRY(print_json(result));
   int code = 0;
-  for (const json::value& child : TRY(from_json<std::vector<json::value>>(value_at(result, "/results")))) {
+  for (const json::value& child : TRY(items_at(result, "/results"))) {
     const std::string id = text_at(child, "/sandbox_id");
     if (id.empty()) {
       say("a child did not start: ", text_at(child, "/error/message"));
@@ -107,7 +107,7 @@ Result<int> diff(const Arguments& arguments) {
     TRY(print_json(found));
     return 0;
   }
-  for (const json::value& entry : TRY(from_json<std::vector<json::value>>(value_at(found, "/changes")))) {
+  for (const json::value& entry : TRY(items_at(found, "/changes"))) {
     const std::string change = text_at(entry, "/change");
     const char letter = change == "added" ? 'A' : change == "removed" ? 'D' : 'C';
     TRY(print_line(concat(letter, ' ', printable(text_at(entry, "/path")))));

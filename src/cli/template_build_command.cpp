@@ -2,6 +2,7 @@
 
 #include "base/ids.h"
 #include "cli/build_context.h"
+#include "cli/option_values.h"
 #include "cli/output.h"
 #include "cli/template_builds.h"
 #include "control/template_builds.h"
@@ -48,10 +49,7 @@ Result<PreparedBuild> prepare_build(const Arguments& arguments) {
   if (std::error_code missing; !fs::is_directory(folder, missing))
     return fail(Code::not_found, folder, " is not a folder");
   const fs::path path = TRY(find_dockerfile(arguments, folder));
-  if (path == "-" && (arguments.flag("password-stdin") || arguments.get("policy") == "-"))
-    return fail(Code::invalid, "only one thing can come from stdin");
-  const std::string text = TRY(path == "-" ? read_all(STDIN_FILENO, limits::kDockerfileBytes)
-                                           : read_file(path, limits::kDockerfileBytes));
+  const std::string text = TRY(read_file_or_stdin(path, limits::kDockerfileBytes));
   const std::string name = path == "-" ? "Dockerfile" : path.filename().string();
   templates::Dockerfile file =
       TRY(context(templates::read_dockerfile(text, dockerfile_options(arguments)), name));
@@ -72,6 +70,7 @@ Status print_prepared(const PreparedBuild& build) {
 }
 
 Result<int> build_template(const Arguments& arguments, bool for_all_tenants) {
+  TRY(check_stdin_has_one_reader(arguments));
   const PreparedBuild prepared = TRY(prepare_build(arguments));
   if (arguments.flag("dry-run")) {
     TRY(print_prepared(prepared));

@@ -5,8 +5,8 @@
 #include "base/byte_order_mark.h"
 #include "base/digest.h"
 #include "base/files.h"
-#include "cli/create.h"
 #include "cli/network.h"
+#include "cli/option_values.h"
 #include "cli/output.h"
 #include "templates/registries.h"
 
@@ -147,6 +147,16 @@ Result<json::object> BuildOptions::body(const std::vector<std::string>& names,
   return request;
 }
 
+Status check_stdin_has_one_reader(const Arguments& arguments) {
+  std::vector<std::string> readers;
+  for (const char* option : {"file", "list", "policy"}) {
+    if (arguments.get(option) == "-") readers.push_back(concat("--", option));
+  }
+  if (arguments.flag("password-stdin")) readers.emplace_back("--password-stdin");
+  if (readers.size() <= 1) return {};
+  return fail(Code::invalid, "only one thing can come from stdin, not ", join(readers, " and "));
+}
+
 Status upload_archive(Api& api, const std::string& hash,
                       const std::function<Status(const http::BodySink&)>& produce) {
   const std::string path = concat("/v1/template-uploads/", http::percent_encode(hash));
@@ -169,8 +179,7 @@ Result<json::object> follow_build(Api& api, const std::string& id,
     if (cancel_signal_came) TRY(api.post(concat(path, ":cancel"), nullptr));
     const json::value progress = TRY(api.get(concat(path, "/log?wait=1s&from=", next)));
     next = number_at(progress, "/next");
-    for (const json::value& line : TRY(from_json<std::vector<json::value>>(value_at(progress, "/lines"))))
-      show(text_at(line, "/text"));
+    for (const json::value& line : TRY(items_at(progress, "/lines"))) show(text_at(line, "/text"));
     const json::value build = value_at(progress, "/build");
     if (text_at(build, "/ended_at").empty()) continue;
     if (text_at(build, "/state") == "ready") return build.as_object();
@@ -184,10 +193,6 @@ Result<json::object> follow_build(Api& api, const std::string& id,
 
 bool builds_are_cancelled() {
   return cancel_signal_came;
-}
-
-std::string template_path(std::string_view reference) {
-  return concat("/v1/templates/", http::percent_encode(reference));
 }
 
 }  // namespace space::cli

@@ -25,6 +25,9 @@ class BuildOptions {
   bool no_cache_ = false;
 };
 
+// The first to read it would leave the others nothing.
+Status check_stdin_has_one_reader(const Arguments& arguments);
+
 // Uploads a tar archive, plain or compressed, unless the server has one under that hash.
 Status upload_archive(Api& api, const std::string& hash,
                       const std::function<Status(const http::BodySink&)>& produce);
@@ -38,7 +41,5 @@ Result<json::object> follow_build(Api& api, const std::string& id,
                                   const std::function<void(std::string_view)>& show);
 // Whether one of those signals has come.
 bool builds_are_cancelled();
-
-std::string template_path(std::string_view reference);
 
 }  // namespace space::cli

@@ -3,6 +3,7 @@
 #include "base/byte_order_mark.h"
 #include "base/digest.h"
 #include "base/tasks.h"
+#include "cli/option_values.h"
 #include "cli/output.h"
 #include "cli/tar.h"
 #include "cli/template_builds.h"
@@ -13,6 +14,7 @@ namespace space::cli {
 namespace {
 
 constexpr size_t kMostImportJobs = 64;
+constexpr size_t kImageListBytes = 16 * kMiB;
 
 struct ImageSource {
   std::string text;       // As it was written.
@@ -62,7 +64,7 @@ std::string with_tag(const std::string& name) {
 
 // Each line is an image and, after spaces, may be a name for it. Paths start at the list's own folder.
 Result<std::vector<ImageSource>> read_image_list(const std::string& file) {
-  std::string text = TRY(file == "-" ? read_all(STDIN_FILENO, 16 * kMiB) : read_file(file));
+  std::string text = TRY(read_file_or_stdin(file, kImageListBytes));
   if (text.contains('\0')) return fail(Code::invalid, file, " is not UTF-8 text; save it as UTF-8");
   text = std::string(without_byte_order_mark(text));
   if (!text.contains('\n')) std::ranges::replace(text, '\r', '\n');
@@ -185,6 +187,7 @@ Result<int> import_list(const Api& api, const BuildOptions& options, const std::
 }
 
 Result<int> import_images(const Arguments& arguments) {
+  TRY(check_stdin_has_one_reader(arguments));
   const std::vector<ImageSource> sources = TRY(sources_from(arguments));
   const BuildOptions options = TRY(BuildOptions::from(arguments));
   Api api = TRY(Api::connect(arguments));

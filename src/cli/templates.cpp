@@ -8,12 +8,6 @@
 namespace space::cli {
 namespace {
 
-std::string words_at(const json::value& value, std::string_view pointer) {
-  return join(
-      from_json<std::vector<std::string>>(value_at(value, pointer)).value_or(std::vector<std::string>()),
-      ",");
-}
-
 std::string short_digest(const std::string& digest) {
   return digest.substr(0, std::string_view("sha256:").size() + 12);
 }
@@ -23,7 +17,7 @@ Result<int> list_templates(const Arguments& arguments) {
   std::vector<std::vector<std::string>> rows{{"NAME", "TAGS", "DIGEST", "SIZE", "OWNER", "ALIASES", "BUILT"}};
   for (const json::value& each : all) {
     const bool is_shared = value_at(each, "/shared") == true;
-    for (const json::value& version : TRY(from_json<std::vector<json::value>>(value_at(each, "/variants")))) {
+    for (const json::value& version : TRY(items_at(each, "/variants"))) {
       rows.push_back({text_at(each, "/name"), words_at(version, "/tags"),
                       short_digest(text_at(version, "/content_hash")),
                       concat(number_at(version, "/artifact_size_bytes") / kMiB, " MiB"),

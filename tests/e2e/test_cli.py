@@ -71,6 +71,36 @@ def test_a_mistake_is_named(cli, server, arguments, code, words):
     assert server.sandbox_ids() == before
 
 
+@pytest.mark.parametrize(
+    ("command", "operands"),
+    [("rm", "SANDBOX..."), ("exec", "SANDBOX COMMAND..."), ("logs", "SANDBOX [PROCESS]")],
+)
+def test_the_help_shows_which_operands_are_needed(command, operands):
+    assert f"space {command} [OPTIONS] {operands}" in " ".join(Cli().output(command, "--help").split())
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["import", "--list", "-", "--username", "me", "--password-stdin"],
+        ["import", "--list", "-", "--policy", "-"],
+        ["build", ".", "--policy", "-", "--username", "me", "--password-stdin"],
+        ["build", ".", "--file", "-", "--policy", "-"],
+    ],
+)
+def test_two_options_cannot_both_read_stdin(arguments):
+    done = Cli({"SPACE_DATA_DIR": "/nonexistent"}).run("template", *arguments)
+    assert done.returncode == 1
+    assert b"only one thing can come from stdin" in done.stderr
+
+
+@pytest.mark.parametrize(("flags", "life"), [([], "10 minutes"), (["--expires-in", "7200"], "2 hours")])
+def test_console_says_how_long_its_link_lasts(cli, flags, life):
+    done = cli.run("console", *flags)
+    assert done.returncode == 0
+    assert f"within {life};" in done.stderr.decode()
+
+
 def test_without_a_server_the_error_says_what_to_do(tmp_path):
     assert b"space serve" in Cli().run("ls", "--data-dir", tmp_path).stderr
     with socket.socket() as unused:

@@ -3,10 +3,11 @@
 import asyncio
 import base64
 import json
+import subprocess
 
 import pytest
 from harness.cli import PROGRAM, Cli
-from harness.timing import PATIENCE
+from harness.timing import PATIENCE, eventually
 from mcp import Client, StdioServerParameters
 
 
@@ -148,6 +149,27 @@ def exchange(*lines):
 
 def request(method, **parameters):
     return {"jsonrpc": "2.0", "id": "x", "method": method, "params": parameters}
+
+
+def test_a_client_that_leaves_takes_its_running_command_along(server):
+    box = server.create(metadata={"mcp": "default"})
+    script = {"sandbox_id": box.id, "command": "echo $$ >pid; exec sleep 1000", "timeout_seconds": 1000}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    with server.cli.spawn("mcp", **pipes) as program:
+
+        def send(message):
+            program.stdin.write(f"{json.dumps(message)}\n".encode())
+
+        try:
+            send(request("tools/call", name="run_command", arguments=script))
+            eventually(lambda: box.exec("test -s pid")["exit_code"] == 0, "the command's start")
+            program.stdout.close()
+            send(request("ping") | {"id": "answered to nobody"})
+            program.stdin.close()
+            assert program.wait(PATIENCE) == 0
+        finally:
+            program.kill()
+    eventually(lambda: box.exec("kill -0 $(cat pid)")["exit_code"] != 0, "the command's end")
 
 
 def test_a_bad_message_gets_an_error_and_the_next_is_served():

@@ -1,6 +1,5 @@
-#include "cli/bench/command.h"
-
 #include "cli/bench/trials.h"
+#include "cli/commands.h"
 #include "cli/output.h"
 
 namespace space::cli {
@@ -97,7 +96,7 @@ Command bench_command() {
       .name = "bench",
       .summary = "Measure the server; as root on its host, against the bare VMM too",
       .options = client_options({{"quick", "", "Few samples, and only the rows that need a small host"},
-                                 {"template", "NAME", "The template to measure (default: base)", 't'},
+                                 {"template", "NAME", "The template to measure [base]", 't'},
                                  {"command", "SCRIPT", "A shell command to time in place of echo"},
                                  {"trusted", "", "Let the baseline, which has no jail, run that template"},
                                  {"only", "TRIAL", concat("One of ", trial_names())},

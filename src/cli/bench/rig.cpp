@@ -9,6 +9,7 @@ namespace {
 
 constexpr std::string_view kPools = "/admin/api/v1/warm-pools";
 constexpr Duration kFillTime = 10min;
+constexpr Duration kPoolPollTime = 50ms;
 // In case this is killed.
 constexpr std::string_view kTtl = "3600s";
 
@@ -20,8 +21,7 @@ Rig::~Rig() {
 }
 
 Status Rig::prepare(const std::string& vmm) {
-  const json::value variant =
-      value_at(TRY(api.get(concat("/v1/templates/", http::percent_encode(template_)))), "/variants/0");
+  const json::value variant = value_at(TRY(api.get(template_path(template_))), "/variants/0");
   runtime = text_at(variant, "/runtime");
   size = {static_cast<uint32_t>(number_at(variant, "/resources/vcpu")),
           static_cast<uint32_t>(number_at(variant, "/resources/memory_mib"))};
@@ -62,7 +62,7 @@ Status Rig::open_pool() {
 
 Status Rig::close_pool() {
   TRY(set_pool(0));
-  while (number_at(TRY(api.get(pool_path())), "/ready_slots") > 0) std::this_thread::sleep_for(50ms);
+  while (number_at(TRY(api.get(pool_path())), "/ready_slots") > 0) std::this_thread::sleep_for(kPoolPollTime);
   return await_spares();
 }
 
@@ -78,7 +78,7 @@ Status Rig::await_spares() {
     if (number_at(*pool, "/spare_slots") >= number_at(*pool, "/wanted_spare_slots")) return {};
     if (const std::string problem = text_at(*pool, "/problem"); !problem.empty())
       return fail(Code::no_capacity, "the spare slots do not fill: ", printable(problem));
-    std::this_thread::sleep_for(50ms);
+    std::this_thread::sleep_for(kPoolPollTime);
   }
   return fail(Code::timed_out, "the spare slots did not fill");
 }
@@ -97,7 +97,7 @@ Result<int64_t> Rig::await_pool() {
       TRY(create());
       TRY(delete_sandboxes(others));
     }
-    std::this_thread::sleep_for(50ms);
+    std::this_thread::sleep_for(kPoolPollTime);
   }
   return fail(Code::timed_out, "the warm pool did not fill");
 }

@@ -8,10 +8,8 @@ namespace {
 
 constexpr std::string_view kMcpInstructions =
     "Each sandbox is a Linux virtual machine of its own. Create one and keep using it: its files and "
-    "background "
-    "processes stay between calls. Take a snapshot before a risky step, and roll back if it goes wrong. Fork "
-    "to "
-    "try several things at once. Delete the sandboxes that you no longer need.";
+    "background processes stay between calls. Take a snapshot before a risky step, and roll back if it "
+    "goes wrong. Fork to try several things at once. Delete the sandboxes that you no longer need.";
 
 Result<int> serve_mcp(const Arguments& arguments) {
   if (arguments.get("policy") == "-")

@@ -4,9 +4,11 @@
 
 #include <array>
 #include <atomic>
+#include <csignal>
 
 #include "base/socket.h"
 #include "base/tasks.h"
+#include "base/undo.h"
 #include "cli/mcp/limits.h"
 #include "cli/output.h"
 
@@ -238,7 +240,10 @@ Result<std::string_view> read_input(std::span<char> buffer) {
 }  // namespace
 
 Status serve(const std::vector<Tool>& tools, std::string_view instructions) {
+  // A reply to a client that has left must not end this program before its commands are killed.
+  std::ignore = std::signal(SIGPIPE, SIG_IGN);
   Server server(tools, instructions);
+  const Undo end_calls([&] { server.end_calls(); });
   std::string line;
   const auto end_line = [&] {
     const std::string whole = std::exchange(line, {});
@@ -257,7 +262,6 @@ Status serve(const std::vector<Tool>& tools, std::string_view instructions) {
     }
   }
   end_line();
-  server.end_calls();
   return {};
 }
 

@@ -117,8 +117,7 @@ Result<json::object> return_to_snapshot(Use& use) {
     return fail(Code::not_found, "there is no snapshot '", use.text("snapshot_id"), "'");
   const json::value result = TRY(use.act("rollback", {{"snapshot", text_at(snapshot, "/id")}}));
   json::array not_undone;
-  for (const json::value& request :
-       TRY(from_json<std::vector<json::value>>(value_at(result, "/outside_effects/requests")))) {
+  for (const json::value& request : TRY(items_at(result, "/outside_effects/requests"))) {
     not_undone.emplace_back(
         concat(text_at(request, "/method"), ' ', text_at(request, "/host"), text_at(request, "/path")));
   }
@@ -131,7 +130,7 @@ Result<json::object> fork_copies(Use& use) {
   const json::value result = TRY(use.act("fork", {{"count", use.number("count", 1)}}));
   json::array ids;
   json::array errors;
-  for (const json::value& child : TRY(from_json<std::vector<json::value>>(value_at(result, "/results")))) {
+  for (const json::value& child : TRY(items_at(result, "/results"))) {
     const std::string id = text_at(child, "/sandbox_id");
     (id.empty() ? errors : ids).emplace_back(id.empty() ? text_at(child, "/error/message") : id);
   }
@@ -181,8 +180,7 @@ std::vector<Tool> sandbox_tools(const Scope& scope) {
       {"list_sandboxes", "List the sandboxes, newest first.", {}, reads, within(scope, list_group)},
       {"run_command",
        "Run a shell script and wait for it. Each call has a new shell, with no stdin. End a command with & "
-       "to "
-       "leave it running. Of a long output, the start and the end are given.",
+       "to leave it running. Of a long output, the start and the end are given.",
        {sandbox,
         {"command", "A script for /bin/sh"},
         {"cwd", "The folder to run in; the default is the user's home", optional},

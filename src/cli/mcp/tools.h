@@ -1,3 +1,4 @@
+// What a model can do with sandboxes.
 #pragma once
 
 #include "cli/command.h"

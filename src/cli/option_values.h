@@ -1,0 +1,27 @@
+// The kinds of value that several commands' options take. An error names the option.
+#pragma once
+
+#include "base/json.h"
+#include "cli/command.h"
+
+namespace space::cli {
+
+// A whole number, or nothing if the option is not given.
+Result<std::optional<uint32_t>> count_from(const Arguments& arguments, const std::string& option);
+
+// "-" is stdin.
+Result<std::string> read_file_or_stdin(const std::string& path, size_t limit);
+
+// --cpus, --memory and --disk.
+Result<json::object> resources_from(const Arguments& arguments);
+
+// Each --env K=V; a bare K takes its value from here.
+Result<json::object> env_from(const Arguments& arguments);
+
+// "512", "512M", "1.5G" or "2GiB", in MiB. All units are powers of 1024.
+Result<uint32_t> parse_mib(std::string_view text);
+
+// As the API takes it, and a bare number is seconds.
+Result<Duration> duration_from(const Arguments& arguments, const std::string& option);
+
+}  // namespace space::cli
