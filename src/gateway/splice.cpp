@@ -4,7 +4,9 @@
 #include <poll.h>
 
 #include <array>
+#include <tuple>
 
+#include "base/files.h"
 #include "gateway/meter.h"
 
 namespace space::gateway {
@@ -16,10 +18,7 @@ class Direction {
       : from_(from.descriptor()), to_(to.descriptor()), moved_(moved) {}
 
   Status open() {
-    std::array<int, 2> ends{};
-    TRY(check(::pipe2(ends.data(), O_CLOEXEC), "make a pipe"));
-    out_.reset(ends[0]);
-    in_.reset(ends[1]);
+    std::tie(out_, in_) = TRY(make_pipe());
     return check(::fcntl(from_, F_SETFL, O_NONBLOCK), "fcntl");
   }
 
