@@ -1,7 +1,6 @@
 #include "keys/key_object.h"
 
 #include "base/digest.h"
-#include "storage/envelope.h"
 
 namespace space::keys {
 namespace {
@@ -22,10 +21,6 @@ Result<T> as_damage(const std::string& name, Result<T> result) {
 void DomainKeys::add_key() {
   newest_id = concat(by_id.size() + 1);
   by_id.emplace(newest_id, storage::random_key());
-}
-
-std::string key_object_name(std::string_view domain) {
-  return concat(storage::kKeysFolder, '/', domain, '/', kFirstKeyId);
 }
 
 Result<KeyObject> decode_key_object(const std::string& name, std::string_view text) {

@@ -5,10 +5,11 @@
 #include <map>
 
 #include "keys/customer_key.h"
+#include "storage/envelope.h"
 
 namespace space::keys {
 
-inline constexpr std::string_view kFirstKeyId = "1";
+using storage::key_object_name;
 
 struct DomainKeys {
   std::string newest_id;
@@ -29,7 +30,7 @@ BOOST_DESCRIBE_STRUCT(CustomerPart, (), (source, sealing_key))
 struct KeyObject {
   uint32_t version = 0;
   std::string provider;
-  std::string key_id = std::string(kFirstKeyId);
+  std::string key_id = "1";  // Of the newest.
   // These three are in base64.
   std::string wrapped;
   std::map<std::string, std::string> older;  // Each is sealed with the newest.
@@ -37,8 +38,6 @@ struct KeyObject {
   Timestamp wrapped_at;
 };
 BOOST_DESCRIBE_STRUCT(KeyObject, (), (version, provider, key_id, wrapped, older, customer, wrapped_at))
-
-std::string key_object_name(std::string_view domain);
 
 // `name` is the object's. All of these report an altered object as damage.
 Result<KeyObject> decode_key_object(const std::string& name, std::string_view text);

@@ -1,4 +1,5 @@
-// How every root and pack begins: a kind, a format version, and a body sealed with the structure key.
+// What all stored objects have in common: their folders, the way that damage is reported, and the envelope
+// with which each root and pack begins: a kind, a format version, and a body sealed with the structure key.
 #pragma once
 
 #include "storage/key_ring.h"
@@ -10,6 +11,11 @@ inline constexpr uint32_t kFormatVersion = 1;
 inline constexpr std::string_view kRootsFolder = "snapshots";
 inline constexpr std::string_view kPacksFolder = "packs";
 inline constexpr std::string_view kKeysFolder = "keys";
+
+// One object holds all of a domain's keys, whatever their ids.
+inline std::string key_object_name(std::string_view domain) {
+  return concat(kKeysFolder, '/', domain, "/1");
+}
 
 // An error that lies in one stored object, as against a failure to reach the store. Trying again will not
 // help.

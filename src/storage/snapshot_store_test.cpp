@@ -128,6 +128,18 @@ TEST_F(Snapshots, CollectRepacksWithoutTheTenantsKey) {
   expect_all_restore();
 }
 
+TEST_F(Snapshots, VerifyNamesTheOneObjectThatHoldsADomainsKeys) {
+  patch(work / "disk", 0, "data");
+  must(put("one"));
+  keys.current_id = "2";
+  must(put("two"));
+  keys.revoked = "tenant";
+  const VerifyReport report = must(store->verify());
+  ASSERT_EQ(report.damage.size(), 1);
+  EXPECT_EQ(report.damage[0].object, "keys/tenant/1");
+  EXPECT_THAT(report.damage[0].snapshots, ElementsAre("one", "two"));
+}
+
 TEST_F(Snapshots, AnAlteredChunkIsNamedAndStoredAfresh) {
   put_three();
   EXPECT_THAT(must(store->verify()).damage, IsEmpty());

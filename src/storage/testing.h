@@ -67,13 +67,14 @@ inline bool run_unshared(int flags, const std::function<void()>& body) {
 
 class FixedKeys final : public storage::KeyRing {
  public:
-  Result<storage::DataKey> current(std::string_view domain) override { return find(domain, "1"); }
+  Result<storage::DataKey> current(std::string_view domain) override { return find(domain, current_id); }
   Result<storage::DataKey> find(std::string_view domain, std::string_view key_id) override {
     if (domain == revoked) return fail(Code::forbidden, "the key of ", domain, " is revoked");
     return storage::DataKey{.id = std::string(key_id),
                             .secret = storage::Secret(sha256(concat(domain, key_id)))};
   }
 
+  std::string current_id = "1";
   std::string revoked;
 };
 

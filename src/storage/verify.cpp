@@ -71,7 +71,7 @@ class Verifier {
     auto [known, is_new] = keys_.try_emplace(sealing, nullptr);
     if (is_new) {
       const auto key = store_.keys().find(sealing.key_domain(), sealing.key_id);
-      const std::string object = concat(kKeysFolder, '/', sealing.key_domain(), '/', sealing.key_id);
+      const std::string object = key_object_name(sealing.key_domain());
       if (!key)
         known->second =
             &note(is_damage(key.error()) ? key.error() : damaged(object, key.error().message).error());
