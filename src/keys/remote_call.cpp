@@ -77,11 +77,13 @@ Result<RemoteReply> call_aws(const AwsCredentials& credentials, const AwsRequest
     signed_request.url = concat("https://", arn.service, '.', arn.region, ".amazonaws.com",
                                 arn.partition == "aws-cn" ? ".cn/" : "/");
   }
-  if (const std::string_view token = credentials.session_token.reveal(); !token.empty())
+  // Credentials often come from files that end with a newline.
+  if (const std::string_view token = trim(credentials.session_token.reveal()); !token.empty())
     signed_request.headers.push_back(concat("X-Amz-Security-Token: ", token));
-  return perform(signed_request, {{CURLOPT_AWS_SIGV4, concat("aws:amz:", arn.region, ':', arn.service)},
-                                  {CURLOPT_USERNAME, credentials.access_key_id},
-                                  {CURLOPT_PASSWORD, std::string(credentials.secret_access_key.reveal())}});
+  return perform(signed_request,
+                 {{CURLOPT_AWS_SIGV4, concat("aws:amz:", arn.region, ':', arn.service)},
+                  {CURLOPT_USERNAME, std::string(trim(credentials.access_key_id))},
+                  {CURLOPT_PASSWORD, std::string(trim(credentials.secret_access_key.reveal()))}});
 }
 
 const json::value* member_of(const json::value* object, std::string_view name) {

@@ -71,7 +71,7 @@ Result<Secret> SecretSources::from_vault(const std::string& tenant, const std::s
                                          const std::string& field) const {
   const RemoteRequest request{
       .url = concat(options_.vault_address, "/v1/", prefix_of(options_.vault_secret_prefix, tenant), path),
-      .headers = {concat("X-Vault-Token: ", options_.vault_token.reveal())}};
+      .headers = {concat("X-Vault-Token: ", trim(options_.vault_token.reveal()))}};
   const json::value reply = TRY(body_of("Vault", call_remote(request)));
   // Version 2 of the KV engine wraps the fields once more than version 1.
   const json::value* data = member_of(&reply, "data");

@@ -1,0 +1,56 @@
+#include "keys/secret_sources.h"
+
+#include <future>
+
+#include "base/socket.h"
+#include "base/testing.h"
+
+namespace space::keys {
+namespace {
+
+using ::testing::HasSubstr;
+using testing::must;
+
+// Answers one request with `body`, and gives the request's head.
+std::string answer_once(Listener& listener, std::string_view body) {
+  const Deadline deadline = after(60s);
+  Socket client = must(listener.accept(deadline));
+  std::string head;
+  while (!head.ends_with("\r\n\r\n")) {
+    head += ' ';
+    must(read_exactly(client, {&head.back(), 1}, deadline));
+  }
+  must(client.write(concat("HTTP/1.1 200 OK\r\nContent-Length: ", body.size(), "\r\n\r\n", body), deadline));
+  // To close with the request's body unread would reset the connection.
+  std::string rest(1024, '\0');
+  while (client.read(rest, deadline).value_or(0) > 0) {
+  }
+  return head;
+}
+
+TEST(SecretSources, SendCredentialsWithoutTheNewlinesOfTheirFiles) {
+  Listener listener = must(Listener::bind({.host = "127.0.0.1"}));
+  const std::string address = concat("http://", listener.endpoint().to_string());
+  const SecretSources sources({.vault_address = address,
+                               .vault_secret_prefix = "secret/{tenant}",
+                               .vault_token = Secret("vault\n"),
+                               .aws_secret_prefix = "{tenant}",
+                               .aws_secrets_endpoint = address + "/",
+                               .aws_access_key_id = "tester\n",
+                               .aws_secret_access_key = Secret("key\n"),
+                               .aws_session_token = Secret("session\n")});
+  const auto head_of = [&](const ExternalSecret& secret, std::string_view reply) {
+    auto head = std::async(std::launch::async, [&] { return answer_once(listener, reply); });
+    EXPECT_EQ(must(sources.fetch("acme", secret)).reveal(), "found");
+    return head.get();
+  };
+  EXPECT_THAT(head_of({.vault_path = "one"}, R"({"data": {"value": "found"}})"),
+              HasSubstr("X-Vault-Token: vault\r\n"));
+  const std::string signed_head = head_of({.aws_secret_arn = "arn:aws:secretsmanager:here:1:secret:acme/one"},
+                                          R"({"SecretString": "found"})");
+  EXPECT_THAT(signed_head, HasSubstr("Credential=tester/"));
+  EXPECT_THAT(signed_head, HasSubstr("X-Amz-Security-Token: session\r\n"));
+}
+
+}  // namespace
+}  // namespace space::keys
