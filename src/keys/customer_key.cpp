@@ -6,6 +6,7 @@ namespace space::keys {
 namespace {
 
 constexpr size_t kQuotedCauseBytes = 300;
+constexpr size_t kCaPemBytes = 32 * kKiB;
 
 Failure key_failure(Code code, const char* reason, std::string_view key, std::string_view state,
                     std::string_view cause) {
@@ -58,7 +59,8 @@ Result<std::unique_ptr<CustomerKey>> open_customer_key(const KeySource& source, 
     return fail(Code::invalid, "address must have no user, query or fragment");
   if (!source.ca_pem.empty() && !source.ca_pem.contains("-----BEGIN CERTIFICATE-----"))
     return fail(Code::invalid, "ca_pem must be certificates in PEM, as UTF-8 text");
-  if (source.ca_pem.size() > 32 * kKiB) return fail(Code::invalid, "ca_pem must be at most 32 KiB");
+  if (source.ca_pem.size() > kCaPemBytes)
+    return fail(Code::invalid, "ca_pem must be at most ", kCaPemBytes / kKiB, " KiB");
   return source.provider == ProviderKind::vault ? open_vault_transit(source) : open_aws_kms(source, aws);
 }
 

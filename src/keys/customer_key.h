@@ -24,7 +24,7 @@ struct KeySource {
 };
 BOOST_DESCRIBE_STRUCT(KeySource, (), (provider, key, address, ca_pem, mount, vault_namespace, token))
 
-// Its calls fail with one of the two errors below.
+// Its calls fail with key_revoked or key_unreachable.
 class CustomerKey : public KeyProvider {
  public:
   // Fails if the service says that it has no such key.

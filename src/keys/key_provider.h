@@ -1,3 +1,4 @@
+// The seam between a key ring and whoever holds a master key: this server, Vault or KMS.
 #pragma once
 
 #include "storage/cipher.h"

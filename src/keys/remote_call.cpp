@@ -4,6 +4,7 @@
 
 #include "base/limits.h"
 #include "base/undo.h"
+#include "storage/curl_body.h"
 
 namespace space::keys {
 namespace {
@@ -12,10 +13,6 @@ constexpr long kCallSeconds = 10;
 constexpr size_t kReplyBytes = kMiB;
 
 using TextOptions = std::vector<std::pair<CURLoption, std::string>>;
-
-size_t collect(char* bytes, size_t /*one*/, size_t count, void* into) {
-  return static_cast<std::string*>(into)->append(bytes, count).size() > kReplyBytes ? 0 : count;
-}
 
 Result<RemoteReply> perform(const RemoteRequest& request, const TextOptions& options) {
   CURL* curl = curl_easy_init();
@@ -33,17 +30,15 @@ Result<RemoteReply> perform(const RemoteRequest& request, const TextOptions& opt
     curl_easy_setopt(curl, CURLOPT_CAINFO_BLOB, &blob);
     curl_easy_setopt(curl, CURLOPT_CAPATH, nullptr);
   }
-  std::string body;
+  storage::CurlBody body(curl, kReplyBytes);
   curl_easy_setopt(curl, CURLOPT_URL, request.url.c_str());
   curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers);
   curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
   curl_easy_setopt(curl, CURLOPT_TIMEOUT, kCallSeconds);
-  curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, collect);
-  curl_easy_setopt(curl, CURLOPT_WRITEDATA, &body);
   if (const CURLcode outcome = curl_easy_perform(curl); outcome != CURLE_OK)
     return fail(Code::unavailable, curl_easy_strerror(outcome));
   RemoteReply reply;
-  reply.body = parse_json(body).value_or(nullptr);
+  reply.body = parse_json(body.take()).value_or(nullptr);
   curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &reply.status);
   return reply;
 }

@@ -1,3 +1,5 @@
+// Keeps each domain's data keys in `objects`, wrapped by the local master key or by a customer's. Without a
+// customer's key, `current` still gives a key to write with, which `find` gives only once that key is back.
 #pragma once
 
 #include <memory>
@@ -22,8 +24,7 @@ struct KeyReport {
   std::optional<Error> problem;
 };
 
-// Keeps each domain's data keys in `objects`, wrapped by the local master key or by a customer's. Without a
-// customer's key, `current` still gives a key to write with, which `find` gives only once that key is back.
+// Safe from any thread.
 class StoredKeyRing final : public storage::KeyRing {
  public:
   // `objects` must outlive it.

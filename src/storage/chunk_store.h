@@ -80,7 +80,7 @@ class ChunkStore {
   std::shared_ptr<Pin> new_pin();
   Result<std::shared_ptr<Pin>> new_writers_pin();
   uint64_t sweep_count();
-  // Fails if there was a sweep since sweep_count() gave `as_of`: the trees may be gone.
+  // Gives false if there was a sweep since sweep_count() gave `as_of`: the trees may be gone.
   bool pin_trees(Pin& pin, const std::vector<Ref>& trees, uint64_t as_of);
 
   // Between these two, pins outlive their holders, whose snapshots the collector may not have listed.

@@ -52,13 +52,13 @@ class Collector {
     return report();
   }
 
-  Result<CollectReport> run(Peers& peers) {
+  Result<CollectReport> run_shared(Peers& peers) {
     const std::set<std::string> victims = TRY(choose_victims());
     const std::set<std::string> condemned = TRY(peers.condemn(victims));
     if (condemned.empty()) return report();
 
-    // Every snapshot that may have claimed a chunk from them is now stored, and later ones take only from
-    // these.
+    // Every snapshot that may have claimed a chunk of a condemned pack is now stored. A later one gets such a
+    // chunk only from a stored parent, so this second mark finds all that must be kept.
     std::vector<PackUse> uses = TRY(find_shared_uses());
     std::erase_if(uses, [&](const PackUse& use) { return !condemned.contains(use.pack->name); });
     const std::set<std::string> needed = TRY(copy_live(uses));
@@ -221,7 +221,7 @@ Result<CollectReport> collect_garbage(ChunkStore& store, const std::stop_token& 
 }
 
 Result<CollectReport> collect_shared_garbage(ChunkStore& store, Peers& peers, const std::stop_token& stop) {
-  return Collector(store, stop).run(peers);
+  return Collector(store, stop).run_shared(peers);
 }
 
 }  // namespace space::storage

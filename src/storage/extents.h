@@ -11,14 +11,17 @@ namespace space::storage {
 // A set of byte offsets.
 class Ranges {
  public:
+  using Range = std::pair<uint64_t, uint64_t>;  // From the first up to, but not including, the second.
+
   static Ranges everything();
 
   // In rising order.
   void append(uint64_t begin, uint64_t end);
   bool overlaps(uint64_t offset, uint64_t length) const;
+  const std::vector<Range>& all() const { return ranges_; }
 
  private:
-  std::vector<std::pair<uint64_t, uint64_t>> ranges_;
+  std::vector<Range> ranges_;
 };
 
 // Outside these the file reads as zeros.

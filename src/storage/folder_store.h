@@ -1,3 +1,4 @@
+// An object store in a local folder.
 #pragma once
 
 #include "base/files.h"

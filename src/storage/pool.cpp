@@ -4,6 +4,7 @@
 
 #include "base/limits.h"
 #include "base/undo.h"
+#include "storage/extents.h"
 
 namespace space::storage {
 namespace {
@@ -16,15 +17,20 @@ Result<uint64_t> free_bytes_at(const fs::path& path) {
   return status.f_bavail * status.f_frsize;
 }
 
-Status copy_range(int from, int to, uint64_t begin, uint64_t end) {
+// Leaves holes where `from` has them.
+Status copy_data(int from, int to) {
+  TRY(check(::ftruncate(to, static_cast<off_t>(TRY(file_size(from)))), "set the size"));
+  const Ranges data = TRY(data_ranges(from));
   std::string buffer(kMiB, '\0');
-  while (begin < end) {
-    const size_t size = TRY(read_at(from, std::span(buffer).first(std::min(kMiB, end - begin)), begin));
-    if (size == 0) return fail(Code::internal, "the file shrank");
-    TRY(write_at(to, {buffer.data(), size}, begin));
-    begin += size;
+  for (const auto& [begin, end] : data.all()) {
+    for (uint64_t at = begin; at < end;) {
+      const size_t size = TRY(read_at(from, std::span(buffer).first(std::min(kMiB, end - at)), at));
+      if (size == 0) return fail(Code::internal, "the file shrank");
+      TRY(write_at(to, {buffer.data(), size}, at));
+      at += size;
+    }
   }
-  return {};
+  return check(::fsync(to), "sync");
 }
 
 }  // namespace
@@ -56,16 +62,7 @@ Status Pool::import_file(const fs::path& from, const fs::path& to) {
   const Fd source = TRY(open_file(from, O_RDONLY));
   const Fd copy = TRY(open_file(draft, O_WRONLY | O_CREAT | O_TRUNC, 0644));
   Undo discard([&] { ::unlink(draft.c_str()); });
-  TRY(check(::ftruncate(copy.get(), static_cast<off_t>(TRY(file_size(source.get())))), "size ", to));
-  off_t begin = 0;
-  while ((begin = ::lseek(source.get(), begin, SEEK_DATA)) >= 0) {
-    const off_t end = ::lseek(source.get(), begin, SEEK_HOLE);
-    TRY(check(end, "read ", from));
-    TRY(context(copy_range(source.get(), copy.get(), begin, end), "copy ", from, " into the pool"));
-    begin = end;
-  }
-  if (errno != ENXIO) return fail_errno("read ", from);
-  TRY(check(::fsync(copy.get()), "copy ", from, " into the pool"));
+  TRY(context(copy_data(source.get(), copy.get()), "copy ", from, " into the pool"));
   TRY(rename_path(draft, to));
   discard.cancel();
   return {};

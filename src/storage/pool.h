@@ -1,10 +1,10 @@
+// The folder, able to reflink, that holds the files of machines and of recent snapshots.
 #pragma once
 
 #include "base/files.h"
 
 namespace space::storage {
 
-// The folder, able to reflink, that holds the files of machines and of recent snapshots.
 class Pool {
  public:
   struct Options {

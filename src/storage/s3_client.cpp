@@ -10,6 +10,7 @@
 #include "base/ids.h"
 #include "base/limits.h"
 #include "base/undo.h"
+#include "storage/curl_body.h"
 
 namespace space::storage {
 namespace {
@@ -21,22 +22,8 @@ constexpr long kStallSeconds = 15;
 constexpr size_t kIdleConnections = 16;
 constexpr size_t kErrorDocumentBytes = 64 * kKiB;
 
-struct Download {
-  std::string bytes;
-  size_t limit = 0;
-};
-
-size_t receive(char* bytes, size_t /*one*/, size_t count, void* into) {
-  auto& download = *static_cast<Download*>(into);
-  if (download.bytes.size() + count > download.limit) return 0;
-  download.bytes.append(bytes, count);
-  return count;
-}
-
 Code code_of(CURLcode outcome) {
   switch (outcome) {
-    case CURLE_WRITE_ERROR:
-      return Code::too_large;
     case CURLE_URL_MALFORMAT:
     case CURLE_PEER_FAILED_VERIFICATION:
       return Code::failed_precondition;
@@ -100,17 +87,15 @@ class S3Client::Connection {
   }
 
   Result<S3Reply> perform(size_t limit) {
-    Download download{.limit = limit};
+    CurlBody body(handle_.get(), limit);
     std::array<char, CURL_ERROR_SIZE> cause{};
-    set(CURLOPT_WRITEFUNCTION, receive);
-    set(CURLOPT_WRITEDATA, &download);
     set(CURLOPT_ERRORBUFFER, cause.data());
     const CURLcode outcome = curl_easy_perform(handle_.get());
-    if (outcome == CURLE_WRITE_ERROR) return fail(code_of(outcome), "the reply is larger than was asked for");
+    if (outcome == CURLE_WRITE_ERROR) return fail(Code::too_large, "the reply is larger than was asked for");
     if (outcome != CURLE_OK) {
       return fail(code_of(outcome), cause[0] != '\0' ? cause.data() : curl_easy_strerror(outcome));
     }
-    S3Reply reply{.body = std::move(download.bytes)};
+    S3Reply reply{.body = body.take()};
     curl_easy_getinfo(handle_.get(), CURLINFO_RESPONSE_CODE, &reply.status);
     return reply;
   }

@@ -15,6 +15,7 @@ namespace {
 using Xml = boost::property_tree::ptree;
 
 constexpr size_t kListPageBytes = 4 * kMiB;
+constexpr size_t kQuotedErrorBytes = 300;
 
 // The content of the document's element `root`, or nothing if the text is not such a document.
 Xml parse_xml(const std::string& text, const char* root) {
@@ -48,7 +49,7 @@ Failure refusal(const S3Reply& reply) {
   if (reply.status == 412) code = Code::already_exists;
   if (reply.status == 507) code = Code::disk_full;
   return fail(code, "the server answered ", reply.status,
-              printable(concat(' ', name, ' ', text_of(error, "Message")).substr(0, 300)));
+              printable(concat(' ', name, ' ', text_of(error, "Message")).substr(0, kQuotedErrorBytes)));
 }
 
 class S3Store final : public ObjectStore {

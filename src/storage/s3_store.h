@@ -1,3 +1,4 @@
+// An object store in an S3 bucket.
 #pragma once
 
 #include "storage/object_store.h"

@@ -61,7 +61,7 @@ class Verifier {
       if (index || index.error().code == Code::not_found) continue;
       if (!is_damage(index.error())) return Failure(index.error());
       store_.report_damage(object.name);
-      unlisted_[object.name] = &note(index.error());
+      unreadable_packs_[object.name] = &note(index.error());
     }
     return {};
   }
@@ -102,7 +102,7 @@ class Verifier {
   bool is_worth_reading(const Ref& ref) {
     const Result<Location> at = store_.locate(ref);
     if (!at) return true;  // The reader says why.
-    if (const auto found = unlisted_.find(at->pack->name); found != unlisted_.end()) {
+    if (const auto found = unreadable_packs_.find(at->pack->name); found != unreadable_packs_.end()) {
       bad_chunks_[ref.id] = found->second;
     }
     Finding* finding = key_problem(at->pack->sealing);
@@ -126,7 +126,7 @@ class Verifier {
   ChunkReader reader_;
   ChunkSet seen_;
   std::map<std::string, Finding> findings_;  // By object.
-  std::map<std::string, Finding*> unlisted_;
+  std::map<std::string, Finding*> unreadable_packs_;
   std::map<Sealing, Finding*> keys_;
   boost::unordered_flat_map<ChunkId, Finding*> bad_chunks_;
 };

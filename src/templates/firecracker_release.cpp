@@ -9,6 +9,7 @@
 #include "base/limits.h"
 #include "base/log.h"
 #include "base/subprocess.h"
+#include "storage/curl_body.h"
 #include "templates/archive.h"
 #include "vmm/firecracker/driver.h"
 
@@ -20,17 +21,10 @@ constexpr size_t kLargestArchive = 64 * kMiB;
 constexpr long kStallSeconds = 20;
 constexpr long kTotalSeconds = 600;
 
-size_t append_download(const char* bytes, size_t /*one*/, size_t size, void* string) {
-  auto& body = *static_cast<std::string*>(string);
-  if (body.size() + size > kLargestArchive) return 0;
-  body.append(bytes, size);
-  return size;
-}
-
 // libcurl, for its handling of redirects and of the host's proxy variables.
 Result<std::string> download(const std::string& url) {
   const std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> curl(curl_easy_init(), curl_easy_cleanup);
-  std::string body;
+  storage::CurlBody body(curl.get(), kLargestArchive);
   std::array<char, CURL_ERROR_SIZE> reason{};
   curl_easy_setopt(curl.get(), CURLOPT_URL, url.c_str());
   curl_easy_setopt(curl.get(), CURLOPT_FOLLOWLOCATION, 1L);
@@ -42,13 +36,11 @@ Result<std::string> download(const std::string& url) {
   curl_easy_setopt(curl.get(), CURLOPT_LOW_SPEED_TIME, kStallSeconds);
   curl_easy_setopt(curl.get(), CURLOPT_TIMEOUT, kTotalSeconds);
   curl_easy_setopt(curl.get(), CURLOPT_ERRORBUFFER, reason.data());
-  curl_easy_setopt(curl.get(), CURLOPT_WRITEFUNCTION, append_download);
-  curl_easy_setopt(curl.get(), CURLOPT_WRITEDATA, &body);
   const CURLcode outcome = curl_easy_perform(curl.get());
   if (outcome == CURLE_WRITE_ERROR)
     return fail(Code::too_large, "it is over ", kLargestArchive / kMiB, " MiB");
   if (outcome != CURLE_OK) return fail(Code::unavailable, reason.data());
-  return body;
+  return body.take();
 }
 
 Status fetch(const FirecrackerRelease& release, const fs::path& into) {

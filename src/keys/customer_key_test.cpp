@@ -1,0 +1,30 @@
+#include "keys/customer_key.h"
+
+#include "base/testing.h"
+
+namespace space::keys {
+namespace {
+
+using testing::FailsWith;
+using testing::must;
+
+TEST(CustomerKey, IsRefusedIfItCouldLeaveItsPlaceInARequest) {
+  const KeySource good{
+      .provider = ProviderKind::vault, .key = "k", .address = "http://127.0.0.1:1", .token = "t"};
+  EXPECT_EQ(must(open_customer_key(good, {}))->name(), "vault:transit/k");
+  for (const auto& [member, value] : std::vector<std::pair<std::string KeySource::*, std::string>>{
+           {&KeySource::key, "../sys"},
+           {&KeySource::mount, "a/../b"},
+           {&KeySource::token, "t\r\nX: y"},
+           {&KeySource::token, ""},
+           {&KeySource::vault_namespace, "a\nb"},
+           {&KeySource::address, "file:///etc"},
+           {&KeySource::address, "http://user:word@127.0.0.1"}}) {
+    KeySource bad = good;
+    bad.*member = value;
+    EXPECT_THAT(open_customer_key(bad, {}), FailsWith(Code::invalid, "")) << value;
+  }
+}
+
+}  // namespace
+}  // namespace space::keys
