@@ -350,7 +350,7 @@ class DockerfileReader {
     BuildStep step = TRY(copy_with_flags(instruction));
     step.path = TRY(unquote(words.back())).text;
     words.pop_back();
-    if (!instruction.list) std::erase_if(words, opens_here_document);
+    if (!instruction.list) words = without_here_documents(words);
     for (const HereDocument& document : instruction.documents) {
       BuildStep written = step;
       written.stage.reset();

@@ -15,10 +15,8 @@ constexpr const char* kRunAsFile =
 std::vector<std::string> command_of(const Instruction& instruction, const std::vector<std::string>& shell) {
   if (instruction.list) return *instruction.list;
   std::string script = instruction.arguments;
-  const std::vector<std::string> words = split_words(instruction.words);
   const bool is_bare_document =
-      instruction.documents.size() == 1 && opens_here_document(words[0]) &&
-      (words.size() == 1 || (words.size() == 2 && (words[0] == "<<" || words[0] == "<<-")));
+      instruction.documents.size() == 1 && without_here_documents(split_words(instruction.words)).empty();
   if (is_bare_document) {
     script = instruction.documents[0].text;
     if (script.starts_with("#!")) return {"/bin/sh", "-c", kRunAsFile, script};

@@ -187,8 +187,17 @@ Result<std::vector<Instruction>> read_instructions(std::string_view dockerfile) 
   return InstructionReader(TRY(text_lines(dockerfile))).read();
 }
 
-bool opens_here_document(std::string_view word) {
-  return after_redirection(word).has_value();
+std::vector<std::string> without_here_documents(const std::vector<std::string>& words) {
+  std::vector<std::string> others;
+  for (size_t index = 0; index < words.size(); ++index) {
+    const std::optional<std::string_view> name = after_redirection(words[index]);
+    if (!name) {
+      others.push_back(words[index]);
+    } else if (name->empty() || *name == "-") {
+      ++index;  // The name stands apart.
+    }
+  }
+  return others;
 }
 
 }  // namespace space::templates

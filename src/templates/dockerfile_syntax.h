@@ -31,7 +31,7 @@ Result<std::vector<std::string_view>> text_lines(std::string_view text);
 // Errors begin with "line N: ".
 Result<std::vector<Instruction>> read_instructions(std::string_view dockerfile);
 
-// Whether a word such as <<EOF opens a here-document.
-bool opens_here_document(std::string_view word);
+// Less the words that open one, such as <<EOF or the two of << EOF.
+std::vector<std::string> without_here_documents(const std::vector<std::string>& words);
 
 }  // namespace space::templates

@@ -119,6 +119,14 @@ TEST(Dockerfile, ReadsHereDocuments) {
   EXPECT_THAT(steps[3].sources, ElementsAre("two"));
 }
 
+TEST(Dockerfile, TakesAHereDocumentsNameAfterASpace) {
+  for (const std::string_view opening : {"<< EOF", "<<- EOF"}) {
+    EXPECT_EQ(
+        plan_without_labels(concat("FROM a\nCOPY ", opening, " /f\nx\nEOF\nRUN ", opening, "\ny\nEOF\n")),
+        plan_without_labels("FROM a\nCOPY <<EOF /f\nx\nEOF\nRUN <<EOF\ny\nEOF\n"));
+  }
+}
+
 TEST(Dockerfile, StartsWhatAContainerWouldStart) {
   const auto startup = [](std::string_view text) { return must(read_dockerfile(text)).plan.startup; };
   EXPECT_FALSE(startup("FROM a\nCMD x\nFROM b\nHEALTHCHECK NONE\n"));
