@@ -1,8 +1,8 @@
 // What a template is built from, whichever way it was asked for: a Dockerfile, E2B's steps or a bare image.
 // These are the native API's bodies too.
 //
-// Members marked "expanded" have $V, ${V}, ${V:-w}, ${V-w}, ${V:+w}, ${V+w} and ${V:?w} replaced by the
-// builder, which alone knows an image's variables. There \$ is a dollar and \\ a backslash; quotes are text.
+// Members marked "expanded" have their variables replaced (variables.h) by the builder, which alone knows an
+// image's.
 #pragma once
 
 #include <map>
@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "base/json.h"
+#include "templates/variables.h"
 
 namespace space::templates {
 
@@ -100,20 +101,6 @@ struct BuildPlan {
   bool no_cache = false;
 };
 BOOST_DESCRIBE_STRUCT(BuildPlan, (), (stages, startup, logins, no_cache))
-
-// Text that expands to `text` itself.
-inline std::string escape_variables(std::string_view text) {
-  std::string escaped;
-  for (const char c : text) {
-    if (c == '$' || c == '\\') escaped += '\\';
-    escaped += c;
-  }
-  return escaped;
-}
-
-// A variable that is not set is empty. Fails with invalid on any other form of ${…}.
-Result<std::string> expand_variables(std::string_view text,
-                                     const std::map<std::string, std::string>& variables);
 
 // What tells one image or archive from another, as TemplateVersion::source has it.
 inline std::string source_of(const BuildBase& base) {

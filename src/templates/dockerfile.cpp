@@ -1,10 +1,8 @@
 #include "templates/dockerfile.h"
 
-#include <algorithm>
-
 #include "templates/dockerfile_commands.h"
 #include "templates/dockerfile_limits.h"
-#include "templates/dockerfile_scope.h"
+#include "templates/dockerfile_stages.h"
 #include "templates/e2b_base.h"
 
 namespace space::templates {
@@ -12,20 +10,6 @@ namespace {
 
 constexpr size_t kLabelBytes = 100;
 constexpr std::string_view kPlatform = "linux/amd64";
-
-// A stage while it is read. One that comes FROM another begins with its variables and commands.
-struct OpenStage {
-  std::string name;
-  BuildStage built;
-  std::vector<ContextCopy> copies;
-  std::vector<std::string> notes;
-  bool is_written = false;  // Otherwise it stands for the image that a COPY --from names.
-
-  VariableScope scope;
-  std::vector<std::string> shell{"/bin/sh", "-c"};
-  std::optional<std::vector<std::string>> entry_point, command, health_check;
-  bool has_own_command = false;
-};
 
 std::string label_of(const Instruction& instruction) {
   std::string text = instruction.keyword;
@@ -46,13 +30,6 @@ Failure unsupported_flag(const Instruction& instruction, std::string_view flag) 
   return fail(Code::invalid, instruction.keyword, " --", flag, " is not supported");
 }
 
-BuildBase base_named(const std::string& reference, const std::string& label) {
-  if (reference == "scratch") return {.kind = BaseKind::scratch, .label = label};
-  if (is_e2b_base_image(reference))
-    return {.kind = BaseKind::template_name, .reference = "base", .label = label};
-  return {.kind = BaseKind::template_or_image, .reference = reference, .label = label};
-}
-
 class DockerfileReader {
  public:
   explicit DockerfileReader(const DockerfileOptions& options) : options_(options) {
@@ -71,13 +48,11 @@ class DockerfileReader {
       TRY(context(read_one(instruction), "line ", line_));
     }
     if (!stage_.is_written) return fail(Code::invalid, "there is no FROM instruction");
-    stages_.push_back(std::move(stage_));
-    if (!options_.target.empty()) {
-      const std::optional<uint32_t> target = stage_named(options_.target);
-      if (!target) return fail(Code::invalid, "no stage is named '", options_.target, "'");
-      stages_.resize(*target + 1);
+    Dockerfile file = TRY(std::move(earlier_).finish(std::move(stage_), options_.target));
+    for (const auto& [name, value] : options_.arguments) {
+      if (!declared_.contains(name)) file.notes.push_back(concat("no ARG takes the argument ", name));
     }
-    return finish();
+    return file;
   }
 
  private:
@@ -140,22 +115,7 @@ class DockerfileReader {
 
   void note(std::string_view text) { stage_.notes.push_back(concat("line ", line_, ": ", text)); }
 
-  std::optional<uint32_t> stage_named(std::string_view name) const {
-    const auto found = std::ranges::find(stages_, to_lower(name), &OpenStage::name);
-    if (found == stages_.end() || name.empty()) return std::nullopt;
-    return found - stages_.begin();
-  }
-
-  Status keep_stage(OpenStage stage) {
-    stages_.push_back(std::move(stage));
-    if (stages_.size() < limits::kDockerfileStages) return {};
-    return fail(Code::invalid, "a Dockerfile is limited to ", limits::kDockerfileStages, " stages");
-  }
-
-  Status from(const Instruction& instruction) {
-    const std::vector<std::string> words = split_words(instruction.words);
-    if (words.size() != 1 && (words.size() != 3 || to_lower(words[1]) != "as"))
-      return fail(Code::invalid, "FROM takes an image or a template, and then only AS NAME");
+  Status check_platform(const Instruction& instruction) const {
     for (const std::string& flag : instruction.flags) {
       const auto [name, value] = split_at_equals(flag);
       if (name != "platform" || !value) return unsupported_flag(instruction, flag);
@@ -164,28 +124,31 @@ class DockerfileReader {
           platform != "linux/x86_64")
         return fail(Code::invalid, "sandboxes run ", kPlatform, ", not ", platform);
     }
+    return {};
+  }
+
+  Status from(const Instruction& instruction) {
+    const std::vector<std::string> words = split_words(instruction.words);
+    if (words.size() != 1 && (words.size() != 3 || to_lower(words[1]) != "as"))
+      return fail(Code::invalid, "FROM takes an image or a template, and then only AS NAME");
+    TRY(check_platform(instruction));
     const std::string reference = TRY(globals_.expand(TRY(unquote(words[0]))));
     if (reference.empty()) return fail(Code::invalid, "'", words[0], "' is empty: give its ARG a value");
-    if (stage_.is_written) TRY(keep_stage(std::exchange(stage_, {})));
+    if (stage_.is_written) TRY(earlier_.add(std::exchange(stage_, {})));
 
-    if (const std::optional<uint32_t> parent = stage_named(reference)) {
-      stage_ = stages_[*parent];
-      stage_.built = {.from = {.kind = BaseKind::stage, .reference = concat(*parent), .label = label_}};
-      stage_.copies.clear();
-      stage_.notes.clear();
-      stage_.has_own_command = false;
+    if (const std::optional<uint32_t> parent = earlier_.find(reference)) {
+      stage_ = earlier_.continuation_of(*parent, label_);
     } else {
       stage_.built.from = base_named(reference, label_);
       // The builder takes built-in templates for E2B's images, which are root's.
-      if (reference.starts_with("e2bdev/") || reference.starts_with("docker.io/e2bdev/"))
-        add_step({.kind = StepKind::user, .user = "root"});
+      if (e2b_image_name(reference)) add_step({.kind = StepKind::user, .user = "root"});
       take_proxy_arguments();
     }
     if (!stage_.scope.arg_texts().empty())
       add_step({.kind = StepKind::arg, .variables = stage_.scope.arg_texts()});
     stage_.is_written = true;
     stage_.name = words.size() == 3 ? to_lower(words[2]) : "";
-    if (stage_named(stage_.name)) return fail(Code::invalid, "two stages are named '", stage_.name, "'");
+    if (earlier_.find(stage_.name)) return fail(Code::invalid, "two stages are named '", stage_.name, "'");
     return {};
   }
 
@@ -309,27 +272,12 @@ class DockerfileReader {
     return {};
   }
 
-  // The stage that a COPY --from names. An image becomes a stage of its own.
-  Result<uint32_t> source_stage(const std::string& name) {
-    if (const std::optional<uint32_t> named = stage_named(name)) return *named;
-    if (std::optional<uint32_t> left = parse_integer<uint32_t>(name)) {
-      for (uint32_t index = 0; index < stages_.size(); ++index) {
-        if (stages_[index].is_written && (*left)-- == 0) return index;
-      }
-      return fail(Code::invalid, "--from=", name, " is not an earlier stage");
-    }
-    if (name.empty() || to_lower(name) == stage_.name)
-      return fail(Code::invalid, "--from must name an earlier stage, an image or a template");
-    TRY(keep_stage({.built = {.from = base_named(name, label_)}}));
-    return stages_.size() - 1;
-  }
-
   Result<BuildStep> copy_with_flags(const Instruction& instruction) {
     BuildStep step{.kind = StepKind::copy};
     for (const std::string& flag : instruction.flags) {
       const auto [name, value] = split_at_equals(flag);
       if (name == "from" && value && instruction.keyword == "COPY") {
-        step.stage = TRY(source_stage(TRY(known_value(*value))));
+        step.stage = TRY(earlier_.copy_source(TRY(known_value(*value)), stage_, label_));
       } else if (name == "chown" && value) {
         step.owner = TRY(unquote(*value)).text;
       } else if (name == "chmod" && value) {
@@ -377,50 +325,10 @@ class DockerfileReader {
     return {};
   }
 
-  std::vector<bool> needed_stages() const {
-    std::vector<bool> needed(stages_.size());
-    needed.back() = true;
-    for (size_t index = stages_.size(); index-- > 0;) {
-      if (!needed[index]) continue;
-      const BuildStage& stage = stages_[index].built;
-      if (stage.from.kind == BaseKind::stage)
-        needed[parse_integer<size_t>(stage.from.reference).value_or(0)] = true;
-      for (const BuildStep& step : stage.steps) {
-        if (step.stage) needed[*step.stage] = true;
-      }
-    }
-    return needed;
-  }
-
-  Dockerfile finish() {
-    Dockerfile file;
-    const OpenStage& last = stages_.back();
-    if (last.entry_point || last.command || (last.health_check && !last.health_check->empty())) {
-      const std::vector<std::string> none;
-      Startup startup{.command = last.entry_point.value_or(none),
-                      .ready_check = last.health_check.value_or(none)};
-      std::ranges::copy(last.command.value_or(none), std::back_inserter(startup.command));
-      file.plan.startup = std::move(startup);
-    }
-    const std::vector<bool> needed = needed_stages();
-    for (size_t index = 0; index < stages_.size(); ++index) {
-      OpenStage& stage = stages_[index];
-      if (!needed[index]) stage = {.built = {.from = {.kind = BaseKind::scratch}}};
-      for (ContextCopy& use : stage.copies) use.stage = index;
-      std::ranges::move(stage.copies, std::back_inserter(file.copies));
-      std::ranges::move(stage.notes, std::back_inserter(file.notes));
-      file.plan.stages.push_back(std::move(stage.built));
-    }
-    for (const auto& [name, value] : options_.arguments) {
-      if (!declared_.contains(name)) file.notes.push_back(concat("no ARG takes the argument ", name));
-    }
-    return file;
-  }
-
   const DockerfileOptions& options_;
   VariableScope globals_;  // The ARGs before the first FROM.
   std::set<std::string> declared_;
-  std::vector<OpenStage> stages_;
+  EarlierStages earlier_;
   OpenStage stage_;
   std::string label_;
   uint32_t line_ = 0;

@@ -1,6 +1,6 @@
 #include "templates/dockerfile_scope.h"
 
-#include "templates/build_plan.h"
+#include "templates/variables.h"
 
 namespace space::templates {
 

@@ -3,16 +3,16 @@
 #include <algorithm>
 #include <cctype>
 
+#include "base/byte_order_mark.h"
 #include "base/json.h"
 #include "templates/dockerfile_limits.h"
 #include "templates/dockerfile_words.h"
-
-#include "base/byte_order_mark.h"
 
 namespace space::templates {
 namespace {
 
 constexpr std::string_view kBlanks = " \t";
+constexpr std::string_view kNotUtf8 = "this is not UTF-8 text; save the file as UTF-8";
 
 std::string_view without_leading(std::string_view text, std::string_view characters) {
   return text.substr(std::min(text.find_first_not_of(characters), text.size()));
@@ -130,11 +130,6 @@ class InstructionReader {
     return instruction;
   }
 
-  static Status require_utf8(std::string_view text) {
-    if (to_valid_utf8(text) == text) return {};
-    return fail(Code::invalid, "this is not UTF-8 text; save the file as UTF-8");
-  }
-
   Status read_documents(Instruction& instruction) {
     const std::vector<std::string> words = split_words(instruction.words);
     ptrdiff_t open_sums = 0;  // In $((1 << 4)), it is a shift.
@@ -173,10 +168,14 @@ class InstructionReader {
 
 }  // namespace
 
+Status require_utf8(std::string_view text) {
+  return to_valid_utf8(text) == text ? Status() : fail(Code::invalid, kNotUtf8);
+}
+
 Result<std::vector<std::string_view>> text_lines(std::string_view text) {
   if (text.size() > limits::kDockerfileBytes)
     return fail(Code::too_large, "the file is limited to ", limits::kDockerfileBytes, " bytes");
-  if (text.contains('\0')) return fail(Code::invalid, "this is not UTF-8 text; save the file as UTF-8");
+  if (text.contains('\0')) return fail(Code::invalid, kNotUtf8);
   text = without_byte_order_mark(text);
   std::vector<std::string_view> lines = split(text, text.contains('\n') ? '\n' : '\r');
   for (std::string_view& line : lines) line = line.substr(0, line.find_last_not_of('\r') + 1);

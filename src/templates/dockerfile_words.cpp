@@ -1,8 +1,6 @@
 #include "templates/dockerfile_words.h"
 
-#include <algorithm>
-#include <cctype>
-#include <optional>
+#include "templates/variables.h"
 
 namespace space::templates {
 namespace {
@@ -55,10 +53,7 @@ class Unquoter {
   void add_variable() {
     const bool braced = rest_.starts_with('{');
     if (braced) take();
-    const auto peek = [&] { return rest_.empty() ? 0 : static_cast<unsigned char>(rest_.front()); };
-    const bool is_number = std::isdigit(peek()) != 0;
-    std::string name;
-    while (is_number ? std::isdigit(peek()) != 0 : std::isalnum(peek()) != 0 || peek() == '_') name += take();
+    std::string name = take_variable_name(rest_);
     if (!braced && name.empty()) return add_literal('$');
     word_.text += concat("${", name);
     (braced ? open_ : word_.text) += '}';

@@ -70,8 +70,7 @@ Result<IgnoreRules> IgnoreRules::parse(std::string_view text) {
     if (pattern.empty()) return fail(Code::invalid, "line ", number, ": a ! needs a pattern after it");
     if (has_open_bracket(pattern)) return fail(Code::invalid, "line ", number, ": a [ is not closed");
     // A rule that misses for its encoding would let out a file that was meant to stay.
-    if (to_valid_utf8(pattern) != pattern)
-      return fail(Code::invalid, "line ", number, ": this is not UTF-8 text; save the file as UTF-8");
+    TRY(context(require_utf8(pattern), "line ", number));
     const std::string cleaned = std::filesystem::path(pattern).lexically_normal();
     for (const std::string_view part : split(cleaned, '/')) {
       if (part.starts_with("**") && part != "**") rule.parts.emplace_back("**");

@@ -1,8 +1,8 @@
-// Variables in a plan's text, replaced as Docker does it.
+#include "templates/variables.h"
+
 #include <algorithm>
 #include <cctype>
 
-#include "templates/build_plan.h"
 #include "templates/dockerfile_limits.h"
 
 namespace space::templates {
@@ -111,18 +111,10 @@ class Expander {
                 " bytes");
   }
 
-  std::string name() {
-    const auto peek = [&] { return rest_.empty() ? 0 : static_cast<unsigned char>(rest_.front()); };
-    const bool is_number = std::isdigit(peek()) != 0;
-    std::string out;
-    while (is_number ? std::isdigit(peek()) != 0 : std::isalnum(peek()) != 0 || peek() == '_') out += take();
-    return out;
-  }
-
   // After the dollar sign.
   Result<std::string> variable() {
     const bool braced = accept('{');
-    const std::string key = name();
+    const std::string key = take_variable_name(rest_);
     if (key.empty() && braced) return fail(Code::invalid, "a ${ lacks a variable's name");
     if (key.empty()) return "$";
     std::optional<std::string> value;
@@ -190,6 +182,25 @@ class Expander {
 Result<std::string> expand_variables(std::string_view text,
                                      const std::map<std::string, std::string>& variables) {
   return Expander(text, variables).until(std::nullopt);
+}
+
+std::string escape_variables(std::string_view text) {
+  std::string escaped;
+  for (const char c : text) {
+    if (c == '$' || c == '\\') escaped += '\\';
+    escaped += c;
+  }
+  return escaped;
+}
+
+std::string take_variable_name(std::string_view& text) {
+  const auto is_digit = [](unsigned char c) { return std::isdigit(c) != 0; };
+  const auto is_in_word = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
+  const bool is_number = !text.empty() && is_digit(text.front());
+  std::string name(text.begin(), is_number ? std::ranges::find_if_not(text, is_digit)
+                                           : std::ranges::find_if_not(text, is_in_word));
+  text.remove_prefix(name.size());
+  return name;
 }
 
 }  // namespace space::templates
