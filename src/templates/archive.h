@@ -1,4 +1,4 @@
-// Archives.
+// Archives and compressed files, over libarchive.
 #pragma once
 
 #include <sys/stat.h>

@@ -1,3 +1,4 @@
+// The built-in images are made by shell scripts, which run as root.
 #pragma once
 
 #include "base/subprocess.h"

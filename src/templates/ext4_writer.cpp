@@ -43,7 +43,13 @@ Status edit_inode(ext2_filsys system, ext2_ino_t number, const std::function<Sta
   return check_ext2(ext2fs_write_inode(system, number, &inode));
 }
 
-// An entry never crosses the end of a block, and the last of each block reaches to it.
+// As Linux's new_encode_dev: the major number lies between the two parts of the minor.
+uint32_t stored_device(dev_t device) {
+  const uint32_t low = minor(device);
+  return (low & 0xffU) | (major(device) << 8U) | ((low & ~0xffU) << 12U);
+}
+
+// A folder's blocks. An entry never crosses the end of a block, and the last of each block reaches to it.
 class FolderBytes {
  public:
   void add(std::string_view name, const Ext4Writer::Entry& entry) {
@@ -186,10 +192,7 @@ Result<Ext4Writer::Inode> Ext4Writer::make(Inode folder, const Attributes& attri
   }
   if (S_ISREG(mode))
     TRY(check_ext2(ext2fs_inode_size_set(system_, &inode, static_cast<ext2_off64_t>(attributes.size))));
-  if (S_ISCHR(mode) || S_ISBLK(mode)) {
-    const uint32_t low = minor(attributes.device);
-    inode.i_block[1] = (low & 0xffU) | (major(attributes.device) << 8U) | ((low & ~0xffU) << 12U);
-  }
+  if (S_ISCHR(mode) || S_ISBLK(mode)) inode.i_block[1] = stored_device(attributes.device);
   TRY(check_ext2(ext2fs_write_new_inode(system_, number, &inode)));
   ext2fs_inode_alloc_stats2(system_, number, 1, S_ISDIR(mode) ? 1 : 0);
   if (S_ISDIR(mode)) folders_[number] = {.parent = folder, .changed = true};

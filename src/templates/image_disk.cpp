@@ -2,6 +2,7 @@
 
 #include "base/limits.h"
 #include "templates/confined.h"
+#include "templates/ext4_writer.h"
 #include "templates/layer.h"
 
 namespace space::templates {
@@ -24,8 +25,9 @@ Status make_empty_disk(const fs::path& disk, const std::stop_token& stop) {
   const std::string features =
       "none,has_journal,ext_attr,resize_inode,dir_index,filetype,extent,flex_bg,sparse_super,large_file,"
       "huge_file,dir_nlink,extra_isize,uninit_bg";
-  const std::string options = concat("resize=", limits::kMaxDiskMib * kMiB / 4096, ",hash_seed=", kFixedUuid,
-                                     ",lazy_itable_init=1,lazy_journal_init=1,root_owner=0:0");
+  const std::string options =
+      concat("resize=", limits::kMaxDiskMib * kMiB / kExt4BlockBytes, ",hash_seed=", kFixedUuid,
+             ",lazy_itable_init=1,lazy_journal_init=1,root_owner=0:0");
   TRY(run_confined({.argv = {"mke2fs", "-q",       "-T", "default", "-b", "4096",    "-I", "256",
                              "-i",     "16384",    "-m", "0",       "-J", "size=32", "-L", "root",
                              "-U",     kFixedUuid, "-O", features,  "-E", options,   disk},
@@ -50,8 +52,7 @@ Status apply_layer(const fs::path& disk, const Fd& layer, uint64_t max_bytes,
   const std::vector<int> descriptors{image.get(), layer.get()};
   const std::string answer = TRY(run_confined(unpacker({"make-way", concat(max_bytes)}, descriptors), stop));
   const uint64_t bytes = parse_integer<uint64_t>(answer).value_or(UINT64_MAX);
-  if (bytes > max_bytes)
-    return fail(Code::too_large, "the image passes max_image_mib, which is ", max_bytes / kMiB);
+  if (bytes > max_bytes) return image_too_large(max_bytes);
   if (bytes > TRY(file_size(image.get()))) TRY(grow_disk(disk, bytes, stop));
   ConfinedProgram writer = unpacker({"write"}, descriptors);
   writer.watch = watch;

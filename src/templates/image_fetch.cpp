@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/undo.h"
 #include "templates/image_importer.h"
+#include "templates/layer.h"
 #include "templates/limits.h"
 #include "templates/registry_proxy.h"
 
@@ -80,7 +81,7 @@ Result<ConfinedProgram> ImageImporter::skopeo_in(const fs::path& folder) const {
     TRY(cache_.require_room());
     // An archive is there both unpacked and as a layout.
     if (bytes_below(folder) <= 2 * max_bytes_) return {};
-    return fail(Code::too_large, "the image passes max_image_mib, which is ", max_bytes_ / kMiB);
+    return image_too_large(max_bytes_);
   };
   return ConfinedProgram{
       .argv = {"skopeo", "--override-os=linux", "--override-arch=amd64", concat("--tmpdir=", folder)},

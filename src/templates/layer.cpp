@@ -21,6 +21,10 @@ constexpr uint64_t kGroupInodes = 8192;
 // The agent writes a few files, even on a disk of the least size.
 constexpr uint64_t kSpareBlocks = 4096;
 constexpr uint64_t kSpareInodes = 1024;
+// A link's target of this length or more takes a block.
+constexpr size_t kTargetBytesInInode = 60;
+// Beyond any disk, and yet safe to add up.
+constexpr la_int64_t kAbsurdFileBytes = la_int64_t{1} << 50;
 
 // A member's name, as if the image were the root: ".." stops there.
 struct MemberPath {
@@ -90,9 +94,10 @@ class LayerSize {
     const bool is_folder = archive_entry_filetype(entry) == AE_IFDIR;
     if (!is_folder) {
       const auto size =
-          static_cast<uint64_t>(std::clamp<la_int64_t>(archive_entry_size(entry), 0, 1LL << 50));
+          static_cast<uint64_t>(std::clamp<la_int64_t>(archive_entry_size(entry), 0, kAbsurdFileBytes));
       const char* target = archive_entry_symlink(entry);
-      const bool has_long_target = target != nullptr && std::string_view(target).size() >= 60;
+      const bool has_long_target =
+          target != nullptr && std::string_view(target).size() >= kTargetBytesInInode;
       count(path.name, ((size + kExt4BlockBytes - 1) / kExt4BlockBytes) + (has_long_target ? 1 : 0));
     }
     if (archive_entry_xattr_count(entry) > 0) bytes_ += kExt4BlockBytes;
@@ -118,6 +123,7 @@ class LayerSize {
  private:
   void count(const std::string& name, uint64_t blocks) {
     ++entries_;
+    // With about twice its entry in a folder, whose blocks are not filled to the end.
     bytes_ += (blocks * kExt4BlockBytes) + (2 * name.size()) + 16;
   }
 
@@ -182,7 +188,13 @@ Result<std::string> run_unpacker(std::span<const std::string> arguments) {
   TRY(TRY(launcher::SyscallFilter::allowing({"fsync", "fdatasync", "uname"})).install());
   if (arguments.size() == 2 && arguments[0] == "make-way")
     return concat(TRY(make_way_for_layer(kLayer, kDisk, parse_integer<uint64_t>(arguments[1]).value_or(0))));
-  TRY(arguments.size() == 2 ? make_folder_in_disk(kDisk, arguments[1]) : write_layer(kLayer, kDisk));
+  if (arguments.size() == 2 && arguments[0] == "folder") {
+    TRY(make_folder_in_disk(kDisk, arguments[1]));
+  } else if (arguments.size() == 1 && arguments[0] == "write") {
+    TRY(write_layer(kLayer, kDisk));
+  } else {
+    return fail(Code::invalid, kUnpackerProgramName, " takes make-way LIMIT, write or folder PATH");
+  }
   return "";
 }
 
@@ -197,7 +209,7 @@ Result<uint64_t> make_way_for_layer(int layer, int disk, uint64_t limit) {
     if (size.entries() > limits::kImageEntries)
       return fail(Code::too_large, "a layer is limited to ", limits::kImageEntries, " files");
     if (size.disk_bytes(writer->room()) <= limit) return {};
-    return fail(Code::too_large, "the image passes max_image_mib, which is ", limit / kMiB);
+    return image_too_large(limit);
   }));
   const uint64_t bytes = size.disk_bytes(writer->room());
   TRY(writer->finish());

@@ -4,12 +4,17 @@
 #include <span>
 #include <string>
 
+#include "base/limits.h"
 #include "base/result.h"
 
 namespace space::templates {
 
 // The size by which an image grows: one of its block groups.
-inline constexpr uint64_t kDiskGrowthBytes = uint64_t{128} << 20;
+inline constexpr uint64_t kDiskGrowthBytes = 128 * kMiB;
+
+inline Failure image_too_large(uint64_t max_bytes) {
+  return fail(Code::too_large, "the image passes max_image_mib, which is ", max_bytes / kMiB);
+}
 
 // Removes what the layer's whiteouts name, and gives the size that the image needs for the rest. Fails with
 // too_large as soon as that passes `limit`.

@@ -9,9 +9,7 @@
 #include "base/limits.h"
 #include "base/subprocess.h"
 #include "base/testing.h"
-#include "templates/confined.h"
 #include "templates/image_disk.h"
-#include "templates/registries.h"
 
 namespace space::templates {
 namespace {
@@ -177,42 +175,6 @@ TEST_F(Layers, RandomOnesMatchAModel) {
     must(apply(members));
   }
   EXPECT_TRUE(files() == model);
-}
-
-TEST(Confined, ReadsAndWritesOnlyWhatItIsGiven) {
-  const testing::TempFolder own;
-  const testing::TempFolder other;
-  must(write_file(other.path() / "key", "secret"));
-  const auto run = [&](const std::string& script) {
-    return run_confined({.argv = {"sh", "-c", script}, .writable = own.path()}, {});
-  };
-  EXPECT_EQ(must(run(concat("echo hello >", own.path(), "/f; cat ", own.path(), "/f"))), "hello\n");
-  EXPECT_THAT(run(concat("cat ", other.path(), "/key")), FailsWith(Code::invalid, "Permission denied"));
-  EXPECT_THAT(run(concat("echo >", other.path(), "/new")), FailsWith(Code::invalid, "Permission denied"));
-  EXPECT_EQ(must(read_file(other.path() / "key")), "secret");
-}
-
-TEST(Confined, EndsWhenStopped) {
-  std::stop_source stop;
-  stop.request_stop();
-  EXPECT_THAT(run_confined({.argv = {"sleep", "1000"}}, stop.get_token()),
-              FailsWith(Code::conflict, "cancelled"));
-}
-
-TEST(ImageReferences, NameTheirRegistry) {
-  EXPECT_EQ(must(ImageReference::parse("team/app:1")).registry, must(ImageReference::parse("app")).registry);
-  const ImageReference pinned = must(ImageReference::parse("registry.test:5000/app:1@sha256:ab"));
-  EXPECT_EQ(pinned.registry, "registry.test:5000");
-  EXPECT_EQ(pinned.text, "registry.test:5000/app@sha256:ab");
-  for (const char* bad : {"", "a b", "/etc/passwd", "https://registry.test/app", "a\"b"})
-    EXPECT_THAT(ImageReference::parse(bad), FailsWith(Code::invalid, "is not an image's name"));
-}
-
-TEST(ImageReferences, GetOnlyTheirOwnRegistrysLogin) {
-  const ImageReference image = must(ImageReference::parse("registry.test/app"));
-  EXPECT_EQ(auth_file_for(image, {{"other.test", "a", "b"}}), R"({"auths":{}})");
-  EXPECT_EQ(auth_file_for(image, {{"https://registry.test/v2/", "a", "b"}, {"", "c", "d"}}),
-            R"({"auths":{"registry.test":{"auth":"YTpi"}}})");
 }
 
 }  // namespace

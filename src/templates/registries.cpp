@@ -1,6 +1,7 @@
 #include "templates/registries.h"
 
 #include "base/digest.h"
+#include "templates/layer.h"
 #include "templates/limits.h"
 
 namespace space::templates {
@@ -60,8 +61,9 @@ Result<Registries> Registries::make(const ImportOptions& options) {
   Registries made;
   made.extra_cas_pem_ = options.extra_cas_pem;
   made.dialer_ = TRY(gateway::Dialer::make(options.dialer));
-  if (options.max_image_mib < 128 || options.max_image_mib > limits::kMaxDiskMib)
-    return fail(Code::invalid, "max_image_mib must be from 128 to ", limits::kMaxDiskMib);
+  constexpr uint64_t kLeastMib = kDiskGrowthBytes / kMiB;
+  if (options.max_image_mib < kLeastMib || options.max_image_mib > limits::kMaxDiskMib)
+    return fail(Code::invalid, "max_image_mib must be from ", kLeastMib, " to ", limits::kMaxDiskMib);
   for (const std::string& registry : options.private_registries)
     TRY(context(made.add_named(registry), "private_registries"));
 

@@ -1,3 +1,5 @@
+// An HTTP proxy on loopback for one fetch. A tenant names the registry, and the registry names its token
+// service and its blobs' servers, so each of their addresses is checked as a sandbox's would be.
 #pragma once
 
 #include <stop_token>
@@ -7,8 +9,6 @@
 
 namespace space::templates {
 
-// An HTTP proxy on loopback for one fetch. A tenant names the registry, and the registry names its token
-// service and its blobs' servers, so each of their addresses is checked as a sandbox's would be.
 class RegistryProxy {
  public:
   static Result<std::unique_ptr<RegistryProxy>> start(const Registries& registries);
