@@ -45,6 +45,25 @@ offline() {
   unshare --net sh -c 'ip link set lo up && exec "$@"' offline "$@"
 }
 
+# host_archive CODENAME: where this host's apt gets that suite from, if anywhere.
+host_archive() {
+  # shellcheck disable=SC2016 # apt fills in the field.
+  apt-get indextargets --format '$(REPO_URI)' "Codename: $1" | sed -n '/^cdrom:/d;p' | sed -n 1p
+}
+
+# has_conda_program FOLDER NAME[=VERSION]
+has_conda_program() {
+  compgen -G "$1/${2%%=*}/conda-meta/${2/=/-}-*.json" >/dev/null
+}
+
+# install_conda_program FOLDER NAME[=VERSION]: from conda-forge, into FOLDER/NAME.
+install_conda_program() {
+  local prefix=$1/${2%%=*}
+  step "Installing $2 into $prefix"
+  rm -rf "$prefix"
+  micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "$2"
+}
+
 # Puts the tests' own programs on PATH.
 use_test_tools() {
   local folder
