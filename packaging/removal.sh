@@ -117,8 +117,8 @@ delete_data() {
     rm -f "$data_dir"/{launcher,server}.lock
     rmdir "$data_dir" 2>/dev/null || true
   fi
-  rm -rf --one-file-system /etc/spaceport /var/log/spaceport.log{,.1}
-  echo "Deleted the data in $data_dir, and the settings." >&2
+  rm -f /var/log/spaceport.log{,.1}
+  echo "Deleted the data in $data_dir." >&2
 }
 
 # Whoever gets the user's number next must not get the keys with it. A server takes the folders back.
@@ -128,7 +128,7 @@ keep_data() {
   echo "Kept the data in $data_dir, for the next installation. To be rid of it, delete that folder." >&2
 }
 
-# The user and the cache are shared by all of a host's servers.
+# The user, the settings and the cache are shared by all of a host's servers.
 remove_user_and_data() {
   local own_cache
   # A cache that the settings put elsewhere may hold other things, and the default one is then not this server's.
@@ -140,8 +140,9 @@ remove_user_and_data() {
   fi
   if [[ ${SPACE_DELETE_DATA:-} == yes ]]; then delete_data; else keep_data; fi
   if getent passwd spaceport >/dev/null && ! userdel spaceport; then
-    echo "Kept the user spaceport and /var/cache/spaceport, which another server is using." >&2
-  elif [[ ${SPACE_DELETE_DATA:-} == yes && -z $own_cache ]]; then
-    rm -rf --one-file-system /var/cache/spaceport
+    echo "Kept the user spaceport, /etc/spaceport and /var/cache/spaceport, since another server runs." >&2
+  elif [[ ${SPACE_DELETE_DATA:-} == yes ]]; then
+    rm -rf --one-file-system /etc/spaceport
+    [[ -n $own_cache ]] || rm -rf --one-file-system /var/cache/spaceport
   fi
 }

@@ -167,6 +167,7 @@ def uninstall_beside_another_server(host):
     assert "Kept the user" in host.run(in_clone("make uninstall SPACE_DELETE_DATA=yes"))
     assert vms(host) == others
     assert host.run(f"ls -A {DATA}") == "notes"
+    assert host.run("ls /etc/spaceport") == "environment"
     assert host.run(f"{other} exec other -- echo alive") == "alive"
     host.run(f"{other} rm other; systemctl stop other; rm -r {DATA}")
 
