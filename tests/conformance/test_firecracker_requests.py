@@ -1,4 +1,7 @@
-"""Holds every request that the Firecracker driver can send to Firecracker's own description of its API."""
+"""Holds every request that the Firecracker driver can send to Firecracker's own description of its API.
+
+FIRECRACKER_API names that description: src/firecracker/swagger/firecracker.yaml in Firecracker's source.
+"""
 
 import json
 import os
@@ -11,16 +14,14 @@ import pytest
 import yaml
 
 CHECKOUT = Path(__file__).resolve().parents[2]
-DESCRIPTION = CHECKOUT.parent / "shared/reference/firecracker-v1.16.1-api.yaml"
+DESCRIPTION = os.environ.get("FIRECRACKER_API")
 
-pytestmark = pytest.mark.skipif(
-    not DESCRIPTION.exists(), reason=f"Firecracker's API description is not at {DESCRIPTION}"
-)
+pytestmark = pytest.mark.skipif(not DESCRIPTION, reason="FIRECRACKER_API is not set")
 
 
 @pytest.fixture(scope="module")
 def api():
-    description = yaml.safe_load(DESCRIPTION.read_text())
+    description = yaml.safe_load(Path(DESCRIPTION).read_text())
     # Firecracker refuses unknown members, though its description does not say so.
     for definition in description["definitions"].values():
         if "properties" in definition:
