@@ -45,11 +45,15 @@ def download(sandbox: Sandbox) -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--mib", type=int, default=1024, help="the file's size (default: %(default)s)")
-    mib = parser.parse_args().mib
+    parser.add_argument(
+        "--no-snapshots", action="store_true", help="turn off the sandbox's rolling snapshots"
+    )
+    options = parser.parse_args()
+    mib = options.mib
 
     keep_to_loopback()
     with Server() as server:
-        sandbox = server.create()
+        sandbox = server.create(snapshots={"enabled": not options.no_snapshots})
         (process,) = (process for process in server.processes() if process.pid == server.pid)
         # Resets the peak, so that start-up's does not count.
         (process.folder / "clear_refs").write_text("5")
