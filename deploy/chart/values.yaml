@@ -4,7 +4,7 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# Any of the server's settings, for both roles, such as {lease_seconds: 60}.
+# The server's settings, for both roles, such as {lease_seconds: 60}. Those that the chart sets itself are refused.
 settings: {}
 
 keys:
