@@ -13,7 +13,7 @@ pytest.register_assert_rewrite("harness")
 from harness.cli import PROGRAM, Cli  # noqa: E402
 from harness.client import Client  # noqa: E402
 from harness.network import keep_to_loopback  # noqa: E402
-from harness.sandbox import Sandbox  # noqa: E402
+from harness.sandbox import NO_ROLLING, Sandbox  # noqa: E402
 from harness.server import Server  # noqa: E402
 
 # Each open server, and how much of its log earlier tests wrote.
@@ -59,14 +59,19 @@ def shared_server() -> Iterator[Server]:
 def server(shared_server: Server) -> Iterator[Server]:
     """The shared server. A test may kill or restart it; what the test created is deleted afterwards."""
     yield shared_server
-    if not shared_server.is_running:
-        shared_server.start()
-    shared_server.delete_sandboxes(keep=shared_server.lasting_ids)
+    shared_server.tidy()
 
 
 @pytest.fixture
 def new_server() -> Iterator[Callable[..., Server]]:
     """Starts a server with these settings on an empty data folder, which costs a boot."""
+    with ExitStack() as stack:
+        yield lambda **settings: _open_server(stack, **settings)
+
+
+@pytest.fixture(scope="module")
+def new_module_server() -> Iterator[Callable[..., Server]]:
+    """As `new_server`, for one that the tests of a file share."""
     with ExitStack() as stack:
         yield lambda **settings: _open_server(stack, **settings)
 
@@ -84,7 +89,7 @@ def cli(server: Server) -> Cli:
 @pytest.fixture(scope="session")
 def shared_sandbox(shared_server: Server) -> Sandbox:
     """For tests that do it no harm. Rolling snapshots of it would change the pool under other tests."""
-    sandbox = shared_server.create(name="shared", snapshots={"enabled": False})
+    sandbox = shared_server.create(name="shared", snapshots=NO_ROLLING)
     shared_server.lasting_ids.add(sandbox.id)
     return sandbox
 
@@ -120,11 +125,8 @@ def world(shared_world: tuple[Any, Server]) -> Any:
 @pytest.fixture
 def online(shared_world: tuple[Any, Server]) -> Iterator[Server]:
     """A server whose sandboxes reach the mock hosts. As with `server`, a test may restart it."""
-    server = shared_world[1]
-    yield server
-    if not server.is_running:
-        server.start()
-    server.delete_sandboxes(keep=server.lasting_ids)
+    yield shared_world[1]
+    shared_world[1].tidy()
 
 
 @pytest.fixture

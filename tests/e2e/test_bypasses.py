@@ -5,11 +5,10 @@ import struct
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness.egress import API, OTHER, curl, egress_log, only, python, send, set_policy
+from harness.egress import API, HELLO, OTHER, WELCOME, curl, egress_log, only, python, send, set_policy
 from harness.timing import eventually
 from harness.world import ECHO_PORT, GREETING_PORT, OTHER_TLS_PORT, STRANGER, UNOPENED, WEB
 
-HELLO = f"hello from {API} 200"
 OPEN = {"egress": {"default_action": "allow"}}
 
 
@@ -236,7 +235,7 @@ def test_15_no_secret_goes_over_plain_http_or_to_an_unverified_host(guest, onlin
     assert curl(sandbox, f"http://{API}/private").endswith("401")
     assert "certificate" in curl(sandbox, "https://uncertified.test/private")
     assert token not in str(world.requests)
-    assert curl(sandbox, f"https://{API}/private") == "welcome 200"
+    assert curl(sandbox, f"https://{API}/private") == WELCOME
 
 
 def test_16_reflection(guest, world, token):
@@ -287,7 +286,7 @@ def test_20_the_gateway_and_the_server_are_out_of_reach(online, world, token):
     assert "Rule: egress_open_ranges" in reply
     # The neighbour has the same source address, and that earns this sandbox nothing.
     assert curl(sandbox, f"https://{API}/private").endswith("401")
-    assert curl(neighbour, f"https://{API}/private") == "welcome 200"
+    assert curl(neighbour, f"https://{API}/private") == WELCOME
 
 
 def test_21_a_rollback_revives_no_authority(online, world, token):
@@ -298,7 +297,7 @@ def test_21_a_rollback_revives_no_authority(online, world, token):
     snapshot = sandbox.act("checkpoint")["snapshot_id"]
     sandbox.run("printf later >said")
     eventually(lambda: any(r["bytes_received"] == len("later") for r in egress_log(sandbox)), "the echo")
-    assert curl(sandbox, f"-d order https://{API}/private/orders") == "welcome 200"
+    assert curl(sandbox, f"-d order https://{API}/private/orders") == WELCOME
     curl(sandbox, f"https://{API}/private/orders")
     send(sandbox, OTHER, GREETING_PORT, b"")
     online.cli.output("policy", "set", sandbox.id, "--allow", API, "--remove-secret", "key")

@@ -8,7 +8,6 @@ from subprocess import DEVNULL, PIPE
 import pytest
 from e2b_code_interpreter import Sandbox
 from harness.e2b import python_sdk
-from harness.server import Server
 from harness.timing import PATIENCE
 
 TEMPLATE = "code-interpreter-v1"
@@ -18,10 +17,9 @@ CALM = {"request_timeout": PATIENCE}
 
 
 @pytest.fixture(scope="module")
-def own_server():
+def own_server(new_module_server):
     """The template's size would disturb the tests that measure the shared server's pool and store."""
-    with Server() as server:
-        yield server
+    return new_module_server()
 
 
 @pytest.fixture(scope="module")

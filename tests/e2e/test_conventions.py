@@ -228,20 +228,20 @@ def test_a_body_saved_on_windows_reads_the_same(shared_sandbox):
 
 
 @pytest.mark.parametrize(
-    ("request_text", "statuses"),
+    ("request_text", "status"),
     [
-        ("not HTTP\r\n\r\n", {400}),
-        ("GET /readyz HTTP/1.1\r\nX: " + "x" * 40_000 + "\r\n\r\n", {413, 431}),
+        ("not HTTP\r\n\r\n", 400),
+        ("GET /readyz HTTP/1.1\r\nX: " + "x" * 40_000 + "\r\n\r\n", 413),
         (
             "POST /v1/sandboxes HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {token}\r\n"
             "Content-Type: application/json\r\nContent-Length: 9999999999\r\n\r\n",
-            {413},
+            413,
         ),
     ],
     ids=["not HTTP", "huge header", "huge body that never comes"],
 )
-def test_bad_http_is_answered_at_once(api, request_text, statuses):
+def test_bad_http_is_answered_at_once(api, request_text, status):
     origin = urlsplit(api.origin)
     with socket.create_connection((origin.hostname, origin.port), PATIENCE) as connection:
         connection.sendall(request_text.format(token=api.token).encode())
-        assert int(connection.recv(4096).split()[1]) in statuses
+        assert int(connection.recv(4096).split()[1]) == status

@@ -1,6 +1,5 @@
 """Customers' own keys, in a real Vault and in moto's emulation of AWS KMS; and backups, which carry them."""
 
-import errno
 import gzip
 import json
 import os
@@ -11,20 +10,19 @@ from pathlib import Path
 import pytest
 from harness.builds import Build, copy, stage, upload
 from harness.cli import Cli
+from harness.egress import SECRET
 from harness.images import member, tar
 from harness.key_services import AWS_CREDENTIALS, KmsKey, Moto, Vault, VaultKey
 from harness.sandbox import Sandbox
-from harness.server import VMM_NAMES, Server
+from harness.search import found_in
+from harness.server import Server
 from harness.tenant import Tenant
 from harness.timing import eventually
 
-SECRET = {"value": "Bearer x", "bindings": [{"host": "api.mock.test", "header": "Authorization"}]}
-
 
 @pytest.fixture(scope="module")
-def own_server():
-    with Server(env=AWS_CREDENTIALS, key_cache_seconds=2) as server:
-        yield server
+def own_server(new_module_server):
+    return new_module_server(env=AWS_CREDENTIALS, key_cache_seconds=2)
 
 
 @pytest.fixture(scope="module")
@@ -60,23 +58,6 @@ def wait_for_key(tenant, state):
     eventually(lambda: tenant.server.api.get(path).expect().json["state"] == state, f"the key to be {state}")
 
 
-def file_holds(path: Path, marker: bytes) -> bool:
-    """Reads all but its holes."""
-    with path.open("rb", buffering=0) as file:
-        end = 0
-        while True:
-            try:
-                start = os.lseek(file.fileno(), end, os.SEEK_DATA)
-                end = os.lseek(file.fileno(), start, os.SEEK_HOLE)
-            except OSError as error:
-                if error.errno != errno.ENXIO:
-                    raise
-                return False
-            for offset in range(start, end, 1 << 23):
-                if marker in os.pread(file.fileno(), min(1 << 23, end - offset) + len(marker), offset):
-                    return True
-
-
 def places_that_hold(server, marker: str) -> set[str]:
     """Among all that the data folder has, with the pool as its raw image if it is one."""
     found = set()
@@ -84,7 +65,7 @@ def places_that_hold(server, marker: str) -> set[str]:
         for path in (Path(folder, name) for name in names):
             place = path.relative_to(server.data_dir).parts[0].removesuffix(".img")
             try:
-                if place not in found and path.is_file() and file_holds(path, marker.encode()):
+                if place not in found and path.is_file() and found_in(path, {marker.encode()}):
                     found.add(place)
             except FileNotFoundError:
                 continue
@@ -107,9 +88,10 @@ def assert_whole(sandbox, marker):
     assert any(marker in command[-1] for command in running), running
 
 
-def stored_objects(server):
-    folder = server.data_dir / "store"
-    return {path: path.stat().st_mtime_ns for path in folder.glob("[ps]*/**/*") if path.is_file()}
+def packs_of(tenant):
+    """Each with the time when it was written."""
+    folder = tenant.server.data_dir / f"store/packs/tenant-{tenant.name}"
+    return {(path, path.stat().st_mtime_ns) for path in folder.iterdir()}
 
 
 def assert_all_refused(tenant, key, sandbox, snapshot):
@@ -149,7 +131,7 @@ def test_revoking_a_key_seals_all_and_its_return_opens_all(own_server, tenant, p
     key.revoke()
     wait_for_key(tenant, "sealed")
     assert (asleep.state, awake.state) == ("suspended", "suspended")
-    assert not [found for found in own_server.processes() if found.status()["Name"].startswith(VMM_NAMES)]
+    assert not own_server.vmms()
     assert_all_refused(tenant, key, asleep, snapshot)
     assert places_that_hold(own_server, marker) <= {"pool"}
     assert len(list((own_server.pool / "snapshots").iterdir())) == 1, (
@@ -243,7 +225,8 @@ def test_keys_are_rotated_replaced_and_moved_without_rewriting_data(own_server, 
     sandbox = tenant.create()
     sandbox.act("suspend")
     own_server.cli.output("admin", "gc")
-    before = stored_objects(own_server)
+    before = packs_of(tenant)
+    assert before
     key_file = own_server.data_dir / f"store/keys/tenant-{tenant.name}/1"
     assert vault_key.token not in key_file.read_text()
 
@@ -260,9 +243,7 @@ def test_keys_are_rotated_replaced_and_moved_without_rewriting_data(own_server, 
 
     assert tenant.admin("encryption", "set", tenant.name, "--provider", "local")["key"].startswith("local:")
     vault_key.revoke()
-    assert stored_objects(own_server).items() >= {
-        (path, time) for path, time in before.items() if tenant.name in str(path)
-    }
+    assert packs_of(tenant) >= before
     sandbox.act("wake")
 
 

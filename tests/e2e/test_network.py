@@ -5,15 +5,9 @@ import os
 import time
 
 import pytest
-from harness.egress import API, OTHER, curl, egress_log, only, python, send, set_policy
+from harness.egress import API, HELLO, OTHER, curl, egress_log, only, python, send, set_policy
 from harness.timing import eventually
 from harness.world import ECHO_PORT, GREETING_PORT, WEB
-
-HELLO = f"hello from {API} 200"
-
-
-def gateways(server):
-    return {process for process in server.processes() if process.status()["Name"] == "space-gateway"}
 
 
 def hold_open(sandbox, host, name):
@@ -26,7 +20,7 @@ def hold_open(sandbox, host, name):
 def test_the_default_policy_passes_any_tcp_unopened(online, world):
     sandbox = online.create()
     sandbox.get("/network-policy").error(404)
-    assert gateways(online) == set()
+    assert online.gateways() == set()
     assert curl(sandbox, f"http://{API}/") == HELLO
     assert curl(sandbox, f"--cacert /run/spaceport/ca.pem https://{API}/") == HELLO
     assert send(sandbox, API, GREETING_PORT, b"") == "220 hello\n"
@@ -109,7 +103,7 @@ def test_a_trial_run_gives_the_narrowest_policy(online):
 def test_a_gateway_is_jailed_and_replaced_when_killed(online, world):
     sandbox, vmm = online.create_with_vmm()
     hold_open(sandbox, API, "api")
-    (gateway,) = gateways(online)
+    (gateway,) = online.gateways()
     status = gateway.status()
     assert status["Uid"].split()[0] not in ("0", vmm.status()["Uid"].split()[0])
     assert (int(status["CapPrm"], 16), status["NoNewPrivs"], status["Seccomp"]) == (0, "1", "2")
@@ -122,7 +116,7 @@ def test_a_gateway_is_jailed_and_replaced_when_killed(online, world):
     gateway.kill()
     eventually(lambda: sandbox.run("ls /tmp") == "api.cut", "the cut")
     assert curl(sandbox, f"http://{API}/") == HELLO
-    (replacement,) = gateways(online)
+    (replacement,) = online.gateways()
     sandbox.delete()
     assert not replacement.is_alive()
 
@@ -131,7 +125,7 @@ def test_nothing_passes_without_a_gateway(online, world):
     sandbox, vmm = online.create_with_vmm()
     sandbox.start(f"while :; do curl -s -m 2 http://{API}/; sleep 0.2; done")
     eventually(lambda: world.requests, "the first request")
-    (gateway,) = gateways(online)
+    (gateway,) = online.gateways()
     # With the server gone, nothing starts another.
     online.kill()
     gateway.kill()

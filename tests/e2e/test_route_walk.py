@@ -8,9 +8,9 @@ import re
 import pytest
 from harness.builds import Build, stage
 from harness.contract import DOCUMENT
+from harness.egress import SECRET
 from harness.tenant import Tenant
 
-SECRET = {"value": "x", "bindings": [{"host": "api.mock.test", "header": "Authorization"}]}
 POSTS_THAT_READ = ("files:stat", "files:list", "files:read", "console-links")
 AGENT_METHODS = {
     "process.Process": "Start Connect StreamInput List SendInput CloseStdin SendSignal Update",

@@ -1,20 +1,13 @@
 """Secrets that sandboxes use and never hold."""
 
 import base64
-import errno
 import json
-import os
-import shutil
-import subprocess
-import sys
-from contextlib import contextmanager
 
-import pytest
-from harness.egress import API, OTHER, curl, egress_log, only, python
+from harness.egress import API, WELCOME, curl, egress_log, only, python
+from harness.search import found_in
 from harness.timing import eventually
 
 GIT = "git.mock.test"
-WELCOME = "welcome 200"
 GRPC_CLIENT = """
 const session = require("http2").connect("https://h2.mock.test");
 const call = session.request({":method": "POST", ":path": "/echo.Echo/Chat", "te": "trailers"});
@@ -22,65 +15,6 @@ call.write("ping");
 call.once("data", data => { console.log(String(data)); call.resume(); call.end(); });
 call.on("trailers", trailers => { console.log(trailers["grpc-status"], trailers.seen); session.close(); });
 """
-
-
-@contextmanager
-def service(command, *probe):
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as child:
-        try:
-            eventually(
-                lambda: (
-                    subprocess.run(["curl", "-sf", *probe], capture_output=True, check=False).returncode == 0
-                ),
-                probe[0],
-            )
-            yield
-        finally:
-            child.kill()
-
-
-def call(url, body, *headers):
-    command = ["curl", "-sf", url, "-d", json.dumps(body), *(f"-H{header}" for header in headers)]
-    return json.loads(subprocess.run(command, capture_output=True, check=True).stdout or "{}")
-
-
-def call_aws(endpoint, verb, body):
-    return call(
-        endpoint,
-        body,
-        "Content-Type: application/x-amz-json-1.1",
-        f"X-Amz-Target: secretsmanager.{verb}",
-        "Authorization: AWS4-HMAC-SHA256 Credential=test/20260101/eu-west-1/secretsmanager/aws4_request",
-    )
-
-
-@contextmanager
-def restarted(server, env, **settings):
-    server.stop()
-    server.env = env
-    server.start(**settings)
-    try:
-        yield
-    finally:
-        server.env = {}
-        server.restart()
-
-
-def found_in(path, needles):
-    """Those of the needles that the file holds. Its holes are skipped."""
-    step, overlap = 1 << 20, max(map(len, needles))
-    found, at = set(), 0
-    with open(path, "rb", buffering=0) as file:
-        while True:
-            try:
-                at = file.seek(at, os.SEEK_DATA)
-            except OSError as error:
-                if error.errno != errno.ENXIO:
-                    raise
-                return found
-            piece = file.read(step + overlap)
-            found.update(needle for needle in needles if needle in piece)
-            at += step
 
 
 def test_real_clients_use_a_secret_that_is_then_nowhere(online, world, token):
@@ -203,99 +137,3 @@ def test_a_bad_secret_is_refused_without_being_quoted(api, cli):
     made = json.loads(cli.output("secret", "set", "model", "--preset", "anthropic", "--json", stdin=b"value"))
     assert (made["bindings"][0]["header"], made["placeholder_variable"]) == ("x-api-key", "ANTHROPIC_API_KEY")
     cli.output("secret", "rm", "model")
-
-
-@pytest.mark.skipif(not shutil.which("vault"), reason="vault is not installed")
-def test_a_secret_from_vault(online, world):
-    address = "http://127.0.0.1:18200"
-    command = [
-        "vault",
-        "server",
-        "-dev",
-        "-dev-no-store-token",
-        "-dev-root-token-id=root",
-        "-dev-listen-address=127.0.0.1:18200",
-    ]
-    private = f"https://{API}/private"
-
-    def store(value):
-        world.site.token = value
-        return call(
-            f"{address}/v1/secret/data/spaceport/default/api",
-            {"data": {"value": value}},
-            "X-Vault-Token: root",
-        )
-
-    with restarted(online, {"VAULT_TOKEN": "root"}, vault_address=address):
-        assert (
-            online.cli.run("secret", "set", "kept", "--host", API, "--vault", "../other/api").returncode == 1
-        )
-        online.cli.output("secret", "set", "kept", "--host", API, "--vault", "api")
-        sandbox = online.create(secrets=["kept"])
-        with service(command, f"{address}/v1/secret/config", "-HX-Vault-Token: root"):
-            for value in ("first-value", "second-value"):
-                store(value)
-                assert curl(sandbox, private) == WELCOME
-
-            call(f"{address}/v1/sys/mounts/old", {"type": "kv"}, "X-Vault-Token: root")
-            world.site.token = "in-version-one"
-            call(f"{address}/v1/old/default/api", {"key": world.site.token}, "X-Vault-Token: root")
-            online.restart(vault_address=address, vault_secret_prefix="old/{tenant}")
-            assert "no text field 'value'" in curl(sandbox, private)
-            online.cli.output("secret", "set", "kept", "--vault", "api", "--field", "key")
-            assert curl(sandbox, private) == WELCOME
-        assert curl(sandbox, private).endswith("Rule: secret:kept\n 403")
-
-
-def test_credential_rules_with_aws_secrets_manager(online, world):
-    endpoint = "http://127.0.0.1:18201/"
-    env = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test"}
-    world.site.token = "value-in-aws"
-    with (
-        service(
-            [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", "18201"], f"{endpoint}moto-api/"
-        ),
-        restarted(online, env, aws_secret_prefix="spaceport/{tenant}", aws_secrets_endpoint=endpoint),
-    ):
-        arn = call_aws(
-            endpoint, "CreateSecret", {"Name": "spaceport/default/api", "SecretString": "Bearer value-in-aws"}
-        )["ARN"]
-        route, body = (
-            "/v1/credential-references",
-            {"provider": "aws_secrets_manager", "request_id": "1", "secret_arn": arn},
-        )
-        reference = online.api.post(route, body).expect(201).json["credential_reference_id"]
-        assert online.api.post(route, body).expect(201).json["credential_reference_id"] == reference
-        online.api.post(route, body | {"secret_arn": arn + "x"}).error(409)
-        online.api.post(route, body | {"secret_arn": arn.replace("/default/", "/other/")}).error(403)
-        online.api.post(route, body | {"value": "x"}).error(422)
-
-        rule = {
-            "rule_id": "api",
-            "destination": {"exact_host": API, "path_prefix": "/private"},
-            "credential_header_bindings": [
-                {"header_name": "Authorization", "credential_reference_id": reference}
-            ],
-            "supported_http_methods": ["GET"],
-        }
-        sandbox = online.create(
-            network_policy=only(API, tls_interception="on", network_credential_rules=[rule])
-        )
-        assert curl(sandbox, f"https://{API}/private") == WELCOME
-        assert curl(sandbox, f"-d x https://{API}/private").endswith("401")
-
-        def on_secret(verb, **fields):
-            return call_aws(endpoint, verb, {"SecretId": arn} | fields)
-
-        world.site.token = "the-next-value"
-        on_secret("PutSecretValue", SecretString=json.dumps({"key": world.site.token}))
-        online.cli.output("secret", "set", "aws", "--host", OTHER, "--aws", arn, "--field", "key")
-        online.cli.output("policy", "set", sandbox.id, "--secret", "aws")
-        assert curl(sandbox, f"https://{OTHER}/private") == WELCOME
-        on_secret("DeleteSecret", ForceDeleteWithoutRecovery=True)
-        assert curl(sandbox, f"https://{OTHER}/private").endswith("Rule: secret:aws\n 403")
-        assert curl(sandbox, f"https://{API}/private").endswith(f"Rule: secret:{reference}\n 403")
-
-        online.api.delete(f"{route}/{reference}").error(412)
-        sandbox.delete()
-        online.api.delete(f"{route}/{reference}").expect(204)

@@ -8,10 +8,10 @@ import subprocess
 
 import pytest
 from harness.s3 import S3
+from harness.sandbox import NO_ROLLING
 from harness.server import Server
 from harness.timing import eventually
 
-NO_ROLLING = {"enabled": False}
 STARTING = ["run.fetched", "run.started", "run.greeted", "run.committed"]
 STEPS = {
     "suspend": [
@@ -28,18 +28,15 @@ STEPS = {
 
 
 @pytest.fixture(scope="module")
-def own_server():
-    with Server() as server:
-        yield server
+def own_server(new_module_server):
+    return new_module_server()
 
 
 @pytest.fixture
 def server(own_server):
     yield own_server
     own_server.env = {}
-    if not own_server.is_running:
-        own_server.start()
-    own_server.delete_sandboxes()
+    own_server.tidy()
 
 
 def marked(server, mark=b"first"):

@@ -5,9 +5,8 @@ import signal
 import time
 
 from harness.memory import Counter
+from harness.sandbox import NO_ROLLING
 from harness.timing import eventually
-
-NO_ROLLING = {"enabled": False}
 
 
 def test_a_process_survives_suspends_a_rollback_and_a_fork_of_a_fork(server, api):

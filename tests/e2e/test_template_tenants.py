@@ -5,7 +5,6 @@ import uuid
 
 import pytest
 from harness.builds import Build, run, stage, upload
-from harness.client import Client
 from harness.e2b import run_cli
 from harness.images import Image, busybox_layer
 from harness.tenant import Tenant
@@ -88,16 +87,14 @@ def test_a_step_is_cached_for_its_own_tenant_only(one, other):
     assert [is_cached(each) for each in (one, one, other)] == [False, True, False]
 
 
-def test_an_operator_publishes_with_e2bs_command(server, api, one, name, build, monkeypatch):
+def test_an_operator_publishes_with_e2bs_command(server, api, one, name, build):
     def e2b(*arguments):
         done = run_cli(server, "template", *arguments)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
     def set_public(client, is_public):
-        with monkeypatch.context() as patch:
-            patch.setattr(Client, "observer", None)  # The route is not in the native API's description.
-            return client.request("PATCH", f"/v2/templates/{name}", {"public": is_public}).status
+        return client.request("PATCH", f"/v2/templates/{name}", {"public": is_public}).status
 
     build(api, "first", tags=["v1", "old"])
     build(api, "second")

@@ -6,50 +6,17 @@ import random
 import signal
 import subprocess
 import tarfile
-import threading
-import urllib.error
 import urllib.request
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from harness.builds import Build, copy, run, stage, upload
-from harness.egress import API, OTHER
+from harness.egress import API, OTHER, only
 from harness.images import BUSYBOX, PASSWORD, USER, Image, Registry, busybox_layer, member, tar
-from harness.server import Server
+from harness.registry_mirror import Mirror
 from harness.timing import PATIENCE, eventually
 from harness.world import UNOPENED
 
 BASE_LAYER = busybox_layer()
-
-
-class Mirror(BaseHTTPRequestHandler):
-    """Passes requests on to a registry, after refusing as many as it is told to."""
-
-    def do_GET(self):
-        is_refused = "/manifests/" in self.path and self.server.refusals and self.server.refusals.pop()
-        status, headers, body = 429, {"Retry-After": "1"}, b""
-        if not is_refused:
-            self.server.served.append(self.path)
-            accept = {"Accept": ", ".join(self.headers.get_all("Accept", []))}
-            try:
-                reply = urllib.request.urlopen(
-                    urllib.request.Request(self.server.origin + self.path, headers=accept)
-                )
-            except urllib.error.HTTPError as refusal:
-                reply = refusal
-            status, headers, body = (
-                reply.status,
-                {"Content-Type": reply.headers["Content-Type"]},
-                reply.read(),
-            )
-        self.send_response(status)
-        for name, value in (headers | {"Content-Length": len(body)}).items():
-            self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, *_):
-        pass
 
 
 @pytest.fixture(scope="module")
@@ -66,27 +33,21 @@ def locked():
 
 @pytest.fixture(scope="module")
 def mirror(registry):
-    """It mirrors a registry on loopback where nothing listens."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), Mirror) as front:
-        front.origin, front.refusals, front.served = f"http://{registry.host}", [], []
-        front.host, front.mirrored = f"127.0.0.1:{front.server_port}", Registry().host
-        threading.Thread(target=front.serve_forever, daemon=True).start()
-        yield front
-        front.shutdown()
+    with Mirror(registry) as running:
+        yield running
 
 
 @pytest.fixture(scope="module")
-def own_server(registry, locked, mirror):
+def own_server(registry, locked, mirror, new_module_server):
     hosts = f"{registry.host},{locked.host},{mirror.host},{mirror.mirrored}"
     mirrors = f"{mirror.mirrored}={mirror.host}"
-    with Server(insecure_registries=hosts, registry_mirrors=mirrors, max_image_mib=256) as started:
-        yield started
+    return new_module_server(insecure_registries=hosts, registry_mirrors=mirrors, max_image_mib=256)
 
 
 @pytest.fixture
 def server(own_server):
     yield own_server
-    own_server.delete_sandboxes()
+    own_server.tidy()
 
 
 @pytest.fixture(scope="module")
@@ -224,9 +185,9 @@ def test_a_list_fetches_shared_layers_once_and_resumes(cli, api, registry, mirro
         done = cli.run("template", "import", "--list", tmp_path / "list", "--lazy", "--json")
         return done.returncode, [each["state"] for each in json.loads(done.stdout)]
 
-    mirror.refusals += [True, True]
+    mirror.refusals = 2
     assert import_all() == (1, ["imported", "imported", "imported", "failed"])
-    assert mirror.refusals == []
+    assert mirror.refusals == 0
     push(3)
     assert import_all() == (0, ["present", "present", "present", "imported"])
     (tmp_path / "list").write_text(
@@ -388,9 +349,8 @@ def test_a_build_that_is_cut_short_leaves_nothing(server, cli, api, how):
 
 
 def test_steps_keep_to_their_network_policy(online, world):
-    policy = {"version": "v1", "egress": {"default_action": "deny", "allow": [{"domain": API}]}}
     script = f"curl -s http://{API}/; echo; curl -s -o /dev/null http://{OTHER}/; exit 1"
-    build = Build.start(online.api, "fetcher", stage("base", run(script)), network_policy=policy)
+    build = Build.start(online.api, "fetcher", stage("base", run(script)), network_policy=only(API))
     assert f"hello from {API}" in build.failure()
     assert len(world.requests) == 1
 

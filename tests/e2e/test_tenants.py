@@ -59,11 +59,13 @@ def test_bad_requests_are_refused_by_name(api, cli, tenant):
 
 
 def test_deleting_a_tenant_ends_all_that_it_has(server, cli, tenant):
-    _sandbox, vmm = tenant.create(), server.processes()
+    others = server.vmms()
+    tenant.create()
+    (vmm,) = server.vmms() - others
     assert "1 sandboxes" in refusal(cli, "tenant", "delete", tenant.name)
     assert tenant.name in cli.output("admin", "tenant", "list")
     cli.output("admin", "tenant", "delete", tenant.name, "--force")
-    eventually(lambda: vmm - server.processes(), "its VM to end")
+    eventually(lambda: not vmm.is_alive(), "its VM to end")
     tenant.api.get("/v1/sandboxes").error(401)
     assert tenant.name not in cli.output("admin", "tenant", "list")
     assert "not used twice" in refusal(cli, "tenant", "create", tenant.name)

@@ -7,23 +7,11 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness.server import VMM_NAMES
 from harness.timing import eventually
 
 POOLS = "/admin/api/v1/warm-pools"
 BASE = f"{POOLS}/base"
 SPARES = 4
-
-
-def vmms(server):
-    found = set()
-    for process in server.processes():
-        try:
-            if process.status()["Name"].startswith(VMM_NAMES):
-                found.add(process)
-        except (FileNotFoundError, ProcessLookupError):
-            pass
-    return found
 
 
 def memory_file(vmm):
@@ -33,7 +21,7 @@ def memory_file(vmm):
 
 
 def spares(server):
-    return {vmm for vmm in vmms(server) if not memory_file(vmm)}
+    return {vmm for vmm in server.vmms() if not memory_file(vmm)}
 
 
 def has_usual_weight(vmm):
@@ -68,17 +56,17 @@ def overcommit_for(mib):
 @pytest.fixture
 def keep_ready(server):
     """Gives the shared server a pool for one test, and returns the VMMs of its ready VMs."""
-    others = vmms(server)
+    others = server.vmms()
 
     def fill(count, **more):
         server.api.put(POOLS, {"template": "base", "target_ready_slots": count} | more).expect()
         filled(server, count)
-        return vmms(server) - others - spares(server)
+        return server.vmms() - others - spares(server)
 
     yield fill
     server.api.delete(BASE)
-    server.delete_sandboxes(keep={s["id"] for s in server.api.list_all("/v1/sandboxes", name="shared")})
-    eventually(lambda: vmms(server) <= others, "the pool's VMs to end")
+    server.delete_sandboxes(keep=server.lasting_ids)
+    eventually(lambda: server.vmms() <= others, "the pool's VMs to end")
 
 
 def test_a_claimed_vm_has_its_own_identity_and_is_never_used_again(server, keep_ready):
@@ -97,7 +85,7 @@ def test_a_claimed_vm_has_its_own_identity_and_is_never_used_again(server, keep_
 
     first.run("touch ~/left-behind")
     for sandbox in (first, second):
-        server.api.complete("DELETE", sandbox.path)
+        sandbox.delete()
     assert not any(vmm.is_alive() for vmm in waiting)
     filled(server, 2)
     third = server.create()
@@ -110,7 +98,7 @@ def test_a_claimed_vm_suspends_and_wakes(server, keep_ready):
     sandbox = server.create()
     sandbox.run("echo kept > /dev/shm/note")
     for action in ("suspend", "wake"):
-        server.api.complete("POST", f"{sandbox.path}:{action}")
+        sandbox.act(action)
     assert sandbox.run("cat /dev/shm/note") == "kept"
     assert (pool(server)["hits"], pool(server)["misses"]) == (1, 0)
 
@@ -167,9 +155,9 @@ def test_spare_slots_that_die_harm_no_create(server, keep_ready):
 def test_a_woken_sandbox_maps_its_templates_memory_until_it_has_changed_much(server):
     def after_a_wake():
         sandbox.act("suspend")
-        others = vmms(server)
+        others = server.vmms()
         sandbox.act("wake")
-        (woken,) = vmms(server) - others
+        (woken,) = server.vmms() - others
         assert sandbox.run("md5sum /dev/shm/data") == digest
         return memory_file(woken)
 
@@ -234,11 +222,11 @@ def test_pools_outlast_a_restart_and_their_vms_do_not(new_server):
     server.api.request("PATCH", BASE, {"target_ready_slots": 2}).expect()
     filled(server, 2)
     server.stop()
-    (claimed,) = vmms(server)
+    (claimed,) = server.vmms()
 
     server.start()
     filled(server, 2)
-    orphans = vmms(server) - {claimed}
+    orphans = server.vmms() - {claimed}
     server.kill()
     server.start()
     assert len(orphans) == 2 + SPARES

@@ -1,1 +1,1 @@
-"""Drives the real `space` program. All but `contract` and `websocket` need only the standard library."""
+"""Drives the real `space` program. What conftest.py imports at its top needs only the standard library."""

@@ -7,6 +7,9 @@ from harness.sandbox import Sandbox
 
 API = "api.mock.test"
 OTHER = "other.mock.test"  # At the same address, as on a content delivery network.
+HELLO = f"hello from {API} 200"  # What `curl` gives for a request that reached it.
+WELCOME = "welcome 200"  # The same, for a private page that got its token.
+SECRET = {"value": "Bearer x", "bindings": [{"host": API, "header": "Authorization"}]}
 
 # The start of a Python program in the guest.
 PRELUDE = """

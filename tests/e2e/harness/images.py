@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from harness.service import Service
+from harness.service import Service, free_port
 from harness.timing import PATIENCE
 
 USER, PASSWORD = "puller", "pull me"
@@ -114,8 +114,7 @@ class Registry(Service):
 
     def __init__(self, needs_login: bool = False) -> None:
         self.needs_login = needs_login
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self.port = free_port()
         self.host = f"127.0.0.1:{self.port}"
 
     def prepare(self) -> None:

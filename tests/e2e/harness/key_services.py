@@ -1,8 +1,7 @@
-"""A real Vault, and moto's emulation of AWS KMS, on free ports of the tests' own loopback."""
+"""A real Vault, and moto's emulation of AWS, on free ports of the tests' own loopback."""
 
 import re
 import shutil
-import socket
 import sys
 from typing import Any
 
@@ -10,7 +9,7 @@ import boto3
 import pytest
 
 from harness.client import Client
-from harness.service import Service
+from harness.service import Service, free_port
 from harness.timing import eventually
 
 AWS_CREDENTIALS = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test", "AWS_SESSION_TOKEN": ""}
@@ -20,9 +19,7 @@ class _KeyService(Service):
     probe_path: str
 
     def __init__(self, host: str = "127.0.0.1") -> None:
-        self.host = host
-        with socket.create_server((host, 0)) as free:
-            self.port = free.getsockname()[1]
+        self.host, self.port = host, free_port(host)
         self.address = f"http://{host}:{self.port}"
 
     def command(self) -> list[str]:
@@ -58,7 +55,7 @@ class Vault(_KeyService):
         return reply.json if reply.body else None
 
     def unseal(self) -> None:
-        printed = eventually(lambda: re.search(r"Unseal Key: (\S+)", self.log_file.read_text()), "its key")
+        printed = eventually(lambda: re.search(r"Unseal Key: (\S+)", self.log()), "its key")
         self.call("sys/unseal", {"key": printed[1]})
 
 
@@ -67,6 +64,10 @@ class Moto(_KeyService):
 
     def command(self) -> list[str]:
         return [sys.executable, "-m", "moto.server", "-H", self.host, "-p", str(self.port)]
+
+    def client(self, service: str) -> Any:
+        keys = {"aws_access_key_id": "test", "aws_secret_access_key": "test"}
+        return boto3.client(service, "eu-west-1", endpoint_url=self.address, **keys)
 
 
 class VaultKey:
@@ -106,13 +107,7 @@ class KmsKey:
     token = ""
 
     def __init__(self, moto: Moto) -> None:
-        self.kms = boto3.client(
-            "kms",
-            "eu-west-1",
-            endpoint_url=moto.address,
-            aws_access_key_id="test",
-            aws_secret_access_key="test",
-        )
+        self.kms = moto.client("kms")
         self.arn = self.kms.create_key()["KeyMetadata"]["Arn"]
         self.name = f"aws-kms:{self.arn}"
         self.options = ("--provider", "aws-kms", "--address", moto.address, "--key", self.arn)

@@ -7,6 +7,8 @@ from harness.client import Client, Reply
 from harness.events import EventStream
 from harness.timing import eventually
 
+NO_ROLLING = {"enabled": False}  # For a create's `snapshots`.
+
 
 def command_body(command: str | list[str], **fields: Any) -> dict[str, Any]:
     """A string is a shell script."""

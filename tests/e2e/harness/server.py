@@ -1,5 +1,6 @@
 """A real server on a data folder of its own."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -17,7 +18,6 @@ from harness.sandbox import Sandbox
 from harness.timing import PATIENCE, eventually
 
 RUNTIME = os.environ.get("SPACE_RUNTIME", "emulated")
-VMM_NAMES = ("qemu", "firecracker")
 
 
 class Server:
@@ -141,6 +141,20 @@ class Server:
         self._offspring = {process for process in self._offspring if process.is_alive()}
         return set(self._offspring)
 
+    def _processes_named(self, *prefixes: str) -> set[Process]:
+        found = set()
+        for process in self.processes():
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # It has just ended.
+                if process.status()["Name"].startswith(prefixes):
+                    found.add(process)
+        return found
+
+    def vmms(self) -> set[Process]:
+        return self._processes_named("qemu", "firecracker")
+
+    def gateways(self) -> set[Process]:
+        return self._processes_named("space-gateway")
+
     def sandbox(self, sandbox_id: str) -> Sandbox:
         return Sandbox(sandbox_id, self.api, self.data)
 
@@ -152,7 +166,7 @@ class Server:
     def create_with_vmm(self, **fields: Any) -> tuple[Sandbox, Process]:
         before = self.processes()
         sandbox = self.create(**fields)
-        (vmm,) = (new for new in self.processes() - before if new.status()["Name"].startswith(VMM_NAMES))
+        (vmm,) = self.vmms() - before
         return sandbox, vmm
 
     def sandbox_ids(self) -> set[str]:
@@ -163,6 +177,12 @@ class Server:
             # One may end by itself meanwhile.
             reply = self.api.delete(f"/v1/sandboxes/{sandbox_id}", headers={"Prefer": "wait"})
             assert reply.status in (202, 404), str(reply)
+
+    def tidy(self) -> None:
+        """Leaves it running for the next test, with only its lasting sandboxes."""
+        if not self.is_running:
+            self.start()
+        self.delete_sandboxes(keep=self.lasting_ids)
 
     def close(self) -> None:
         try:

@@ -2,12 +2,18 @@
 
 import shutil
 import signal
+import socket
 import subprocess
 import tempfile
 from pathlib import Path
 from typing import Any, Self
 
 from harness.timing import PATIENCE, eventually
+
+
+def free_port(host: str = "127.0.0.1") -> int:
+    with socket.create_server((host, 0)) as probe:
+        return probe.getsockname()[1]
 
 
 class Service:
