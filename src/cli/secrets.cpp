@@ -1,9 +1,9 @@
+#include "base/strict_json.h"
 #include "cli/api.h"
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/secret_input.h"
 #include "gateway/binding.h"
-#include "gateway/strict_json.h"
 
 namespace space::cli {
 namespace {
@@ -56,8 +56,7 @@ Result<int> set(const Arguments& arguments) {
   } else {
     body.emplace("value", to_json(TRY(read_secret_input("value"))));
   }
-  const json::value secret =
-      TRY(api.send("PUT", secret_path(arguments.text("NAME")), gateway::without_nulls(body)));
+  const json::value secret = TRY(api.send("PUT", secret_path(arguments.text("NAME")), without_nulls(body)));
   TRY(arguments.json() ? print_json(secret) : print_line(text_at(secret, "/name")));
   return 0;
 }

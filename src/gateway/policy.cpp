@@ -3,8 +3,8 @@
 #include <set>
 
 #include "base/socket.h"
+#include "base/strict_json.h"
 #include "gateway/limits.h"
-#include "gateway/strict_json.h"
 
 namespace space::gateway {
 namespace {

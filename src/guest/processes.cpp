@@ -7,7 +7,6 @@
 #include <csignal>
 
 #include "base/undo.h"
-#include "protocol/build_steps.h"
 
 namespace space::guest {
 namespace {

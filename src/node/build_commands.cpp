@@ -75,8 +75,7 @@ class OutputLines {
 };
 
 protocol::StartProcess internal_process(protocol::Command command, bool attach) {
-  static_assert(kInternalTag == protocol::kHostsOwnTag);
-  command.tag = kInternalTag;
+  command.tag = protocol::kHostsOwnTag;
   return {.id = new_id("own_"), .command = std::move(command), .attach = attach};
 }
 

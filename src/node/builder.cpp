@@ -4,6 +4,7 @@
 #include "node/admission.h"
 #include "node/build_stage.h"
 #include "node/build_version.h"
+#include "templates/e2b_base.h"
 
 namespace space::node {
 namespace {
@@ -28,14 +29,6 @@ std::vector<bool> needed_stages(const BuildPlan& plan) {
     }
   }
   return needed;
-}
-
-// E2B's stock images stand for the built-in templates of the same names.
-std::optional<std::string> stock_template(std::string_view image) {
-  constexpr std::string_view kPublisher = "e2bdev/";
-  if (image.starts_with("docker.io/")) image.remove_prefix(image.find('/') + 1);
-  if (!image.starts_with(kPublisher)) return std::nullopt;
-  return TemplateReference(image.substr(kPublisher.size())).name;
 }
 
 }  // namespace
@@ -141,9 +134,9 @@ class Builder::Run {
       case BaseKind::image:
         break;
     }
-    if (const std::optional<std::string> name = stock_template(base.reference)) {
-      if (const Result<Template> stock = catalog_.resolve(*name); stock && !stock->disk)
-        return state_of(*stock);
+    if (const auto name = templates::e2b_image_name(base.reference)) {
+      const Result<Template> stock = catalog_.resolve(TemplateReference(*name).name);
+      if (stock && !stock->disk) return state_of(*stock);
     }
     return state_of(TRY(importer_.from_registry(importing, base.reference, job_.plan.logins)));
   }

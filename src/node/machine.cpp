@@ -141,9 +141,10 @@ void Machine::sync() {
 }
 
 Status Machine::run(std::vector<std::string> argv) {
-  const protocol::StartProcess request{.id = new_id("own_"),
-                                       .command = {.argv = std::move(argv), .tag = std::string(kInternalTag)},
-                                       .attach = true};
+  const protocol::StartProcess request{
+      .id = new_id("own_"),
+      .command = {.argv = std::move(argv), .tag = std::string(protocol::kHostsOwnTag)},
+      .attach = true};
   const Deadline deadline = after(kAgentStartTime);
   auto call = TRY(agent_.begin(request, deadline));
   TRY(call.channel().receive_message<protocol::Process>(deadline));

@@ -18,8 +18,6 @@ inline constexpr std::string_view kSandboxIdPrefix = "sbx_";
 inline constexpr std::string_view kSnapshotIdPrefix = "snap_";
 // A variable with this value holds, in the guest, the short id of whichever sandbox it is in.
 inline constexpr std::string_view kOwnIdValue = "spaceport-own-id";
-// The tag of the commands that a node runs for itself, which users are not shown.
-inline constexpr std::string_view kInternalTag = "spaceport-internal";
 
 struct Resources {
   uint32_t vcpu = 1;

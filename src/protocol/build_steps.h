@@ -5,9 +5,6 @@
 
 namespace space::protocol {
 
-// A command with this tag, such as a template's start command, does not keep a sandbox from being idle.
-inline constexpr std::string_view kHostsOwnTag = "spaceport-internal";
-
 // Docker's COPY. After the reply the host sends a tar archive as for WriteArchive, and gets a second reply.
 struct CopyIn {
   SPACE_VERB("copy_in", Nothing);

@@ -23,6 +23,10 @@ struct Command {
 };
 BOOST_DESCRIBE_STRUCT(Command, (), (argv, cwd, env, user, open_stdin, terminal, timeout, tag))
 
+// The tag of what the host runs for itself, such as a template's start command. Users are not shown such a
+// command, and it does not keep a sandbox from being idle.
+inline constexpr std::string_view kHostsOwnTag = "spaceport-internal";
+
 enum class Ending : uint8_t { exited, signaled, timed_out };
 BOOST_DESCRIBE_ENUM(Ending, exited, signaled, timed_out)
 

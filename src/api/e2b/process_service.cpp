@@ -68,8 +68,9 @@ BOOST_DESCRIBE_STRUCT(InputMessage, (), (start, data))
 Result<std::vector<protocol::Process>> users_processes(const Visit& visit, bool include_ended) {
   std::vector<protocol::Process> processes =
       TRY(node::ask(*visit.sandbox, protocol::ListProcesses{include_ended}));
-  std::erase_if(processes,
-                [](const protocol::Process& process) { return process.command.tag == node::kInternalTag; });
+  std::erase_if(processes, [](const protocol::Process& process) {
+    return process.command.tag == protocol::kHostsOwnTag;
+  });
   return processes;
 }
 

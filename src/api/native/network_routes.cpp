@@ -3,9 +3,9 @@
 #include "api/native/routes.h"
 #include "api/native/views.h"
 #include "base/digest.h"
+#include "base/strict_json.h"
 #include "control/rules.h"
 #include "gateway/limits.h"
-#include "gateway/strict_json.h"
 
 namespace space::api::native {
 namespace {
@@ -93,16 +93,16 @@ Endpoint change_secrets(bool attach) {
 
 json::object view_secret(const control::SecretRecord& secret) {
   return {{"name", secret.name},
-          {"bindings", gateway::without_nulls(to_json(secret.bindings))},
+          {"bindings", without_nulls(to_json(secret.bindings))},
           {"placeholder_variable", to_json(secret.placeholder_variable)},
-          {"source", gateway::without_nulls(to_json(secret.source))},
+          {"source", without_nulls(to_json(secret.source))},
           {"version", secret.version},
           {"created_at", to_rfc3339(secret.created_at)},
           {"updated_at", to_rfc3339(secret.updated_at)}};
 }
 
 Status put_secret(Call& call) {
-  const auto change = TRY(gateway::from_strict_json<control::SecretChange>(TRY(call.body<json::value>())));
+  const auto change = TRY(from_strict_json<control::SecretChange>(TRY(call.body<json::value>())));
   return call.reply(200, view_secret(TRY(call.control.networks.set_secret(
                              call.principal.tenant, call.parameter("secret_name"), change))));
 }
@@ -126,8 +126,8 @@ Status delete_secret(Call& call) {
 }
 
 Status add_reference(Call& call) {
-  const auto body = TRY(gateway::from_strict_json<ReferenceBody>(
-      TRY(call.body<json::value>({"provider", "request_id", "secret_arn"}))));
+  const auto body = TRY(
+      from_strict_json<ReferenceBody>(TRY(call.body<json::value>({"provider", "request_id", "secret_arn"}))));
   const std::string id =
       TRY(call.control.egress.secrets.add_reference(call.principal.tenant, body.request_id, body.secret_arn));
   return call.reply(201, {{"credential_reference_id", id}});

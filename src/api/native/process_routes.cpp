@@ -58,7 +58,7 @@ Status list_processes(Call& call) {
   Page page = TRY(Page::requested(call));
   const protocol::ListProcesses request{TRY(call.query_flag("include_ended"))};
   for (const protocol::Process& process : TRY(node::ask(*TRY(call.sandbox()), request))) {
-    if (process.id > page.last_key() && process.command.tag != node::kInternalTag)
+    if (process.id > page.last_key() && process.command.tag != protocol::kHostsOwnTag)
       page.add(process.id, view(process));
   }
   return call.reply(200, page.body());

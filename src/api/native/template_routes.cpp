@@ -4,7 +4,7 @@
 #include "api/native/views.h"
 #include "api/transfers.h"
 #include "base/digest.h"
-#include "gateway/strict_json.h"
+#include "base/strict_json.h"
 
 namespace space::api::native {
 namespace {
@@ -136,13 +136,13 @@ json::object view_build(const control::Build& build) {
 Status start_build(Call& call) {
   json::object body = TRY(call.body<json::object>({"name", "plan"}));
   // A misspelt member must not build something else.
-  const auto plan = TRY(context(gateway::from_strict_json<templates::BuildPlan>(body["plan"]), "plan"));
+  const auto plan = TRY(context(from_strict_json<templates::BuildPlan>(body["plan"]), "plan"));
   std::optional<gateway::Policy> policy;
   if (!body["network_policy"].is_null())
     policy = TRY(context(gateway::read_policy(body["network_policy"]), "network_policy"));
   body.erase("plan");
   body.erase("network_policy");
-  const auto target = TRY(gateway::from_strict_json<control::BuildTarget>(body));
+  const auto target = TRY(from_strict_json<control::BuildTarget>(body));
   TRY(templates::check_plan(plan));
   return call.reply_once([&]() -> Result<json::object> {
     const control::Build build = TRY(call.control.builds.create(call.principal, target));

@@ -1,6 +1,6 @@
-#include "gateway/strict_json.h"
+#include "base/strict_json.h"
 
-namespace space::gateway {
+namespace space {
 
 json::value without_nulls(json::value value) {
   if (json::array* array = value.if_array()) {
@@ -14,4 +14,4 @@ json::value without_nulls(json::value value) {
   return kept;
 }
 
-}  // namespace space::gateway
+}  // namespace space
