@@ -2,7 +2,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <array>
 #include <csignal>
 #include <future>
 
@@ -40,18 +39,18 @@ Result<control::MigrationReport> carry_over(const Arguments& arguments, control:
   const Undo discard([&] { std::ignore = remove_tree(scratch); });
 
   Api api = TRY(Api::connect(arguments));
-  std::array<int, 2> ends{};
-  TRY(check(::pipe2(ends.data(), O_CLOEXEC), "make a pipe"));
+  auto ends = TRY(make_pipe());
   // When the reader fails, its error must be shown.
   std::ignore = std::signal(SIGPIPE, SIG_IGN);
   std::atomic<bool> has_download_failed = false;
   std::future<Result<uint64_t>> download = std::async(std::launch::async, [&] {
-    const Fd into(ends[1]);
+    const Fd into = std::move(ends.second);
     Result<uint64_t> size = download_backup(api, into.get());
     has_download_failed = !size;
     return size;
   });
-  const Fd from(ends[0]);
+  // Closed first, so that a download that nobody reads ends.
+  const Fd from = std::move(ends.first);
   Result<control::MigrationReport> report = target.take(from.get(), key_file, scratch);
   if (!report && has_download_failed) TRY(download.get());
   return report;

@@ -22,11 +22,11 @@ from harness.egress import API, curl, only
 from harness.events import output_of
 from harness.key_services import Vault, VaultKey
 from harness.lan import HUB
+from harness.sandbox import NO_ROLLING
 from harness.tenant import Tenant
 from harness.timing import PATIENCE, eventually
 from harness.websocket import Conversation, dial
 
-NO_ROLLING = {"enabled": False}
 CREATE = {"template": "base", "snapshots": NO_ROLLING}
 MARK = "/dev/shm/mark"  # Only in memory.
 WAIT_FOR_GO = "until [ -e go ]; do sleep 0.2; done"

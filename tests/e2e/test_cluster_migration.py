@@ -6,11 +6,10 @@ from functools import partial
 
 from harness.builds import Build, run, stage
 from harness.cluster import Cluster
+from harness.egress import SECRET
 from harness.sandbox import Sandbox
 from harness.server import Server
 from harness.tenant import Tenant
-
-SECRET = {"value": "Bearer x", "bindings": [{"host": "api.mock.test", "header": "Authorization"}]}
 
 
 class MigratedCluster(Cluster):
