@@ -6,12 +6,13 @@ import random
 import pytest
 from harness.timing import PATIENCE
 from harness.websocket import dial
+from websockets.exceptions import ConnectionClosed
 
-WEB_PORT, ECHO_PORT, UNUSED_PORT = 8000, 8001, 8002
+WEB_PORT, ECHO_PORT, UNUSED_PORT, MUTE_PORT = 8000, 8001, 8002, 8003
 
-# Both listen on the guest's loopback only. The echo answers once its input has ended.
+# All listen on the guest's loopback only. The echo answers once its input has ended; the mute one only reads.
 SERVERS = f"""
-import http.server, json, socketserver, threading
+import http.server, json, socket, socketserver, threading
 
 class Web(http.server.BaseHTTPRequestHandler):
     def answer(self):
@@ -26,9 +27,16 @@ class Echo(socketserver.StreamRequestHandler):
     def handle(self):
         self.wfile.write(self.rfile.read())
 
+class Mute(socketserver.StreamRequestHandler):
+    def handle(self):
+        self.connection.shutdown(socket.SHUT_WR)
+        self.rfile.read()
+
+mute = socketserver.ThreadingTCPServer(("127.0.0.1", {MUTE_PORT}), Mute)
 web = socketserver.ThreadingTCPServer(("127.0.0.1", {WEB_PORT}), Web)
 echo = socketserver.ThreadingTCPServer(("127.0.0.1", {ECHO_PORT}), Echo)
 threading.Thread(target=web.serve_forever).start()
+threading.Thread(target=mute.serve_forever).start()
 print("listening", flush=True)
 echo.serve_forever()
 """
@@ -83,6 +91,16 @@ def test_a_websocket_carries_raw_bytes_and_half_closes(host):
             elif json.loads(frame)["type"] == "eof":
                 break
     assert echoed == content
+
+
+def test_a_revoked_session_takes_no_more_bytes_after_a_half_close(api, host):
+    session = host.session("port", port=MUTE_PORT, protocol="tcp")
+    with dial(session) as connection:
+        assert json.loads(connection.recv(PATIENCE)) == {"type": "eof"}
+        api.delete(f"{host.path}/sessions/{session.id}").expect()
+        with pytest.raises(ConnectionClosed):
+            connection.send(b"more")
+            connection.recv(PATIENCE)
 
 
 def test_a_port_where_nothing_listens_is_named(host):
