@@ -3,7 +3,7 @@
 #include "cli/find_connection.h"
 #include "cli/load_settings.h"
 #include "cli/output.h"
-#include "cli/serve.h"
+#include "cli/serve/serve.h"
 #include "templates/interpreter_image.h"
 
 namespace space::cli {

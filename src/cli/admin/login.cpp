@@ -1,6 +1,6 @@
 #include "base/files.h"
-#include "cli/admin_commands.h"
-#include "cli/admin_table.h"
+#include "cli/admin/commands.h"
+#include "cli/admin/table.h"
 #include "cli/output.h"
 
 namespace space::cli {

@@ -1,5 +1,5 @@
 // The server from start to stop: what needs root comes first, then root is dropped, then threads begin.
-#include "cli/serve.h"
+#include "cli/serve/serve.h"
 
 #include <malloc.h>
 #include <sys/resource.h>
@@ -9,13 +9,13 @@
 #include "api/relay/node_plane.h"
 #include "base/log_context.h"
 #include "base/subprocess.h"
-#include "cli/serve_backing.h"
-#include "cli/serve_connection_file.h"
-#include "cli/serve_egress.h"
-#include "cli/serve_host.h"
-#include "cli/serve_image.h"
-#include "cli/serve_ingress.h"
-#include "cli/serve_signals.h"
+#include "cli/serve/backing.h"
+#include "cli/serve/connection_file.h"
+#include "cli/serve/egress.h"
+#include "cli/serve/host.h"
+#include "cli/serve/image.h"
+#include "cli/serve/ingress.h"
+#include "cli/serve/signals.h"
 #include "control/tenancy.h"
 #include "templates/registries.h"
 

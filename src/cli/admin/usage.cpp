@@ -1,6 +1,6 @@
 // What tenants have used, and who changed what.
-#include "cli/admin_commands.h"
-#include "cli/admin_table.h"
+#include "cli/admin/commands.h"
+#include "cli/admin/table.h"
 #include "cli/output.h"
 
 namespace space::cli {

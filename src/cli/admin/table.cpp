@@ -1,4 +1,4 @@
-#include "cli/admin_table.h"
+#include "cli/admin/table.h"
 
 #include "cli/output.h"
 #include "cli/secret_input.h"

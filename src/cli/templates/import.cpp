@@ -1,4 +1,4 @@
-#include "cli/template_import.h"
+#include "cli/templates/import.h"
 
 #include "base/byte_order_mark.h"
 #include "base/digest.h"
@@ -6,7 +6,7 @@
 #include "cli/option_values.h"
 #include "cli/output.h"
 #include "cli/tar.h"
-#include "cli/template_builds.h"
+#include "cli/templates/builds.h"
 #include "templates/archive.h"
 #include "templates/registries.h"
 

@@ -1,4 +1,4 @@
-#include "cli/serve_signals.h"
+#include "cli/serve/signals.h"
 
 #include <poll.h>
 #include <sys/signalfd.h>

@@ -1,4 +1,4 @@
-#include "cli/serve_connection_file.h"
+#include "cli/serve/connection_file.h"
 
 #include "base/limits.h"
 #include "base/socket.h"

@@ -1,5 +1,5 @@
-#include "cli/admin_commands.h"
-#include "cli/admin_table.h"
+#include "cli/admin/commands.h"
+#include "cli/admin/table.h"
 #include "cli/option_values.h"
 #include "cli/output.h"
 

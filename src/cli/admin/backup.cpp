@@ -1,12 +1,12 @@
-#include "cli/admin_backup.h"
+#include "cli/admin/backup.h"
 
 #include "base/ids.h"
 #include "base/undo.h"
-#include "cli/admin_commands.h"
-#include "cli/admin_table.h"
+#include "cli/admin/commands.h"
+#include "cli/admin/table.h"
 #include "cli/load_settings.h"
 #include "cli/output.h"
-#include "cli/serve_store.h"
+#include "cli/serve/store.h"
 #include "control/backup.h"
 #include "launcher/data_folder.h"
 

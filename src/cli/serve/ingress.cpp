@@ -1,4 +1,4 @@
-#include "cli/serve_ingress.h"
+#include "cli/serve/ingress.h"
 
 #include "gateway/address.h"
 #include "http/client.h"

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "cli/serve_cluster.h"
-#include "cli/serve_host.h"
+#include "cli/serve/cluster.h"
+#include "cli/serve/host.h"
 #include "cluster/member.h"
 
 namespace space::cli {

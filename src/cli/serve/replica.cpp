@@ -2,11 +2,11 @@
 #include "api/relay/replica_plane.h"
 #include "base/log.h"
 #include "base/undo.h"
-#include "cli/serve_cluster.h"
-#include "cli/serve_connection_file.h"
-#include "cli/serve_host.h"
-#include "cli/serve_ingress.h"
-#include "cli/serve_signals.h"
+#include "cli/serve/cluster.h"
+#include "cli/serve/connection_file.h"
+#include "cli/serve/host.h"
+#include "cli/serve/ingress.h"
+#include "cli/serve/signals.h"
 #include "cluster/duty.h"
 
 namespace space::cli {

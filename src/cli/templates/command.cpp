@@ -1,9 +1,9 @@
 // `space template`.
 #include "cli/commands.h"
 #include "cli/output.h"
-#include "cli/template_build_command.h"
-#include "cli/template_builds.h"
-#include "cli/template_import.h"
+#include "cli/templates/build_command.h"
+#include "cli/templates/builds.h"
+#include "cli/templates/import.h"
 
 namespace space::cli {
 namespace {

@@ -1,4 +1,4 @@
-#include "cli/build_context.h"
+#include "cli/templates/build_context.h"
 
 #include <sys/stat.h>
 

@@ -1,5 +1,5 @@
-#include "cli/admin_commands.h"
-#include "cli/admin_table.h"
+#include "cli/admin/commands.h"
+#include "cli/admin/table.h"
 
 namespace space::cli {
 namespace {

@@ -1,10 +1,10 @@
 // The operator's commands.
 #include "base/limits.h"
-#include "cli/admin_commands.h"
-#include "cli/admin_table.h"
+#include "cli/admin/commands.h"
+#include "cli/admin/table.h"
 #include "cli/commands.h"
 #include "cli/output.h"
-#include "cli/template_build_command.h"
+#include "cli/templates/build_command.h"
 
 namespace space::cli {
 namespace {

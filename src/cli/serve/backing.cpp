@@ -1,6 +1,6 @@
-#include "cli/serve_backing.h"
+#include "cli/serve/backing.h"
 
-#include "cli/serve_store.h"
+#include "cli/serve/store.h"
 #include "keys/local_master_key.h"
 
 namespace space::cli {

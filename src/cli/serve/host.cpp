@@ -1,8 +1,8 @@
-#include "cli/serve_host.h"
+#include "cli/serve/host.h"
 
 #include "base/log.h"
 #include "base/subprocess.h"
-#include "cli/serve_cluster.h"
+#include "cli/serve/cluster.h"
 #include "templates/firecracker_release.h"
 #include "vmm/host.h"
 

@@ -7,10 +7,10 @@
 
 #include "base/ids.h"
 #include "base/undo.h"
-#include "cli/admin_backup.h"
-#include "cli/admin_table.h"
+#include "cli/admin/backup.h"
+#include "cli/admin/table.h"
 #include "cli/output.h"
-#include "cli/serve_store.h"
+#include "cli/serve/store.h"
 #include "control/migration_target.h"
 
 namespace space::cli {

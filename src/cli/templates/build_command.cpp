@@ -1,10 +1,10 @@
-#include "cli/template_build_command.h"
+#include "cli/templates/build_command.h"
 
 #include "base/ids.h"
-#include "cli/build_context.h"
 #include "cli/option_values.h"
 #include "cli/output.h"
-#include "cli/template_builds.h"
+#include "cli/templates/build_context.h"
+#include "cli/templates/builds.h"
 #include "control/template_builds.h"
 #include "templates/dockerfile_limits.h"
 

@@ -1,7 +1,7 @@
 // Tenants, their API keys and their quotas.
 #include "base/limits.h"
-#include "cli/admin_commands.h"
-#include "cli/admin_table.h"
+#include "cli/admin/commands.h"
+#include "cli/admin/table.h"
 #include "cli/option_values.h"
 #include "cli/output.h"
 

@@ -1,4 +1,4 @@
-#include "cli/serve_egress.h"
+#include "cli/serve/egress.h"
 
 #include "base/byte_order_mark.h"
 #include "cli/command.h"

@@ -1,4 +1,4 @@
-#include "cli/serve_image.h"
+#include "cli/serve/image.h"
 
 #include "templates/interpreter_image.h"
 

@@ -1,7 +1,7 @@
-#include "cli/serve_cluster.h"
+#include "cli/serve/cluster.h"
 
 #include "base/log.h"
-#include "cli/serve_store.h"
+#include "cli/serve/store.h"
 #include "cluster/shared_store.h"
 #include "control/api_keys.h"
 #include "keys/local_master_key.h"

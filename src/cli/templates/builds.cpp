@@ -1,4 +1,4 @@
-#include "cli/template_builds.h"
+#include "cli/templates/builds.h"
 
 #include <csignal>
 

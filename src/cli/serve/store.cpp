@@ -1,4 +1,4 @@
-#include "cli/serve_store.h"
+#include "cli/serve/store.h"
 
 #include "cli/command.h"
 
