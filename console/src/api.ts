@@ -1,4 +1,5 @@
-import type { Operation, Outcome, Page, Sandbox } from "./types";
+// Requests to the control port, with this browser's token.
+import type { Fault, Operation, Outcome, Page, Sandbox } from "./types";
 
 const TOKEN_KEY = "spaceport.token";
 
@@ -16,9 +17,18 @@ export class ApiError extends Error {
   constructor(
     readonly status: number,
     message: string,
+    readonly sandboxState?: string, // Only if the cause is that the sandbox does not run.
   ) {
     super(message);
   }
+}
+
+// The server names a sandbox by its id, which says nothing on that sandbox's own page.
+export function errorFrom(status: number, { message, details }: Partial<Fault>): ApiError {
+  const detail = (name: string) => details?.find(({ key }) => key === name)?.value;
+  const state = detail("reason") === "sandbox_not_running" ? detail("state") : undefined;
+  if (state) return new ApiError(status, state === "deleting" ? "the sandbox was deleted" : `the sandbox is ${state}`, state);
+  return new ApiError(status, message ?? `the server answered ${status}`);
 }
 
 export interface Options {
@@ -38,12 +48,11 @@ export async function send(method: string, path: string, options: Options = {}):
     throw new ApiError(0, "The server cannot be reached.");
   });
   if (reply.ok) return reply;
-  const fault = (await reply.json().catch(() => ({}))) as { message?: string };
-  const message = fault.message ?? `The server answered ${reply.status}.`;
+  const error = errorFrom(reply.status, (await reply.json().catch(() => ({}))) as Partial<Fault>);
   if (reply.status === 401 && used && used === token.get()) {
-    tokenEvents.dispatchEvent(new CustomEvent("refused", { detail: message }));
+    tokenEvents.dispatchEvent(new CustomEvent("refused", { detail: error.message }));
   }
-  throw new ApiError(reply.status, message);
+  throw error;
 }
 
 export async function call<Reply>(method: string, path: string, options?: Options): Promise<Reply> {
@@ -53,7 +62,8 @@ export async function call<Reply>(method: string, path: string, options?: Option
 export const get = <Reply>(path: string) => call<Reply>("GET", path);
 export const post = <Reply>(path: string, json: unknown) => call<Reply>("POST", path, { json });
 
-const PAGE_ITEMS = 1000;
+export const PAGE_ITEMS = 1000;
+const POLL_MS = 1000;
 
 // As many as one page holds.
 export const list = <Item>(path: string) => get<Page<Item>>(`${path}?limit=${PAGE_ITEMS}`);
@@ -66,13 +76,14 @@ export async function complete(method: string, path: string, json?: unknown): Pr
   });
   let operation = accepted.operation;
   while (!operation?.completed_at) {
-    await new Promise((resolve) => setTimeout(resolve, 1000));
+    await sleep(POLL_MS);
     operation = await get<Operation>(`/v1/operations/${accepted.operation_id}`);
   }
   if (operation.terminal_error) throw new Error(operation.terminal_error.message);
   return operation.result ?? {};
 }
 
+export const sleep = (ms: number) => new Promise((resolve) => setTimeout(resolve, ms));
 export const sandboxPath = (id: string) => `/v1/sandboxes/${id}`;
 export const describe = (id: string) => get<Sandbox>(`${sandboxPath(id)}?include_deleted=true`);
 export const query = (values: Record<string, string>) => `?${new URLSearchParams(values).toString()}`;

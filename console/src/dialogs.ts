@@ -7,7 +7,7 @@ export const notices = h("div", { class: "notices", "aria-live": "polite" });
 const NOTICE_MS = 8000;
 
 // All but plain success stays until it is dismissed.
-export function notify(text: string, kind: "done" | "warning" | "failed" = "done"): void {
+export function notify(text: string, kind: "done" | "warning" | "failed" = "done"): HTMLElement {
   const dismiss = () => notice.remove();
   const notice: HTMLElement = h(
     "div",
@@ -17,25 +17,35 @@ export function notify(text: string, kind: "done" | "warning" | "failed" = "done
   );
   notices.append(notice);
   if (kind === "done") setTimeout(dismiss, NOTICE_MS);
+  return notice;
 }
 
-const underWay = new Set<string>();
+const failures = new Map<string, HTMLElement>();
 
-// Shows `doing` while the work lasts, then its error if it has one. A second click meanwhile does nothing.
+// Shows `doing` while the work lasts, then its error if it has one, until the next try.
 export async function perform(doing: string, work: () => Promise<unknown>): Promise<void> {
-  if (underWay.has(doing)) return;
-  underWay.add(doing);
+  failures.get(doing)?.remove();
+  failures.delete(doing);
   const notice = h("div", { class: "notice" }, h("span", { class: "spinner" }), h("span", {}, `${doing}…`));
   notices.append(notice);
   try {
     await work();
   } catch (error) {
-    notify(`${doing} failed: ${messageOf(error)}`, "failed");
+    failures.set(doing, notify(`${doing} failed: ${messageOf(error)}`, "failed"));
   } finally {
     notice.remove();
-    underWay.delete(doing);
     dispatchEvent(new Event("changed"));
   }
+}
+
+const underWay = new Set<string>();
+
+// For a button that asks nothing first: a second click does nothing while the work lasts.
+export async function performOnce(doing: string, work: () => Promise<unknown>): Promise<void> {
+  if (underWay.has(doing)) return;
+  underWay.add(doing);
+  await perform(doing, work);
+  underWay.delete(doing);
 }
 
 interface Question {

@@ -14,11 +14,13 @@ export const clock = (time: number | string) => new Date(time).toLocaleTimeStrin
 
 const relativeFormat = new Intl.RelativeTimeFormat("en");
 const UNITS = [["day", 86400], ["hour", 3600], ["minute", 60]] as const;
+const CLOCK_SKEW_SECONDS = 10;
 
 export function relative(time: string): string {
   const seconds = (Date.parse(time) - Date.now()) / 1000;
   const unit = UNITS.find(([, length]) => Math.abs(seconds) >= length);
-  return unit ? relativeFormat.format(Math.round(seconds / unit[1]), unit[0]) : "just now";
+  if (unit) return relativeFormat.format(Math.round(seconds / unit[1]), unit[0]);
+  return seconds > CLOCK_SKEW_SECONDS ? "in under a minute" : "just now";
 }
 
 // Ids begin with their time, so it is the end that tells them apart.

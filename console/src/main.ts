@@ -5,7 +5,7 @@ import "./styles/parts.css";
 import "./styles/pages.css";
 
 import { messageOf, token, tokenEvents } from "./api";
-import { notices, notify, perform } from "./dialogs";
+import { notices, notify, performOnce } from "./dialogs";
 import { h } from "./dom";
 import { nodesPage } from "./pages/nodes";
 import { poolsPage } from "./pages/pools";
@@ -78,7 +78,7 @@ function showConsole(): void {
     "div",
     { class: "account" },
     h("div", {}, h("strong", {}, session.tenant), muted(session.role)),
-    button("Sign out", () => perform("Signing out", () => signOut().then(() => showSignIn(null))), "small"),
+    button("Sign out", () => performOnce("Signing out", () => signOut().then(() => showSignIn(null))), "small"),
   );
   const skip = button("Skip to the page", () => main.focus(), "skip");
   document.body.replaceChildren(skip, h("div", { class: "frame" }, h("aside", {}, brand(), menu, account), main), notices);

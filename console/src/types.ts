@@ -44,6 +44,7 @@ export interface Snapshot {
 
 export interface Fault {
   message: string;
+  details?: { key: string; value: string }[];
 }
 
 export interface Outcome {

@@ -1,5 +1,7 @@
 """The web console, in a real browser against real sandboxes."""
 
+import base64
+import json
 import re
 
 import pytest
@@ -110,6 +112,43 @@ def test_a_sandbox_from_its_creation_to_its_end_by_keyboard(console, tenant):
     console.shows("No sandboxes yet")
 
 
+def test_the_tabs_follow_a_sandbox_that_sleeps_and_ends(console, tenant):
+    page = console.page
+    # With an idle timeout, any use wakes it.
+    sandbox = tenant.create(idle_timeout="1h")
+    console.sign_in(tenant.api)
+    console.open(f"sandboxes/{sandbox.id}/terminal")
+    console.shows("Connected.")
+    console.follow("Files")
+    console.shows(".profile")
+    reads = []
+    page.on("request", lambda request: "/files:" in request.url and reads.append(request.url))
+    console.button("Suspend").click()
+    expect(page.locator(".title")).to_contain_text("suspended")
+    expect(page.locator(".notice")).to_have_count(0)
+    console.follow("Terminal")
+    console.shows("Waiting for the sandbox to run again")
+    assert reads == [] and sandbox.state == "suspended"
+    console.button("Wake").click()
+    console.shows("Connected.")
+
+    sandbox.delete()
+    console.follow("Timeline")
+    console.shows("This sandbox has been deleted")
+
+
+def test_the_terminal_skips_output_that_it_cannot_keep_up_with(console, tenant):
+    # Only a stand-in for the socket can be sure to outrun the page. A terminal draws nothing for a zero byte.
+    flood = base64.b64encode(b"first" + bytes(2 << 20) + b"last").decode()
+    frame = json.dumps({"type": "stdout", "seq": 1, "data_base64": flood})
+    console.page.route_web_socket(re.compile(""), lambda socket: socket.send(frame))
+    console.sign_in(tenant.api)
+    console.open(f"sandboxes/{tenant.create().id}/terminal")
+    expect(console.page.locator(".xterm-rows")).to_have_text(
+        re.compile(r"^\s*some\soutput\swas\sskipped\s+last")
+    )
+
+
 def test_what_a_sandbox_names_and_prints_stays_text(console, tenant, tmp_path):
     page = console.page
     sandbox = tenant.create(name=MARKUP, metadata={"note": MARKUP})
@@ -218,7 +257,7 @@ def test_the_operators_pages_and_a_server_that_goes_away(console, online):
     console.shows("operation_id")
     missing = "sbx_00000000-0000-7000-8000-000000000000"
     console.open(f"sandboxes/{missing}")
-    expect(page.get_by_role("alert")).to_contain_text(missing)
+    console.shows(f"This tenant has none with the id {missing}")
 
     console.follow("Warm pools")
     console.button("New pool").click()

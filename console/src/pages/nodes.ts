@@ -1,5 +1,5 @@
 import { list, post } from "../api";
-import { ask, perform } from "../dialogs";
+import { ask, perform, performOnce } from "../dialogs";
 import { type Child, h } from "../dom";
 import { mebibytes } from "../format";
 import { live } from "../live";
@@ -30,7 +30,7 @@ async function drain(node: NodeStatus): Promise<void> {
 
 function actionFor(node: NodeStatus): Child {
   if (node.state === "ready") return action("Drain", () => drain(node), "small");
-  const undrain = () => perform(`Undraining ${hostOf(node)}`, () => order(node, "undrain"));
+  const undrain = () => performOnce(`Undraining ${hostOf(node)}`, () => order(node, "undrain"));
   return node.state.startsWith("drain") && action("Undrain", undrain, "small");
 }
 

@@ -24,13 +24,15 @@ async function create(): Promise<void> {
     checkbox("online", "Let it reach the public internet", true),
   );
   if (!form) return;
+  const place = location.hash;
   await perform(`Creating ${form.name || "a sandbox"}`, async () => {
     const { sandbox_id = "" } = await complete("POST", "/v1/sandboxes", {
       template: form.template?.trim(),
       name: form.name?.trim() || undefined,
       network_policy: form.online ? undefined : { egress: { default_action: "deny" } },
     });
-    location.hash = linkTo(sandbox_id);
+    // To be taken away from another sandbox's page would end its shell.
+    if (location.hash === place) location.hash = linkTo(sandbox_id);
   });
 }
 

@@ -1,4 +1,4 @@
-import { get, query, sandboxPath } from "../api";
+import { get, PAGE_ITEMS, query, sandboxPath } from "../api";
 import { ask, checkbox, notify, perform } from "../dialogs";
 import { type Child, h } from "../dom";
 import { bytes, clock, plural } from "../format";
@@ -8,6 +8,7 @@ import type { Page } from "../types";
 import { allow, type Destination, type Policy, readPolicy } from "./policy";
 
 const MOST_ROWS = 200;
+const MOST_KEPT = 30_000;
 
 interface Flow {
   id: string;
@@ -32,12 +33,12 @@ function follow(id: string): () => Promise<Flow[]> {
   let cursor = "";
   return async () => {
     for (;;) {
-      const page = await get<Page<Flow>>(`${sandboxPath(id)}/egress-log${query({ limit: "1000", cursor })}`);
+      const page = await get<Page<Flow>>(`${sandboxPath(id)}/egress-log${query({ limit: String(PAGE_ITEMS), cursor })}`);
       for (const flow of page.data) flows.set(flow.id, flow);
       if (!page.next_cursor) break;
       cursor = page.next_cursor;
     }
-    for (const old of [...flows.keys()].slice(0, -30_000)) flows.delete(old);
+    for (const old of [...flows.keys()].slice(0, -MOST_KEPT)) flows.delete(old);
     return [...flows.values()].reverse();
   };
 }

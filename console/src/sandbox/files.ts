@@ -1,6 +1,6 @@
-// Reading a file counts as use of a sandbox, so this tab loads only when asked to.
-import { messageOf, post, query, sandboxPath, send } from "../api";
-import { ask, perform } from "../dialogs";
+// Reading a file counts as use of a sandbox and may wake it, so this tab loads only when asked to.
+import { ApiError, messageOf, post, query, sandboxPath, send } from "../api";
+import { ask, perform, performOnce } from "../dialogs";
 import { type Child, h } from "../dom";
 import { bytes, plural } from "../format";
 import { action, button, empty, loading, muted, problem, table, when } from "../parts";
@@ -22,7 +22,7 @@ interface Entry {
 const contentPath = (id: string, path: string) => `${sandboxPath(id)}/files/content${query({ path })}`;
 
 function download(id: string, entry: Entry): Promise<void> {
-  return perform(`Downloading ${entry.name}`, async () => {
+  return performOnce(`Downloading ${entry.name}`, async () => {
     const content = await (await send("GET", contentPath(id, entry.path))).blob();
     // The address is of this origin, so its type must be one that no browser renders.
     const href = URL.createObjectURL(new Blob([content], { type: "application/octet-stream" }));
@@ -31,7 +31,7 @@ function download(id: string, entry: Entry): Promise<void> {
   });
 }
 
-function upload(id: string, folder: Entry, entries: Entry[]): void {
+function upload(id: string, folder: Entry, entries: Entry[], refresh: () => Promise<void>): void {
   const sendAll = async (files: File[]) => {
     const taken = files.map(({ name }) => name).filter((name) => entries.some((entry) => entry.name === name));
     const question = { title: `Replace ${plural(taken.length, "file")}?`, verb: "Replace", dangerous: true };
@@ -39,6 +39,7 @@ function upload(id: string, folder: Entry, entries: Entry[]): void {
     await perform(`Uploading to ${folder.path}`, async () => {
       for (const body of files) await send("PUT", contentPath(id, `${folder.path}/${body.name}`), { body });
     });
+    await refresh();
   };
   const picker = h("input", { type: "file", multiple: true, onchange: () => void sendAll([...(picker.files ?? [])]) });
   picker.click();
@@ -96,29 +97,35 @@ interface Shown {
   content: Child;
 }
 
-async function open(id: string, path: string): Promise<Shown> {
+async function open(id: string, path: string, refresh: () => Promise<void>): Promise<Shown> {
   const { entry } = await post<{ entry: Entry }>(`${sandboxPath(id)}/files:stat`, { path });
   const listFolder = () => post<{ entries: Entry[] }>(`${sandboxPath(id)}/files:list`, { path });
   // If a link cannot be listed, it leads to a file, or reading it will say what is wrong.
   const linked = entry.file_type === "symlink" ? await listFolder().catch(() => null) : null;
   const folder = entry.file_type === "directory" ? await listFolder() : linked;
   if (!folder) return { path: entry.path, tool: button("Download", () => download(id, entry)), content: await drawFile(id, entry) };
-  return { path: entry.path, tool: action("Upload", () => upload(id, entry, folder.entries)), content: drawFolder(id, folder.entries) };
+  const tool = action("Upload", () => upload(id, entry, folder.entries, refresh));
+  return { path: entry.path, tool, content: drawFolder(id, folder.entries) };
+}
+
+function drawFailure(error: unknown): HTMLElement {
+  const state = error instanceof ApiError && error.sandboxState;
+  return state ? empty(`This sandbox is ${state}`, "Its files are shown while it runs.") : problem(messageOf(error));
 }
 
 export function filesTab(id: string, signal: AbortSignal): HTMLElement {
   const wanted = new URLSearchParams(location.hash.split("?")[1]).get("path") ?? ".";
   const element = h("div", { class: "stack", tabindex: -1 }, loading());
-  const refresh = async () => {
-    const { path, tool, content } = await open(id, wanted).catch(
-      (error: unknown): Shown => ({ path: wanted === "." ? "" : wanted, content: problem(messageOf(error)) }),
+  const refresh = async (): Promise<void> => {
+    if (signal.aborted) return;
+    const { path, tool, content } = await open(id, wanted, refresh).catch(
+      (error: unknown): Shown => ({ path: wanted === "." ? "" : wanted, content: drawFailure(error) }),
     );
     const tools = h("div", { class: "actions" }, tool, button("Refresh", refresh));
     element.replaceChildren(h("div", { class: "heading" }, breadcrumbs(id, path), tools), h("div", { class: "stack" }, content));
     // The link or button that had the focus has just been replaced.
     if (document.activeElement === document.body) element.focus({ preventScroll: true });
   };
-  addEventListener("changed", () => void refresh(), { signal });
   void refresh();
   return element;
 }

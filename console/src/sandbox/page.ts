@@ -1,10 +1,10 @@
 // One sandbox: its state, what can be done to it, and its tabs.
-import { complete, describe, sandboxPath } from "../api";
-import { ask, field, notify, perform } from "../dialogs";
+import { ApiError, complete, describe, sandboxPath } from "../api";
+import { ask, field, notify, perform, performOnce } from "../dialogs";
 import { type Child, h } from "../dom";
 import { capitalized, nameOf, plural } from "../format";
 import { live } from "../live";
-import { action, badge, problem, type View } from "../parts";
+import { action, badge, code, empty, heading, problem, type View } from "../parts";
 import type { Sandbox } from "../types";
 import { egressTab } from "./egress";
 import { filesTab } from "./files";
@@ -63,7 +63,7 @@ async function remove(sandbox: Sandbox): Promise<void> {
 
 function actionsFor(sandbox: Sandbox): Child {
   const change = (verb: string, doing: string) =>
-    perform(`${doing} ${nameOf(sandbox)}`, () => complete("POST", `${sandboxPath(sandbox.id)}:${verb}`));
+    performOnce(`${doing} ${nameOf(sandbox)}`, () => complete("POST", `${sandboxPath(sandbox.id)}:${verb}`));
   return [
     CHANGES.filter(({ from }) => from.includes(sandbox.state)).map(({ verb, doing }) =>
       action(capitalized(verb), () => change(verb, doing)),
@@ -88,34 +88,64 @@ function drawHeading(sandbox: Sandbox): Child {
   ];
 }
 
+function drawMissing(id: string): Child {
+  const advice = ["This tenant has none with the id ", code(id), ". ", h("a", { href: "#/sandboxes" }, "See them all"), "."];
+  return [heading("Not found"), empty("There is no such sandbox", advice)];
+}
+
+async function find(id: string): Promise<Sandbox | null> {
+  try {
+    return await describe(id);
+  } catch (error) {
+    if (error instanceof ApiError && [400, 404].includes(error.status)) return null;
+    throw error;
+  }
+}
+
+const chosenTab = () => TAB_NAMES.find((name) => name === location.hash.split(/[/?]/)[3]) ?? "overview";
+
 export function sandboxPage(id: string): View {
   return (signal) => {
     const links = TAB_NAMES.map((name) => h("a", { href: linkTo(id, name) }, capitalized(name)));
-    const body = h("div");
+    const body = h("div", { class: "tab" });
     const tabs = h("div", { class: "stack", hidden: true }, h("nav", { class: "tabs", "aria-label": "Sandbox" }, links), body);
+    let state: string | undefined;
     let tabLife = new AbortController();
     // Its shell lives on while other tabs are looked at.
     let terminal: HTMLElement | undefined;
 
+    const contentOf = (name: Tab) => {
+      if (name === "terminal" && terminal) return terminal;
+      if (state === "deleted" && name !== "overview" && name !== "egress") {
+        return empty("This sandbox has been deleted", "Its overview and its egress log remain.");
+      }
+      return name === "terminal" ? (terminal = terminalTab(id, signal)) : TABS[name](id, tabLife.signal);
+    };
     const showTab = () => {
-      if (tabs.hidden) return;
-      const name = TAB_NAMES.find((candidate) => candidate === location.hash.split(/[/?]/)[3]) ?? "overview";
-      for (const link of links) link.ariaCurrent = link.hash === linkTo(id, name) ? "page" : null;
       tabLife.abort();
       tabLife = new AbortController();
-      body.replaceChildren(name === "terminal" ? (terminal ??= terminalTab(id, signal)) : TABS[name](id, tabLife.signal));
+      // Only a sandbox that exists has tabs.
+      tabs.hidden = !state;
+      if (!state) return;
+      const name = chosenTab();
+      for (const link of links) link.ariaCurrent = link.hash === linkTo(id, name) ? "page" : null;
+      const content = contentOf(name);
+      if (content !== body.firstChild) body.replaceChildren(content);
     };
     addEventListener("hashchange", showTab, { signal });
     signal.addEventListener("abort", () => tabLife.abort());
 
-    const heading = live(signal, () => describe(id), (sandbox) => {
-      // Only a sandbox that exists has tabs.
-      if (tabs.hidden) {
-        tabs.hidden = false;
-        showTab();
-      }
-      return drawHeading(sandbox);
+    const follow = (next?: string) => {
+      if (next === state) return;
+      // Files do not load by themselves, and to load them in any other state might wake the sandbox.
+      const isOutdated = !state || !next || next === "deleted" || (next === "running" && chosenTab() === "files");
+      state = next;
+      if (isOutdated) showTab();
+    };
+    const top = live(signal, () => find(id), (sandbox) => {
+      follow(sandbox?.state);
+      return sandbox ? drawHeading(sandbox) : drawMissing(id);
     });
-    return h("div", { class: "stack" }, heading.element, tabs);
+    return h("div", { class: "stack sandbox-page" }, top.element, tabs);
   };
 }

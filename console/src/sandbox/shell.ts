@@ -1,22 +1,25 @@
 // A shell in a sandbox, over the data plane's WebSocket.
-import { post, sandboxPath } from "../api";
+import { errorFrom, post, sandboxPath } from "../api";
 import { session } from "../session";
+import type { Fault } from "../types";
+import type { Backlog } from "./backlog";
 
 const COMMAND = ["/bin/sh", "-c", "command -v bash >/dev/null && exec bash -l; exec sh -l"];
+const LOST = "The connection was lost.";
 const SIGHUP = 1;
 const INPUT_FRAME_BYTES = 16384;
+const STATES_WITHOUT_PROCESSES = ["stopping", "stopped", "deleting", "deleted", "failed"];
 
 interface Attach {
   url: string;
   token: string;
 }
 
-interface Frame {
+interface Frame extends Partial<Fault> {
   type: string;
   seq?: number;
   data_base64?: string;
   exit_code?: number;
-  message?: string;
 }
 
 export interface Size {
@@ -25,8 +28,9 @@ export interface Size {
 }
 
 export interface Listener {
-  output: (text: string) => void;
   attached: () => void;
+  // Why keys do not reach the shell for now, or null once they do.
+  hindered: (cause: string | null) => void;
   // With `mayResume`, the shell is probably still there.
   closed: (cause: string, mayResume: boolean) => void;
 }
@@ -45,11 +49,12 @@ export class Shell {
   private lastSeen = 0;
   private lastSent = 0;
   private isHungUp = false;
-  private hasExited = false;
-  private readonly decoder = new TextDecoder();
+  private hasEnded = false;
+  private cause = ""; // What to say if the socket closes now.
 
   constructor(
     private readonly sandboxId: string,
+    private readonly output: Backlog,
     private readonly listener: Listener,
   ) {}
 
@@ -80,7 +85,7 @@ export class Shell {
     if (this.socket?.readyState === WebSocket.OPEN) {
       this.send({ type: "signal", seq: ++this.lastSent, signal: SIGHUP });
       this.send({ type: "close" });
-    } else if (this.id && !this.hasExited) {
+    } else if (this.id && !this.hasEnded) {
       // Nobody is left to tell if this fails.
       post(`${sandboxPath(this.sandboxId)}/processes/${this.id}:signal`, { signal: SIGHUP }).catch(() => undefined);
     }
@@ -95,25 +100,45 @@ export class Shell {
     const address = socketAddress(attach);
     if (this.lastSeen > 0) address.searchParams.set("last_event_id", String(this.lastSeen));
     const socket = (this.socket = new WebSocket(address));
-    let cause = `The data plane at ${address.host} cannot be reached.`;
+    this.cause = `The data plane at ${address.host} cannot be reached.`;
     socket.onopen = () => {
       if (this.isHungUp) return socket.close();
-      cause = "The connection was lost.";
+      this.cause = LOST;
       this.send({ type: "attach", token: attach.token });
     };
     socket.onmessage = ({ data }: MessageEvent<string>) => {
-      const frame = JSON.parse(data) as Frame;
-      if (this.isHungUp) return;
-      if (frame.type === "process_started") this.listener.attached();
-      if (frame.type === "error") cause = frame.message ?? cause;
-      if (frame.type === "process_exited") [cause, this.hasExited] = [`The shell ended with code ${frame.exit_code}.`, true];
-      if (frame.type !== "stdout" && frame.type !== "stderr") return;
-      this.lastSeen = frame.seq ?? this.lastSeen;
-      const bytes = Uint8Array.from(atob(frame.data_base64 ?? ""), (character) => character.charCodeAt(0));
-      this.listener.output(this.decoder.decode(bytes, { stream: true }));
+      if (!this.isHungUp && !this.hasEnded) this.take(JSON.parse(data) as Frame);
     };
     socket.onclose = () => {
-      if (!this.isHungUp) this.listener.closed(cause, !this.hasExited);
+      if (!this.isHungUp) this.listener.closed(this.cause, !this.hasEnded);
     };
+  }
+
+  private take(frame: Frame): void {
+    switch (frame.type) {
+      case "process_started":
+        return this.listener.attached();
+      case "stdout":
+      case "stderr":
+        this.lastSeen = frame.seq ?? this.lastSeen;
+        return this.output.add(atob(frame.data_base64 ?? ""));
+      case "resync_required":
+        return this.output.addGap();
+      case "backend_reconnecting":
+        return this.listener.hindered("Waiting for the sandbox to run again.");
+      case "backend_reconnected":
+      case "input_accepted":
+        this.cause = LOST;
+        return this.listener.hindered(null);
+      case "error": {
+        const { message, sandboxState = "" } = errorFrom(0, frame);
+        this.cause = message;
+        this.hasEnded = STATES_WITHOUT_PROCESSES.includes(sandboxState);
+        return this.listener.hindered(message);
+      }
+      case "process_exited":
+        this.cause = `The shell ended with code ${frame.exit_code}.`;
+        this.hasEnded = true;
+    }
   }
 }

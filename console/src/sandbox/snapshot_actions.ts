@@ -1,6 +1,6 @@
 // What a click on a snapshot does, to the sandbox whose page it is on.
 import { complete, get, messageOf, sandboxPath } from "../api";
-import { ask, checkbox, notify, perform } from "../dialogs";
+import { ask, checkbox, notify, perform, performOnce } from "../dialogs";
 import { type Child, h, update } from "../dom";
 import { clock, nameOf, plural } from "../format";
 import { badge, empty, loading, problem } from "../parts";
@@ -60,7 +60,7 @@ export async function rollBack(sandbox: Sandbox, snapshot: Snapshot): Promise<vo
 
 // A snapshot holds no network policy, so a copy would otherwise be free to reach what its original may not.
 export function forkFrom(sandbox: Sandbox, snapshot: Snapshot): Promise<void> {
-  return perform(`Forking from ${titleOf(snapshot)}`, async () => {
+  return performOnce(`Forking from ${titleOf(snapshot)}`, async () => {
     const { policy } = await readPolicy(sandbox.id);
     const { secrets, metadata } = sandbox;
     const snapshots = { enabled: false }; // As in any other fork.

@@ -1,3 +1,4 @@
+// The Terminal tab: xterm.js, joined to a shell.
 import { Terminal } from "xterm";
 
 import { ApiError, messageOf } from "../api";
@@ -5,15 +6,17 @@ import { type Child, h, update } from "../dom";
 import { capitalized } from "../format";
 import { button, empty } from "../parts";
 import { session } from "../session";
+import { Backlog, SCROLLBACK_LINES } from "./backlog";
 import { Shell } from "./shell";
 
 const SCROLL_BAR_PIXELS = 16;
+const CONNECTED = "Connected. Ctrl+M moves the focus out. Leaving this sandbox's page ends the shell.";
 
 const OPTIONS = {
   rendererType: "dom",
   fontFamily: 'ui-monospace, Menlo, Consolas, "DejaVu Sans Mono", monospace',
   fontSize: 13,
-  scrollback: 5000,
+  scrollback: SCROLLBACK_LINES,
   // What a guest prints is never a link.
   linkHandler: { activate: () => undefined },
   theme: {
@@ -52,23 +55,26 @@ export function terminalTab(id: string, signal: AbortSignal): HTMLElement {
   const status = h("div", { class: "status", role: "status" });
   const terminal = new Terminal(OPTIONS);
   const size = () => ({ cols: terminal.cols, rows: terminal.rows });
-  const say = (text: string, ...buttons: Child[]) => update(status, h("span", {}, capitalized(text)), buttons);
+  const output = new Backlog((text) => terminal.write(text), signal);
+  const say = (text: string) => update(status, h("span", {}, text));
+  const warn = (text: string, ...buttons: Child[]) => update(status, h("span", { class: "trouble" }, capitalized(text)), buttons);
   let shell: Shell | undefined;
 
   const closed = (cause: string, mayResume: boolean) =>
-    say(cause, mayResume && button("Reconnect", connect, "small"), button("New shell", begin, "small"));
+    warn(cause, mayResume && button("Reconnect", connect, "small"), button("New shell", begin, "small"));
   const connect = () => {
     say("Connecting…");
     shell?.connect(size()).catch((error: unknown) => closed(messageOf(error), mayPass(error)));
   };
+  const hindered = (cause: string | null) => (cause ? warn(cause) : say(CONNECTED));
   const attached = () => {
-    say("Connected. Ctrl+M moves the focus out. Leaving this sandbox's page ends the shell.");
+    say(CONNECTED);
     shell?.resize(size());
     terminal.focus();
   };
   const begin = () => {
     shell?.hangUp();
-    shell = new Shell(id, { output: (text) => terminal.write(text), attached, closed });
+    shell = new Shell(id, output, { attached, hindered, closed });
     connect();
   };
 
@@ -81,9 +87,11 @@ export function terminalTab(id: string, signal: AbortSignal): HTMLElement {
       if (terminal.onData) terminal.onData((text) => shell?.type(text));
       else terminal.on?.("data", (text) => shell?.type(text));
     }
+    const before = size();
     fit(terminal, frame);
-    if (shell) shell.resize(size());
-    else begin();
+    if (!shell) begin();
+    // A resize counts as use, so coming back to this tab would otherwise wake the sandbox.
+    else if (terminal.cols !== before.cols || terminal.rows !== before.rows) shell.resize(size());
   });
   observer.observe(frame);
 
