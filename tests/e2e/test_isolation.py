@@ -42,7 +42,9 @@ def test_the_clock_is_right_after_create_pause_and_suspend(sandbox):
 
 def test_the_server_has_no_root_and_only_its_launcher_has(server, shared_sandbox):
     privileged = [process for process in server.processes() if process.status()["Uid"].split()[1] == "0"]
-    assert len(privileged) == 1
+    assert len(privileged) == 1, (
+        "an image's builder stays until `space prepare -t code-interpreter-v1` has run"
+    )
     for process in server.processes() - set(privileged):
         assert_unprivileged(process)
     assert privileged[0].pid != server.pid
