@@ -124,7 +124,7 @@ Result<Session> Sessions::revoke(const Principal& principal, const std::string& 
   TRY(get(principal, sandbox_id, id));
   return change(id, [&](Session& session) -> Status {
     session.state = SessionState::revoked;
-    if (const auto flag = revocations_[id].lock()) *flag = true;
+    if (const auto revocation = revocations_[id].lock()) revocation->request_stop();
     return {};
   });
 }
@@ -146,9 +146,9 @@ Result<Sessions::Attachment> Sessions::authorize(const std::string& id, std::str
   if (session.state == SessionState::revoked) return fail(Code::forbidden, "session ", id, " was revoked");
   node::SandboxPtr sandbox = TRY(sandboxes_.find({.tenant = session.tenant}, session.sandbox_id));
 
-  auto revoked = revocations_[id].lock();
-  if (!revoked) revocations_[id] = revoked = std::make_shared<std::atomic<bool>>(false);
-  return Attachment{session, std::move(sandbox), std::move(revoked)};
+  auto revocation = revocations_[id].lock();
+  if (!revocation) revocations_[id] = revocation = std::make_shared<std::stop_source>();
+  return Attachment{session, std::move(sandbox), std::move(revocation)};
 }
 
 Status Sessions::note_attached(const Attachment& attachment) {

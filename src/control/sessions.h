@@ -2,6 +2,8 @@
 // all that the data plane accepts, so it can be handed to a browser or a less trusted program.
 #pragma once
 
+#include <stop_token>
+
 #include "control/sandboxes.h"
 #include "node/process_stream.h"
 
@@ -55,7 +57,9 @@ class Sessions {
   struct Attachment {
     Session session;
     node::SandboxPtr sandbox;
-    std::shared_ptr<const std::atomic<bool>> revoked;
+    std::shared_ptr<const std::stop_source> revocation;
+
+    std::stop_token revoked() const { return revocation->get_token(); }
   };
 
   Sessions(Database& database, Sandboxes& sandboxes) : database_(database), sandboxes_(sandboxes) {}
@@ -89,7 +93,7 @@ class Sessions {
   Database& database_;
   Sandboxes& sandboxes_;
   std::mutex mutex_;
-  std::map<std::string, std::weak_ptr<std::atomic<bool>>> revocations_;
+  std::map<std::string, std::weak_ptr<std::stop_source>> revocations_;
 };
 
 // A connection to a port of the guest, unless the port has been closed to callers.

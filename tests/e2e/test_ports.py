@@ -1,5 +1,6 @@
 """Reaching servers inside a sandbox."""
 
+import http.client
 import json
 import random
 
@@ -8,7 +9,7 @@ from harness.timing import PATIENCE
 from harness.websocket import dial
 from websockets.exceptions import ConnectionClosed
 
-WEB_PORT, ECHO_PORT, UNUSED_PORT, MUTE_PORT = 8000, 8001, 8002, 8003
+WEB_PORT, ECHO_PORT, UNUSED_PORT, MUTE_PORT, ENDLESS_PORT = range(8000, 8005)
 
 # All listen on the guest's loopback only. The echo answers once its input has ended; the mute one only reads.
 SERVERS = f"""
@@ -32,11 +33,17 @@ class Mute(socketserver.StreamRequestHandler):
         self.connection.shutdown(socket.SHUT_WR)
         self.rfile.read()
 
+class Endless(socketserver.StreamRequestHandler):
+    def handle(self):
+        self.wfile.write(b"HTTP/1.1 200 OK\\r\\nContent-Length: 99\\r\\n\\r\\nfirst")
+        self.rfile.read()
+
+endless = socketserver.ThreadingTCPServer(("127.0.0.1", {ENDLESS_PORT}), Endless)
 mute = socketserver.ThreadingTCPServer(("127.0.0.1", {MUTE_PORT}), Mute)
 web = socketserver.ThreadingTCPServer(("127.0.0.1", {WEB_PORT}), Web)
 echo = socketserver.ThreadingTCPServer(("127.0.0.1", {ECHO_PORT}), Echo)
-threading.Thread(target=web.serve_forever).start()
-threading.Thread(target=mute.serve_forever).start()
+for server in (web, mute, endless):
+    threading.Thread(target=server.serve_forever).start()
 print("listening", flush=True)
 echo.serve_forever()
 """
@@ -93,14 +100,22 @@ def test_a_websocket_carries_raw_bytes_and_half_closes(host):
     assert echoed == content
 
 
-def test_a_revoked_session_takes_no_more_bytes_after_a_half_close(api, host):
+def test_a_revoked_session_is_closed_after_a_half_close_too(api, host):
     session = host.session("port", port=MUTE_PORT, protocol="tcp")
     with dial(session) as connection:
         assert json.loads(connection.recv(PATIENCE)) == {"type": "eof"}
         api.delete(f"{host.path}/sessions/{session.id}").expect()
         with pytest.raises(ConnectionClosed):
-            connection.send(b"more")
             connection.recv(PATIENCE)
+
+
+def test_revoking_a_session_cuts_a_request_that_it_is_passing(api, host):
+    session = host.session("port", port=ENDLESS_PORT, protocol="http")
+    with session.data.open("GET", proxy_of(session) + "/") as reply:
+        assert reply.read(5) == b"first"
+        api.delete(f"{host.path}/sessions/{session.id}").expect()
+        with pytest.raises(http.client.IncompleteRead):
+            reply.read()
 
 
 def test_a_port_where_nothing_listens_is_named(host):

@@ -110,6 +110,7 @@ Status proxy(Call& call) {
     return fail(Code::invalid, "only a port session has a proxy");
   const Result<control::PortConnection> port = control::connect_port(*attachment.sandbox, target.port);
   if (!port) return as_upstream_failure(Failure(port.error()));
+  const std::stop_callback cut_off(attachment.revoked(), [&] { port->stream->abort(); });
 
   http::Headers headers = request.headers;
   headers.remove("Authorization");

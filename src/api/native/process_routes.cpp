@@ -86,7 +86,7 @@ Status output(Call& call) {
   node::ProcessStream stream = TRY(node::ProcessStream::attach(sandbox, request));
   EventReply reply(call.exchange);
   TRY(reply.begin(200));
-  if (call.exchange.request().method != "HEAD") TRY(send_process_events(*sandbox, stream, reply, false));
+  if (call.exchange.request().method != "HEAD") TRY(send_process_events(*sandbox, stream, reply));
   return reply.end();
 }
 

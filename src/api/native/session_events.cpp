@@ -38,12 +38,12 @@ Status send_output(EventSink& sink, std::string_view type, const node::ProcessSt
 }  // namespace
 
 Result<bool> send_process_events(const node::Sandbox& sandbox, node::ProcessStream& stream, EventSink& sink,
-                                 const std::atomic<bool>& revoked) {
+                                 const std::stop_token& revoked) {
   const std::string id = stream.process().id;
   TRY(sink.emit("process_started", {{"process_id", id}, {"pid", stream.process().pid}}));
   bool truncated = false;
   int generation = 1;
-  while (!revoked) {
+  while (!revoked.stop_requested()) {
     const auto event = stream.next(after(kLookUpPeriod));
     if (!event) {
       TRY(close_with(sink, event.error()));
@@ -110,7 +110,7 @@ Status SessionEvents::send_file_events(Watch& watch, EventSink& sink) const {
   if (attachment_.session.attachments > 0)
     TRY(sink.emit("resync_required", {{"reason", "file_watch_restarted"}}));
   uint64_t seq = 0;
-  while (!*attachment_.revoked) {
+  while (!attachment_.revoked().stop_requested()) {
     const auto event = watch.call.channel().receive_message<protocol::FileEvent>(after(kLookUpPeriod));
     if (event) {
       TRY(sink.emit("file_event", {{"seq", ++seq}, {"path", event->path}, {"kind", to_json(event->kind)}}));
@@ -128,7 +128,7 @@ Status SessionEvents::send_to(EventSink& sink) {
                              {"route_generation", 1},
                              {"current_node_id", current_node_of(*attachment_.sandbox)}}));
   if (watch_) return send_file_events(*watch_, sink);
-  if (process_ && TRY(send_process_events(*attachment_.sandbox, *process_, sink, *attachment_.revoked))) {
+  if (process_ && TRY(send_process_events(*attachment_.sandbox, *process_, sink, attachment_.revoked()))) {
     sessions_.note_ended(attachment_, control::SessionState::closed);
   }
   return {};

@@ -35,6 +35,6 @@ class SessionEvents {
 
 // From `process_started` to `closed`. Gives whether the process has ended.
 Result<bool> send_process_events(const node::Sandbox& sandbox, node::ProcessStream& stream, EventSink& sink,
-                                 const std::atomic<bool>& revoked);
+                                 const std::stop_token& revoked = {});
 
 }  // namespace space::api::native

@@ -70,6 +70,8 @@ class ClientFrames {
   void read() {
     std::jthread writer;
     for (auto message = socket_.receive(kNever); message && *message; message = socket_.receive(kNever)) {
+      // The thread that ends a revoked session may be waiting for the client to read.
+      if (is_revoked()) continue;
       if ((*message)->binary) {
         (void)sink_.report({Code::invalid, "frames must be JSON text"}, "binary_client_frames_not_supported");
         continue;
@@ -120,7 +122,8 @@ class ClientFrames {
   }
 
   Status write(const ClientFrame& frame) {
-    const auto still_wanted = [this] { return !sink_.ended; };
+    if (is_revoked()) return fail(Code::forbidden, "the session was revoked");
+    const auto still_wanted = [this] { return !sink_.ended && !is_revoked(); };
     if (frame.type == "input") {
       return node::write_input(attachment_.sandbox, id(), TRY(from_base64(frame.data_base64)), still_wanted);
     }
@@ -164,6 +167,7 @@ class ClientFrames {
   }
 
   const std::string& id() const { return attachment_.session.id; }
+  bool is_revoked() const { return attachment_.revoked().stop_requested(); }
 
   http::WebSocket& socket_;
   SocketSink& sink_;
@@ -175,11 +179,8 @@ class ClientFrames {
   std::jthread reader_;
 };
 
-// Checks `revoked` itself, since the other direction may have ended long ago.
-Status copy_to_guest(http::WebSocket& socket, Stream& guest, const std::atomic<bool>& revoked,
-                     std::atomic<int>& open_halves) {
+Status copy_to_guest(http::WebSocket& socket, Stream& guest, std::atomic<int>& open_halves) {
   while (const auto message = TRY(socket.receive(kNever))) {
-    if (revoked) return fail(Code::forbidden, "the session was revoked");
     if (message->binary) {
       TRY(guest.write(message->bytes, kNever));
     } else if (TRY(decode_json<ClientFrame>(message->bytes)).type == "close_stdin") {
@@ -190,20 +191,20 @@ Status copy_to_guest(http::WebSocket& socket, Stream& guest, const std::atomic<b
   return fail(Code::unavailable, "the client has left");
 }
 
-Status copy_from_guest(Stream& guest, http::WebSocket& socket, const std::atomic<bool>& revoked) {
+Status copy_from_guest(Stream& guest, http::WebSocket& socket, const std::stop_token& revoked) {
   std::vector<char> buffer(64 * kKiB);
-  int64_t quiet_seconds = 0;
-  while (!revoked) {
-    const Result<size_t> size = guest.read(buffer, after(1s));
+  while (true) {
+    const Result<size_t> size = guest.read(buffer, after(kKeepAlivePeriod));
+    // Being cut off is not the guest's end of file.
+    if (revoked.stop_requested()) return fail(Code::forbidden, "the session was revoked");
     if (!size && size.error().code == Code::timed_out) {
       // While the guest takes no input, only a write shows that the client has left.
-      if (++quiet_seconds % (kKeepAlivePeriod / 1s) == 0) TRY(socket.ping());
+      TRY(socket.ping());
       continue;
     }
     if (TRY(size) == 0) return socket.send_text(R"({"type":"eof"})");
     TRY(socket.send_binary({buffer.data(), *size}));
   }
-  return fail(Code::forbidden, "the session was revoked");
 }
 
 }  // namespace
@@ -228,16 +229,25 @@ Status serve_port(http::WebSocket& socket, const Attachment& attachment) {
   const Result<control::PortConnection> port =
       control::connect_port(*attachment.sandbox, attachment.session.target.port);
   if (!port) return refuse(socket, port.error());
+  const std::stop_callback cut_off(attachment.revoked(), [&] { port->stream->abort(); });
+
   std::atomic<int> open_halves = 2;
+  std::mutex mutex;
+  std::condition_variable_any changed;
+  bool client_is_done = false;
   const std::jthread inward([&] {
-    if (!copy_to_guest(socket, *port->stream, *attachment.revoked, open_halves)) port->stream->abort();
+    if (!copy_to_guest(socket, *port->stream, open_halves)) port->stream->abort();
+    const std::scoped_lock lock(mutex);
+    client_is_done = true;
+    changed.notify_all();
   });
-  if (!copy_from_guest(*port->stream, socket, *attachment.revoked)) {
+  if (!copy_from_guest(*port->stream, socket, attachment.revoked())) {
     port->stream->abort();
-    socket.close();
-  } else if (--open_halves <= 0) {
-    socket.close();
+  } else if (--open_halves > 0) {
+    std::unique_lock lock(mutex);
+    changed.wait(lock, attachment.revoked(), [&] { return client_is_done; });
   }
+  socket.close();
   return {};
 }
 
