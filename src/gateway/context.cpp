@@ -119,7 +119,10 @@ Result<http::TlsContext> Context::identity_for(const Host& host) {
 
 Result<http::TlsContext> Context::upstream_trust() {
   const std::scoped_lock lock(tls_mutex_);
-  if (!trust_) trust_ = TRY(http::TlsContext::client(TRY(call_for_text(Verb::authorities, {}))));
+  if (!trust_) {
+    const std::string authorities = TRY(call_for_text(Verb::authorities, {}));
+    trust_ = TRY(context(http::TlsContext::client(authorities), "the host's ca-certificates.crt"));
+  }
   return *trust_;
 }
 

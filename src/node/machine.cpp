@@ -87,7 +87,7 @@ Status Machine::greet(const std::string& sandbox_id, const Origin& origin) {
       return {};
     }
     if (has_ended()) return fail(Code::internal, "the VM ended as it started: ", exit_cause());
-    if (Steady::now() > deadline || (call && !call->channel().broken())) {
+    if (Steady::now() > deadline || agent_.is_disconnected() || (call && !call->channel().broken())) {
       return fail(Code::unavailable, "the guest's agent did not answer: ", greeted.error().message);
     }
     std::this_thread::sleep_for(10ms);

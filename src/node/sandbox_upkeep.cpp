@@ -185,7 +185,11 @@ Status Sandbox::recover(const Turn& turn) {
 // They changed during a transition that had already greeted the guest, or that failed.
 Status Sandbox::catch_up_on_environment(const Turn& turn) {
   turn.wait();
-  renew_environment();
+  std::unique_lock lock(mutex_);
+  // A greeting cuts the guest's other connections, and an earlier turn may have made this one needless.
+  const bool is_stale = environment_is_stale_;
+  lock.unlock();
+  if (is_stale) renew_environment();
   return {};
 }
 

@@ -118,6 +118,11 @@ void AgentClient::disconnect() {
   for (const auto& [channel, reusable] : connections_->reusable_by_live) channel->socket().abort();
 }
 
+bool AgentClient::is_disconnected() const {
+  const std::scoped_lock lock(connections_->mutex);
+  return connections_->disconnected;
+}
+
 Result<AgentClient::Call> AgentClient::begin(std::string_view verb, json::value body, Deadline deadline) {
   json::object request;
   request["verb"] = verb;

@@ -63,6 +63,7 @@ class AgentClient {
 
   // For a VM that is gone: breaks every call under way, and fails later ones with unavailable.
   void disconnect();
+  bool is_disconnected() const;
 
  private:
   Result<Call> begin(std::string_view verb, json::value body, Deadline deadline);
