@@ -39,7 +39,9 @@ def test_a_terminal_has_a_size_and_job_control(shared_sandbox):
 
 
 def test_a_signal_reaches_the_process(shared_sandbox):
-    with dial(shared_sandbox.command("trap 'exit 9' INT; echo ready; sleep 999")) as connection:
+    # Short sleeps, since one that is being started misses the signal, and the trap waits for it to end.
+    script = "trap 'exit 9' INT; echo ready; while :; do sleep 0.1; done"
+    with dial(shared_sandbox.command(script)) as connection:
         talk = Conversation(connection)
         talk.until_output(b"ready")
         talk.send("heartbeat", seq=1)
