@@ -104,6 +104,8 @@ class ServerExchange final : public Exchange {
     return {};
   }
 
+  void abort() override { stream_.abort(); }
+
   bool wants_websocket() const override {
     return request_.method == "GET" && request_.headers.has_token("Connection", "upgrade") &&
            request_.headers.has_token("Upgrade", "websocket");

@@ -12,11 +12,14 @@ constexpr Duration kClientPollTime = 500ms;
 // The upstream, read for only as long as the client is there.
 class WhileClientStays final : public Stream {
  public:
-  WhileClientStays(Stream& upstream, const Exchange& exchange) : upstream_(upstream), exchange_(exchange) {}
+  WhileClientStays(Stream& upstream, const Exchange& exchange, std::stop_token stop)
+      : upstream_(upstream), exchange_(exchange), stop_(std::move(stop)) {}
 
   Result<size_t> read(std::span<char> buffer, Deadline deadline) override {
     while (true) {
       Result<size_t> size = upstream_.read(buffer, std::min(deadline, after(kClientPollTime)));
+      // An aborted stream reads as ended, which would complete a reply that has no length.
+      if (stop_.stop_requested()) return fail(Code::unavailable, "the request was cut off");
       if (size || size.error().code != Code::timed_out || Steady::now() >= deadline) return size;
       if (!upgraded_ && exchange_.client_gone()) return fail(Code::unavailable, "the client has gone");
     }
@@ -34,6 +37,7 @@ class WhileClientStays final : public Stream {
  private:
   Stream& upstream_;
   const Exchange& exchange_;
+  std::stop_token stop_;
   bool upgraded_ = false;
 };
 
@@ -62,8 +66,8 @@ Status download(Incoming& reply, Exchange& exchange) {
   return exchange.end_reply();
 }
 
-Status pass_reply(Exchange& exchange, Stream& upstream, std::jthread& uploader) {
-  WhileClientStays watched(upstream, exchange);
+Status pass_reply(Exchange& exchange, Stream& upstream, std::jthread& uploader, const std::stop_token& stop) {
+  WhileClientStays watched(upstream, exchange, stop);
   BufferedStream buffered(watched);
   const auto reply = TRY(Incoming::response(buffered, exchange.request().method, kNever));
   if (reply->head().status != 101) return download(*reply, exchange);
@@ -80,7 +84,9 @@ Status pass_reply(Exchange& exchange, Stream& upstream, std::jthread& uploader) 
 
 }  // namespace
 
-Status proxy(Exchange& exchange, Stream& upstream, std::string_view target, const Headers& headers) {
+Status proxy(Exchange& exchange, Stream& upstream, std::string_view target, const Headers& headers,
+             const std::stop_token& stop) {
+  const std::stop_callback cut_off(stop, [&] { upstream.abort(); });
   const Request& request = exchange.request();
   Headers sent = end_to_end_headers(headers);
   sent.remove("Expect");
@@ -102,7 +108,7 @@ Status proxy(Exchange& exchange, Stream& upstream, std::string_view target, cons
   // The reply may begin before the request ends.
   std::jthread uploader;
   if (writer) uploader = std::jthread([&] { upload(exchange, upstream, *writer); });
-  Status status = pass_reply(exchange, upstream, uploader);
+  Status status = pass_reply(exchange, upstream, uploader, stop);
   upstream.abort();
   if (!status && exchange.replied()) exchange.hijack().close_write();
   return status;

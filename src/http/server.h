@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <stop_token>
 
 #include "base/socket.h"
 #include "http/message.h"
@@ -39,6 +40,8 @@ class Exchange {
   virtual bool replied() const = 0;
   // Never waits.
   virtual bool client_gone() const = 0;
+  // Cuts the connection and wakes all who wait on it. Any thread may call it.
+  virtual void abort() = 0;
 
   virtual bool wants_websocket() const = 0;
   // Each of these two is valid until the handler returns.
@@ -80,6 +83,8 @@ void serve_connection(Stream& stream, Handler& handler);
 
 // Passes an exchange to the server on `upstream` as a request for `target` with `headers`, less the
 // hop-by-hop ones. Bodies stream, a protocol upgrade is relayed, and a client that leaves ends `upstream`.
-Status proxy(Exchange& exchange, Stream& upstream, std::string_view target, const Headers& headers);
+// So does `stop`, and the client then sees that its reply was cut short.
+Status proxy(Exchange& exchange, Stream& upstream, std::string_view target, const Headers& headers,
+             const std::stop_token& stop = {});
 
 }  // namespace space::http

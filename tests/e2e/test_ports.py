@@ -3,9 +3,12 @@
 import http.client
 import json
 import random
+import subprocess
+import time
+from urllib.parse import urlsplit
 
 import pytest
-from harness.timing import PATIENCE
+from harness.timing import PATIENCE, eventually
 from harness.websocket import dial
 from websockets.exceptions import ConnectionClosed
 
@@ -35,7 +38,11 @@ class Mute(socketserver.StreamRequestHandler):
 
 class Endless(socketserver.StreamRequestHandler):
     def handle(self):
-        self.wfile.write(b"HTTP/1.1 200 OK\\r\\nContent-Length: 99\\r\\n\\r\\nfirst")
+        path = self.rfile.readline().split()[1]
+        length = b"Content-Length: 99\\r\\n" if path == b"/sized" else b""
+        self.wfile.write(b"HTTP/1.1 200 OK\\r\\n" + length + b"\\r\\nfirst")
+        while path == b"/flood":
+            self.wfile.write(bytes(65536))
         self.rfile.read()
 
 endless = socketserver.ThreadingTCPServer(("127.0.0.1", {ENDLESS_PORT}), Endless)
@@ -109,13 +116,45 @@ def test_a_revoked_session_is_closed_after_a_half_close_too(api, host):
             connection.recv(PATIENCE)
 
 
-def test_revoking_a_session_cuts_a_request_that_it_is_passing(api, host):
+@pytest.mark.parametrize("path", ["/sized", "/unsized"])
+def test_revoking_a_session_cuts_a_request_that_it_is_passing(api, host, path):
     session = host.session("port", port=ENDLESS_PORT, protocol="http")
-    with session.data.open("GET", proxy_of(session) + "/") as reply:
+    with session.data.open("GET", proxy_of(session) + path) as reply:
         assert reply.read(5) == b"first"
         api.delete(f"{host.path}/sessions/{session.id}").expect()
         with pytest.raises(http.client.IncompleteRead):
             reply.read()
+
+
+def unsent_bytes(server):
+    """For each connection that the data plane holds and its client does not drain."""
+    port = urlsplit(server.data.origin).port
+    listed = subprocess.check_output(["ss", "-Htnp", f"sport = :{port}"], text=True).splitlines()
+    queues = [int(line.split()[2]) for line in listed if f"pid={server.pid}," in line]
+    return sorted(size for size in queues if size > 0)
+
+
+def test_revoking_a_session_frees_the_server_of_clients_that_do_not_read(server, host):
+    port = host.session("port", port=ENDLESS_PORT, protocol="http")
+    flood = host.command(["cat", "/dev/zero"])
+
+    def all_are_stalled():
+        before = unsent_bytes(server)
+        time.sleep(1)
+        return len(before) == 4 and unsent_bytes(server) == before
+
+    with (
+        port.data.open("GET", proxy_of(port) + "/flood"),
+        dial(port, close_timeout=0) as raw,
+        dial(flood, close_timeout=0),
+        flood.events(),
+    ):
+        raw.send(b"GET /flood HTTP/1.1\r\n")
+        eventually(all_are_stalled, "the four streams to stall")
+        for session in (port, flood):
+            server.api.delete(f"{host.path}/sessions/{session.id}").expect()
+        eventually(lambda: not unsent_bytes(server), "the server to let go of them")
+    host.post(f"/processes/{flood.id}:kill")
 
 
 def test_a_port_where_nothing_listens_is_named(host):

@@ -1,3 +1,4 @@
+#include "api/native/cut_off.h"
 #include "api/native/routes.h"
 #include "api/native/session_socket.h"
 #include "cluster/links.h"
@@ -43,6 +44,7 @@ Status stream_session_events(Call& call) {
   // Nothing can be written through this stream, so a process that it starts must not wait for input.
   attachment.session.target.command.open_stdin = false;
   SessionEvents opened = TRY(SessionEvents::open(call.control.sessions, attachment, after_seq));
+  const CutOff cut_off(call.exchange, attachment.revoked());
   TRY(reply.begin(200));
   TRY(opened.send_to(reply));
   return reply.end();
@@ -90,6 +92,7 @@ Status attach(Call& call) {
   const std::unique_ptr<http::WebSocket> socket = TRY(call.exchange.accept_websocket(subprotocol));
   if (token.empty()) attachment = authorize_by_first_frame(call, *socket);
   if (!attachment) return refuse(*socket, attachment.error(), attach_error_code(attachment.error()));
+  const CutOff cut_off(call.exchange, attachment->revoked());
   if (attachment->session.target.kind == control::SessionKind::port) return serve_port(*socket, *attachment);
   return serve_events(*socket, call.control.sessions, *attachment, after_seq);
 }
@@ -110,7 +113,7 @@ Status proxy(Call& call) {
     return fail(Code::invalid, "only a port session has a proxy");
   const Result<control::PortConnection> port = control::connect_port(*attachment.sandbox, target.port);
   if (!port) return as_upstream_failure(Failure(port.error()));
-  const std::stop_callback cut_off(attachment.revoked(), [&] { port->stream->abort(); });
+  const CutOff cut_off(call.exchange, attachment.revoked());
 
   http::Headers headers = request.headers;
   headers.remove("Authorization");
@@ -118,7 +121,7 @@ Status proxy(Call& call) {
   headers.set("Host", concat("localhost:", target.port));
   const size_t query = std::min(request.target.find('?'), request.target.size());
   const std::string path = concat('/', call.parameter("path"), request.target.substr(query));
-  return as_upstream_failure(http::proxy(call.exchange, *port->stream, path, headers));
+  return as_upstream_failure(http::proxy(call.exchange, *port->stream, path, headers, attachment.revoked()));
 }
 
 }  // namespace
