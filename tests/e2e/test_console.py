@@ -149,6 +149,20 @@ def test_the_terminal_skips_output_that_it_cannot_keep_up_with(console, tenant):
     )
 
 
+def test_the_terminal_outlives_a_stop_that_fails(console, tenant):
+    stopping = [{"key": "reason", "value": "sandbox_not_running"}, {"key": "state", "value": "stopping"}]
+    frames = [
+        {"type": "error", "code": "input_not_supported", "message": "it is stopping", "details": stopping},
+        {"type": "stdout", "seq": 1, "data_base64": base64.b64encode(b"afterwards").decode()},
+    ]
+    console.page.route_web_socket(
+        re.compile(""), lambda socket: [socket.send(json.dumps(frame)) for frame in frames]
+    )
+    console.sign_in(tenant.api)
+    console.open(f"sandboxes/{tenant.create().id}/terminal")
+    console.shows("afterwards")
+
+
 def test_what_a_sandbox_names_and_prints_stays_text(console, tenant, tmp_path):
     page = console.page
     sandbox = tenant.create(name=MARKUP, metadata={"note": MARKUP})

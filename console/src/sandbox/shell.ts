@@ -17,6 +17,7 @@ interface Attach {
 
 interface Frame extends Partial<Fault> {
   type: string;
+  code?: string;
   seq?: number;
   data_base64?: string;
   exit_code?: number;
@@ -133,7 +134,8 @@ export class Shell {
       case "error": {
         const { message, sandboxState = "" } = errorFrom(0, frame);
         this.cause = message;
-        this.hasEnded = STATES_WITHOUT_PROCESSES.includes(sandboxState);
+        // Any other error refuses only one frame, and a stop that fails leaves the shell running.
+        this.hasEnded = frame.code === "backend_stream_error" && STATES_WITHOUT_PROCESSES.includes(sandboxState);
         return this.listener.hindered(message);
       }
       case "process_exited":
