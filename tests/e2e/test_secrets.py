@@ -89,6 +89,17 @@ def test_streams_grpc_and_websockets_are_not_buffered(online, world, token):
     eventually(lambda: sandbox.run("cat events").endswith("data: last\n"), "the last event")
 
 
+def test_a_secret_that_is_attached_during_a_boot_reaches_the_guest(online, token):
+    sandbox = online.create(network_policy=only())
+    sandbox.act("stop")
+    before = online.vmms()
+    sandbox.post(":wake").expect(202)
+    eventually(lambda: online.vmms() - before, "its VM")
+    online.cli.output("policy", "set", sandbox.id, "--secret", "key")
+    sandbox.wait_for("running")
+    eventually(lambda: sandbox.run("echo $API_KEY") == "spaceport-placeholder", "the variable")
+
+
 def test_a_running_sandbox_follows_its_secret(online, world, token):
     sandbox = online.create(network_policy=only())
     private = f"https://{API}/private"

@@ -4,13 +4,16 @@ import contextlib
 import os
 import shutil
 import signal
+import sqlite3
 import subprocess
+import time
 
 import pytest
+from harness.beats import Beats
 from harness.s3 import S3
 from harness.sandbox import NO_ROLLING
 from harness.server import Server
-from harness.timing import eventually
+from harness.timing import PATIENCE, eventually
 
 STARTING = ["run.fetched", "run.started", "run.greeted", "run.committed"]
 STEPS = {
@@ -176,6 +179,40 @@ def test_a_full_disk_fails_a_suspend_and_nothing_else(server):
     sandbox.act("suspend")
     sandbox.act("rollback", {"snapshot": good})
     assert sandbox.run("ls /dev/shm") == "mark"
+
+
+@contextlib.contextmanager
+def refusing(server, writes):
+    with contextlib.closing(sqlite3.connect(server.data_dir / "state/spaceport.db", PATIENCE)) as database:
+        database.execute(f"CREATE TRIGGER refusal BEFORE {writes} BEGIN SELECT RAISE(ABORT, 'refused'); END")
+        try:
+            yield
+        finally:
+            database.execute("DROP TRIGGER refusal")
+
+
+def test_a_suspend_that_cannot_be_recorded_leaves_the_guest_running(server):
+    sandbox = marked(server)
+    with refusing(server, "INSERT ON snapshots"):
+        failure_of(sandbox, "suspend")
+    assert sandbox.run("cat /dev/shm/mark") == "first"
+
+
+def test_a_wake_that_cannot_be_recorded_leaves_the_guest_paused(server):
+    sandbox = marked(server)
+    with Beats({"local": server.data_dir}) as beats:
+        heart = beats.start(sandbox)
+        sandbox.act("pause")
+        with refusing(server, "UPDATE ON sandboxes WHEN NEW.state = 'running'"):
+            failure_of(sandbox, "wake")
+        assert sandbox.state == "paused"
+        time.sleep(1)
+        (life,) = beats.lives(heart)
+        count = life.count
+        time.sleep(1)
+        assert life.count == count
+        sandbox.act("wake")
+        beats.wait_for(heart, "local")
 
 
 def test_s3_keeps_snapshots_and_its_outage_loses_nothing():
