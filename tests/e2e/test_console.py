@@ -92,6 +92,9 @@ def test_a_sandbox_from_its_creation_to_its_end_by_keyboard(console, tenant):
     console.button("New shell").press("Enter")
     console.shows("Connected.")
     eventually(lambda: len(tenant.api.list_all(f"{path}/processes")) == 1, "only the new shell to run")
+    # As bash sometimes does, this one misses its first hang-up.
+    keyboard.type("""exec sh -c 'trap "trap - HUP" HUP; echo deaf-$((6*7)); while :; do sleep 1; done'\n""")
+    expect(screen).to_contain_text("deaf-42")
     keyboard.press("Control+m")
     expect(page.get_by_role("link", name="Terminal")).to_be_focused()
     page.get_by_role("link", name="Sandboxes").press("Enter")

@@ -1,5 +1,5 @@
 // A shell in a sandbox, over the data plane's WebSocket.
-import { errorFrom, post, sandboxPath } from "../api";
+import { errorFrom, post, sandboxPath, sleep } from "../api";
 import { session } from "../session";
 import type { Fault } from "../types";
 import type { Backlog } from "./backlog";
@@ -7,6 +7,8 @@ import type { Backlog } from "./backlog";
 const COMMAND = ["/bin/sh", "-c", "command -v bash >/dev/null && exec bash -l; exec sh -l"];
 const LOST = "The connection was lost.";
 const SIGHUP = 1;
+const HANG_UP_TRIES = 5;
+const HANG_UP_PAUSE_MS = 1000;
 const INPUT_FRAME_BYTES = 16384;
 const STATES_WITHOUT_PROCESSES = ["stopping", "stopped", "deleting", "deleted", "failed"];
 
@@ -84,12 +86,20 @@ export class Shell {
   hangUp(): void {
     this.isHungUp = true;
     if (this.socket?.readyState === WebSocket.OPEN) {
-      this.send({ type: "signal", seq: ++this.lastSent, signal: SIGHUP });
-      this.send({ type: "close" });
+      void this.signalUntilEnded();
     } else if (this.id && !this.hasEnded) {
       // Nobody is left to tell if this fails.
       post(`${sandboxPath(this.sandboxId)}/processes/${this.id}:signal`, { signal: SIGHUP }).catch(() => undefined);
     }
+  }
+
+  // Bash can miss a signal that comes just before a prompt. The server closes the socket once the shell has ended.
+  private async signalUntilEnded(): Promise<void> {
+    for (let tries = 0; tries < HANG_UP_TRIES; tries++) {
+      this.send({ type: "signal", seq: ++this.lastSent, signal: SIGHUP });
+      await sleep(HANG_UP_PAUSE_MS);
+    }
+    this.send({ type: "close" });
   }
 
   private send(frame: object): void {
