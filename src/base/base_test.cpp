@@ -3,7 +3,9 @@
 #include "base/json.h"
 #include "base/socket.h"
 #include "base/subprocess.h"
+#include "base/tasks.h"
 #include "base/testing.h"
+#include "base/undo.h"
 
 namespace space {
 namespace {
@@ -14,6 +16,21 @@ using testing::must;
 TEST(Text, ForeignBytesStayText) {
   EXPECT_EQ(to_valid_utf8("a\xff\xe2\x82z€"), "a\uFFFD\uFFFD\uFFFDz€");
   EXPECT_EQ(printable("\x1b[2J\n\u009bé"), "\\x1b[2J\\x0a\\x9bé");
+}
+
+TEST(Tasks, AreAwaitedUntilTheirThreadsAreGone) {
+  std::atomic<int> gone = 0;
+  Tasks tasks;
+  for (int slowness = 4; slowness > 0; --slowness) {
+    must(tasks.spawn([&gone, slowness] {
+      thread_local const Undo at_thread_exit([&gone, slowness] {
+        std::this_thread::sleep_for(slowness * 20ms);
+        ++gone;
+      });
+    }));
+  }
+  EXPECT_TRUE(tasks.wait());
+  EXPECT_EQ(gone, 4);
 }
 
 TEST(Clock, ReadsDurations) {

@@ -2,34 +2,40 @@
 
 #include <atomic>
 #include <system_error>
+#include <utility>
 
 namespace space {
 
 Status Tasks::spawn(std::move_only_function<void()> task) {
   const std::scoped_lock counting(mutex_);
+  const auto self = running_.emplace(running_.end());
   try {
-    std::thread([this, run = std::move(task)]() mutable {
+    *self = std::jthread([this, self, run = std::move(task)]() mutable {
       run();
-      run = nullptr;  // What it captured must be gone before wait() returns.
+      run = nullptr;          // What it captured must be gone before wait() returns.
+      std::jthread previous;  // It is joined after the unlock.
       const std::scoped_lock lock(mutex_);
-      --running_;
+      previous = std::exchange(last_ended_, std::move(*self));
+      running_.erase(self);
       ended_.notify_all();
-    }).detach();
+    });
   } catch (const std::system_error& error) {
+    running_.erase(self);
     return fail(Code::no_capacity, "start a thread: ", error.what());
   }
-  ++running_;
   return {};
 }
 
 bool Tasks::wait(Deadline deadline) {
   std::unique_lock lock(mutex_);
-  return ended_.wait_until(lock, deadline, [&] { return running_ == 0; });
+  if (!ended_.wait_until(lock, deadline, [&] { return running_.empty(); })) return false;
+  if (last_ended_.joinable()) last_ended_.join();
+  return true;
 }
 
 size_t Tasks::running() const {
   const std::scoped_lock lock(mutex_);
-  return running_;
+  return running_.size();
 }
 
 void in_parallel(size_t count, size_t width, const std::function<void(size_t)>& work) {

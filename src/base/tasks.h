@@ -3,6 +3,7 @@
 
 #include <condition_variable>
 #include <functional>
+#include <list>
 #include <mutex>
 #include <thread>
 
@@ -25,7 +26,9 @@ class Tasks {
  private:
   mutable std::mutex mutex_;
   std::condition_variable ended_;
-  size_t running_ = 0;
+  std::list<std::jthread> running_;
+  // Each thread that ends joins the one before. A thread's own data, such as OpenSSL's, outlasts its task.
+  std::jthread last_ended_;
 };
 
 // Calls `work` with each index below `count`, on up to `width` threads, and waits for all.
