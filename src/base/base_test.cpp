@@ -10,6 +10,7 @@
 namespace space {
 namespace {
 
+using testing::eventually;
 using testing::FailsWith;
 using testing::must;
 
@@ -31,6 +32,22 @@ TEST(Tasks, AreAwaitedUntilTheirThreadsAreGone) {
   }
   EXPECT_TRUE(tasks.wait());
   EXPECT_EQ(gone, 4);
+}
+
+TEST(Tasks, DoNotQueueBehindAThreadThatIsSlowToExit) {
+  std::atomic<bool> may_exit = false;
+  std::atomic<int> gone = 0;
+  Tasks tasks;
+  const Undo release([&] {
+    may_exit = true;
+    may_exit.notify_all();
+  });
+  must(tasks.spawn([&] { thread_local const Undo at_thread_exit([&] { may_exit.wait(false); }); }));
+  ASSERT_TRUE(eventually([&] { return tasks.running() == 0; }));
+  for (int i = 0; i < 4; ++i)
+    must(tasks.spawn([&] { thread_local const Undo at_thread_exit([&] { ++gone; }); }));
+  // The other one is joining the slow thread, and still counts.
+  EXPECT_TRUE(eventually([&] { return gone == 3 && tasks.running() == 1; }));
 }
 
 TEST(Clock, ReadsDurations) {

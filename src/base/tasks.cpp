@@ -12,12 +12,8 @@ Status Tasks::spawn(std::move_only_function<void()> task) {
   try {
     *self = std::jthread([this, self, run = std::move(task)]() mutable {
       run();
-      run = nullptr;          // What it captured must be gone before wait() returns.
-      std::jthread previous;  // It is joined after the unlock.
-      const std::scoped_lock lock(mutex_);
-      previous = std::exchange(last_ended_, std::move(*self));
-      running_.erase(self);
-      ended_.notify_all();
+      run = nullptr;  // What it captured must be gone before wait() returns.
+      retire(self);
     });
   } catch (const std::system_error& error) {
     running_.erase(self);
@@ -26,10 +22,21 @@ Status Tasks::spawn(std::move_only_function<void()> task) {
   return {};
 }
 
+// It joins others before it can be joined, so that exits never queue behind one another.
+void Tasks::retire(Threads::iterator self) {
+  std::unique_lock lock(mutex_);
+  Threads earlier = std::exchange(retired_, {});
+  lock.unlock();
+  earlier.clear();
+  lock.lock();
+  retired_.splice(retired_.end(), running_, self);
+  ended_.notify_all();
+}
+
 bool Tasks::wait(Deadline deadline) {
   std::unique_lock lock(mutex_);
   if (!ended_.wait_until(lock, deadline, [&] { return running_.empty(); })) return false;
-  if (last_ended_.joinable()) last_ended_.join();
+  retired_.clear();
   return true;
 }
 

@@ -24,11 +24,15 @@ class Tasks {
   size_t running() const;
 
  private:
+  using Threads = std::list<std::jthread>;
+
+  void retire(Threads::iterator self);
+
   mutable std::mutex mutex_;
   std::condition_variable ended_;
-  std::list<std::jthread> running_;
-  // Each thread that ends joins the one before. A thread's own data, such as OpenSSL's, outlasts its task.
-  std::jthread last_ended_;
+  Threads running_;
+  // Not yet joined. A thread's own data, such as OpenSSL's, outlasts its task.
+  Threads retired_;
 };
 
 // Calls `work` with each index below `count`, on up to `width` threads, and waits for all.

@@ -7,7 +7,9 @@
 #include <cstdlib>
 #include <source_location>
 #include <stdexcept>
+#include <thread>
 
+#include "base/clock.h"
 #include "base/files.h"
 
 namespace space::testing {
@@ -24,6 +26,14 @@ MATCHER_P2(FailsWith, code, words, "") {
   if (arg) return false;
   *result_listener << boost::describe::enum_to_string(arg.error().code, "") << ": " << arg.error().message;
   return arg.error().code == code && arg.error().message.contains(words);
+}
+
+template <typename Condition>
+bool eventually(Condition condition) {
+  for (const Deadline deadline = after(30s); !condition(); std::this_thread::sleep_for(5ms)) {
+    if (Steady::now() > deadline) return false;
+  }
+  return true;
 }
 
 class TempFolder {

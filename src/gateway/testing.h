@@ -25,14 +25,6 @@ inline gateway::HostName host_name(std::string_view text) {
   return must(gateway::HostName::parse(text));
 }
 
-template <typename Condition>
-bool eventually(Condition condition) {
-  for (const Deadline deadline = after(30s); !condition(); std::this_thread::sleep_for(5ms)) {
-    if (Steady::now() > deadline) return false;
-  }
-  return true;
-}
-
 class LoopbackNameServer {
  public:
   LoopbackNameServer() {

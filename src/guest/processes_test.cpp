@@ -6,6 +6,7 @@ namespace space::guest {
 namespace {
 
 using namespace protocol;
+using testing::eventually;
 using testing::FailsWith;
 using testing::must;
 
@@ -34,14 +35,6 @@ struct Transcript {
     return *this;
   }
 };
-
-template <typename Condition>
-bool eventually(Condition holds) {
-  for (const Deadline deadline = soon(); Steady::now() < deadline; std::this_thread::sleep_for(5ms)) {
-    if (holds()) return true;
-  }
-  return false;
-}
 
 struct Commands : AgentTest {
   Command shell(const std::string& script) const {
