@@ -166,6 +166,28 @@ def test_the_terminal_outlives_a_stop_that_fails(console, tenant):
     console.shows("afterwards")
 
 
+def test_a_shell_whose_sandbox_stopped_meanwhile_is_not_offered_again(console, tenant):
+    sockets = []
+
+    def drop_only_the_first(socket):
+        sockets.append(socket)
+        if len(sockets) == 1:
+            socket.on_message(lambda _: socket.close())
+        else:
+            socket.connect_to_server()
+
+    console.page.route_web_socket(re.compile(""), drop_only_the_first)
+    sandbox = tenant.create()
+    console.sign_in(tenant.api)
+    console.open(f"sandboxes/{sandbox.id}/terminal")
+    expect(console.button("Reconnect")).to_be_visible()
+    sandbox.act("stop")
+    console.button("Reconnect").click()
+    expect(console.page.locator(".console .trouble")).to_contain_text("stopped")
+    expect(console.button("New shell")).to_be_visible()
+    expect(console.button("Reconnect")).to_have_count(0)
+
+
 def test_what_a_sandbox_names_and_prints_stays_text(console, tenant, tmp_path):
     page = console.page
     sandbox = tenant.create(name=MARKUP, metadata={"note": MARKUP})

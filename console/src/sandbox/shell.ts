@@ -19,7 +19,7 @@ interface Attach {
 
 interface Frame extends Partial<Fault> {
   type: string;
-  code?: string;
+  reason?: string;
   seq?: number;
   data_base64?: string;
   exit_code?: number;
@@ -53,6 +53,7 @@ export class Shell {
   private lastSent = 0;
   private isHungUp = false;
   private hasEnded = false;
+  private stateAtLastError = "";
   private cause = ""; // What to say if the socket closes now.
 
   constructor(
@@ -144,10 +145,13 @@ export class Shell {
       case "error": {
         const { message, sandboxState = "" } = errorFrom(0, frame);
         this.cause = message;
-        // Any other error refuses only one frame, and a stop that fails leaves the shell running.
-        this.hasEnded = frame.code === "backend_stream_error" && STATES_WITHOUT_PROCESSES.includes(sandboxState);
+        this.stateAtLastError = sandboxState;
         return this.listener.hindered(message);
       }
+      case "closed":
+        // An error alone refuses only one frame, and a stop that fails leaves the shell running.
+        this.hasEnded = frame.reason === "error" && STATES_WITHOUT_PROCESSES.includes(this.stateAtLastError);
+        return;
       case "process_exited":
         this.cause = `The shell ended with code ${frame.exit_code}.`;
         this.hasEnded = true;
