@@ -45,9 +45,7 @@ def download(sandbox: Sandbox) -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--mib", type=int, default=1024, help="the file's size (default: %(default)s)")
-    parser.add_argument(
-        "--no-snapshots", action="store_true", help="turn off the sandbox's rolling snapshots"
-    )
+    parser.add_argument("--no-snapshots", action="store_true", help="store no snapshot of the file")
     options = parser.parse_args()
     mib = options.mib
 
@@ -64,6 +62,9 @@ def main() -> int:
         uploaded = time.monotonic()
         received = download(sandbox)
         downloaded = time.monotonic()
+        if not options.no_snapshots:
+            # A quick transfer ends before the first rolling snapshot.
+            sandbox.checkpoint()
 
         growth = process.memory_mib("VmHWM") - memory_before
         report = {
