@@ -14,6 +14,7 @@ from typing import Any
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests/e2e"))
 
 from harness.builds import Build, stage
+from harness.folders import mib_under
 from harness.images import Image, Registry, member, tar
 from harness.network import keep_to_loopback
 from harness.server import Server
@@ -52,8 +53,7 @@ def measure(server: Server, name: str, image: str) -> dict[str, Any]:
 
 
 def store_mib(server: Server) -> float:
-    files = (path for path in (server.data_dir / "store").rglob("*") if path.is_file())
-    return sum(path.stat().st_size for path in files) / (1 << 20)
+    return mib_under(server.data_dir / "store")
 
 
 def pool_mib(server: Server) -> float:

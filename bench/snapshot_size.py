@@ -12,6 +12,7 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests/e2e"))
 
+from harness.folders import mib_under
 from harness.network import keep_to_loopback
 from harness.server import Server
 from harness.timing import eventually
@@ -31,10 +32,6 @@ while True:
 """
 
 
-def stored_mib(server: Server) -> float:
-    return sum(path.stat().st_size for path in (server.data_dir / "store").rglob("*") if path.is_file()) / MIB
-
-
 def after_a_small_change(server: Server) -> float:
     sandbox = server.create(resources={"memory_mib": 1024}, snapshots={"enabled": False})
     session = sandbox.command(["python3", "-c", HOLD])
@@ -43,9 +40,9 @@ def after_a_small_change(server: Server) -> float:
         sandbox.checkpoint()
         sandbox.post(f"/processes/{session.id}:signal", {"signal": 10}).expect()
         stream.until("stdout")
-    before = stored_mib(server)
+    before = mib_under(server.data_dir / "store")
     sandbox.checkpoint()
-    added = stored_mib(server) - before
+    added = mib_under(server.data_dir / "store") - before
     sandbox.delete()
     return added
 

@@ -4,6 +4,8 @@ import os
 import stat
 import time
 
+from harness.folders import files_under, read_each
+from harness.search import found_in_any
 from harness.timing import SCALE
 
 PRIVILEGES = ("CapInh", "CapPrm", "CapEff", "CapAmb")
@@ -58,7 +60,8 @@ def test_each_vmm_is_jailed_by_itself(server):
             len({os.readlink(f"/proc/{pid}/ns/{kind}") for pid in (first.pid, second.pid, server.pid)}) == 3
         )
     assert_unprivileged(first)
-    assert all("Seccomp:\t2" in (task / "status").read_text() for task in (first.folder / "task").iterdir())
+    threads = read_each((first.folder / "task").iterdir(), lambda task: (task / "status").read_text())
+    assert {"Seccomp:\t2" in status for status in threads.values()} == {True}
     assert not (first.folder / "root/etc/passwd").exists()
     assert first.cgroups() != second.cgroups()
 
@@ -70,7 +73,7 @@ def test_the_first_key_is_private_and_stored_only_as_a_hash(server):
     connection_file = server.data_dir / "connection.json"
     assert stat.S_IMODE(connection_file.stat().st_mode) == 0o600
     digits = server.api.token.removeprefix("spk_")
-    files = [path for path in (server.data_dir / "state").rglob("*") if path.is_file()]
+    files = files_under(server.data_dir / "state")
     assert files
-    assert [path for path in files if digits.encode() in path.read_bytes()] == []
+    assert not found_in_any(files, {digits.encode()})
     assert digits not in server.log()

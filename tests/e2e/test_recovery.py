@@ -2,9 +2,11 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from pathlib import Path
 
 from harness.events import output_of
+from harness.folders import read_each
 from harness.timing import eventually
 
 
@@ -15,9 +17,8 @@ def machines_of(server):
 def footprint(server):
     """All that a sandbox could leave. A namespace lives only by a process, mount or descriptor."""
     processes = server.processes()
-    descriptors = [
-        os.path.realpath(link) for process in processes for link in (process.folder / "fd").iterdir()
-    ]
+    links = read_each(processes, lambda process: list((process.folder / "fd").iterdir()))
+    descriptors = read_each(chain(*links.values()), os.path.realpath).values()
     return {
         "processes": processes,
         "mounts": Path(f"/proc/{server.pid}/mountinfo").read_text().splitlines(),

@@ -4,7 +4,8 @@ import base64
 import json
 
 from harness.egress import API, WELCOME, curl, egress_log, only, python
-from harness.search import found_in
+from harness.folders import files_under
+from harness.search import found_in, found_in_any
 from harness.timing import eventually
 
 GIT = "git.mock.test"
@@ -63,12 +64,11 @@ signal.pause()"""
     assert not any(form.decode() in replies for form in forms)
     kept_by_server = [
         online.log_file,
-        *online.data_dir.glob("state/**/*"),
-        *online.data_dir.glob("machines/**/*"),
+        *files_under(online.data_dir / "state"),
+        *files_under(online.data_dir / "machines"),
     ]
     control = sandbox.id.encode()
-    found = (found_in(path, forms | {control}) for path in kept_by_server if path.is_file())
-    assert set().union(*found) == {control}
+    assert found_in_any(kept_by_server, forms | {control}) == {control}
 
 
 def test_streams_grpc_and_websockets_are_not_buffered(online, world, token):

@@ -10,6 +10,7 @@ import time
 
 import pytest
 from harness.beats import Beats
+from harness.folders import files_under
 from harness.s3 import S3
 from harness.sandbox import NO_ROLLING
 from harness.server import Server
@@ -40,6 +41,17 @@ def server(own_server):
     yield own_server
     own_server.env = {}
     own_server.tidy()
+    # These tests copy and compare the store, so no earlier test's snapshots may be swept meanwhile.
+    collect_all_but_the_template(own_server)
+
+
+def collect_all_but_the_template(server):
+    def is_done():
+        server.api.post("/admin/api/v1/store:collect").expect()
+        return len(os.listdir(server.pool / "snapshots")) == 1
+
+    eventually(is_done, "the deleted sandboxes' snapshots to go")
+    assert len(os.listdir(server.data_dir / "store/snapshots")) == 1
 
 
 def marked(server, mark=b"first"):
@@ -49,7 +61,7 @@ def marked(server, mark=b"first"):
 
 
 def stored_files(server):
-    return {path for path in (server.data_dir / "store").rglob("*") if path.is_file()}
+    return files_under(server.data_dir / "store")
 
 
 def lose_power(server):
@@ -111,14 +123,8 @@ def test_a_crash_at_each_step_loses_and_leaks_nothing(server, action):
     sandbox.act("rollback", {"snapshot": acknowledged})
     assert sandbox.read("/dev/shm/mark") == b"first"
     sandbox.delete()
-
-    def only_the_template_is_left():
-        api.post("/admin/api/v1/store:collect").expect()
-        return len(os.listdir(server.pool / "snapshots")) == 1
-
-    eventually(only_the_template_is_left, "its snapshots to go")
+    collect_all_but_the_template(server)
     eventually(lambda: len(server.processes()) == 2, "only the server and its launcher to be left")
-    assert len(os.listdir(server.data_dir / "store/snapshots")) == 1
 
 
 def test_after_a_host_crash_a_sandbox_comes_back_from_its_newest_snapshot(server):

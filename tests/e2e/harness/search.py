@@ -2,8 +2,10 @@
 
 import errno
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+
+from harness.folders import read_each
 
 STEP = 8 << 20
 
@@ -31,3 +33,8 @@ def found_in(path: Path, needles: set[bytes]) -> set[bytes]:
                 if found == needles:
                     return found
     return found
+
+
+def found_in_any(paths: Iterable[Path], needles: set[bytes]) -> set[bytes]:
+    """As `found_in`, among those of the files that are still there."""
+    return set().union(*read_each(paths, lambda path: found_in(path, needles)).values())

@@ -1,6 +1,5 @@
 """A real server on a data folder of its own."""
 
-import contextlib
 import json
 import os
 import shutil
@@ -13,6 +12,7 @@ from urllib.parse import urlsplit
 
 from harness.cli import Cli
 from harness.client import Client
+from harness.folders import read_each
 from harness.processes import Process, family
 from harness.sandbox import Sandbox
 from harness.timing import PATIENCE, eventually
@@ -142,12 +142,8 @@ class Server:
         return set(self._offspring)
 
     def _processes_named(self, *prefixes: str) -> set[Process]:
-        found = set()
-        for process in self.processes():
-            with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # It has just ended.
-                if process.status()["Name"].startswith(prefixes):
-                    found.add(process)
-        return found
+        statuses = read_each(self.processes(), Process.status)
+        return {process for process, status in statuses.items() if status["Name"].startswith(prefixes)}
 
     def vmms(self) -> set[Process]:
         return self._processes_named("qemu", "firecracker")
