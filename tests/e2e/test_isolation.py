@@ -5,14 +5,14 @@ import stat
 import time
 
 from harness.folders import files_under, read_each
+from harness.processes import Process
 from harness.search import found_in_any
-from harness.timing import SCALE
+from harness.timing import SCALE, eventually
 
 PRIVILEGES = ("CapInh", "CapPrm", "CapEff", "CapAmb")
 
 
-def assert_unprivileged(process):
-    status = process.status()
+def assert_unprivileged(status):
     assert "0" not in (status["Uid"] + " " + status["Gid"] + " " + status["Groups"]).split()
     assert [int(status[name], 16) for name in PRIVILEGES] == [0] * len(PRIVILEGES)
     assert status["NoNewPrivs"] == "1"
@@ -43,13 +43,22 @@ def test_the_clock_is_right_after_create_pause_and_suspend(sandbox):
 
 
 def test_the_server_has_no_root_and_only_its_launcher_has(server, shared_sandbox):
-    privileged = [process for process in server.processes() if process.status()["Uid"].split()[1] == "0"]
-    assert len(privileged) == 1, (
-        "an image's builder stays until `space prepare -t code-interpreter-v1` has run"
+    def launcher_and_others():
+        statuses = read_each(server.processes(), Process.status)
+        privileged = [process for process, status in statuses.items() if status["Uid"].split()[1] == "0"]
+        # A worker of the launcher's ends a moment after its reply.
+        if len(privileged) != 1:
+            return None
+        del statuses[privileged[0]]
+        return privileged[0], statuses
+
+    launcher, others = eventually(
+        launcher_and_others,
+        "one root process (an image's builder stays until `space prepare -t code-interpreter-v1` has run)",
     )
-    for process in server.processes() - set(privileged):
-        assert_unprivileged(process)
-    assert privileged[0].pid != server.pid
+    assert launcher.pid != server.pid
+    for status in others.values():
+        assert_unprivileged(status)
 
 
 def test_each_vmm_is_jailed_by_itself(server):
@@ -59,7 +68,7 @@ def test_each_vmm_is_jailed_by_itself(server):
         assert (
             len({os.readlink(f"/proc/{pid}/ns/{kind}") for pid in (first.pid, second.pid, server.pid)}) == 3
         )
-    assert_unprivileged(first)
+    assert_unprivileged(first.status())
     threads = read_each((first.folder / "task").iterdir(), lambda task: (task / "status").read_text())
     assert {"Seccomp:\t2" in status for status in threads.values()} == {True}
     assert not (first.folder / "root/etc/passwd").exists()

@@ -48,10 +48,12 @@ def server(own_server):
 def collect_all_but_the_template(server):
     def is_done():
         server.api.post("/admin/api/v1/store:collect").expect()
-        return len(os.listdir(server.pool / "snapshots")) == 1
+        pooled = set(os.listdir(server.pool / "snapshots"))
+        # The template is stored only once another snapshot needs it.
+        stored = {path.name for path in files_under(server.data_dir / "store/snapshots")}
+        return len(pooled) == 1 and stored <= pooled
 
     eventually(is_done, "the deleted sandboxes' snapshots to go")
-    assert len(os.listdir(server.data_dir / "store/snapshots")) == 1
 
 
 def marked(server, mark=b"first"):
@@ -119,12 +121,16 @@ def test_a_crash_at_each_step_loses_and_leaks_nothing(server, action):
             assert server.sandbox(survivor).read("/dev/shm/mark") == step.encode()
         server.delete_sandboxes(keep={sandbox.id})
         assert len(os.listdir(server.pool / "machines")) == len(os.listdir(server.data_dir / "machines")) == 1
+        # Work left for the background would reach the next step's crash point before its request did.
+        eventually(lambda: all(snapshot["durable"] for snapshot in sandbox.snapshots()), "the uploads to end")
+        api.post("/admin/api/v1/store:collect").expect()
 
     sandbox.act("rollback", {"snapshot": acknowledged})
     assert sandbox.read("/dev/shm/mark") == b"first"
     sandbox.delete()
     collect_all_but_the_template(server)
     eventually(lambda: len(server.processes()) == 2, "only the server and its launcher to be left")
+    assert len(os.listdir(server.data_dir / "store/snapshots")) == 1
 
 
 def test_after_a_host_crash_a_sandbox_comes_back_from_its_newest_snapshot(server):
