@@ -14,7 +14,7 @@ from harness.egress import SECRET
 from harness.images import member, tar
 from harness.key_services import AWS_CREDENTIALS, KmsKey, Moto, Vault, VaultKey
 from harness.sandbox import Sandbox
-from harness.search import found_in
+from harness.search import found_in_any
 from harness.server import Server
 from harness.tenant import Tenant
 from harness.timing import eventually
@@ -64,11 +64,8 @@ def places_that_hold(server, marker: str) -> set[str]:
     for folder, _, names in os.walk(server.data_dir):
         for path in (Path(folder, name) for name in names):
             place = path.relative_to(server.data_dir).parts[0].removesuffix(".img")
-            try:
-                if place not in found and path.is_file() and found_in(path, {marker.encode()}):
-                    found.add(place)
-            except FileNotFoundError:
-                continue
+            if place not in found and path.is_file() and found_in_any([path], {marker.encode()}):
+                found.add(place)
     return found
 
 

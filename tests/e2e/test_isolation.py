@@ -7,7 +7,7 @@ import time
 from harness.folders import files_under, read_each
 from harness.processes import Process
 from harness.search import found_in_any
-from harness.timing import SCALE, eventually
+from harness.timing import SCALE
 
 PRIVILEGES = ("CapInh", "CapPrm", "CapEff", "CapAmb")
 
@@ -43,21 +43,11 @@ def test_the_clock_is_right_after_create_pause_and_suspend(sandbox):
 
 
 def test_the_server_has_no_root_and_only_its_launcher_has(server, shared_sandbox):
-    def launcher_and_others():
-        statuses = read_each(server.processes(), Process.status)
-        privileged = [process for process, status in statuses.items() if status["Uid"].split()[1] == "0"]
-        # A worker of the launcher's ends a moment after its reply.
-        if len(privileged) != 1:
-            return None
-        del statuses[privileged[0]]
-        return privileged[0], statuses
-
-    launcher, others = eventually(
-        launcher_and_others,
-        "one root process (an image's builder stays until `space prepare -t code-interpreter-v1` has run)",
-    )
+    statuses = read_each(server.settled_processes(), Process.status)
+    (launcher,) = (process for process, status in statuses.items() if status["Uid"].split()[1] == "0")
     assert launcher.pid != server.pid
-    for status in others.values():
+    del statuses[launcher]
+    for status in statuses.values():
         assert_unprivileged(status)
 
 

@@ -75,9 +75,9 @@ def test_every_state_and_stream_survives_a_killed_server(server):
 def test_creates_cut_short_by_a_crash_end_and_leave_nothing(server, api):
     known = server.sandbox_ids()
     machines = machines_of(server)
-    processes = server.processes()
+    process_count = len(server.settled_processes())
     accepted = [api.post("/v1/sandboxes", {"template": "base"}).expect(202).json for _ in range(3)]
-    eventually(lambda: server.processes() - processes, "a VMM")
+    eventually(lambda: len(server.processes()) > process_count, "a VMM")
     server.kill()
     server.start()
 
@@ -87,8 +87,7 @@ def test_creates_cut_short_by_a_crash_end_and_leave_nothing(server, api):
         info = server.sandbox(create["sandbox_id"]).info()
         assert (info["state"], info["end_reason"]) in (("running", None), ("deleted", "create_failed"))
     server.delete_sandboxes(keep=known)
-    # The first count may include a worker of the launcher's that was about to end.
-    eventually(lambda: len(server.processes()) <= len(processes), "their processes to end")
+    eventually(lambda: len(server.processes()) == process_count, "their processes to end")
     assert machines_of(server) == machines
 
 

@@ -49,13 +49,12 @@ def test_a_config_file_saved_on_windows_reads_the_same(server, tmp_path):
 )
 def test_a_host_without_room_refuses_a_create_and_keeps_serving(server, api, shared_sandbox, settings, cause):
     server.restart(**settings)
-    sandboxes, processes = server.sandbox_ids(), server.processes()
+    before = server.sandbox_ids(), server.settled_processes()
     reply = api.post("/v1/sandboxes", {"template": "base"})
     error = reply.error(503, "capacity_unavailable")
     assert cause in error["message"]
     assert error["retryable"] is True
     assert int(reply.headers["Retry-After"]) >= 1
-    assert server.sandbox_ids() == sandboxes
-    assert server.processes() <= processes
+    assert (server.sandbox_ids(), server.processes()) == before
     assert shared_sandbox.run("echo unharmed") == "unharmed"
     server.stop()

@@ -141,6 +141,19 @@ class Server:
         self._offspring = {process for process in self._offspring if process.is_alive()}
         return set(self._offspring)
 
+    def settled_processes(self) -> set[Process]:
+        """As `processes`, once the launcher's workers, which outlive their replies by a moment, are gone."""
+
+        def with_one_root() -> set[Process]:
+            statuses = read_each(self.processes(), Process.status)
+            roots = sum(status["Uid"].split()[1] == "0" for status in statuses.values())
+            return set(statuses) if roots == 1 else set()
+
+        return eventually(
+            with_one_root,
+            "one root process (a builder stays until `space prepare -t code-interpreter-v1` has run)",
+        )
+
     def _processes_named(self, *prefixes: str) -> set[Process]:
         statuses = read_each(self.processes(), Process.status)
         return {process for process, status in statuses.items() if status["Name"].startswith(prefixes)}
