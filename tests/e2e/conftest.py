@@ -1,9 +1,11 @@
 """Fixtures. Starting a server and booting a VM are slow, so tests share both wherever they can."""
 
 import importlib
+import subprocess
 import uuid
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -106,6 +108,17 @@ def folder(shared_sandbox: Sandbox) -> str:
 def sandbox(server: Server) -> Sandbox:
     """This test's own."""
     return server.create()
+
+
+@pytest.fixture
+def certificate(tmp_path: Path) -> dict[str, Path]:
+    """A server's settings for one that is its own authority."""
+    files = {"tls_cert_file": tmp_path / "cert.pem", "tls_key_file": tmp_path / "key.pem"}
+    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -subj /CN=test"
+    names = ["-addext", "subjectAltName=IP:127.0.0.1,DNS:*.ports.test"]
+    outputs = ["-out", files["tls_cert_file"], "-keyout", files["tls_key_file"]]
+    subprocess.run([*request.split(), *names, *outputs], check=True, capture_output=True)
+    return files
 
 
 @pytest.fixture(scope="session")

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import pytest
 from harness.beats import Beats
+from harness.browser import Console, chromium
 from harness.builds import Build, run, stage
 from harness.cli import clean_environment
 from harness.cluster import CLUSTER_PORT, LEASE_SECONDS, NODES, Cluster
@@ -142,6 +143,29 @@ def test_either_replica_serves_files_streams_websockets_and_ports(cluster):
         port.data.with_token(port.data.token[:-8] + "0" * 8).get(f"/v1/sessions/{port.id}/proxy/file").error(
             401
         )
+
+
+def test_the_console_works_through_a_replica(cluster):
+    sandbox, _, _ = marked(cluster)
+    sandbox.write("notes", b"written on a node")
+    sandbox.checkpoint("saved")
+    replica = cluster.replicas[1]
+    with chromium(replica.host.address) as browser:
+        console = Console(browser, replica.api.origin)
+        console.sign_in(replica.api)
+        console.use_terminal(sandbox.id)
+        console.follow("Overview")
+        console.page.get_by_role("img", name="CPU over time").wait_for()
+        console.follow("Files")
+        console.follow("notes")
+        console.shows("written on a node")
+        console.follow("Timeline")
+        console.shows("saved")
+        console.follow("Nodes")
+        for node in cluster.nodes:
+            console.shows(node.name)
+    # Browsers heed that header only over TLS or on loopback, and say so.
+    assert [fault for fault in console.faults if "Opener-Policy header has been ignored" not in fault] == []
 
 
 def test_the_e2b_sdk_works_through_either_replica_and_across_nodes(cluster):

@@ -140,6 +140,21 @@ def test_the_tabs_follow_a_sandbox_that_sleeps_and_ends(console, tenant):
     console.shows("This sandbox has been deleted")
 
 
+def test_the_terminal_follows_the_page_to_tls(browser, online, certificate):
+    online.restart(**certificate)
+    secure = Console(browser, online.api.origin.replace("http:", "https:"), ignore_https_errors=True)
+    sockets = []
+    secure.page.on("websocket", lambda socket: sockets.append(socket.url))
+    try:
+        secure.sign_in(online.api)
+        secure.use_terminal(online.create().id)
+    finally:
+        secure.context.close()
+        online.restart()
+    assert [url.partition("/v1/")[0] for url in sockets] == [online.data.origin.replace("http:", "wss:")]
+    assert secure.faults == []
+
+
 def test_the_terminal_skips_output_that_it_cannot_keep_up_with(console, tenant):
     # Only a stand-in for the socket can be sure to outrun the page. A terminal draws nothing for a zero byte.
     flood = base64.b64encode(b"first" + bytes(2 << 20) + b"last").decode()

@@ -6,7 +6,6 @@ import json
 import socket
 import ssl
 import struct
-import subprocess
 from urllib.parse import urlsplit
 
 import pytest
@@ -174,19 +173,12 @@ def test_websocket_and_tls_with_the_generated_authority(box):
             assert peer.recv(PATIENCE) == scheme
 
 
-def test_the_operators_domain_and_certificate(box, server, tmp_path):
-    request = (
-        "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -keyout key -out cert -subj /CN=ports"
-    )
-    names = ["-addext", "subjectAltName=DNS:*.ports.test"]
-    subprocess.run(["openssl", *request.split(), *names], cwd=tmp_path, check=True, capture_output=True)
+def test_the_operators_domain_and_certificate(box, server, certificate):
     try:
-        server.restart(
-            domain="ports.test:443", tls_cert_file=tmp_path / "cert", tls_key_file=tmp_path / "key"
-        )
+        server.restart(domain="ports.test:443", **certificate)
         assert control(server, "GET", f"/sandboxes/{box.id}").json["domain"] == "ports.test"
         host = f"{PORT}-{box.id}.ports.test"
-        assert "GET /secure" in get_over_tls(server, host, (tmp_path / "cert").read_text())
+        assert "GET /secure" in get_over_tls(server, host, certificate["tls_cert_file"].read_text())
         server.api.get("/ports-ca.pem").expect(404)
     finally:
         server.restart()

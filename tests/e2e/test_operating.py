@@ -1,23 +1,10 @@
 """TLS, the log, and draining a node."""
 
 import json
-import subprocess
 import uuid
 
-import pytest
 from harness.cli import Cli
 from harness.timing import eventually
-
-
-@pytest.fixture
-def certificate(tmp_path):
-    """The settings for one that names 127.0.0.1, and is its own authority."""
-    files = {"tls_cert_file": tmp_path / "cert.pem", "tls_key_file": tmp_path / "key.pem"}
-    command = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test"]
-    names = ["-addext", "subjectAltName=IP:127.0.0.1,DNS:*.localhost"]
-    outputs = ["-out", files["tls_cert_file"], "-keyout", files["tls_key_file"]]
-    subprocess.run([*command, *names, *outputs], check=True, capture_output=True)
-    return files
 
 
 def test_both_listeners_serve_tls_and_can_refuse_all_else(server, sandbox, certificate):

@@ -9,16 +9,15 @@ from playwright.sync_api import Browser, ConsoleMessage, Locator, Page, expect, 
 from harness.client import Client
 from harness.timing import PATIENCE
 
-FLAGS = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-
 
 @contextmanager
-def chromium() -> Iterator[Browser]:
+def chromium(only_host: str = "127.0.0.1") -> Iterator[Browser]:
+    flags = ["--disable-gpu", "--disable-quic", f"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE {only_host}"]
     program = shutil.which("chromium")
     assert program, "chromium is missing: run `sudo scripts/setup test`"
     expect.set_options(timeout=PATIENCE * 1000)
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program, args=FLAGS, timeout=PATIENCE * 1000)
+        browser = playwright.chromium.launch(executable_path=program, args=flags, timeout=PATIENCE * 1000)
         yield browser
         browser.close()
 
@@ -50,7 +49,7 @@ class Console:
             self.faults.append(f"a request for {url}")
 
     def sign_in(self, api: Client) -> None:
-        self.page.goto(new_link(api))
+        self.page.goto(new_link(api).replace(api.origin, self.origin, 1))
         expect(self.button("Sign out")).to_be_visible()
 
     def open(self, route: str) -> None:
@@ -67,6 +66,13 @@ class Console:
 
     def row(self, text: str) -> Locator:
         return self.page.locator("tbody tr, li").filter(has_text=text)
+
+    def use_terminal(self, sandbox_id: str) -> None:
+        """A command's answer must come back."""
+        self.open(f"sandboxes/{sandbox_id}/terminal")
+        self.shows("Connected.")
+        self.page.keyboard.type("echo answer-$((6*7))\n")
+        self.shows("answer-42")
 
     def shows(self, text: str) -> None:
         expect(self.page.locator("body")).to_contain_text(text)
