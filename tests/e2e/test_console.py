@@ -140,6 +140,17 @@ def test_the_tabs_follow_a_sandbox_that_sleeps_and_ends(console, tenant):
     console.shows("This sandbox has been deleted")
 
 
+def test_the_terminal_has_the_keyboard_again_after_another_tab(console, tenant):
+    console.sign_in(tenant.api)
+    console.use_terminal(tenant.create().id)
+    console.follow("Files")
+    console.shows(".profile")
+    console.follow("Terminal")
+    expect(console.page.get_by_label("Terminal input")).to_be_focused()
+    console.page.keyboard.type("echo again-$((6*7))\n")
+    console.shows("again-42")
+
+
 def test_the_terminal_follows_the_page_to_tls(browser, online, certificate):
     online.restart(**certificate)
     secure = Console(browser, online.api.origin.replace("http:", "https:"), ignore_https_errors=True)

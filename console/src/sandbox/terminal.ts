@@ -78,9 +78,13 @@ export function terminalTab(id: string, signal: AbortSignal): HTMLElement {
     connect();
   };
 
+  let isAway = false;
   // It is first called once the frame is in the page, which xterm.js needs to measure its font.
   const observer = new ResizeObserver(() => {
-    if (frame.clientWidth === 0) return;
+    const wasAway = isAway;
+    isAway = frame.clientWidth === 0;
+    if (isAway) return;
+    if (shell && wasAway) terminal.focus();
     if (!shell) {
       terminal.open(frame);
       terminal.attachCustomKeyEventHandler(leaveOnControlM);
