@@ -311,6 +311,18 @@ def test_a_refused_host_is_allowed_with_a_click(console, tenant, world):
     assert len(world.requests) == 1
 
 
+def test_each_tab_says_once_that_the_server_is_away(console, tenant):
+    console.sign_in(tenant.api)
+    console.open(f"sandboxes/{tenant.create().id}")
+    expect(console.button("Pause")).to_be_visible()
+    tenant.server.stop()
+    for tab in ("Files", "Timeline", "Egress", "Overview"):
+        console.follow(tab)
+        expect(console.page.locator(".tabs [aria-current]")).to_have_text(tab)
+        expect(console.page.locator(".problem")).to_have_count(2)
+        expect(console.page.get_by_role("alert")).to_have_text(["The server cannot be reached."])
+
+
 def test_the_operators_pages_and_a_server_that_goes_away(console, online):
     page = console.page
     console.sign_in(online.api)

@@ -3,7 +3,7 @@ import { ApiError, messageOf, post, query, sandboxPath, send } from "../api";
 import { ask, perform, performOnce } from "../dialogs";
 import { type Child, h } from "../dom";
 import { bytes, plural } from "../format";
-import { action, button, empty, loading, muted, problem, table, when } from "../parts";
+import { action, button, code, empty, loading, muted, problem, table, when } from "../parts";
 import { linkToFile } from "./links";
 
 const PREVIEW_BYTES = 256 * 1024;
@@ -61,7 +61,7 @@ function permissions(mode: number): string {
 }
 
 function drawFolder(id: string, entries: Entry[]): Child {
-  if (entries.length === 0) return empty("This folder is empty", "Upload a file, or copy one in with space cp.");
+  if (entries.length === 0) return empty("This folder is empty", "Upload a file, or copy one in with ", code("space cp"), ".");
   const rank = ({ file_type }: Entry) => (file_type === "directory" ? 0 : 1);
   entries.sort((first, second) => rank(first) - rank(second) || first.name.localeCompare(second.name));
   const name = (entry: Entry) => [
