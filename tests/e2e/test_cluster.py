@@ -148,7 +148,7 @@ def test_either_replica_serves_files_streams_websockets_and_ports(cluster):
 def test_the_console_works_through_a_replica(cluster):
     sandbox, _, _ = marked(cluster)
     sandbox.write("notes", b"written on a node")
-    sandbox.checkpoint("saved")
+    sandbox.checkpoint("on-the-timeline")
     replica = cluster.replicas[1]
     with chromium(replica.host.address) as browser:
         console = Console(browser, replica.api.origin)
@@ -160,7 +160,7 @@ def test_the_console_works_through_a_replica(cluster):
         console.follow("notes")
         console.shows("written on a node")
         console.follow("Timeline")
-        console.shows("saved")
+        console.shows("on-the-timeline")
         console.follow("Nodes")
         for node in cluster.nodes:
             console.shows(node.name)
