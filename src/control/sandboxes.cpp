@@ -32,6 +32,13 @@ Status check_create(const CreateRequest& request) {
   return check_lifecycle(request.lifecycle);
 }
 
+void inherit(SandboxRecord& record, const CreateRequest& request, const node::Confinement& source) {
+  if (!request.states_port_access) record.ports.is_public &= source.has_public_ports;
+  if (request.states_egress || !source.policy) return;
+  record.network.policy = source.policy;
+  if (request.network.policy) record.network.policy->header_rules = request.network.policy->header_rules;
+}
+
 Status transit(Sandbox& sandbox, const Turn& turn, Action action) {
   switch (action) {
     case Action::pause:
@@ -157,6 +164,7 @@ Result<Operation> Sandboxes::create(const Order& order, const CreateRequest& req
   if (request.snapshot_id) {
     snapshot = TRY(find_snapshot(order.principal, std::nullopt, *request.snapshot_id));
     record.origin = snapshot->record().origin;
+    inherit(record, request, snapshot->record().confinement);
     if (request.resources.over(record.origin.resources) != record.origin.resources) {
       return invalid_field("resources", "must be those of the snapshot");
     }

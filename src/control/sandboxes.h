@@ -24,6 +24,9 @@ struct CreateRequest {
   std::optional<node::Lease> lease;
   node::PortSettings ports;
   node::NetworkSettings network;
+  // Whether the caller has said what it may reach, and who may reach its ports. If not, a snapshot's holds.
+  bool states_egress = false;
+  bool states_port_access = false;
   bool require_hardware_isolation = false;
 };
 

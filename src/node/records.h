@@ -106,7 +106,7 @@ struct PortSettings {
 };
 BOOST_DESCRIBE_STRUCT(PortSettings, (), (is_public, reaches_loopback, tls_ports, host_mask))
 
-// These are in no snapshot, so going back to one revives nothing.
+// A rollback keeps the present ones, so going back revives nothing.
 struct NetworkSettings {
   std::optional<gateway::Policy> policy;  // Without one, the public internet.
   std::vector<std::string> secrets;
@@ -155,6 +155,22 @@ BOOST_DESCRIBE_STRUCT(SandboxRecord, (),
                        isolation, end_reason, failure_message, recovery, node_id, come_back, last_use,
                        created_at, updated_at))
 
+// How closed a sandbox was. Its snapshots carry this on, so that a copy is no more open unless it asks to be.
+struct Confinement {
+  std::optional<gateway::Policy> policy;  // Without the rules that give credentials.
+  bool has_public_ports = true;
+
+  static Confinement of(const SandboxRecord& sandbox) {
+    Confinement kept{sandbox.network.policy, sandbox.ports.is_public};
+    if (kept.policy) {
+      kept.policy->network_credential_rules.reset();
+      kept.policy->header_rules.reset();
+    }
+    return kept;
+  }
+};
+BOOST_DESCRIBE_STRUCT(Confinement, (), (policy, has_public_ports))
+
 enum class SnapshotCause : uint8_t { of_template, checkpoint, rolling, suspend, stop, fork, crash };
 BOOST_DESCRIBE_ENUM(SnapshotCause, of_template, checkpoint, rolling, suspend, stop, fork, crash)
 
@@ -166,6 +182,7 @@ struct SnapshotRecord {
   SnapshotCause cause = SnapshotCause::checkpoint;
   std::optional<std::string> label;
   Origin origin;
+  Confinement confinement;
   std::string guest_digest;                     // Of the kernel and agent that its memory holds.
   std::optional<vmm::Fingerprint> fingerprint;  // None if it is a disk alone.
   bool durable = false;                         // In the store. Until then only this boot's pool has it.
@@ -179,8 +196,8 @@ struct SnapshotRecord {
   uint64_t version = 0;
 };
 BOOST_DESCRIBE_STRUCT(SnapshotRecord, (),
-                      (id, tenant, sandbox_id, parent_id, cause, label, origin, guest_digest, fingerprint,
-                       durable, released, stored_bytes, created_at, node_id, epoch, version))
+                      (id, tenant, sandbox_id, parent_id, cause, label, origin, confinement, guest_digest,
+                       fingerprint, durable, released, stored_bytes, created_at, node_id, epoch, version))
 
 // What a write must survive.
 enum class Survives : uint8_t { server_crash, host_crash };

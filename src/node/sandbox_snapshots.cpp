@@ -19,6 +19,7 @@ SnapshotRecord Sandbox::describe_snapshot(SnapshotCause cause) const {
           .parent_id = record_.snapshot_id,
           .cause = cause,
           .origin = record_.origin,
+          .confinement = Confinement::of(record_),
           .guest_digest = head_ && head_->record().fingerprint ? head_->record().guest_digest
                                                                : services_.templates.guest_digest()};
 }

@@ -91,6 +91,19 @@ def test_a_name_replaces_and_deletes_only_its_own_snapshot(e2b, server):
     assert e2b.Sandbox.delete_snapshot(own)
 
 
+def test_a_copy_of_a_snapshot_stays_closed_unless_it_asks(e2b):
+    box = e2b.Sandbox.create(allow_internet_access=False, network={"allow_public_traffic": False}, **CALM)
+    name = box.create_snapshot(request_timeout=PATIENCE).snapshot_id
+
+    def network_of(**options):
+        network = e2b.Sandbox.create(name, **options, **CALM).get_info().network
+        return network.get("deny_out"), network["allow_public_traffic"]
+
+    assert network_of() == (["0.0.0.0/0"], False)
+    assert network_of(network={"allow_out": ["0.0.0.0/0"], "allow_public_traffic": True}) == (None, True)
+    assert e2b.Sandbox.delete_snapshot(name)
+
+
 def test_snapshots_and_forks_are_copies_with_ids_of_their_own(e2b):
     box = e2b.Sandbox.create(**CALM)
     box.files.write("/dev/shm/memory", "kept")

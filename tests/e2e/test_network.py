@@ -189,6 +189,22 @@ except TimeoutError:
     assert 2 <= int(python(sandbox, program)) < 50
 
 
+@pytest.mark.usefixtures("token")
+def test_a_copy_of_a_snapshot_is_as_closed_as_its_source_was(online):
+    stamp = {"header_rules": [{"host": API, "headers": {"X-Team": "blue"}}]}
+    source = online.create(network_policy=only(API, **stamp), secrets=["key"])
+    snapshot = source.checkpoint("closed")
+    source.delete()
+
+    copy = online.create(snapshot=snapshot)
+    assert copy.get("/network-policy").expect().json() == only(API)
+    assert curl(copy, f"http://{OTHER}/").endswith("403")
+    assert curl(copy, f"https://{API}/private").endswith("401")
+    opened = online.create(snapshot=snapshot, network_policy=only(OTHER))
+    assert curl(opened, f"http://{OTHER}/").endswith("200")
+    online.api.delete(f"/v1/snapshots/{snapshot}").expect()
+
+
 def test_the_operator_names_profiles(online, tmp_path):
     profiles = tmp_path / "profiles.json"
     profiles.write_text(json.dumps({"mocks": [{"domain": API}]}))

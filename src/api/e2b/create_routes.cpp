@@ -112,6 +112,8 @@ Status create_sandbox(Call& call, uint32_t default_timeout) {
   request.lease = TRY(lease_of(body, default_timeout));
   request.ports = TRY(body.network.ports());
   request.network.policy = TRY(body.network.policy(call));
+  request.states_egress = body.network.states_egress();
+  request.states_port_access = body.network.allowPublicTraffic.has_value();
   TRY(await_interpreter(call, request));
 
   const Result<control::Operation> started = call.start_once(

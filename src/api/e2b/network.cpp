@@ -98,7 +98,7 @@ Result<control::SecretRecord> secret_named(const Call& call, const std::string& 
 Result<std::optional<gateway::Policy>> NetworkBody::policy(const Call& call) const {
   if (egressProxy) return not_offered("a sandbox's own egress proxy");
   if (dnsServers) return not_offered("a sandbox's own DNS servers");
-  if (allow_internet_access && allowOut.empty() && denyOut.empty() && rules.empty()) return std::nullopt;
+  if (!states_egress() && rules.empty()) return std::nullopt;
   gateway::Policy made;
   made.egress = TRY(egress_of(*this));
   std::vector<gateway::HeaderRule> header_rules;
@@ -114,7 +114,7 @@ Result<node::PortSettings> NetworkBody::ports() const {
   const std::string mask = maskRequestHost.value_or("");
   if (!mask.empty())
     TRY(context(gateway::parse_authority(boost::replace_all_copy(mask, "${PORT}", "1")), "maskRequestHost"));
-  return node::PortSettings{allowPublicTraffic, exposeLocalhostPorts, httpsPorts,
+  return node::PortSettings{allowPublicTraffic.value_or(true), exposeLocalhostPorts, httpsPorts,
                             mask.empty() ? std::nullopt : maskRequestHost};
 }
 

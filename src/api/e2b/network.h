@@ -23,11 +23,13 @@ struct NetworkBody {
   std::optional<json::value> egressProxy;
   std::optional<json::value> dnsServers;
   // Only a create has these.
-  bool allowPublicTraffic = true;
+  std::optional<bool> allowPublicTraffic;
   bool exposeLocalhostPorts = true;
   std::vector<uint16_t> httpsPorts;
   std::optional<std::string> maskRequestHost;
 
+  // E2B's clients always send allow_internet_access, so its default says nothing.
+  bool states_egress() const { return !allow_internet_access || !allowOut.empty() || !denyOut.empty(); }
   // Nothing, if it asks for no more than the default.
   Result<std::optional<gateway::Policy>> policy(const Call& call) const;
   Result<node::PortSettings> ports() const;

@@ -109,6 +109,7 @@ Status create_sandbox(Call& call) {
   request.template_reference = TRY(call.text_member("template"));
   request.lifecycle = TRY(lifecycle_of(body));
   request.network.policy = TRY(policy_of(body.network_policy));
+  request.states_egress = request.network.policy.has_value();
   request.network.secrets = body.secrets;
   request.rolling = TRY(body.snapshots.translate());
   request.ttl = TRY(duration_field("ttl", body.ttl));
