@@ -1,64 +1,72 @@
-#include <sqlite3.h>
+// SQLite: one connection that writes, and a few that read and never wait for it.
+//
+// The file keeps free pages, and the journal its length, so that a full disk stops neither a change to a row
+// nor its removal. Only new rows are refused, once the free pages run low.
+#include <atomic>
+#include <condition_variable>
+#include <thread>
 
+#include "base/limits.h"
 #include "base/undo.h"
 #include "control/database_engine.h"
+#include "control/sqlite_connection.h"
 
 namespace space::control {
 namespace {
 
-// One connection, which one thread uses at a time.
+constexpr size_t kReaders = 8;
+constexpr int64_t kReserveBytes = 4 * kMiB;
+constexpr int64_t kJournalBytes = 12 * kMiB;
+constexpr int64_t kMostPages = 1'073'741'823;
+constexpr Duration kReserveRetryTime = 200ms;
+
 class SqliteEngine final : public Database::Engine {
  public:
-  explicit SqliteEngine(fs::path file) : file_(std::move(file)) {}
-
-  ~SqliteEngine() override {
-    for (const auto& [sql, statement] : statements_) sqlite3_finalize(statement);
-    sqlite3_close(connection_);
-  }
-
-  Status connect(int flags) {
-    if (sqlite3_open_v2(file_.c_str(), &connection_, flags, nullptr) != SQLITE_OK) return failure();
-    sqlite3_busy_timeout(connection_, 5000);
-    return {};
-  }
+  SqliteEngine(fs::path file, std::unique_ptr<SqliteConnection> writer)
+      : file_(std::move(file)), writer_(std::move(writer)) {}
 
   bool is_shared() const override { return false; }
 
   Result<std::vector<Row>> query(const std::string& sql, const std::vector<Value>& parameters) override {
-    const std::scoped_lock lock(mutex_);
-    if (!open_) return run(sql, parameters);
-    TRY(open_->outcome);
-    Result<std::vector<Row>> rows = run(sql, parameters);
-    if (!rows) open_->outcome = Failure(rows.error());
+    if (!has_transaction()) {
+      if (sql.starts_with("SELECT") || sql.starts_with("WITH")) return read(sql, parameters);
+      const std::scoped_lock lock(writing_);
+      keep_reserve();
+      return write(sql, parameters);
+    }
+    TRY(open_.outcome);
+    Result<std::vector<Row>> rows = write(sql, parameters);
+    if (!rows) open_.outcome = Failure(rows.error());
     return rows;
   }
 
-  Status run_script(const std::string& sql) override {
-    if (sqlite3_exec(connection_, sql.c_str(), nullptr, nullptr, nullptr) != SQLITE_OK) return failure();
-    return {};
-  }
+  Status run_script(const std::string& sql) override { return writer_->run_script(sql); }
 
   Status transaction(Survives what, const std::function<Status()>& work) override {
-    const std::scoped_lock lock(mutex_);
     const bool is_durable = what == Survives::host_crash;
-    if (open_) {
-      open_->needs_sync |= is_durable;
+    if (has_transaction()) {
+      open_.needs_sync |= is_durable;
       Status done = work();
-      if (open_->outcome) open_->outcome = done;
+      if (open_.outcome) open_.outcome = done;
       return done;
     }
-    if (is_durable) TRY(run_script("PRAGMA synchronous = FULL"));
-    open_ = Transaction{};
-    const Undo tidy([&] {
-      open_.reset();
-      if (sqlite3_get_autocommit(connection_) == 0) (void)run("ROLLBACK", {});
-      if (is_durable) (void)run_script("PRAGMA synchronous = NORMAL");
-    });
-    TRY(query("BEGIN", {}));
-    TRY(work());
-    TRY(query("COMMIT", {}));
-    if (open_->needs_sync && !is_durable) return sync_path(concat(file_, "-wal"));
-    return {};
+    std::unique_lock lock(writing_);
+    keep_reserve();
+    open_ = {.needs_sync = is_durable};
+    {
+      in_transaction_ = std::this_thread::get_id();
+      const Undo tidy([&] {
+        in_transaction_ = std::thread::id();
+        if (writer_->is_in_transaction()) (void)writer_->run("ROLLBACK");
+      });
+      TRY(query("BEGIN IMMEDIATE", {}));
+      TRY(work());
+      TRY(query("COMMIT", {}));
+    }
+    const bool needs_sync = open_.needs_sync;
+    // Other writers need not wait for the disk.
+    lock.unlock();
+    return needs_sync ? sync_path(journal()) : Status();
   }
 
   Status take_turn(std::string_view /*name*/) override { return {}; }
@@ -68,70 +76,108 @@ class SqliteEngine final : public Database::Engine {
   }
 
   Status copy_to(const fs::path& file) override {
-    // Not by open_sqlite_engine(): closing any descriptor of the file would drop this process's locks on it.
-    SqliteEngine reader(file_);
-    TRY(reader.connect(SQLITE_OPEN_READONLY));
-    TRY(reader.query("VACUUM INTO $1", {file.string()}));
+    const Connection reader = TRY(SqliteConnection::open(file_, SqliteConnection::Access::read));
+    TRY(reader->run("VACUUM INTO $1", {file.string()}));
     return {};
   }
 
   Status erase_old_versions() override {
     TRY(remove_tree(copy_before_upgrade(file_)));
-    const std::vector<Row> rows = TRY(query("PRAGMA wal_checkpoint(TRUNCATE)", {}));
-    if (rows.at(0).at(0) != "0") return fail(Code::conflict, "database: a reader holds its journal");
+    const std::scoped_lock lock(writing_);
+    if (TRY(ask("PRAGMA wal_checkpoint(TRUNCATE)")) != 0)
+      return fail(Code::conflict, "database: a reader holds its journal");
+    has_journal_ = reserve_journal().has_value();
     return {};
   }
 
  private:
+  using Connection = std::unique_ptr<SqliteConnection>;
+
   struct Transaction {
     Status outcome;
     bool needs_sync = false;
   };
 
-  Failure failure() const {
-    const Code code = sqlite3_errcode(connection_) == SQLITE_FULL ? Code::disk_full : Code::internal;
-    return fail(code, "database: ", sqlite3_errmsg(connection_));
+  bool has_transaction() const { return in_transaction_ == std::this_thread::get_id(); }
+  fs::path journal() const { return concat(file_, "-wal"); }
+
+  Result<int64_t> ask(const std::string& pragma) { return std::stoll(TRY(writer_->run(pragma)).at(0).at(0)); }
+
+  Result<std::vector<Row>> read(const std::string& sql, const std::vector<Value>& parameters) {
+    Connection reader;
+    {
+      std::unique_lock lock(readers_mutex_);
+      returned_.wait(lock, [&] { return reading_ < kReaders; });
+      ++reading_;
+      if (!idle_.empty()) {
+        reader = std::move(idle_.back());
+        idle_.pop_back();
+      }
+    }
+    const Undo give_back([&] {
+      const std::scoped_lock lock(readers_mutex_);
+      --reading_;
+      if (reader) idle_.push_back(std::move(reader));
+      returned_.notify_one();
+    });
+    if (!reader) reader = TRY(SqliteConnection::open(file_, SqliteConnection::Access::read));
+    return reader->run(sql, parameters);
   }
 
-  Result<std::vector<Row>> run(const std::string& sql, const std::vector<Value>& parameters) {
-    sqlite3_stmt*& statement = statements_[sql];
-    if (statement == nullptr &&
-        sqlite3_prepare_v2(connection_, sql.c_str(), -1, &statement, nullptr) != SQLITE_OK) {
-      return failure();
-    }
-    const Undo reset([&] {
-      sqlite3_reset(statement);
-      sqlite3_clear_bindings(statement);
-    });
-    for (size_t i = 0; i < parameters.size(); ++i) {
-      const int place = sqlite3_bind_parameter_index(statement, concat('$', i + 1).c_str());
-      int bound = SQLITE_OK;
-      if (const auto* number = std::get_if<int64_t>(&parameters[i].held)) {
-        bound = sqlite3_bind_int64(statement, place, *number);
-      } else if (const auto* text = std::get_if<std::string>(&parameters[i].held)) {
-        bound = sqlite3_bind_text64(statement, place, text->data(), text->size(), SQLITE_STATIC, SQLITE_UTF8);
-      }
-      if (bound != SQLITE_OK) return failure();
-    }
+  Result<std::vector<Row>> write(const std::string& sql, const std::vector<Value>& parameters) {
+    if (refuses_new_rows_ && sql.starts_with("INSERT"))
+      return fail(Code::disk_full, "database: the disk is full");
+    return writer_->run(sql, parameters);
+  }
 
-    std::vector<Row> rows;
-    int step = 0;
-    while ((step = sqlite3_step(statement)) == SQLITE_ROW) {
-      Row& row = rows.emplace_back();
-      for (int column = 0; column < sqlite3_column_count(statement); ++column) {
-        const auto* text = reinterpret_cast<const char*>(sqlite3_column_text(statement, column));
-        row.emplace_back(text == nullptr ? "" : text, sqlite3_column_bytes(statement, column));
-      }
-    }
-    if (step != SQLITE_DONE) return failure();
-    return rows;
+  Status reserve_journal() {
+    // SQLite ignores zeros after the last entry, and holds no lock on this file that closing it would drop.
+    const Fd file = TRY(open_file(journal(), O_WRONLY));
+    errno = ::posix_fallocate(file.get(), 0, kJournalBytes);
+    return errno == 0 ? Status() : fail_errno("make room for ", journal());
+  }
+
+  Status add_free_pages(int64_t page_bytes) {
+    // A checkpoint cuts the file to its pages, so none may come between the next steps.
+    TRY(ask("PRAGMA wal_checkpoint(PASSIVE)"));
+    TRY(writer_->allocate((TRY(ask("PRAGMA page_count")) * page_bytes) + kReserveBytes + (64 * page_bytes)));
+    TRY(ask(concat("PRAGMA max_page_count = ", kMostPages)));
+    Status added = writer_->run_script(concat("BEGIN IMMEDIATE; CREATE TABLE reserve AS SELECT zeroblob(",
+                                              kReserveBytes, "); DROP TABLE reserve; COMMIT"));
+    if (writer_->is_in_transaction()) (void)writer_->run("ROLLBACK");
+    return added;
+  }
+
+  void keep_reserve() {
+    if (page_bytes_ == 0) page_bytes_ = ask("PRAGMA page_size").value_or(0);
+    const int64_t free_bytes = ask("PRAGMA freelist_count").value_or(0) * page_bytes_;
+    const bool is_low = free_bytes < kReserveBytes / 2;
+    refuses_new_rows_ = is_short_ && free_bytes < kReserveBytes / 4;
+    if ((has_journal_ && !is_low && !is_short_) || Steady::now() < next_reserve_) return;
+    has_journal_ = reserve_journal().has_value();
+    is_short_ = (is_low || is_short_) && !add_free_pages(page_bytes_);
+    refuses_new_rows_ = is_short_ && free_bytes < kReserveBytes / 4;
+    if (is_short_ || !has_journal_) next_reserve_ = after(kReserveRetryTime);
+    // A page with no room in the file would stay in the journal, and fill that too. This is the least limit.
+    if (is_short_) (void)ask("PRAGMA max_page_count = 1");
   }
 
   const fs::path file_;
-  std::recursive_mutex mutex_;
-  sqlite3* connection_ = nullptr;
-  std::map<std::string, sqlite3_stmt*> statements_;
-  std::optional<Transaction> open_;
+
+  std::mutex writing_;
+  std::atomic<std::thread::id> in_transaction_;
+  const Connection writer_;
+  Transaction open_;
+  int64_t page_bytes_ = 0;
+  bool has_journal_ = false;
+  bool is_short_ = false;  // The free pages could not be added to.
+  bool refuses_new_rows_ = false;
+  Deadline next_reserve_;
+
+  std::mutex readers_mutex_;
+  std::condition_variable returned_;
+  std::vector<Connection> idle_;
+  size_t reading_ = 0;
 };
 
 }  // namespace
@@ -139,12 +185,12 @@ class SqliteEngine final : public Database::Engine {
 Result<std::unique_ptr<Database::Engine>> open_sqlite_engine(const fs::path& file) {
   // SQLite would make it readable by all, and its journal takes the same mode.
   TRY(open_file(file, O_RDWR | O_CREAT, 0600));
-  auto engine = std::make_unique<SqliteEngine>(fs::absolute(file));
-  TRY(engine->connect(SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX));
+  const fs::path path = fs::absolute(file);
+  auto writer = TRY(SqliteConnection::open(path, SqliteConnection::Access::write));
   TRY(
-      engine->run_script("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON; "
+      writer->run_script("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON; "
                          "PRAGMA secure_delete = ON"));
-  return engine;
+  return std::make_unique<SqliteEngine>(path, std::move(writer));
 }
 
 }  // namespace space::control
