@@ -29,11 +29,12 @@ host_archive() {
 }
 
 install_packages() {
-  local main=${1:-$(host_archive Debian)} security="" sources=()
+  local main=${1:-$(host_archive Debian)} security=""
   [[ -n $1 ]] || security=$(host_archive Debian-Security)
-  if [[ -n $main ]]; then
-    sources=("deb $main $suite main" "deb ${security:-${main%/}-security} $suite-security main")
-  fi
+  main=${main:-http://deb.debian.org/debian}
+  # Ubuntu's apt has Debian's keys, but trusts them only where a source names them.
+  local deb="deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg]"
+  local sources=("$deb $main $suite main" "$deb ${security:-${main%/}-security} $suite-security main")
   # The host's way to its mirror, such as a proxy.
   apt-config dump --no-empty Acquire::http Acquire::https Acquire::Check-Valid-Until Acquire::Check-Date >apt.conf
   echo 'Acquire::Retries "3"; Acquire::Languages "none";' >>apt.conf
