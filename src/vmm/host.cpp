@@ -58,9 +58,10 @@ Result<Fingerprint> make_fingerprint(std::string_view runtime, Version version, 
       .runtime = std::string(runtime), .vmm_version = version.to_string(), .host_kernel = system.release};
   if (isolation == Isolation::hardware) {
     const std::string cpuinfo = TRY(read_file("/proc/cpuinfo"));
+    fingerprint.cpu_flags = cpu_field(cpuinfo, "flags");
     fingerprint.cpu =
         concat(cpu_field(cpuinfo, "vendor_id"), '-', cpu_field(cpuinfo, "cpu family"), '-',
-               cpu_field(cpuinfo, "model"), '-', to_hex(sha256(cpu_field(cpuinfo, "flags"))).substr(0, 16));
+               cpu_field(cpuinfo, "model"), '-', to_hex(sha256(fingerprint.cpu_flags)).substr(0, 16));
   }
   return fingerprint;
 }

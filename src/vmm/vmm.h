@@ -80,16 +80,21 @@ class Vm {
 enum class Isolation : uint8_t { hardware, emulated };
 BOOST_DESCRIBE_ENUM(Isolation, hardware, emulated)
 
-// Memory restores only where all of this is the same.
+// What saved memory depends on. Compare two with check_restorable: they need not be equal.
 struct Fingerprint {
   std::string runtime;
   std::string vmm_version;
-  std::string cpu;  // What a guest sees of the host's processor; empty under emulation.
+  std::string cpu;        // "vendor-family-model-hash of the flags"; empty under emulation.
+  std::string cpu_flags;  // As /proc/cpuinfo lists them. The oldest snapshots have only the hash.
   std::string host_kernel;
 
   bool operator==(const Fingerprint&) const = default;
 };
-BOOST_DESCRIBE_STRUCT(Fingerprint, (), (runtime, vmm_version, cpu, host_kernel))
+BOOST_DESCRIBE_STRUCT(Fingerprint, (), (runtime, vmm_version, cpu, cpu_flags, host_kernel))
+
+// Whether memory that was saved under `saved` can run under `here`. The error is failed_precondition, and
+// names what differs, as in "its memory was saved under Linux 6.8.0-110, and this host runs 6.11.0-9".
+Status check_restorable(const Fingerprint& saved, const Fingerprint& here);
 
 // Safe from any thread. After a failed boot or restore the caller destroys the machine.
 class Runtime {
