@@ -11,6 +11,7 @@
 
 #include "base/json.h"
 #include "base/limits.h"
+#include "launcher/last_words.h"
 #include "launcher/network.h"
 #include "launcher/spawn.h"
 
@@ -75,8 +76,8 @@ Status exec_vmm(const KeeperPlan& plan, const fs::path& program, User user, cons
 }
 
 // The file holds the last kConsoleBytes at least, and about twice that at most. A full disk loses output
-// rather than block the VMM.
-void keep_output(int output, int console) {
+// rather than block the VMM. Gives true as soon as the guest has halted, and false once the VMM has ended.
+bool keep_output(int output, int console) {
   std::string kept;
   std::array<char, 4096> buffer;
   for (ssize_t got = 0; (got = TEMP_FAILURE_RETRY(::read(output, buffer.data(), buffer.size()))) > 0;) {
@@ -88,7 +89,11 @@ void keep_output(int output, int console) {
       unwritten = 0;
     }
     std::ignore = write_at(console, std::string_view(kept).substr(unwritten), unwritten);
+    const std::string_view latest =
+        std::string_view(kept).substr(kept.size() - std::min(kept.size(), got + kHaltWords.size()));
+    if (latest.contains(kPowerOffWords) || latest.contains(kHaltWords)) return true;
   }
+  return false;
 }
 
 // Returns only on failure.
@@ -115,9 +120,11 @@ Status run_keeper(const KeeperPlan& plan, const SyscallFilter& filter, int repor
   close_all_except({output.get(), console.get(), wait_status.get(), report});
   TRY(filter.install());
   ::close(report);
-  keep_output(output.get(), console.get());
+  // A halted guest would keep its VMM for ever, and Firecracker has no power switch. It ends with this
+  // process.
+  const bool has_halted = keep_output(output.get(), console.get());
   int status = 0;
-  if (TEMP_FAILURE_RETRY(::waitpid(vmm, &status, 0)) == vmm) {
+  if (has_halted || TEMP_FAILURE_RETRY(::waitpid(vmm, &status, 0)) == vmm) {
     std::ignore = write_all(wait_status.get(), concat(status));
   }
   ::_exit(0);

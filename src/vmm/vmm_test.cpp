@@ -69,7 +69,8 @@ TEST(Ending, NamesEachCause) {
   const auto cause = [](Ending ending, std::string_view console) {
     return describe_ending(Program::firecracker, ending, console);
   };
-  EXPECT_EQ(cause({}, ""), "the guest shut down or rebooted");
+  EXPECT_EQ(cause({}, ""), "the guest rebooted");
+  EXPECT_THAT(cause({}, "qemu: terminating on signal 15"), HasSubstr("stopped from outside"));
   EXPECT_EQ(cause({}, "[1.0] Kernel panic - not syncing: No init\r\nmore"),
             "the guest's kernel panicked: No init");
   EXPECT_THAT(cause({}, "Kernel panic - not syncing: \x1b[2J"), ::testing::Not(HasSubstr("\x1b")));
@@ -79,6 +80,19 @@ TEST(Ending, NamesEachCause) {
               HasSubstr("forbids): bad syscall (9)"));
   EXPECT_LT(cause({.wait_status = W_EXITCODE(1, 0)}, std::string(kMiB, 'x')).size(), kKiB);
   EXPECT_EQ(describe_ending(Program::qemu, std::nullopt, ""), "QEMU was killed from outside");
+}
+
+TEST(Ending, TheGuestsLastWordsDecideItsKind) {
+  EXPECT_EQ(kind_of_ending(Ending{.wait_status = SIGSEGV}, "[2.0] reboot: Restarting system\n"),
+            EndKind::reboot);
+  for (const char* words : {"Power down", "System halted", "Power off not available: System halted instead"})
+    EXPECT_EQ(kind_of_ending(Ending{}, concat("[2.0] reboot: ", words)), EndKind::power_off) << words;
+  EXPECT_EQ(kind_of_ending(Ending{}, "reboot: Restarting system\nKernel panic - not syncing: x"),
+            EndKind::crash);
+  EXPECT_EQ(kind_of_ending(Ending{}, "Kernel panic - not syncing: x\nreboot: Power down"),
+            EndKind::power_off);
+  EXPECT_EQ(kind_of_ending(Ending{.wait_status = SIGKILL}, ""), EndKind::crash);
+  EXPECT_EQ(kind_of_ending(std::nullopt, ""), EndKind::crash);
 }
 
 TEST(Pages, OnlyWrittenPagesOfAPrivateMappingAreFound) {

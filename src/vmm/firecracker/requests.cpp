@@ -64,12 +64,11 @@ std::vector<Request> boot_requests(Size size, const RateLimits& limits) {
       put("/boot-source", {{"kernel_image_path", jail_path(JailFile::kernel)},
                            {"initrd_path", jail_path(JailFile::initramfs)},
                            {"boot_args", concat(kKernelArguments, " reboot=k")}}),
-      // As under QEMU, a guest's flush need not reach the host's disk.
       limited_drive("PUT", limits,
                     {{"path_on_host", jail_path(JailFile::disk)},
                      {"is_root_device", true},
                      {"is_read_only", false},
-                     {"cache_type", "Unsafe"},
+                     {"cache_type", "Writeback"},
                      {"io_engine", "Sync"}}),
       add_link(protocol::kWorkloadLink, limits.network_mib),
       add_link(protocol::kAgentLink, 0),

@@ -50,22 +50,21 @@ Arguments common_arguments(const Hardware& hardware) {
   arguments.add("-global", "virtio-mmio.force-legacy=false");
   // Device state that is saved alone has no such section.
   arguments.add("-global", "migration.send-configuration=off");
-  // No switch has to learn where a restored guest is.
-  arguments.add("-global", "migration.announce-rounds=0");
+  // No switch has to learn where a restored guest is. But with 0 rounds QEMU frees the timer of a link that
+  // can announce itself, and then crashes when the guest resets that link, as each reboot and power-off does.
+  arguments.add("-global", "migration.announce-rounds=1");
 
   arguments.add("-chardev", "stdio,id=console,signal=off");
   arguments.add("-serial", "chardev:console");
   arguments.add("-chardev", "socket,id=monitor,server=on,wait=off,fd=", launcher::kFirstInheritedDescriptor);
   arguments.add("-mon", "monitor,mode=control");
 
-  // A guest's flush need not reach the host's disk: a capture gets all that was written, and nothing else of
-  // a VM outlives its host.
   const RateLimits& limits = hardware.rate_limits;
-  arguments.add("-drive", "id=disk,if=none,format=raw,file=", jail_path(JailFile::disk),
-                ",file.locking=off,file.drop-cache=off,aio=threads,cache=unsafe,discard=unmap,werror=report,"
-                "rerror=report",
-                ",throttling.bps-total=", limits.disk_mib * kMiB,
-                ",throttling.iops-total=", limits.disk_operations);
+  arguments.add(
+      "-drive", "id=disk,if=none,format=raw,file=", jail_path(JailFile::disk),
+      ",file.locking=off,file.drop-cache=off,aio=threads,cache=writeback,discard=unmap,werror=report,"
+      "rerror=report",
+      ",throttling.bps-total=", limits.disk_mib * kMiB, ",throttling.iops-total=", limits.disk_operations);
   arguments.add("-device", "virtio-blk-device,drive=disk");
   add_link(arguments, protocol::kWorkloadLink, launcher::kWorkloadTapDescriptor);
   add_link(arguments, protocol::kAgentLink, launcher::kAgentTapDescriptor);
@@ -79,6 +78,8 @@ std::vector<std::string> boot_arguments(const Hardware& hardware, uint64_t tsc_k
   Arguments arguments = common_arguments(hardware);
   arguments.add("-machine", "memory-backend=memory");
   arguments.add("-object", "memory-backend-ram,id=memory,size=", hardware.size.memory_mib, 'M');
+  // So that its restored copies spend no time on announcing themselves.
+  arguments.add("-global", "virtio-net-device.guest_announce=off");
   arguments.add("-kernel", jail_path(JailFile::kernel));
   arguments.add("-initrd", jail_path(JailFile::initramfs));
   // An emulated processor does not speculate.
