@@ -83,6 +83,50 @@ Result<Differences> merge(Walk& then, Walk& present) {
   return found;
 }
 
+// The guest's listing leaves these out, since its agent writes to them too. But so can its user.
+constexpr std::array<std::string_view, 2> kSharedWithTheAgent = {"/etc/hosts",
+                                                                 "/etc/ssl/certs/ca-certificates.crt"};
+constexpr uint64_t kSharedFileBytes = 16 * kMiB;
+
+// None if it is no file. Both guests were greeted alike, but for the sandbox's own line among the hosts.
+Result<std::optional<std::string>> users_part_of(Machine& machine, std::string_view path) {
+  const Deadline deadline = after(limits::kAgentCallTime);
+  auto call = TRY(machine.agent().begin(
+      protocol::ReadFile{.actor = {"0"}, .path = std::string(path), .length = kSharedFileBytes}));
+  if (const auto file = call.channel().receive_message<protocol::FileEntry>(deadline); !file) {
+    if (call.channel().broken() || file.error().code == Code::timed_out) return Failure(file.error());
+    return std::nullopt;
+  }
+  std::string bytes;
+  for (protocol::Frame frame;
+       (frame = TRY(call.channel().receive(deadline))).kind != protocol::FrameKind::end;) {
+    bytes += frame.bytes;
+    if (bytes.size() > kSharedFileBytes || Steady::now() > deadline)
+      return fail(Code::internal, "the guest did not end ", path);
+  }
+  std::string kept;
+  for (const std::string_view line : split(bytes, '\n')) {
+    if (!line.empty() && !line.ends_with(" # this sandbox")) kept += concat(line, '\n');
+  }
+  return kept;
+}
+
+Status add_shared_files(Machine& then, Machine& present, const std::string& root, Differences& found) {
+  const std::string folder = (fs::path(root).lexically_normal() / "").native();
+  for (const std::string_view path : kSharedWithTheAgent) {
+    if (!concat(path, '/').starts_with(folder)) continue;
+    const std::optional<std::string> before = TRY(users_part_of(then, path));
+    const std::optional<std::string> later = TRY(users_part_of(present, path));
+    if (before == later) continue;
+    Difference::Change change = later ? Difference::Change::changed : Difference::Change::removed;
+    if (!before) change = Difference::Change::added;
+    const auto place = std::ranges::find_if(
+        found.changes, [&](const Difference& other) { return comes_before(path, other.path); });
+    found.changes.insert(place, {std::string(path), change, FileType::file});
+  }
+  return {};
+}
+
 Result<MachinePtr> view_of_present(const Services& services, Sandbox& sandbox) {
   if (Result<MachinePtr> running = sandbox.observe()) return running;
   return open_viewer(services, TRY(sandbox.snapshot(sandbox.take_turn(), SnapshotCause::rolling)));
@@ -122,7 +166,9 @@ Result<Differences> compare(const Services& services, const SnapshotRef& then, S
   Walk new_files = TRY(Walk::begin(*new_machine, root));
   TRY(old_files.start());
   TRY(new_files.start());
-  return merge(old_files, new_files);
+  Differences found = TRY(merge(old_files, new_files));
+  if (!found.truncated) TRY(add_shared_files(*old_machine, *new_machine, root, found));
+  return found;
 }
 
 }  // namespace space::node
