@@ -33,6 +33,20 @@ Failure refusal(int status, std::string_view body, std::string_view url) {
   return Failure(std::move(error));
 }
 
+// From "<time> <new or told> <message>".
+std::optional<Loss> loss_in(const http::Headers& headers) {
+  const std::string_view text = headers.get("Spaceport-Recovery").value_or("");
+  const std::vector<std::string_view> words = split(text, ' ');
+  if (words.size() < 3) return std::nullopt;
+  return Loss{.at = parse_rfc3339(words[0]).value_or(Timestamp()),
+              .is_new = words[1] == "new",
+              .message = printable(text.substr(words[0].size() + words[1].size() + 2))};
+}
+
+void say_if_new(const Loss& loss) {
+  if (loss.is_new) say(loss.message);
+}
+
 }  // namespace
 
 std::string sandbox_path(std::string_view id) {
@@ -58,6 +72,15 @@ Error error_from(const json::value& body) {
   return error;
 }
 
+Api::Api(Connection connection, http::Client client)
+    : connection_(std::move(connection)), client_(std::move(client)), on_loss_(say_if_new) {}
+
+Result<Api> Api::another() const {
+  Api second = TRY(connect(connection_));
+  second.tell_losses_to(nullptr);
+  return second;
+}
+
 Result<Api> Api::connect(const Arguments& arguments) {
   return connect(TRY(find_connection(arguments)));
 }
@@ -80,6 +103,7 @@ http::Call Api::request(const std::string& method, const std::string& path, cons
 Status Api::open_once(http::Call call) {
   if (to_valid_utf8(call.body) != call.body) return fail(Code::invalid, "an argument is not UTF-8 text");
   call.headers.set("Authorization", concat("Bearer ", connection_.token));
+  if (on_loss_) call.headers.set("Spaceport-Tells-User", "true");
   call.patience = kReplyTime;
   const Result<http::Response> response = client_.open(call);
   if (!response && response.error().code == Code::unavailable) {
@@ -87,6 +111,7 @@ Status Api::open_once(http::Call call) {
                 ")\nIs the server running? 'sudo make run' or 'sudo space serve' starts it.");
   }
   const int status = TRY(response).status;
+  if (const std::optional<Loss> loss = loss_in(response->headers); loss && on_loss_) on_loss_(*loss);
   if (status / 100 == 2) return {};
   Failure failure =
       refusal(status, client_.read_body(limits::kJsonBodyBytes).value_or(""), connection_.api_url);

@@ -10,12 +10,23 @@ namespace space::cli {
 // What a request does about a sandbox that is paused or suspended.
 enum class IfAsleep : uint8_t { wake, fail };
 
+// The latest time that the sandbox which a request named lost processes or files.
+struct Loss {
+  Timestamp at;
+  bool is_new = false;  // No client has told of it before.
+  std::string message;
+};
+using LossListener = std::function<void(const Loss&)>;
+
 // A reply that is not 2xx is an error with the server's own message and details.
 class Api {
  public:
   static Result<Api> connect(const Arguments& arguments);
   static Result<Api> connect(const Connection& connection);
-  Result<Api> another() const { return connect(connection_); }
+  // It leaves losses to this one.
+  Result<Api> another() const;
+  // In place of saying each new one on stderr. With no listener, they stay new for another client.
+  void tell_losses_to(LossListener listener) { on_loss_ = std::move(listener); }
 
   Result<json::value> get(const std::string& path) { return send("GET", path, nullptr); }
   Result<json::value> post(const std::string& path, const json::value& body) {
@@ -47,13 +58,13 @@ class Api {
   Result<std::string> resolve(const std::string& id_or_name);
 
  private:
-  Api(Connection connection, http::Client client)
-      : connection_(std::move(connection)), client_(std::move(client)) {}
+  Api(Connection connection, http::Client client);
 
   Status open_once(http::Call call);
 
   Connection connection_;
   http::Client client_;
+  LossListener on_loss_;
 };
 
 std::string sandbox_path(std::string_view id);

@@ -60,6 +60,7 @@ std::vector<Option> create_options() {
       {"ttl", "TIME", "Delete it after this long, such as 90s or 2h"},
       {"idle-timeout", "TIME", "Suspend it after this long without use"},
       {"snapshots", "WHEN", "Rolling snapshots: off, each-command, or a time such as 5s [60s]"},
+      {"recover-from", "WHAT", "After a crash: boot its disk, or go back to its newest snapshot [disk]"},
   };
   std::ranges::move(network_options(), std::back_inserter(options));
   return options;
@@ -71,6 +72,7 @@ Result<json::object> create_body(const Arguments& arguments) {
   if (!arguments.get("from") || arguments.get("template"))
     body["template"] = arguments.get("template").value_or("base");
   if (arguments.get("snapshots")) body.emplace("snapshots", TRY(rolling_from(arguments)));
+  if (const auto source = arguments.get("recover-from")) body["recover_from"] = *source;
   if (const auto name = arguments.get("name")) body["name"] = *name;
   body.emplace("env", TRY(env_from(arguments)));
   body.emplace("metadata", TRY(labels_from(arguments)));

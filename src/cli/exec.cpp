@@ -1,4 +1,6 @@
 // The commands that run a program in a sandbox.
+#include <csignal>
+
 #include "base/tasks.h"
 #include "cli/commands.h"
 #include "cli/create.h"
@@ -128,6 +130,8 @@ Result<int> run(const Arguments& arguments) {
   const Connection connection = TRY(find_connection(arguments));
   Api api = TRY(Api::connect(connection));
 
+  // Stopped, this program would let the lease run out, and the command's work would go with the sandbox.
+  std::signal(SIGTSTP, SIG_IGN);
   Lease lease(connection, std::move(body), ttl);
   std::mutex ending;
   const auto process = TRY(RemoteProcess::prepare(api, [&] {

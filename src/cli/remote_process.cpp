@@ -19,6 +19,11 @@ constexpr int kSignalBase = 128;
 // Marks an error that came as an event, and so is about the command and not the way to it.
 constexpr const char* kFromEvent = "from_event";
 
+bool is_lost(const Error& error) {
+  const auto reason = error.details.find("reason");
+  return reason != error.details.end() && reason->second == "process_lost";
+}
+
 std::optional<int> spawn_failure_code(const Error& error) {
   if (!error.details.contains(kFromEvent)) return std::nullopt;
   if (error.code == Code::not_found) return kNotFound;
@@ -55,7 +60,7 @@ Result<int> RemoteProcess::run(const std::string& sandbox_id, const json::object
     input_.read_stdin();
   }
   Status followed = follow(value_at(made, "/attach"));
-  if (!followed && started_) followed = resume(followed.error());
+  if (!followed && started_ && !is_lost(followed.error())) followed = resume(followed.error());
   input_.disconnect();
   raw.reset();
   if (followed) return report();

@@ -34,7 +34,6 @@ Result<int> snapshot(const Arguments& arguments) {
 Result<int> roll_back(const Arguments& arguments) {
   const json::value result =
       TRY(result_of(arguments, ":rollback", {{"snapshot", arguments.text("SNAPSHOT")}}));
-  if (const std::string cause = text_at(result, "/recovery/cause"); !cause.empty()) say(cause);
   const json::value requests = value_at(result, "/outside_effects/requests");
   for (const json::value& request : requests.is_array() ? requests.get_array() : json::array()) {
     say("not undone: ", text_at(request, "/method"), ' ', text_at(request, "/host"),

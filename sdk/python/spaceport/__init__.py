@@ -1,13 +1,14 @@
 """A client for Spaceport's native API. Start with `Client` or `AsyncClient`."""
 
 from spaceport._client import AsyncClient, Client
-from spaceport._errors import SpaceportError
+from spaceport._errors import RecoveryWarning, SpaceportError
 from spaceport._records import (
     Change,
     CommandResult,
     Diff,
     EgressRecord,
     FileEntry,
+    Recovery,
     Rollback,
     SandboxInfo,
     Snapshot,
@@ -23,6 +24,8 @@ __all__ = [
     "Diff",
     "EgressRecord",
     "FileEntry",
+    "Recovery",
+    "RecoveryWarning",
     "Rollback",
     "Sandbox",
     "SandboxInfo",

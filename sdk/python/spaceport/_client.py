@@ -47,11 +47,14 @@ class ClientMethods(Generic[Kind]):
         allow: Sequence[str] | None = None,
         network_policy: Mapping[str, Any] | None = None,
         secrets: Sequence[str] = (),
+        recover_from: str | None = None,
     ) -> Kind:
         """A running sandbox, from a template ("base" by default) or a snapshot. Times are in seconds.
 
         `allow` names all that it may reach: domains, `*.domain`, addresses, ranges and profiles. With an
         empty list that is only the hosts of its secrets; with none, it is the public internet.
+
+        After a crash it boots its disk, or with `recover_from="snapshot"` goes back to its newest snapshot.
         """
         if allow is not None:
             if network_policy is not None:
@@ -69,6 +72,7 @@ class ClientMethods(Generic[Kind]):
             idle_timeout=duration(idle_timeout),
             network_policy=None if network_policy is None else dict(network_policy),
             secrets=_listed(secrets),
+            recover_from=recover_from,
         )
         created = await self._wire.complete("POST", "/v1/sandboxes", body)
         return self._make_sandbox(self._wire, created["sandbox_id"])

@@ -25,6 +25,10 @@ class SpaceportError(Exception):
         self.request_id = request_id
 
 
+class RecoveryWarning(UserWarning):
+    """A sandbox lost processes or files, as in a reboot or a crash. The text says which, and why."""
+
+
 def error_from(body: Any) -> SpaceportError:
     return SpaceportError(
         body["message"],

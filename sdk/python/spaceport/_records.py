@@ -15,9 +15,23 @@ def read_record(kind: type[Record], body: dict[str, Any]) -> Record:
     values: dict[str, Any] = {}
     for field in fields(kind):
         value = body.get(field.name)
+        if value and field.type == Recovery | None:
+            value = read_record(Recovery, value)
         is_time = field.type in (datetime, datetime | None)
         values[field.name] = datetime.fromisoformat(value) if is_time and value else value
     return kind(**values)
+
+
+@dataclass(frozen=True)
+class Recovery:
+    """The latest time that a sandbox lost processes or files unasked."""
+
+    at: datetime
+    cause: str
+    message: str
+    snapshot_id: str
+    memory_restored: bool
+    files_lost_since: datetime | None  # None if it kept its disk.
 
 
 @dataclass(frozen=True)
@@ -35,6 +49,7 @@ class SandboxInfo:
     failure_message: str | None
     created_at: datetime
     ttl_expires_at: datetime | None
+    recovery: Recovery | None = None
 
 
 @dataclass(frozen=True)

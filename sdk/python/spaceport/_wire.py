@@ -4,14 +4,16 @@ import asyncio
 import json
 import ssl
 import time
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from typing import Any
 
 import httpx
 
-from spaceport._errors import UNREACHABLE, SpaceportError, error_from, operation_error
+from spaceport._errors import UNREACHABLE, RecoveryWarning, SpaceportError, error_from, operation_error
 
 # Longer than the server holds a request that prefers to wait.
 _REPLY_SECONDS = 660
@@ -38,9 +40,11 @@ class Wire(ABC):
         if not (token.isascii() and token.isprintable()):
             raise ValueError("the API key must be one line of ASCII")
         self._url = url
+        self._began = datetime.now(UTC)
+        self._told_losses: set[tuple[str, str]] = set()
         self._options: dict[str, Any] = {
             "base_url": url,
-            "headers": {"Authorization": f"Bearer {token}"},
+            "headers": {"Authorization": f"Bearer {token}", "Spaceport-Tells-User": "true"},
             "timeout": httpx.Timeout(_REPLY_SECONDS, connect=_CONNECT_SECONDS),
             # Each running command holds a connection.
             "limits": httpx.Limits(max_connections=None, max_keepalive_connections=20),
@@ -69,11 +73,23 @@ class Wire(ABC):
             message = f"no answer from {self._url} ({error!r}). Is the server running?"
             raise SpaceportError(message, UNREACHABLE, retryable=True) from error
 
+    def _tell_of_loss(self, reply: httpx.Response) -> None:
+        """Once for each that came in this client's time, even if another client was told first."""
+        if not (header := reply.headers.get("Spaceport-Recovery")):
+            return
+        at, novelty, message = header.split(" ", 2)
+        is_news = novelty == "new" or datetime.fromisoformat(at) >= self._began
+        if is_news and (at, message) not in self._told_losses:
+            self._told_losses.add((at, message))
+            # With the time, since Python shows each text only once.
+            warnings.warn(f"at {at}, {message}", RecoveryWarning, stacklevel=1)
+
     async def _send_once(
         self, method: str, path: str, on_line: OnLine | None, **request: Any
     ) -> httpx.Response:
         with self._reaching():
             reply = await self._exchange(method, path, on_line, **request)
+        self._tell_of_loss(reply)
         if reply.is_success:
             return reply
         try:

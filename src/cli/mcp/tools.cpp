@@ -144,12 +144,22 @@ Result<json::object> delete_for_good(Use& use) {
   return json::object{{"deleted", true}};
 }
 
+Result<json::object> with_notice(Result<json::object> result, const std::string& notice) {
+  if (result) {
+    (*result)["notice"] = notice;
+  } else if (!result.error().message.contains(notice)) {
+    result.error().message += concat('\n', notice);
+  }
+  return result;
+}
+
 // The server is looked for at each call, so it may start after the MCP client.
 auto within(const Scope& scope, Result<json::object> (*work)(Use&)) {
   return
       [&scope, work](const json::value& arguments, const std::stop_token& cancelled) -> Result<json::object> {
         Api api = TRY(Api::connect(scope.arguments));
         Use use{.scope = scope, .arguments = arguments, .cancelled = cancelled, .api = std::move(api)};
+        use.api.tell_losses_to(nullptr);
         if (use.has("sandbox_id")) {
           const std::string id = use.text("sandbox_id");
           if (!TRY(use.is_in_group(id)))
@@ -157,11 +167,21 @@ auto within(const Scope& scope, Result<json::object> (*work)(Use&)) {
                         "'; list_sandboxes gives the ids");
           use.sandbox = sandbox_path(id);
         }
-        return work(use);
+        std::optional<Loss> latest;
+        use.api.tell_losses_to([&](const Loss& loss) {
+          if (scope.losses->is_news(loss)) latest = loss;
+        });
+        Result<json::object> result = work(use);
+        return latest ? with_notice(std::move(result), latest->message) : result;
       };
 }
 
 }  // namespace
+
+bool ToldLosses::is_news(const Loss& loss) {
+  const std::scoped_lock lock(mutex_);
+  return (loss.is_new || loss.at >= began_) && told_.emplace(loss.at, loss.message).second;
+}
 
 std::vector<Tool> sandbox_tools(const Scope& scope) {
   using enum Parameter::Need;
