@@ -1,6 +1,7 @@
 #include "cluster/reaper.h"
 
 #include "base/log.h"
+#include "node/recovery.h"
 
 namespace space::cluster {
 namespace {
@@ -72,8 +73,10 @@ Status Reaper::fall_back(node::SandboxRecord& record, const std::string& node_id
   if (record.state != State::paused)
     record.come_back = has_memory ? node::ComeBack::with_memory : node::ComeBack::in_any_way;
   record.state = has_memory ? State::suspended : State::stopped;
-  record.recovery = {
-      .at = now(), .cause = cause, .snapshot_id = record.snapshot_id, .memory_restored = has_memory};
+  node::note_recovery(record, {.cause = cause,
+                               .snapshot_id = record.snapshot_id,
+                               .memory_restored = has_memory,
+                               .files_lost_since = found->second.created_at});
   return {};
 }
 

@@ -155,6 +155,7 @@ Result<Operation> Sandboxes::create(const Order& order, const CreateRequest& req
                        .lifecycle = request.lifecycle,
                        .lease = request.lease,
                        .rolling = request.rolling,
+                       .recover_from = request.recover_from,
                        .ports = request.ports,
                        .network = request.network};
   if (request.ttl) record.ttl_expires_at = now() + *request.ttl;
@@ -164,6 +165,7 @@ Result<Operation> Sandboxes::create(const Order& order, const CreateRequest& req
   if (request.snapshot_id) {
     snapshot = TRY(find_snapshot(order.principal, std::nullopt, *request.snapshot_id));
     record.origin = snapshot->record().origin;
+    record.startup = snapshot->record().startup;
     inherit(record, request, snapshot->record().confinement);
     if (request.resources.over(record.origin.resources) != record.origin.resources) {
       return invalid_field("resources", "must be those of the snapshot");
@@ -171,6 +173,7 @@ Result<Operation> Sandboxes::create(const Order& order, const CreateRequest& req
   } else {
     image = TRY(services.templates.resolve(request.template_reference.value_or(""), record.tenant));
     record.origin = image.origin;
+    if (image.disk && !image.startup.command.empty()) record.startup = image.startup;
     record.origin.resources = request.resources.over(image.origin.resources);
     TRY(check_resources(record.origin.resources, image.disk_bytes));
   }

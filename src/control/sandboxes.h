@@ -20,6 +20,7 @@ struct CreateRequest {
   node::RequestedResources resources;
   node::Lifecycle lifecycle = node::Lifecycle::standard();
   node::RollingPolicy rolling;
+  node::RecoverFrom recover_from = node::RecoverFrom::disk;
   std::optional<Duration> ttl;
   std::optional<node::Lease> lease;
   node::PortSettings ports;
@@ -40,8 +41,8 @@ struct UpdateRequest {
 
 struct ForkRequest {
   uint32_t count = 1;
-  std::optional<Duration> ttl;  // By default a child ends when its parent would have.
-  node::RollingPolicy rolling{.enabled = false};
+  std::optional<Duration> ttl;                 // By default a child ends when its parent would have.
+  std::optional<node::RollingPolicy> rolling;  // By default its parent's.
   std::optional<Duration> lease_length;
 };
 

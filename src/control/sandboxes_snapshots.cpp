@@ -21,7 +21,7 @@ node::SandboxRecord child_of(const node::SandboxRecord& parent, const ForkReques
   record.id = new_id(node::kSandboxIdPrefix);
   record.forked_from = parent.id;
   record.name.reset();
-  record.rolling = request.rolling;
+  record.rolling = request.rolling.value_or(parent.rolling);
   if (request.ttl) record.ttl_expires_at = now() + *request.ttl;
   if (request.lease_length) {
     record.lease = record.lease.value_or(node::Lease{});
@@ -138,7 +138,7 @@ Result<Operation> Sandboxes::fork(const Order& order, const std::string& id, con
   if (request.count < 1 || request.count > limits::kForkChildren) {
     return invalid_field("count", concat("must be from 1 to ", limits::kForkChildren));
   }
-  TRY(check_rolling(request.rolling));
+  if (request.rolling) TRY(check_rolling(*request.rolling));
   return start(order, sandbox, Action::fork, [this, request](Sandbox& parent, Turn& turn) -> Result<Outcome> {
     const SnapshotRef from = TRY(parent.snapshot(turn, node::SnapshotCause::fork));
     const node::SandboxRecord record = parent.record();

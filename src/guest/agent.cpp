@@ -59,7 +59,7 @@ class Agent::Conversation {
                     ListProcesses, SignalProcess, WriteInput, CloseInput, ResizeTerminal, StatFile,
                     ListFolder, ReadFile, WriteFile, ReadArchive, WriteArchive, MakeFolder, RemovePath,
                     RenamePath, WatchFolder, KeepWatch, PollWatch, DropWatch, TrackChanges, ListChanges,
-                    WalkFiles, CopyIn, CopyOut, EndStep>(verb->get_string(), *body);
+                    WalkFiles, CopyIn, CopyOut, EndStep, Flush, SetEnvironment>(verb->get_string(), *body);
   } catch (const std::exception& error) {
     // If the first process ends, the whole machine does.
     over_ = true;
@@ -115,6 +115,11 @@ class Agent::Conversation {
     const Undo reset([&] { agent_.sockets_.reset_condemned(); });
     TRY(agent_.identity_.adopt(request));
     return reply(Greeting{.version = kVersion});
+  }
+
+  Status answer(const SetEnvironment& request) {
+    agent_.identity_.set_environment(request.env);
+    return reply(Nothing());
   }
 
   Status answer(const SetClock& request) { return reply(set_clock(request.time)); }
@@ -205,6 +210,13 @@ class Agent::Conversation {
       TRY(make_folder(to.parent_path(), 0755));
     }
     return reply(move_path(from, to));
+  }
+
+  Status answer(const Flush& request) {
+    if (request.paths.empty()) return reply(flush_root());
+    const Account account = TRY(account_of(request.user));
+    for (const std::string& path : request.paths) TRY(flush_path(TRY(account.resolve(path))));
+    return reply(Nothing());
   }
 
   Status answer(const ReadFile& request, const fs::path& path) {

@@ -220,4 +220,30 @@ Result<FileEntry> move_path(const fs::path& from, const fs::path& to) {
   return fail_errno("rename ", from, " to ", to);
 }
 
+Status flush_path(const fs::path& path) {
+  // A link has no data of its own, and merely opening a device can act on it.
+  const auto flush = [](const fs::path& each) -> Result<bool> {
+    struct stat status{};
+    if (::stat(each.c_str(), &status) < 0 || !(S_ISREG(status.st_mode) || S_ISDIR(status.st_mode)))
+      return false;
+    const Result<Fd> file = open_file(each, O_RDONLY | O_NONBLOCK | O_NOCTTY);
+    // It has gone since, or is on a file system that keeps root out, which the root disk is not.
+    if (!file && (file.error().code == Code::not_found || file.error().code == Code::forbidden)) return false;
+    if (!file) return Failure(file.error());
+    if (::fsync(file->get()) < 0 && errno != EINVAL) return fail_errno("sync ", each);
+    return true;
+  };
+  fs::path folder = path.has_filename() ? path : path.parent_path();
+  TRY(flush(folder));
+  // ext4 commits its whole journal, so the nearest folder stands for any that were made above it.
+  do {
+    folder = folder.parent_path();
+  } while (!TRY(flush(folder)) && folder.has_relative_path());
+  return {};
+}
+
+Status flush_root() {
+  return check(::syncfs(TRY(open_file("/", O_RDONLY)).get()), "sync the root disk");
+}
+
 }  // namespace space::guest

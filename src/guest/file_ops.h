@@ -64,4 +64,8 @@ Result<protocol::FileEntry> create_folder(const fs::path& path, bool parents);
 Status remove_path(const fs::path& path, bool recursive);
 Result<protocol::FileEntry> move_path(const fs::path& from, const fs::path& to);
 
+// See protocol::Flush.
+Status flush_path(const fs::path& path);
+Status flush_root();
+
 }  // namespace space::guest

@@ -110,14 +110,23 @@ Status Identity::adopt(const protocol::Greet& greet) {
 
   Defaults defaults{.cwd = greet.default_cwd, .env = greet.env};
   if (!greet.default_user.empty()) defaults.user = greet.default_user;
+  set_defaults_locked(std::move(defaults));
+  // Last, so that whoever sees it change finds the rest in place.
+  report(overwrite(concat(kFacts, "clone_count"), concat(++clone_count_, '\n')));
+  return {};
+}
+
+void Identity::set_environment(const protocol::Environment& env) {
+  const std::scoped_lock lock(mutex_);
+  set_defaults_locked({.user = defaults_->user, .cwd = defaults_->cwd, .env = env});
+}
+
+void Identity::set_defaults_locked(Defaults defaults) {
   defaults.env.insert(trust_env_.begin(), trust_env_.end());
   std::string variables;
   for (const auto& [name, value] : defaults.env) variables += concat(name, '=', value, '\0');
   report(overwrite(concat(kFacts, "env"), variables));
   defaults_ = std::make_shared<Defaults>(std::move(defaults));
-  // Last, so that whoever sees it change finds the rest in place.
-  report(overwrite(concat(kFacts, "clone_count"), concat(++clone_count_, '\n')));
-  return {};
 }
 
 std::shared_ptr<const Defaults> Identity::defaults() const {

@@ -18,9 +18,12 @@ class Identity {
  public:
   // Fails only if the clock, the random generator or the host name cannot be set: never for a full disk.
   Status adopt(const protocol::Greet& greet);
+  void set_environment(const protocol::Environment& env);
   std::shared_ptr<const Defaults> defaults() const;
 
  private:
+  void set_defaults_locked(Defaults defaults);
+
   mutable std::mutex mutex_;
   std::shared_ptr<const Defaults> defaults_ = std::make_shared<Defaults>();
   uint64_t clone_count_ = 0;

@@ -10,10 +10,16 @@ bool sleeps(State state) {
   return state == State::paused || state == State::suspended || state == State::stopped;
 }
 
+// Its lease runs on, since nobody put it to sleep.
+bool has_died(const SandboxRecord& record) {
+  return record.state == State::failed ||
+         (record.state == State::stopped && record.end_reason == EndReason::powered_off);
+}
+
 }  // namespace
 
 void follow_with_lease(const SandboxRecord& before, SandboxRecord& after) {
-  if (!after.lease || after.state == before.state) return;
+  if (!after.lease || after.state == before.state || has_died(after)) return;
   // To be moved is not to sleep.
   if (before.come_back != ComeBack::no || after.come_back != ComeBack::no) return;
   Lease& lease = *after.lease;
@@ -30,10 +36,9 @@ void follow_with_lease(const SandboxRecord& before, SandboxRecord& after) {
 std::optional<IdleAction> lease_action(const SandboxRecord& record, Timestamp at) {
   if (!record.lease) return std::nullopt;
   const Lease& lease = *record.lease;
-  const bool has_failed = record.state == State::failed;
-  if (record.state == State::running || (has_failed && lease.action == IdleAction::remove))
+  if (record.state == State::running || (has_died(record) && lease.action == IdleAction::remove))
     return lease.ends_at <= at ? std::optional(lease.action) : std::nullopt;
-  if ((sleeps(record.state) || has_failed) && lease.retention && lease.ends_at + *lease.retention <= at)
+  if ((sleeps(record.state) || has_died(record)) && lease.retention && lease.ends_at + *lease.retention <= at)
     return IdleAction::remove;
   return std::nullopt;
 }

@@ -33,6 +33,7 @@ struct IdleStage {
   Duration busy_guest_extension{};  // How long a busy guest can put it off.
 
   Timestamp due(const LastUse& last) const;
+  bool operator==(const IdleStage&) const = default;
 };
 BOOST_DESCRIBE_STRUCT(IdleStage, (), (watches, after, action, busy_guest_extension))
 
@@ -40,7 +41,9 @@ struct Lifecycle {
   std::vector<Activity> wake_on;
   std::vector<IdleStage> stages;
 
-  // Suspends after six idle hours, and only a request to wake wakes it.
+  bool operator==(const Lifecycle&) const = default;
+
+  // Suspends after six idle hours. Use ends that sleep, but not one that was asked for.
   static Lifecycle standard();
   // One stage; any use wakes it.
   static Lifecycle idle_timeout(Duration timeout, IdleAction action);

@@ -17,6 +17,8 @@ namespace {
 constexpr Duration kAgentStartTime = 180s;
 constexpr Duration kClockTime = 10s;
 constexpr Duration kClockSlack = 250ms;
+// The guest may have to write back much of its page cache.
+constexpr Duration kFlushTime = 5min;
 constexpr int kClockTries = 3;
 constexpr int kAdoptionTries = 5;
 constexpr size_t kGreetingEntropyBytes = 64;
@@ -26,9 +28,28 @@ std::string hostname_of(const std::string& sandbox_id) {
   return sandbox_id.empty() ? "sandbox" : concat("sbx-", sandbox_id.substr(sandbox_id.rfind('-') + 1));
 }
 
+protocol::Environment variables_of(const std::string& sandbox_id, const Origin& origin) {
+  protocol::Environment env = origin.env;
+  for (auto& [name, value] : env) {
+    if (value == kOwnIdValue) value = short_id(sandbox_id);
+  }
+  return env;
+}
+
+bool agent_is_too_old(const Result<protocol::Nothing>& reply) {
+  return !reply && reply.error().code == Code::failed_precondition;
+}
+
 Status size_disk(const Machine& machine, const Resources& resources) {
   const auto size = static_cast<off_t>(resources.disk_mib * kMiB);
   return check(::truncate(machine.spec().disk().c_str(), size), "size the disk");
+}
+
+Machine::Ending ending_of(const launcher::Launcher& launcher, const std::string& id,
+                          std::string cause_of_crash) {
+  const vmm::EndKind kind = vmm::kind_of_ending(launcher.ending(id), launcher.console(id));
+  return {kind, kind == vmm::EndKind::crash ? std::move(cause_of_crash)
+                                            : std::string(vmm::describe_on_purpose(kind))};
 }
 
 }  // namespace
@@ -67,13 +88,10 @@ Status Machine::greet(const std::string& sandbox_id, const Origin& origin) {
   protocol::Greet request{.entropy_hex = to_hex(random_bytes(kGreetingEntropyBytes)),
                           .sandbox_id = sandbox_id,
                           .hostname = hostname_of(sandbox_id),
-                          .env = origin.env,
+                          .env = variables_of(sandbox_id, origin),
                           .default_user = origin.default_user,
                           .default_cwd = origin.default_cwd,
                           .trusted_cas_pem = network_.trusted_cas()};
-  for (auto& [name, value] : request.env) {
-    if (value == kOwnIdValue) value = short_id(sandbox_id);
-  }
   // TCP retries ever more slowly, so a guest that is still booting is better dialled afresh.
   for (Duration patience = 500ms;; patience += 50ms) {
     request.time = now();
@@ -86,12 +104,19 @@ Status Machine::greet(const std::string& sandbox_id, const Origin& origin) {
       if (now() - request.time > kClockSlack) set_clock();
       return {};
     }
-    if (has_ended()) return fail(Code::internal, "the VM ended as it started: ", exit_cause());
+    if (has_ended()) return fail(Code::internal, "the VM ended as it started: ", ending().cause);
     if (Steady::now() > deadline || agent_.is_disconnected() || (call && !call->channel().broken())) {
       return fail(Code::unavailable, "the guest's agent did not answer: ", greeted.error().message);
     }
     std::this_thread::sleep_for(10ms);
   }
+}
+
+Status Machine::set_environment(const std::string& sandbox_id, const Origin& origin) {
+  const auto set = agent_.call(protocol::SetEnvironment{.env = variables_of(sandbox_id, origin)});
+  if (agent_is_too_old(set)) return greet(sandbox_id, origin);
+  TRY(set);
+  return {};
 }
 
 Status Machine::open_exit() {
@@ -140,6 +165,24 @@ void Machine::sync() {
   log::if_failed(agent_.call(protocol::Sync{}), id(), ": sync the disk");
 }
 
+Status Machine::flush(const protocol::Flush& request) {
+  const auto flushed = agent_.call(request, after(kFlushTime));
+  if (!agent_is_too_old(flushed)) {
+    TRY(context(flushed, "write to the disk"));
+    return {};
+  }
+  // The disk of a guest that old may not pass flushes on.
+  TRY(context(agent_.call(protocol::Sync{}, after(kFlushTime)), "write to the disk"));
+  return sync_path(spec_.disk());
+}
+
+Status Machine::make_durable() {
+  if (is_durable_) return {};
+  for (const fs::path& path : {spec_.disk(), spec_.folder, spec_.folder.parent_path()}) TRY(sync_path(path));
+  is_durable_ = true;
+  return {};
+}
+
 Status Machine::run(std::vector<std::string> argv) {
   const protocol::StartProcess request{
       .id = new_id("own_"),
@@ -160,9 +203,12 @@ bool Machine::has_ended() const {
   return !vm_ || killed_ || wait_for(vm_->exit_descriptor(), POLLIN, Steady::now()).has_value();
 }
 
-std::string Machine::exit_cause() const {
-  if (killed_) return "it was killed on request";
-  return vm_ ? vm_->exit_cause() : "its VM ended while the server was down, or the host restarted";
+Machine::Ending Machine::ending() {
+  const std::scoped_lock lock(mutex_);
+  if (!ending_)
+    ending_ =
+        killed_ ? Ending{.cause = "it was killed on request"} : ending_of(launcher_, id(), vm_->exit_cause());
+  return *ending_;
 }
 
 Status Machine::kill() {
@@ -231,7 +277,10 @@ MachinePtr Machines::adopt(const SandboxRecord& record, Capacity::Reservation re
   auto machine =
       std::make_shared<Machine>(launcher_, network_, maker,
                                 spec_for(record.machine_id, record.origin.resources), std::move(reservation));
-  if (found == runtimes_.all.end()) return machine;
+  if (found == runtimes_.all.end()) {
+    machine->ending_ = Machine::Ending{.cause = "the host crashed or restarted"};
+    return machine;
+  }
   // A VM that cannot be adopted is taken for dead, so a slow host gets several chances.
   auto vm = maker.adopt(machine->spec());
   for (int tries = 1; tries < kAdoptionTries && !vm && vm.error().code != Code::not_found; ++tries) {
@@ -239,7 +288,11 @@ MachinePtr Machines::adopt(const SandboxRecord& record, Capacity::Reservation re
     vm = maker.adopt(machine->spec());
   }
   if (vm) machine->vm_ = std::move(*vm);
-  if (!vm && vm.error().code != Code::not_found) log::if_failed(vm, "adopt ", record.id);
+  if (vm) return machine;
+  if (vm.error().code != Code::not_found) log::if_failed(vm, "adopt ", record.id);
+  machine->ending_ = ending_of(launcher_, machine->id(),
+                               host_restarted_ ? "the host crashed or restarted"
+                                               : concat("while the server was down, ", vm.error().message));
   return machine;
 }
 

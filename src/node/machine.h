@@ -11,12 +11,18 @@
 #include "node/network.h"
 #include "node/records.h"
 #include "protocol/agent_client.h"
+#include "vmm/ending.h"
 
 namespace space::node {
 
 // One VM with its disk and its agent. It is destroyed when dropped, so a failure at any step leaves nothing.
 class Machine {
  public:
+  struct Ending {
+    vmm::EndKind kind = vmm::EndKind::crash;
+    std::string cause;
+  };
+
   Machine(launcher::Launcher& launcher, Network& network, vmm::Runtime& runtime, vmm::MachineSpec spec,
           Capacity::Reservation reservation);
   ~Machine() { destroy(); }
@@ -36,9 +42,16 @@ class Machine {
 
   // Gives the guest the time, fresh entropy and its identity. Waits for an agent that is still starting.
   Status greet(const std::string& sandbox_id, const Origin& origin);
+  // Changes the variables of later commands. An agent too old for that is greeted, which cuts its
+  // connections.
+  Status set_environment(const std::string& sandbox_id, const Origin& origin);
   // A guest's clock stands still while it is frozen. The guest may refuse these two; that harms only itself.
   void set_clock();
   void sync();
+  // Returns once what the agent has written to these paths is on the host's disk.
+  Status flush(const protocol::Flush& request);
+  // Makes its folder and its disk's first contents survive a crash of the host. Only the first call costs.
+  Status make_durable();
   // Lets a paused VM run on, with its clock set right.
   Status thaw();
   // Runs a command of the node's own to its end, whatever that is. Users are not shown it.
@@ -56,7 +69,8 @@ class Machine {
   // False for an adopted VM that was found dead, of which only the disk is left.
   bool has_vm() const { return vm_ != nullptr; }
   bool has_ended() const;
-  std::string exit_cause() const;
+  // Once it has ended. Ask before kill(), which removes the evidence.
+  Ending ending();
 
   // Ends the VM and every call to it, and keeps the disk. Safe from any thread, as are the next two.
   Status kill();
@@ -76,9 +90,11 @@ class Machine {
   protocol::AgentClient agent_;
   std::unique_ptr<vmm::Vm> vm_;
   std::atomic<bool> killed_ = false;
+  std::atomic<bool> is_durable_ = false;
   mutable std::mutex mutex_;
   Capacity::Reservation reservation_;
   std::unique_ptr<gateway::Exit> exit_;
+  std::optional<Ending> ending_;
   bool finished_ = false;
 };
 
@@ -93,7 +109,11 @@ struct Runtimes {
 class Machines {
  public:
   Machines(launcher::Launcher& launcher, Network& network, const storage::Pool& pool, Runtimes runtimes)
-      : launcher_(launcher), network_(network), pool_(pool), runtimes_(std::move(runtimes)) {}
+      : launcher_(launcher),
+        network_(network),
+        pool_(pool),
+        runtimes_(std::move(runtimes)),
+        host_restarted_(pool.host_restarted().value_or(false)) {}
 
   const Runtimes& runtimes() const { return runtimes_; }
   // The one that new machines get. Chosen once, before any sandbox is served.
@@ -120,6 +140,7 @@ class Machines {
   Network& network_;
   const storage::Pool& pool_;
   Runtimes runtimes_;
+  bool host_restarted_;  // Since the last server ran.
   vmm::Runtime* chosen_ = nullptr;
 };
 

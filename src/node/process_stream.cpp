@@ -2,6 +2,8 @@
 
 #include <thread>
 
+#include "node/recovery.h"
+
 namespace space::node {
 namespace {
 
@@ -44,6 +46,13 @@ Result<ProcessStream::Event> ProcessStream::reconnect(Deadline deadline) {
   if (!machine) return Failure(machine.error());
   const Status opened = open((*machine)->agent().begin(position_));
   if (opened) return Event{.kind = Kind::reconnected};
+  if (const std::optional<Recovery> loss = sandbox_->recovery();
+      loss && loss->at >= opened_at_ && opened.error().code == Code::not_found) {
+    return Failure(
+        Error{Code::conflict,
+              concat("the command did not end: sandbox ", sandbox_->id(), ' ', describe_loss(*loss)),
+              {{"reason", "process_lost"}}});
+  }
   if (opened.error().code != Code::unavailable || ++failures_ > kFailuresAllowed)
     return Failure(opened.error());
   std::this_thread::sleep_for(100ms);

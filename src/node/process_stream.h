@@ -48,6 +48,7 @@ class ProcessStream {
   protocol::Process process_;
   std::optional<protocol::AgentClient::Call> call_;
   std::optional<protocol::Frame> after_gap_;
+  Timestamp opened_at_ = now();
   int failures_ = 0;
 };
 
@@ -61,6 +62,16 @@ Result<typename Request::Reply> ask(Sandbox& sandbox, const Request& request,
                                     Activity activity = Activity::access) {
   const Sandbox::Use use = TRY(sandbox.use(activity));
   return use.agent().call(request);
+}
+
+// One that changes files. It returns once the change is on the host's disk.
+template <typename Request>
+Result<typename Request::Reply> change_files(Sandbox& sandbox, const Request& request,
+                                             std::vector<std::string> paths) {
+  const Sandbox::Use use = TRY(sandbox.use(Activity::access));
+  auto reply = TRY(use.agent().call(request));
+  TRY(use.machine()->flush({request.actor.user, std::move(paths)}));
+  return reply;
 }
 
 }  // namespace space::node

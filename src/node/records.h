@@ -10,6 +10,7 @@
 #include "gateway/policy.h"
 #include "node/lifecycle.h"
 #include "protocol/messages.h"
+#include "templates/build_plan.h"
 #include "vmm/vmm.h"
 
 namespace space::node {
@@ -70,8 +71,18 @@ enum class State : uint8_t {
 BOOST_DESCRIBE_ENUM(State, creating, stopped, starting, running, pausing, paused, resuming, suspending,
                     suspended, restoring, stopping, failed, deleting, deleted)
 
-enum class EndReason : uint8_t { deleted, ttl, idle, killed, stopped, runtime_failure, create_failed };
-BOOST_DESCRIBE_ENUM(EndReason, deleted, ttl, idle, killed, stopped, runtime_failure, create_failed)
+enum class EndReason : uint8_t {
+  deleted,
+  ttl,
+  idle,
+  killed,
+  stopped,
+  runtime_failure,
+  create_failed,
+  powered_off
+};
+BOOST_DESCRIBE_ENUM(EndReason, deleted, ttl, idle, killed, stopped, runtime_failure, create_failed,
+                    powered_off)
 
 struct RollingPolicy {
   bool enabled = true;
@@ -80,14 +91,20 @@ struct RollingPolicy {
 };
 BOOST_DESCRIBE_STRUCT(RollingPolicy, (), (enabled, interval, after_each_command))
 
-// The latest time that a sandbox came back with less than it had.
+// Where a sandbox goes on from after a crash: its disk as found, or its newest snapshot's memory and disk.
+enum class RecoverFrom : uint8_t { disk, snapshot };
+BOOST_DESCRIBE_ENUM(RecoverFrom, disk, snapshot)
+
+// The latest time that a sandbox lost processes or files unasked. Set it with note_recovery.
 struct Recovery {
   Timestamp at;
   std::string cause;
   std::string snapshot_id;
   bool memory_restored = false;
+  std::optional<Timestamp> files_lost_since;  // None if it kept its disk.
+  bool is_untold = false;                     // No client has yet shown it to a user.
 };
-BOOST_DESCRIBE_STRUCT(Recovery, (), (at, cause, snapshot_id, memory_restored))
+BOOST_DESCRIBE_STRUCT(Recovery, (), (at, cause, snapshot_id, memory_restored, files_lost_since, is_untold))
 
 struct Exposure {
   uint16_t port = 0;
@@ -123,6 +140,7 @@ struct SandboxRecord {
   std::optional<std::string> name;
   json::object metadata;
   Origin origin;
+  std::optional<templates::Startup> startup;  // Run after each boot. Without one, its template is asked.
   RequestedResources requested;
   std::optional<std::string> forked_from;
 
@@ -130,6 +148,7 @@ struct SandboxRecord {
   std::optional<Timestamp> ttl_expires_at;
   std::optional<Lease> lease;
   RollingPolicy rolling;
+  RecoverFrom recover_from = RecoverFrom::disk;
   std::vector<Exposure> exposures;
   PortSettings ports;
   NetworkSettings network;
@@ -144,6 +163,7 @@ struct SandboxRecord {
   std::optional<Recovery> recovery;
   std::string node_id;  // Empty on one machine, and between two nodes.
   ComeBack come_back = ComeBack::no;
+  bool wakes_on_use = false;  // Nobody asked for its sleep, so nobody need ask for its end.
 
   LastUse last_use;
   Timestamp created_at;
@@ -153,7 +173,7 @@ BOOST_DESCRIBE_STRUCT(SandboxRecord, (),
                       (id, tenant, name, metadata, origin, requested, forked_from, lifecycle, ttl_expires_at,
                        lease, rolling, exposures, ports, network, state, machine_id, snapshot_id, runtime,
                        isolation, end_reason, failure_message, recovery, node_id, come_back, last_use,
-                       created_at, updated_at))
+                       created_at, updated_at, startup, recover_from, wakes_on_use))
 
 // How closed a sandbox was. Its snapshots carry this on, so that a copy is no more open unless it asks to be.
 struct Confinement {
@@ -182,12 +202,14 @@ struct SnapshotRecord {
   SnapshotCause cause = SnapshotCause::checkpoint;
   std::optional<std::string> label;
   Origin origin;
+  std::optional<templates::Startup> startup;
   Confinement confinement;
   std::string guest_digest;                     // Of the kernel and agent that its memory holds.
   std::optional<vmm::Fingerprint> fingerprint;  // None if it is a disk alone.
   bool durable = false;                         // In the store. Until then only this boot's pool has it.
   bool released = false;                        // Deleted, as users see it; it goes once nothing needs it.
-  uint64_t stored_bytes = 0;                    // What it added to the store.
+  bool kept = false;          // Automatic, but never thinned out: it alone has what its sandbox lost.
+  uint64_t stored_bytes = 0;  // What it added to the store.
   Timestamp created_at;
 
   // In a cluster: the node and the lease that made it, and how often it has been edited.
@@ -197,7 +219,8 @@ struct SnapshotRecord {
 };
 BOOST_DESCRIBE_STRUCT(SnapshotRecord, (),
                       (id, tenant, sandbox_id, parent_id, cause, label, origin, confinement, guest_digest,
-                       fingerprint, durable, released, stored_bytes, created_at, node_id, epoch, version))
+                       fingerprint, durable, released, stored_bytes, created_at, node_id, epoch, version,
+                       startup, kept))
 
 // What a write must survive.
 enum class Survives : uint8_t { server_crash, host_crash };

@@ -84,7 +84,7 @@ void Sandbox::renew_environment() {
   const MachinePtr running = machine_;
   const Origin origin = record_.origin;
   lock.unlock();
-  log::if_failed(running->greet(id_, origin), id_, ": renew its variables");
+  log::if_failed(running->set_environment(id_, origin), id_, ": renew its variables");
 }
 
 Failure Sandbox::not_here_locked() const {
@@ -130,10 +130,11 @@ Status Sandbox::commit_machine(MachinePtr machine, const SnapshotRef& head, cons
       record.runtime = machine->runtime().name();
       record.isolation = machine->runtime().isolation();
     }
+    record.wakes_on_use = false;
     edit(record);
   };
-  // The VM that this replaces is about to be destroyed, so the write must not be undone.
-  TRY(commit_locked(replace, machine && !machine_ ? Survives::server_crash : Survives::host_crash));
+  // A disk that no record names is removed at the next start, with all that its guest had synced.
+  TRY(commit_locked(replace, Survives::host_crash));
   machine_ = std::move(machine);
   head_ = head;
   schedule_first_rolling_locked();
@@ -178,7 +179,8 @@ Result<Sandbox::Use> Sandbox::use(Activity activity) {
     if (abandoned_) return not_here_locked();
     if (settled && record_.state == State::running) break;
     const bool wakes =
-        can_come_back_locked() || (is_asleep(record_.state) && record_.lifecycle.wakes_on(activity));
+        can_come_back_locked() ||
+        (is_asleep(record_.state) && (record_.wakes_on_use || record_.lifecycle.wakes_on(activity)));
     if (!settled || !wakes) return not_running(record_);
     lock.unlock();
     TRY(wake(take_turn()));

@@ -42,9 +42,12 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   const std::string& tenant() const { return tenant_; }
   SandboxRecord record() const;
   State state() const;
+  // Its latest loss. The second is for a caller who shows it to the user: only its first finds it untold.
+  std::optional<Recovery> recovery() const;
+  std::optional<Recovery> tell_recovery();
   // Changes its settings. Nothing is changed if `edit` fails.
   Result<SandboxRecord> update(const std::function<Status(SandboxRecord&)>& edit,
-                               Survives what = Survives::server_crash);
+                               Survives what = Survives::host_crash);
   // Tells the guest of a change to its variables, at once or as soon as it runs.
   void renew_environment();
 
@@ -117,7 +120,11 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   Status transition(State during, const std::function<Status()>& work);
   Failure wrong_state(std::string_view action) const;
 
-  Status run_from(const SnapshotRef& snapshot, Capacity::Reservation reservation, const Edit& edit = {});
+  // Says why that snapshot's memory cannot run as this sandbox, on this host.
+  Status check_memory(const SnapshotRecord& saved) const;
+  enum class WithoutMemory : uint8_t { boot, fail };
+  Status run_from(const SnapshotRef& snapshot, Capacity::Reservation reservation, const Edit& edit = {},
+                  WithoutMemory without_memory = WithoutMemory::boot);
   SnapshotRecord describe_snapshot(SnapshotCause cause) const;
   Result<SnapshotRef> capture(Machine& machine, SnapshotCause cause, vmm::AfterCapture then);
   Result<SnapshotRef> save_disk(const fs::path& disk, SnapshotCause cause);
@@ -128,6 +135,8 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
 
   void start_chore_locked(Status (Sandbox::*chore)(const Turn&), std::string_view doing);
   Status recover(const Turn& turn);
+  // `disk` is the ended VM's, or null if that is gone.
+  Status go_on_after(const Machine::Ending& ending, const SnapshotRef& disk);
   Status catch_up_on_environment(const Turn& turn);
   Status act_on_idleness(const Turn& turn);
   Status take_rolling_snapshot(const Turn& turn);
@@ -152,12 +161,12 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   bool falling_asleep_ = false;  // An idle action has been decided on.
   ComeBack come_back_after_sleep_ = ComeBack::no;
   bool abandoned_ = false;
-  bool ledger_is_in_doubt_ = false;    // A write failed, and may have been made.
+  bool ledger_is_in_doubt_ = false;    // It may not hold what `record_` does.
   bool environment_is_stale_ = false;  // The guest has older variables than the record.
   bool chore_running_ = false;
   Timestamp next_chore_;  // After one has failed.
   Timestamp next_rolling_;
-  std::vector<Timestamp> recoveries_;  // Guarded by the turn.
+  std::vector<Timestamp> crashes_;  // Guarded by the turn.
   std::pair<Timestamp, uint64_t> cpu_sample_;
 };
 

@@ -46,7 +46,9 @@ bool Sandbox::can_come_back_locked() const {
   if (record_.state != State::suspended && record_.state != State::stopped) return false;
   const vmm::Runtime& here = services_.machines.runtime();
   if (record_.isolation == vmm::Isolation::hardware && here.isolation() != record_.isolation) return false;
-  return record_.come_back == ComeBack::in_any_way || head_->record().fingerprint == here.fingerprint();
+  const std::optional<vmm::Fingerprint> saved = head_->record().fingerprint;
+  return record_.come_back == ComeBack::in_any_way ||
+         (saved && vmm::check_restorable(*saved, here.fingerprint()));
 }
 
 Status Sandbox::come_back(const Turn& turn) {

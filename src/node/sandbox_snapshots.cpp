@@ -19,6 +19,7 @@ SnapshotRecord Sandbox::describe_snapshot(SnapshotCause cause) const {
           .parent_id = record_.snapshot_id,
           .cause = cause,
           .origin = record_.origin,
+          .startup = record_.startup,
           .confinement = Confinement::of(record_),
           .guest_digest = head_ && head_->record().fingerprint ? head_->record().guest_digest
                                                                : services_.templates.guest_digest()};
@@ -152,7 +153,7 @@ Result<std::vector<SnapshotRef>> Sandbox::own_snapshots(const Snapshots::Wanted&
 
 Status Sandbox::thin_snapshots() {
   const std::vector<SnapshotRef> automatic = TRY(own_snapshots([](const SnapshotRecord& snapshot) {
-    return snapshot.cause != SnapshotCause::checkpoint && !snapshot.released;
+    return snapshot.cause != SnapshotCause::checkpoint && !snapshot.kept && !snapshot.released;
   }));
   std::vector<Timestamp> taken;
   taken.reserve(automatic.size());

@@ -1,106 +1,10 @@
-// Create, pause, suspend, wake, stop and remove.
+// Pause, suspend, wake, stop and remove.
 #include "base/log.h"
 #include "node/admission.h"
-#include "node/build_commands.h"
 #include "node/crash_point.h"
-#include "node/metrics.h"
-#include "node/restore.h"
 #include "node/sandbox.h"
-#include "node/warm_pools.h"
 
 namespace space::node {
-namespace {
-
-std::string_view kind_of_start(const SandboxRecord& record) {
-  if (record.state == State::creating) return record.forked_from ? "fork" : "create";
-  return record.machine_id.empty() ? "wake" : "rollback";
-}
-
-// A built-in template's server lives in memory. The guest may have broken it, which harms only the guest.
-Status restart_built_in(const TemplateCatalog& templates, const Origin& origin, Machine& machine) {
-  constexpr uint32_t kPatienceSeconds = 180;
-  Result<Template> image = templates.resolve(origin.template_name);
-  if (!image || !image->disk_snapshot_id.empty() || image->startup.command.empty()) return {};
-  image->startup.timeout_seconds = kPatienceSeconds;
-  return start_up(machine, image->startup, [](std::string_view) {});
-}
-
-}  // namespace
-
-Status Sandbox::run_from(const SnapshotRef& snapshot, Capacity::Reservation reservation, const Edit& edit) {
-  TRY(services_.admission.check_start(tenant_));
-  const SnapshotRecord saved = snapshot->record();
-  const SandboxRecord before = record();
-  const Origin& origin = before.origin;
-  const bool fits_memory = saved.fingerprint == services_.machines.runtime().fingerprint() &&
-                           saved.origin.resources == origin.resources;
-  const WarmPools::Precedence precedence = services_.warm_pools.take_precedence();
-  Metrics::Stopwatch stopwatch(services_.metrics, kind_of_start(before));
-  if (!reservation) {
-    reservation = TRY(services_.capacity.admit(origin.resources.memory_mib));
-    stopwatch.lap("admit");
-  }
-  MachinePtr machine = fits_memory ? services_.warm_pools.claim(*snapshot) : nullptr;
-  if (machine) {
-    machine->hold(std::move(reservation));
-    stopwatch.lap("claim");
-  } else {
-    const vmm::SnapshotFiles files = TRY(services_.snapshots.files(snapshot));
-    stopwatch.lap("fetch");
-    crash_point("run.fetched");
-    const auto restoring = before.state == State::creating ? Restoring::new_sandbox : Restoring::same_sandbox;
-    machine = TRY(fits_memory ? restore_machine(services_, saved, files, reservation, restoring)
-                              : services_.machines.boot(files.disk(), services_.templates.kernel(),
-                                                        origin.resources, reservation));
-    stopwatch.lap(fits_memory ? "restore" : "boot");
-  }
-  crash_point("run.started");
-  Status connected;
-  {
-    // The host sets up the network while the guest is busy with its greeting.
-    const std::jthread connecting([&] { connected = machine->connect(tenant_, id_); });
-    TRY(machine->greet(id_, origin));
-    stopwatch.lap("greet");
-  }
-  TRY(connected);
-  stopwatch.lap("network");
-  if (!fits_memory) log::if_failed(restart_built_in(services_.templates, origin, *machine), id_);
-  crash_point("run.greeted");
-  TRY(commit_machine(machine, snapshot, [&](SandboxRecord& record) {
-    record.state = State::running;
-    record.end_reason.reset();
-    record.failure_message.reset();
-    record.come_back = ComeBack::no;
-    record.last_use.note(Activity::command, now());
-    if (saved.fingerprint && !fits_memory) {
-      record.recovery = {.at = now(),
-                         .cause = concat("its memory was saved with another size, runtime or host (",
-                                         saved.fingerprint->runtime, " ", saved.fingerprint->vmm_version,
-                                         "), so it booted from its disk"),
-                         .snapshot_id = saved.id};
-    }
-    if (edit) edit(record);
-  }));
-  stopwatch.lap("commit");
-  crash_point("run.committed");
-  const std::scoped_lock lock(mutex_);
-  environment_is_stale_ = record_.origin.env != origin.env;
-  return {};
-}
-
-Status Sandbox::create(const Turn& turn, const std::function<Result<SnapshotRef>()>& source,
-                       const Capacity::Reservation& reservation) {
-  turn.wait();
-  Metrics::Stopwatch stopwatch(services_.metrics, kind_of_start(record()));
-  const Result<SnapshotRef> from = source();
-  stopwatch.lap("template");
-  Status created = from ? run_from(*from, reservation) : Failure(from.error());
-  if (created) return created;
-  if (commit([&](SandboxRecord& record) { record.failure_message = created.error().message; })) {
-    if (begin_removal(EndReason::create_failed)) log::if_failed(finish_removal(turn), id_);
-  }
-  return created;
-}
 
 Status Sandbox::pause(const Turn& turn, Duration sync_time) {
   turn.wait();
@@ -137,8 +41,11 @@ Status Sandbox::put_away(State state, const SnapshotRef& snapshot, std::optional
 }
 
 Status Sandbox::stay_asleep() {
-  if (record().come_back == ComeBack::no) return {};
-  return commit([](SandboxRecord& record) { record.come_back = ComeBack::no; });
+  if (record().come_back == ComeBack::no && !record().wakes_on_use) return {};
+  return commit([](SandboxRecord& record) {
+    record.come_back = ComeBack::no;
+    record.wakes_on_use = false;
+  });
 }
 
 Status Sandbox::suspend(const Turn& turn) {
@@ -189,7 +96,7 @@ Status Sandbox::wake(const Turn& turn) {
       std::unique_lock lock(mutex_);
       const bool is_stale = std::exchange(environment_is_stale_, false);
       lock.unlock();
-      if (is_stale) log::if_failed(held->greet(id_, record().origin), id_, ": renew its variables");
+      if (is_stale) log::if_failed(held->set_environment(id_, record().origin), id_, ": renew its variables");
       Status woken = commit([](SandboxRecord& record) {
         record.state = State::running;
         record.last_use.note(Activity::command, now());
@@ -215,7 +122,7 @@ Status Sandbox::begin_removal(EndReason reason) {
     record.end_reason = reason;
   };
   // A full disk must not stand in the way of the one thing that frees it.
-  if (Status written = commit_locked(mark, Survives::server_crash); !written) {
+  if (Status written = commit_locked(mark, Survives::host_crash); !written) {
     if (abandoned_) return written;
     mark(record_);
     services_.admission.account(record_);

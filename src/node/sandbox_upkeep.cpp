@@ -1,4 +1,4 @@
-// What happens to a sandbox unasked: adoption, recovery, its ttl, idle actions and rolling snapshots.
+// What happens to a sandbox unasked: adoption, its ttl, idle actions and rolling snapshots.
 #include "base/log.h"
 #include "base/undo.h"
 #include "node/admission.h"
@@ -9,9 +9,6 @@ namespace space::node {
 namespace {
 
 constexpr Duration kRetryTime = 10s;
-// A guest that keeps crashing is left failed, and not restored for ever.
-constexpr size_t kRecoveriesAllowed = 3;
-constexpr Duration kRecoveryWindow = 5min;
 constexpr Duration kUseSavedEvery = 60s;
 constexpr uint64_t kBusyPercent = 5;
 
@@ -141,52 +138,11 @@ void Sandbox::start_chore_locked(Status (Sandbox::*chore)(const Turn&), std::str
   chore_running_ = started.has_value();
 }
 
-Status Sandbox::recover(const Turn& turn) {
-  turn.wait();
-  std::unique_lock lock(mutex_);
-  const MachinePtr dead = machine_;
-  const SnapshotRef last = head_;
-  if (!dead || !dead->has_ended() || record_.state == State::deleting) return {};
-  std::erase_if(recoveries_, [](Timestamp at) { return now() - at > kRecoveryWindow; });
-  const bool may_restore = last && last->record().cause != SnapshotCause::of_template &&
-                           last->record().fingerprint && recoveries_.size() < kRecoveriesAllowed;
-  lock.unlock();
-
-  const std::string cause = dead->exit_cause();
-  log::warning(id_, " lost its VM: ", cause);
-  return transition(State::restoring, [&]() -> Status {
-    recoveries_.push_back(now());
-    TRY(dead->kill());
-    // The disk is newer than any snapshot, so it is kept as one before its machine is dropped.
-    const bool has_disk = path_exists(dead->spec().disk());
-    const SnapshotRef disk = has_disk ? TRY(save_disk(dead->spec().disk(), SnapshotCause::crash)) : nullptr;
-    if (may_restore) {
-      const auto say_so = [&](SandboxRecord& record) {
-        const bool has_memory = last->record().fingerprint == services_.machines.runtime().fingerprint();
-        record.recovery = {
-            .at = now(), .cause = cause, .snapshot_id = last->id(), .memory_restored = has_memory};
-      };
-      const Status restored =
-          run_from(last, services_.capacity.account(dead->spec().size.memory_mib), say_so);
-      log::if_failed(restored, "restore ", id_);
-      if (restored) return {};
-    }
-    if (disk) log::if_failed(services_.snapshots.make_durable(disk), id_);
-    // To start from the template would pass off a blank sandbox as this one.
-    const SnapshotRef own = last && last->record().cause != SnapshotCause::of_template ? last : nullptr;
-    return commit_machine(nullptr, disk ? disk : own, [&](SandboxRecord& record) {
-      record.state = State::failed;
-      record.end_reason = EndReason::runtime_failure;
-      record.failure_message = cause;
-    });
-  });
-}
-
 // They changed during a transition that had already greeted the guest, or that failed.
 Status Sandbox::catch_up_on_environment(const Turn& turn) {
   turn.wait();
   std::unique_lock lock(mutex_);
-  // A greeting cuts the guest's other connections, and an earlier turn may have made this one needless.
+  // An earlier turn may have made this needless.
   const bool is_stale = environment_is_stale_;
   lock.unlock();
   if (is_stale) renew_environment();
@@ -233,8 +189,13 @@ Status Sandbox::act_on_idleness(const Turn& turn) {
   switch (*action) {
     case IdleAction::pause:
       return pause(turn);
-    case IdleAction::suspend:
-      return suspend(turn);
+    case IdleAction::suspend: {
+      const SandboxRecord before = record();
+      TRY(suspend(turn));
+      if (before.state != State::running || before.lifecycle != Lifecycle::standard() || before.lease)
+        return {};
+      return commit([](SandboxRecord& record) { record.wakes_on_use = true; });
+    }
     case IdleAction::stop: {
       const Status stopped = stop(turn, EndReason::idle);
       // A guest that will not sync must not outlast its lease, and a suspend needs no answer from it.

@@ -156,6 +156,10 @@ Status Snapshots::release(const SnapshotRef& snapshot) {
   return released || released.error().code == Code::not_found ? Status() : released;
 }
 
+Status Snapshots::keep(const SnapshotRef& snapshot) {
+  return change(snapshot, Survives::server_crash, [](SnapshotRecord& record) { record.kept = true; });
+}
+
 Status Snapshots::set_label(const SnapshotRef& snapshot, const std::optional<std::string>& label) {
   return change(snapshot, Survives::host_crash, [&](SnapshotRecord& record) { record.label = label; });
 }

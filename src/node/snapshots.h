@@ -80,6 +80,8 @@ class Snapshots {
   Result<vmm::SnapshotFiles> files(const SnapshotRef& snapshot);
   Status make_durable(const SnapshotRef& snapshot);
   Status release(const SnapshotRef& snapshot);
+  // Retention passes over it from now on.
+  Status keep(const SnapshotRef& snapshot);
   Status set_label(const SnapshotRef& snapshot, const std::optional<std::string>& label);
   Status set_environment(const SnapshotRef& snapshot, const protocol::Environment& env);
   // Leaves it in the store alone. Gives whether the pool had it.

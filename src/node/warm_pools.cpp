@@ -209,6 +209,7 @@ Status WarmPools::add_ready(const WarmPoolSettings& to) {
   TRY(machine->open_exit());
   TRY(rehearse(*machine, image.origin));
   TRY(machine->vm().pause());
+  TRY(machine->make_durable());
   TRY(machine->set_background(false));
 
   const std::scoped_lock lock(mutex_);

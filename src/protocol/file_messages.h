@@ -124,4 +124,13 @@ struct RenamePath {
 };
 BOOST_DESCRIBE_STRUCT(RenamePath, (), (actor, from, to, parents))
 
+// Writes what is at these paths to the disk, with their names; of a path that is gone, its removal. With no
+// paths, the whole root file system. `user` only says whose home they start at.
+struct Flush {
+  SPACE_VERB("flush", Nothing);
+  std::string user;
+  std::vector<std::string> paths;
+};
+BOOST_DESCRIBE_STRUCT(Flush, (), (user, paths))
+
 }  // namespace space::protocol

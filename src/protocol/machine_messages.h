@@ -26,6 +26,13 @@ BOOST_DESCRIBE_STRUCT(Greet, (),
                       (time, entropy_hex, sandbox_id, hostname, env, default_user, default_cwd,
                        trusted_cas_pem))
 
+// Replaces a greeting's `env`, and touches nothing else.
+struct SetEnvironment {
+  SPACE_VERB("set_environment", Nothing);
+  Environment env;
+};
+BOOST_DESCRIBE_STRUCT(SetEnvironment, (), (env))
+
 // Sent after a pause.
 struct SetClock {
   SPACE_VERB("set_clock", Nothing);

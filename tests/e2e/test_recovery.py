@@ -1,6 +1,7 @@
 """Sandboxes outlive the server, and what ends leaves nothing behind."""
 
 import os
+import re
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from pathlib import Path
@@ -91,22 +92,6 @@ def test_creates_cut_short_by_a_crash_end_and_leave_nothing(server, api):
     assert machines_of(server) == machines
 
 
-def test_a_killed_vmm_gives_a_recorded_cause_and_keeps_the_disk(server):
-    sandbox, vmm = server.create_with_vmm(snapshots={"enabled": False})
-    sandbox.run("echo kept > file; sync")
-    stream = sandbox.command("sleep 999").events()
-    stream.until("process_started")
-    vmm.kill()
-    assert [event.name for event in stream.rest()[-2:]] == ["error", "closed"]
-    sandbox.wait_for("failed")
-    info = sandbox.info()
-    assert info["failure_code"] == info["end_reason"] == "runtime_failure"
-    assert "kill" in info["failure_message"].lower()
-    assert "wake" not in sandbox.post(":exec", {"command": ["true"]}).error(409)["details"]
-    sandbox.act("start")
-    assert sandbox.run("cat file") == "kept"
-
-
 def test_what_happened_while_the_server_was_down_is_noticed(server):
     lost, vmm = server.create_with_vmm(snapshots={"enabled": False})
     expired = server.create()
@@ -114,9 +99,10 @@ def test_what_happened_while_the_server_was_down_is_noticed(server):
     assert server.stop() == 0
     vmm.kill()
     server.start()
-    lost.wait_for("failed")
     expired.wait_for("deleted")
-    assert (lost.info()["end_reason"], expired.info()["end_reason"]) == ("runtime_failure", "ttl")
+    assert expired.info()["end_reason"] == "ttl"
+    assert lost.run("echo up") == "up"
+    assert re.search("while the server was down.*SIGKILL", lost.info()["recovery"]["cause"])
 
 
 def test_100_creates_and_deletes_leave_nothing(server):

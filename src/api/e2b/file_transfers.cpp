@@ -79,21 +79,29 @@ Status upload_files(Visit& visit) {
   const node::Sandbox::Use use = TRY(visit.sandbox->use(node::Activity::access));
 
   json::array written;
+  protocol::Flush flush{.user = visit.actor().user};
   const auto write = [&](const std::string& path, const Source& source) -> Status {
     TRY(control::check_path("path", path));
     const protocol::WriteFile request{
         .actor = visit.actor(), .path = path, .parents = true, .metadata = metadata};
     const protocol::FileEntry file = TRY(upload(TRY(use.agent().begin(request)), source)).entry;
+    flush.paths.push_back(path);
     json::object view{
         {"name", fs::path(file.path).filename().native()}, {"path", file.path}, {"type", "file"}};
     if (!file.metadata.empty()) view["metadata"] = to_json(file.metadata);
     written.push_back(std::move(view));
     return {};
   };
+  const auto acknowledge = [&]() -> Status {
+    // One flush of everything costs less than one for each of several files.
+    if (flush.paths.size() > 1) flush.paths.clear();
+    TRY(use.machine()->flush(flush));
+    return visit.exchange.reply(json_reply(200, written));
+  };
 
   if (!headers.has_token("Content-Type", "multipart/form-data")) {
     TRY(write(named, body));
-    return visit.exchange.reply(json_reply(200, written));
+    return acknowledge();
   }
   Multipart parts = TRY(Multipart::open(headers.get("Content-Type").value_or(""), body));
   while (const std::optional<Multipart::Part> part = TRY(parts.next())) {
@@ -107,7 +115,7 @@ Status upload_files(Visit& visit) {
               [&](std::span<char> buffer) { return parts.read(buffer); }));
   }
   if (written.empty()) return fail(Code::invalid, "the form has no part named file");
-  return visit.exchange.reply(json_reply(200, written));
+  return acknowledge();
 }
 
 }  // namespace

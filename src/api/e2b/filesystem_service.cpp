@@ -107,11 +107,13 @@ Result<json::object> list_dir(Visit& visit, const FileRequest& request) {
 
 Result<json::object> make_dir(Visit& visit, const FileRequest& request) {
   const std::string path = TRY(visit.path(request.path));
-  const Result<FileEntry> made = node::ask(*visit.sandbox, protocol::MakeFolder{visit.actor(), path, false});
+  const Result<FileEntry> made =
+      node::change_files(*visit.sandbox, protocol::MakeFolder{visit.actor(), path, false}, {path});
   if (made || (made.error().code != Code::not_found && made.error().code != Code::already_exists))
     return with_entry(made);
   // With parents, only something that is no folder is in the way.
-  const Result<FileEntry> again = node::ask(*visit.sandbox, protocol::MakeFolder{visit.actor(), path, true});
+  const Result<FileEntry> again =
+      node::change_files(*visit.sandbox, protocol::MakeFolder{visit.actor(), path, true}, {path});
   if (!again && again.error().code == Code::already_exists)
     return fail(Code::invalid, path, " exists, and is not a directory");
   return with_entry(again && made.error().code == Code::already_exists ? made : again);
@@ -120,13 +122,15 @@ Result<json::object> make_dir(Visit& visit, const FileRequest& request) {
 Result<json::object> move_file(Visit& visit, const FileRequest& request) {
   TRY(control::check_path("source", request.source));
   TRY(control::check_path("destination", request.destination));
-  return with_entry(node::ask(
-      *visit.sandbox, protocol::RenamePath{visit.actor(), request.source, request.destination, true}));
+  return with_entry(node::change_files(
+      *visit.sandbox, protocol::RenamePath{visit.actor(), request.source, request.destination, true},
+      {request.destination}));
 }
 
 Result<json::object> remove_file(Visit& visit, const FileRequest& request) {
   TRY(control::check_path("path", request.path));
-  TRY(node::ask(*visit.sandbox, protocol::RemovePath{visit.actor(), request.path, true}));
+  TRY(node::change_files(*visit.sandbox, protocol::RemovePath{visit.actor(), request.path, true},
+                         {request.path}));
   return json::object();
 }
 

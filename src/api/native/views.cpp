@@ -1,6 +1,7 @@
 #include "api/native/views.h"
 
 #include "api/native/errors.h"
+#include "node/recovery.h"
 
 namespace space::api::native {
 namespace {
@@ -13,7 +14,9 @@ json::value view_of(const std::optional<node::Recovery>& recovery) {
   return {{"at", view(recovery->at)},
           {"cause", to_json(recovery->cause)},
           {"snapshot_id", recovery->snapshot_id},
-          {"memory_restored", recovery->memory_restored}};
+          {"memory_restored", recovery->memory_restored},
+          {"files_lost_since", view(recovery->files_lost_since)},
+          {"message", concat("the sandbox ", node::describe_loss(*recovery))}};
 }
 
 json::array conditions_of(const node::SandboxRecord& sandbox) {
@@ -120,6 +123,7 @@ json::object view(const node::SandboxRecord& sandbox) {
       {"snapshots", json::object{{"enabled", sandbox.rolling.enabled},
                                  {"interval", format_duration(sandbox.rolling.interval)},
                                  {"after_each_command", sandbox.rolling.after_each_command}}},
+      {"recover_from", to_json(sandbox.recover_from)},
       {"forked_from", to_json(sandbox.forked_from)},
       {"last_snapshot_id", text_or_null(sandbox.snapshot_id)},
       {"recovery", view_of(sandbox.recovery)},
@@ -127,7 +131,7 @@ json::object view(const node::SandboxRecord& sandbox) {
 }
 
 json::object view(const node::SnapshotRecord& snapshot) {
-  const bool is_automatic = snapshot.cause != node::SnapshotCause::checkpoint;
+  const bool is_automatic = snapshot.cause != node::SnapshotCause::checkpoint && !snapshot.kept;
   return {
       {"id", snapshot.id},
       {"sandbox_id", snapshot.sandbox_id},
