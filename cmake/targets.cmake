@@ -52,7 +52,7 @@ function(space_library name)
   endif()
 
   # These link only under the preset `fuzz`: see scripts/fuzz.
-  file(GLOB fuzz_sources CONFIGURE_DEPENDS *_fuzz.cpp)
+  file(GLOB_RECURSE fuzz_sources CONFIGURE_DEPENDS *_fuzz.cpp)
   foreach(source ${fuzz_sources})
     cmake_path(GET source STEM fuzzer)
     add_executable(${fuzzer} EXCLUDE_FROM_ALL ${source})

@@ -9,7 +9,7 @@
 #include "base/undo.h"
 #include "cli/create.h"
 #include "cli/output.h"
-#include "gateway/dns.h"
+#include "gateway/policy/synthetic.h"
 
 namespace space::cli {
 namespace {

@@ -1,7 +1,7 @@
 #include <filesystem>
 
 #include "cli/commands.h"
-#include "gateway/supervisor.h"
+#include "gateway/jailed/gateway.h"
 #include "launcher/gateway_jail.h"
 #include "templates/layer.h"
 

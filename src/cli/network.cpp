@@ -5,7 +5,7 @@
 #include "cli/option_values.h"
 #include "cli/output.h"
 #include "gateway/limits.h"
-#include "gateway/policy.h"
+#include "gateway/policy/policy.h"
 
 namespace space::cli {
 namespace {

@@ -3,7 +3,7 @@
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/secret_input.h"
-#include "gateway/binding.h"
+#include "gateway/policy/binding.h"
 
 namespace space::cli {
 namespace {

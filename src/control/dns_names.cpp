@@ -1,7 +1,7 @@
 #include "control/dns_names.h"
 
-#include "gateway/dns.h"
 #include "gateway/limits.h"
+#include "gateway/policy/synthetic.h"
 
 namespace space::control {
 

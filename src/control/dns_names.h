@@ -3,7 +3,7 @@
 #pragma once
 
 #include "control/database.h"
-#include "gateway/address.h"
+#include "gateway/policy/address.h"
 
 namespace space::control {
 

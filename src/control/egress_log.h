@@ -4,7 +4,7 @@
 
 #include "base/tasks.h"
 #include "control/database.h"
-#include "gateway/egress_record.h"
+#include "gateway/policy/egress_record.h"
 #include "storage/key_ring.h"
 
 namespace space::control {

@@ -4,7 +4,7 @@
 #include "control/audit.h"
 #include "control/meter.h"
 #include "control/sandboxes.h"
-#include "gateway/token_bucket.h"
+#include "gateway/policy/token_bucket.h"
 
 namespace space::control {
 

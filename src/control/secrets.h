@@ -2,7 +2,7 @@
 #pragma once
 
 #include "control/database.h"
-#include "gateway/rules.h"
+#include "gateway/policy/rules.h"
 #include "keys/secret_sources.h"
 #include "storage/key_ring.h"
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "control/secrets.h"
-#include "gateway/authority.h"
+#include "gateway/host/authority.h"
 
 namespace space::control {
 

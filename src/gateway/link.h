@@ -7,7 +7,7 @@
 
 #include "base/json.h"
 #include "base/socket.h"
-#include "gateway/rules.h"
+#include "gateway/policy/rules.h"
 
 namespace space::gateway {
 
@@ -38,6 +38,12 @@ struct DialCall {
   uint16_t guest_port = 0;
 };
 BOOST_DESCRIBE_STRUCT(DialCall, (), (host, port, transport, addressed, guest_port))
+
+struct Dialed {
+  IpAddress address;
+  Socket upstream;
+  Fd guest;  // For UDP.
+};
 
 struct Certificate {
   std::string chain_pem;

@@ -7,9 +7,9 @@
 #include <csignal>
 
 #include "base/testing.h"
-#include "gateway/broker.h"
-#include "gateway/dns.h"
-#include "gateway/gateway.h"
+#include "gateway/host/broker.h"
+#include "gateway/jailed/dns.h"
+#include "gateway/jailed/gateway.h"
 
 namespace space::testing {
 

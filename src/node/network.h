@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "gateway/supervisor.h"
+#include "gateway/host/supervisor.h"
 
 namespace space::node {
 

@@ -1,7 +1,7 @@
 // Which registries the server may fetch from, and how.
 #pragma once
 
-#include "gateway/dialer.h"
+#include "gateway/host/dialer.h"
 #include "templates/build_plan.h"
 
 namespace space::templates {

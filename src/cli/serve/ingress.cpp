@@ -1,6 +1,6 @@
 #include "cli/serve/ingress.h"
 
-#include "gateway/address.h"
+#include "gateway/policy/address.h"
 #include "http/client.h"
 
 namespace space::cli {

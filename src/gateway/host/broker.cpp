@@ -1,0 +1,170 @@
+#include "gateway/host/broker.h"
+
+#include "base/ids.h"
+#include "base/log.h"
+#include "gateway/limits.h"
+#include "gateway/policy/refusal.h"
+
+namespace space::gateway {
+namespace {
+
+constexpr Duration kApplyTime = 10s;
+constexpr size_t kCallsAtOnce = limits::kEgressConnections + 8;
+constexpr size_t kRememberedWildcardNames = size_t{16} * limits::kWildcardNames;
+
+// A gateway that is too quick is slowed down, so that nothing is lost.
+void pace(TokenBucket& bucket, double per_second) {
+  std::this_thread::sleep_for(bucket.borrow(1, {.per_second = per_second, .burst = 2 * per_second}));
+}
+
+template <typename Body>
+Message reply_of(const Body& body) {
+  return {.body = to_json(body)};
+}
+
+}  // namespace
+
+Broker::Broker(Socket gateway, const Services& services, Backend& backend, OpenGuestSocket open_guest_socket,
+               const Tally& so_far)
+    : link_(std::move(gateway), Link::End::server),
+      services_(services),
+      backend_(backend),
+      open_guest_socket_(std::move(open_guest_socket)),
+      tally_(so_far) {}
+
+Tally Broker::tally() {
+  const std::scoped_lock lock(mutex_);
+  return tally_;
+}
+
+Status Broker::serve() {
+  TRY(send_rules());
+  while (true) TRY(take(TRY(link_.receive())));
+}
+
+void Broker::run() {
+  const Status status = serve();
+  if (status.error().code != Code::unavailable) log::if_failed(status, "serve a gateway");
+  close();
+  const std::scoped_lock lock(mutex_);
+  ended_ = true;
+  changed_.notify_all();
+}
+
+Result<uint64_t> Broker::send_rules() {
+  const std::scoped_lock one_at_a_time(refreshing_);
+  const RuleSet source = TRY(backend_.rules());
+  auto compiled = std::make_shared<const Rules>(TRY(Rules::compile(source)));
+  {
+    const std::scoped_lock lock(mutex_);
+    rules_ = std::move(compiled);
+  }
+  TRY(link_.send({.verb = Verb::rules, .number = ++rules_sent_, .body = to_json(source)}));
+  return rules_sent_;
+}
+
+Status Broker::refresh() {
+  const Result<uint64_t> sent = send_rules();
+  std::unique_lock lock(mutex_);
+  if (sent) changed_.wait_for(lock, kApplyTime, [&] { return ended_ || rules_applied_ >= *sent; });
+  if (sent && rules_applied_ >= *sent) return {};
+  close();
+  return sent ? fail(Code::unavailable, "the gateway did not take its new rules") : Failure(sent.error());
+}
+
+std::shared_ptr<const Rules> Broker::rules() {
+  const std::scoped_lock lock(mutex_);
+  return rules_;
+}
+
+Status Broker::take(Message message) {
+  if (message.verb == Verb::rules_applied) {
+    const std::scoped_lock lock(mutex_);
+    rules_applied_ = message.number;
+    changed_.notify_all();
+    return {};
+  }
+  if (message.verb == Verb::record) {
+    const auto record = TRY(from_json<EgressRecord>(message.body));
+    if (!is_id(kRecordIdPrefix, record.id)) return fail(Code::invalid, "a record has a bad id");
+    pace(records_, limits::kEgressRecordsPerSecond);
+    backend_.record(bounded(record));
+    const std::scoped_lock lock(mutex_);
+    tally_.add(record);
+    return {};
+  }
+  if (calls_.running() >= kCallsAtOnce) {
+    return link_.send(
+        {.number = message.number, .error = Error{Code::rate_limited, "the gateway is too busy"}});
+  }
+  return calls_.spawn([this, call = std::move(message)] {
+    Result<Message> answered = answer(call);
+    Message reply = answered ? std::move(*answered) : Message{.error = answered.error()};
+    reply.number = call.number;
+    std::ignore = link_.send(reply);  // A failure ends run().
+  });
+}
+
+Result<Message> Broker::answer(const Message& call) {
+  const auto text = [&] { return from_json<std::string>(call.body); };
+  switch (call.verb) {
+    case Verb::dial:
+      return dial(TRY(from_json<DialCall>(call.body)));
+    case Verb::certificate:
+      // For any name, since a refusal is explained inside TLS. It is of no use outside this sandbox's
+      // network.
+      return reply_of(TRY(services_.authority.issue(TRY(parse_host(TRY(text()))))));
+    case Verb::authorities:
+      return reply_of(services_.upstream_authorities_pem);
+    case Verb::secret: {
+      const auto injection = TRY(from_json<Injection>(call.body));
+      if (injection.source == ValueSource::literal || !rules()->has(injection)) {
+        return fail(Code::forbidden, "the sandbox does not have that secret");
+      }
+      const std::string value = TRY(backend_.secret(injection));
+      if (value.empty()) return fail(Code::invalid, "the secret is empty");
+      TRY(context(check_header_value(value), "the secret cannot be sent"));
+      return reply_of(value);
+    }
+    case Verb::address_of:
+      pace(new_names_, limits::kDnsQueriesPerSecond);
+      return reply_of(TRY(backend_.address_of(TRY(HostName::parse(TRY(text()))))).text());
+    case Verb::name_at:
+      return reply_of(TRY(backend_.name_at(TRY(IpAddress::parse(TRY(text()))))).text());
+    default:
+      return fail(Code::invalid, "that is not a call");
+  }
+}
+
+// The labels that a wildcard leaves open reach the domain's name server, so new ones are rationed.
+Status Broker::check_wildcard_budget(const Rules& rules, const Target& target) {
+  const HostName* name = target.name();
+  if (name == nullptr || !rules.is_allowed_only_by_wildcard(target)) return {};
+  const std::scoped_lock lock(mutex_);
+  if (wildcard_names_.contains(*name)) return {};
+  if (!wildcard_budget_.take({.per_second = 1, .burst = limits::kWildcardNames})) {
+    return refusal(
+        {.rule = rules.judge(target).rule, .reason = "too many new names have been tried under a wildcard"},
+        Code::rate_limited);
+  }
+  if (wildcard_names_.size() == kRememberedWildcardNames) wildcard_names_.clear();
+  wildcard_names_.insert(*name);
+  return {};
+}
+
+Result<Message> Broker::dial(const DialCall& call) {
+  Host host = TRY(parse_host(call.host));
+  const Target target{.host = std::move(host), .port = call.port, .transport = call.transport};
+  const auto current = rules();
+  TRY(check_wildcard_budget(*current, target));
+  Dialed dialed = TRY(services_.dialer.dial(*current, target));
+  Message reply = reply_of(dialed.address.text());
+  reply.descriptors.push_back(dialed.upstream.release());
+  if (call.transport == Transport::udp) {
+    const IpAddress addressed = TRY(IpAddress::parse(call.addressed));
+    reply.descriptors.push_back(TRY(open_guest_socket_(addressed, call.port, call.guest_port)));
+  }
+  return reply;
+}
+
+}  // namespace space::gateway

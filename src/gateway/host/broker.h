@@ -1,0 +1,84 @@
+// The server's end of one gateway. A gateway may have been taken over by its guest, so the broker gives it
+// only what that sandbox's rules allow.
+#pragma once
+
+#include <condition_variable>
+#include <functional>
+#include <set>
+
+#include "base/tasks.h"
+#include "gateway/host/authority.h"
+#include "gateway/host/dialer.h"
+#include "gateway/policy/egress_record.h"
+#include "gateway/policy/token_bucket.h"
+
+namespace space::gateway {
+
+// What the rest of the server knows of one sandbox. Called from any thread.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual Result<RuleSet> rules() = 0;
+  // The current value. The error reaches the guest.
+  virtual Result<std::string> secret(const Injection& injection) = 0;
+  // These two outlast the gateway, as a guest may remember an address across a wake or a fork.
+  virtual Result<IpAddress> address_of(const HostName& name) = 0;
+  virtual Result<HostName> name_at(const IpAddress& address) = 0;
+  virtual void record(EgressRecord record) = 0;
+};
+
+// What all sandboxes share.
+struct Services {
+  Dialer dialer;
+  Authority authority;
+  std::string upstream_authorities_pem;
+};
+
+// Makes a UDP socket in the sandbox's network, at the address that the guest sent to, connected to the guest.
+using OpenGuestSocket =
+    std::function<Result<Fd>(const IpAddress& address, uint16_t port, uint16_t guest_port)>;
+
+class Broker {
+ public:
+  Broker(Socket gateway, const Services& services, Backend& backend, OpenGuestSocket open_guest_socket,
+         const Tally& so_far = {});
+
+  // Answers the gateway until either end closes.
+  void run();
+  // Gives the gateway the backend's rules, and waits until it has cut all that they forbid. A failure closes
+  // the link. This and close are safe from any thread.
+  Status refresh();
+  void close() { link_.close(); }
+  Tally tally();
+
+ private:
+  Status serve();
+  Result<uint64_t> send_rules();
+  Status take(Message message);
+  Result<Message> answer(const Message& call);
+  Result<Message> dial(const DialCall& call);
+  Status check_wildcard_budget(const Rules& rules, const Target& target);
+  std::shared_ptr<const Rules> rules();
+
+  Link link_;
+  const Services& services_;
+  Backend& backend_;
+  OpenGuestSocket open_guest_socket_;
+  TokenBucket records_;
+  TokenBucket new_names_;
+  TokenBucket wildcard_budget_;
+
+  std::mutex refreshing_;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::shared_ptr<const Rules> rules_ = std::make_shared<const Rules>();
+  uint64_t rules_sent_ = 0;
+  uint64_t rules_applied_ = 0;
+  bool ended_ = false;
+  Tally tally_;
+  std::set<HostName> wildcard_names_;
+  Tasks calls_;
+};
+
+}  // namespace space::gateway

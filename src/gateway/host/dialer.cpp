@@ -1,0 +1,167 @@
+#include "gateway/host/dialer.h"
+
+#include <ifaddrs.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+
+#include <algorithm>
+
+#include "base/digest.h"
+#include "gateway/limits.h"
+#include "gateway/policy/refusal.h"
+#include "gateway/policy/synthetic.h"
+
+namespace space::gateway {
+namespace {
+
+constexpr const char* kRangesSetting = "egress_open_ranges";
+constexpr Duration kAttemptTime = 5s;  // For each address but the last.
+
+Result<std::vector<IpAddress>> own_addresses() {
+  ifaddrs* list = nullptr;
+  TRY(check(::getifaddrs(&list), "list this host's addresses"));
+  std::vector<IpAddress> addresses;
+  for (const ifaddrs* each = list; each != nullptr; each = each->ifa_next) {
+    if (const auto address = IpAddress::from(each->ifa_addr)) addresses.push_back(*address);
+  }
+  ::freeifaddrs(list);
+  return addresses;
+}
+
+Result<Rule> parse_opened(std::string_view text) {
+  const Destination entry = TRY(parse_destination(text));
+  if (entry.protocol || (!entry.ip && !entry.cidr)) {
+    return fail(Code::invalid, "'", printable(text),
+                "' is not a range, an address, or one of those and a port");
+  }
+  const Cidr range = TRY(Cidr::parse(entry.ip.value_or(entry.cidr.value_or(""))));
+  return Rule{.where = range, .narrowing = entry};
+}
+
+Result<Socket> connect_to(const IpAddress& address, const Target& target, Deadline deadline) {
+  const SocketAddress peer = address.with_port(target.port);
+  const int type = target.transport == Transport::tcp ? SOCK_STREAM : SOCK_DGRAM;
+  Fd made = TRY(own(::socket(peer.get()->sa_family, type | SOCK_CLOEXEC, 0), "make a socket"));
+  if (type == SOCK_DGRAM) {
+    TRY(check(::connect(made.get(), peer.get(), peer.size), "connect"));
+    return Socket(std::move(made));
+  }
+  const int on = 1;
+  const int quiet_seconds = 120;
+  ::setsockopt(made.get(), SOL_SOCKET, SO_KEEPALIVE, &on, sizeof on);
+  ::setsockopt(made.get(), IPPROTO_TCP, TCP_KEEPIDLE, &quiet_seconds, sizeof quiet_seconds);
+  return Socket::connect(std::move(made), {.host = address.text(), .port = target.port}, deadline);
+}
+
+// A byte at a time, as what follows the head belongs to the tunnel.
+Result<std::string> read_proxy_status(Socket& proxy, Deadline deadline) {
+  std::string head;
+  while (!head.ends_with("\r\n\r\n")) {
+    if (head.size() == limits::kHeaderBytes) return fail(Code::unavailable, "the reply is too long");
+    head += '\0';
+    TRY(read_exactly(proxy, {&head.back(), 1}, deadline));
+  }
+  return head.substr(std::min(head.find(' '), head.size() - 1) + 1, 3);
+}
+
+}  // namespace
+
+Result<Dialer> Dialer::make(const DialerOptions& options) {
+  Dialer dialer;
+  for (const std::string_view entry : split(options.egress_open_ranges, ',')) {
+    if (!trim(entry).empty())
+      dialer.opened_.push_back(TRY(context(parse_opened(trim(entry)), kRangesSetting)));
+  }
+  dialer.resolver_ = TRY(context(Resolver::make(options.egress_resolver), "egress_resolver"));
+  if (options.egress_proxy.empty()) return dialer;
+
+  // No error quotes the URL, which may hold a password.
+  constexpr std::string_view kScheme = "http://";
+  std::string url = options.egress_proxy;
+  if (const size_t at = url.rfind('@'); at != std::string::npos && url.starts_with(kScheme)) {
+    const std::string user = url.substr(kScheme.size(), at - kScheme.size());
+    dialer.proxy_authorization_ =
+        concat("Proxy-Authorization: Basic ", to_base64(http::percent_decode(user).value_or(user)), "\r\n");
+    url.erase(kScheme.size(), user.size() + 1);
+  }
+  const Result<http::Url> proxy = http::Url::parse(url);
+  if (!proxy || proxy->secure)
+    return fail(Code::invalid, "egress_proxy must be http://[USER:PASSWORD@]HOST:PORT");
+  dialer.proxy_ = proxy->endpoint;
+  return dialer;
+}
+
+bool Dialer::is_opened(const IpAddress& address, uint16_t port) const {
+  return std::ranges::any_of(opened_, [&](const Rule& rule) { return rule.covers({address, port}); });
+}
+
+Verdict Dialer::judge_address(const IpAddress& address, uint16_t port,
+                              const std::vector<IpAddress>& own) const {
+  if (is_synthetic(address)) {
+    return {.rule = "dns",
+            .reason = concat(address.text(), " stands for a name that is no longer known: look it up again")};
+  }
+  if (is_opened(address, port)) return {.allowed = true};
+  std::optional<std::string_view> kind = special_range(address);
+  if (!kind && std::ranges::count(own, address.unwrapped()) != 0) kind = "this host's own";
+  if (!kind) return {.allowed = true};
+  return {.rule = kRangesSetting,
+          .reason = concat("the address is ", *kind, ", and the server's setting ", kRangesSetting,
+                           " does not open it")};
+}
+
+Status Dialer::check_address(const Rules& rules, const Target& target, const IpAddress& address) const {
+  // The refusal leaves the address out, so that a guest cannot use it to read the operator's own DNS.
+  if (Verdict verdict = judge_address(address, target.port, TRY(own_addresses())); !verdict.allowed) {
+    verdict.reason = concat(target.text(), ": ", verdict.reason);
+    return refusal(verdict);
+  }
+  if (const Verdict verdict = rules.judge_resolved(target, address); !verdict.allowed)
+    return refusal(verdict);
+  return {};
+}
+
+Result<Socket> Dialer::connect_through_proxy(const Target& target, Deadline deadline) const {
+  if (target.transport == Transport::udp) {
+    return refusal({.rule = "egress_proxy", .reason = "UDP cannot pass through the server's proxy"});
+  }
+  Result<Socket> proxy = Socket::connect(proxy_.value(), deadline);
+  if (!proxy) return fail(Code::unavailable, "the server's egress_proxy cannot be reached");
+  TRY(proxy->write(concat("CONNECT ", target.text(), " HTTP/1.1\r\nHost: ", target.text(), "\r\n",
+                          proxy_authorization_, "\r\n"),
+                   deadline));
+  const std::string status = TRY(context(read_proxy_status(*proxy, deadline), "egress_proxy"));
+  if (status.starts_with('2')) return proxy;
+  return refusal(
+      {.rule = "egress_proxy",
+       .reason = concat("the server's proxy answered ", printable(status), " for ", target.text())});
+}
+
+Result<Dialed> Dialer::dial(const Rules& rules, const Target& target) const {
+  if (const Verdict verdict = rules.judge(target); !verdict.allowed) return refusal(verdict);
+  const Deadline deadline = after(limits::kDialTime);
+  const Result<std::vector<IpAddress>> found =
+      target.name() == nullptr ? std::vector{std::get<IpAddress>(target.host)}
+                               : resolver_.resolve(*target.name(), after(limits::kDialTime / 2));
+  if (!found) {
+    // Behind a proxy, outside names often resolve only there.
+    if (!proxy_) return Failure(found.error());
+    Socket tunnel = TRY(connect_through_proxy(target, deadline));
+    return Dialed{.upstream = std::move(tunnel)};
+  }
+  Result<Dialed> dialed;
+  for (const IpAddress& address : *found) {
+    const bool direct = !proxy_ || is_opened(address, target.port);
+    const Deadline attempt = &address == &found->back() ? deadline : std::min(deadline, after(kAttemptTime));
+    Result<Socket> socket = [&]() -> Result<Socket> {
+      TRY(check_address(rules, target, address));
+      return direct ? context(connect_to(address, target, attempt), target.text())
+                    : connect_through_proxy(target, attempt);
+    }();
+    if (socket) return Dialed{.address = address, .upstream = std::move(*socket)};
+    if (dialed) dialed = Failure(socket.error());
+  }
+  return dialed;
+}
+
+}  // namespace space::gateway

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <vector>
+
+#include "base/clock.h"
+#include "gateway/policy/address.h"
+
+namespace space::gateway {
+
+// Looks up exactly the name that it is given, with no search list. Safe from any thread.
+class Resolver {
+ public:
+  // "ADDRESS" or "ADDRESS:PORT", between commas. With none, the host's own resolver and hosts file are used.
+  static Result<Resolver> make(std::string_view servers);
+
+  // IPv4 first.
+  Result<std::vector<IpAddress>> resolve(const HostName& name, Deadline deadline) const;
+
+ private:
+  std::string servers_;
+};
+
+}  // namespace space::gateway

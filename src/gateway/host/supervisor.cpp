@@ -1,0 +1,145 @@
+#include "gateway/host/supervisor.h"
+
+#include <poll.h>
+#include <sys/eventfd.h>
+
+#include <array>
+
+#include "base/log.h"
+#include "launcher/gateway_jail.h"
+#include "protocol/network.h"
+
+namespace space::gateway {
+namespace {
+
+// So that a gateway which cannot start, or which its guest keeps crashing, does not keep the host busy.
+constexpr Duration kStartInterval = 1s;
+
+}  // namespace
+
+class Exit::State {
+ public:
+  State(launcher::Launcher& launcher, std::string machine_id, launcher::EgressSockets sockets, Fd stopped)
+      : launcher_(launcher),
+        machine_id_(std::move(machine_id)),
+        sockets_(std::move(sockets)),
+        stopped_(std::move(stopped)) {}
+
+  void run(const Services& services, Backend& backend) {
+    while (await_traffic()) {
+      const Deadline next_start = after(kStartInterval);
+      const Status served = run_one_gateway(services, backend);
+      if (is_stopped()) return;
+      if (!served && served.error().code == Code::not_found) return;  // The VM has ended.
+      log::if_failed(served, "the gateway of ", machine_id_);
+      log::if_failed(launcher_.stop_gateway(machine_id_), "stop the gateway of ", machine_id_);
+      std::ignore = wait_for(stopped_.get(), POLLIN, next_start);
+    }
+  }
+
+  Status refresh() {
+    const std::shared_ptr<Broker> running = broker();
+    if (!running || running->refresh()) return {};
+    return launcher_.stop_gateway(machine_id_);
+  }
+
+  void stop() {
+    ::eventfd_write(stopped_.get(), 1);
+    if (const std::shared_ptr<Broker> running = broker()) running->close();
+  }
+
+  Tally tally() const {
+    const std::scoped_lock lock(mutex_);
+    return broker_ ? broker_->tally() : tally_;
+  }
+
+ private:
+  bool is_stopped() const { return wait_for(stopped_.get(), POLLIN, Steady::now()).has_value(); }
+
+  std::shared_ptr<Broker> broker() const {
+    const std::scoped_lock lock(mutex_);
+    return broker_;
+  }
+
+  bool await_traffic() const {
+    std::array ready{pollfd{.fd = stopped_.get(), .events = POLLIN},
+                     pollfd{.fd = sockets_.tcp.get(), .events = POLLIN},
+                     pollfd{.fd = sockets_.udp.get(), .events = POLLIN}};
+    while (::poll(ready.data(), ready.size(), -1) < 0) {
+    }
+    return ready[0].revents == 0;
+  }
+
+  Status run_one_gateway(const Services& services, Backend& backend) {
+    auto [ours, theirs] = TRY(Socket::pair());
+    TRY(launcher_.start_gateway(machine_id_, sockets_, theirs.descriptor()));
+    theirs = {};
+    const auto running = std::make_shared<Broker>(std::move(ours), services, backend,
+                                                  std::bind_front(&State::open_guest_socket, this), tally());
+    std::unique_lock lock(mutex_);
+    broker_ = running;
+    lock.unlock();
+    if (!is_stopped()) running->run();
+    lock.lock();
+    broker_.reset();
+    tally_ = running->tally();
+    tally_.open_connections = tally_.open_datagram_flows = 0;
+    return {};
+  }
+
+  Result<Fd> open_guest_socket(const IpAddress& address, uint16_t port, uint16_t guest_port) const {
+    Fd socket = TRY(launcher_.transparent_datagram_socket(machine_id_));
+    const SocketAddress local = address.with_port(port);
+    const SocketAddress guest =
+        TRY(IpAddress::parse(protocol::kWorkloadLink.guest_address)).with_port(guest_port);
+    TRY(check(::bind(socket.get(), local.get(), local.size), "bind"));
+    TRY(check(::connect(socket.get(), guest.get(), guest.size), "connect"));
+    return socket;
+  }
+
+  launcher::Launcher& launcher_;
+  const std::string machine_id_;
+  const launcher::EgressSockets sockets_;
+  const Fd stopped_;
+  mutable std::mutex mutex_;
+  std::shared_ptr<Broker> broker_;
+  Tally tally_;
+};
+
+Exit::~Exit() {
+  state_->stop();
+  const std::scoped_lock lock(supervisor_.mutex_);
+  std::erase_if(supervisor_.serving_, [&](const auto& entry) { return entry.second == state_; });
+}
+
+Status Exit::serve(const std::string& sandbox_id, std::shared_ptr<Backend> backend) {
+  const std::scoped_lock lock(supervisor_.mutex_);
+  supervisor_.serving_.emplace(sandbox_id, state_);
+  // The thread keeps what it needs, so that dropping an exit never waits for a slow dial.
+  return supervisor_.tasks_.spawn([state = state_, &services = supervisor_.services_,
+                                   held = std::move(backend)] { state->run(services, *held); });
+}
+
+Tally Exit::tally() const {
+  return state_->tally();
+}
+
+Result<std::unique_ptr<Exit>> Supervisor::open(const std::string& machine_id) {
+  launcher::EgressSockets sockets = TRY(launcher_.open_egress(machine_id));
+  Fd stopped = TRY(own(::eventfd(0, EFD_CLOEXEC), "make an eventfd"));
+  auto state = std::make_shared<Exit::State>(launcher_, machine_id, std::move(sockets), std::move(stopped));
+  return std::unique_ptr<Exit>(new Exit(*this, std::move(state)));
+}
+
+Status Supervisor::refresh(const std::string& sandbox_id) {
+  std::vector<std::shared_ptr<Exit::State>> exits;
+  {
+    const std::scoped_lock lock(mutex_);
+    for (auto [each, end] = serving_.equal_range(sandbox_id); each != end; ++each)
+      exits.push_back(each->second);
+  }
+  for (const auto& exit : exits) TRY(exit->refresh());
+  return {};
+}
+
+}  // namespace space::gateway

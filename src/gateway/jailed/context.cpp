@@ -1,0 +1,213 @@
+#include "gateway/jailed/context.h"
+
+#include "base/ids.h"
+#include "gateway/jailed/dns.h"
+#include "gateway/limits.h"
+
+namespace space::gateway {
+namespace {
+
+constexpr size_t kCachedNames = 4096;
+constexpr size_t kCachedIdentities = 64;
+constexpr size_t kLargestPiece = 256 * kKiB;
+
+Failure server_gone() {
+  return fail(Code::unavailable, "the server has gone");
+}
+
+}  // namespace
+
+Context::Watch::Watch(Context& context, std::function<bool(const Rules&)> allowed, std::function<void()> cut)
+    : context_(context), allowed_(std::move(allowed)), cut_(std::move(cut)) {
+  const std::scoped_lock lock(context_.mutex_);
+  place_ = context_.watches_.insert(context_.watches_.end(), this);
+  if (context_.closed_ || !allowed_(*context_.rules_)) cut_();
+}
+
+Context::Watch::~Watch() {
+  const std::scoped_lock lock(context_.mutex_);
+  context_.watches_.erase(place_);
+}
+
+Context::Context(Socket server, std::function<void()> on_closed)
+    : link_(std::move(server), Link::End::gateway),
+      on_closed_(std::move(on_closed)),
+      listener_([this] { listen(); }) {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return rules_ != nullptr; });
+}
+
+void Context::listen() {
+  while (take_message()) {
+  }
+  link_.close();
+  closed_ = true;
+  apply(Rules());
+  {
+    const std::scoped_lock lock(mutex_);
+    for (auto& [number, waiting] : calls_) waiting.set_value({.error = server_gone().error()});
+    calls_.clear();
+  }
+  on_closed_();
+}
+
+Status Context::take_message() {
+  Message message = TRY(link_.receive());
+  if (message.verb == Verb::rules) {
+    apply(TRY(Rules::compile(TRY(from_json<RuleSet>(message.body)))));
+    return link_.send({.verb = Verb::rules_applied, .number = message.number});
+  }
+  const std::scoped_lock lock(mutex_);
+  if (auto waiting = calls_.extract(message.number)) waiting.mapped().set_value(std::move(message));
+  return {};
+}
+
+void Context::apply(Rules rules) {
+  const std::scoped_lock lock(mutex_);
+  rules_ = std::make_shared<const Rules>(std::move(rules));
+  bytes_per_second_ = rules_->limits().bytes_per_second.value_or(0);
+  for (const Watch* watch : watches_) {
+    if (closed_ || !watch->allowed_(*rules_)) watch->cut_();
+  }
+  changed_.notify_all();
+}
+
+std::shared_ptr<const Rules> Context::rules() const {
+  const std::scoped_lock lock(mutex_);
+  return rules_;
+}
+
+// The server bounds the time of every call, and its end fails them all.
+Result<Message> Context::call(Verb verb, json::value body) {
+  std::unique_lock lock(mutex_);
+  if (closed_) return server_gone();
+  const uint64_t number = ++last_call_;
+  std::future<Message> answer = calls_[number].get_future();
+  lock.unlock();
+  TRY(link_.send({.verb = verb, .number = number, .body = std::move(body)}));
+  Message reply = answer.get();
+  if (reply.error) return Failure(std::move(*reply.error));
+  return reply;
+}
+
+Result<std::string> Context::call_for_text(Verb verb, json::value body) {
+  return from_json<std::string>(TRY(call(verb, std::move(body))).body);
+}
+
+Result<Dialed> Context::dial(const DialCall& asked) {
+  Message reply = TRY(call(Verb::dial, to_json(asked)));
+  const IpAddress address = TRY(IpAddress::parse(TRY(from_json<std::string>(reply.body))));
+  if (reply.descriptors.empty()) return fail(Code::no_capacity, "the gateway has too many open sockets");
+  reply.descriptors.resize(2);
+  return Dialed{address, Socket(std::move(reply.descriptors[0])), std::move(reply.descriptors[1])};
+}
+
+Result<std::string> Context::secret(const Injection& injection) {
+  return call_for_text(Verb::secret, to_json(injection));
+}
+
+Result<http::TlsContext> Context::identity_for(const Host& host) {
+  const std::scoped_lock lock(tls_mutex_);
+  if (const auto known = identities_.find(host); known != identities_.end()) return known->second;
+  const auto issued =
+      TRY(from_json<Certificate>(TRY(call(Verb::certificate, to_json(to_string(host)))).body));
+  http::TlsContext identity = TRY(http::TlsContext::server(issued.chain_pem, issued.key_pem));
+  if (identities_.size() == kCachedIdentities) identities_.clear();
+  identities_.emplace(host, identity);
+  return identity;
+}
+
+Result<http::TlsContext> Context::upstream_trust() {
+  const std::scoped_lock lock(tls_mutex_);
+  if (!trust_) {
+    const std::string authorities = TRY(call_for_text(Verb::authorities, {}));
+    trust_ = TRY(context(http::TlsContext::client(authorities), "the host's ca-certificates.crt"));
+  }
+  return *trust_;
+}
+
+void Context::record(const EgressRecord& record) {
+  // A failure closes the link, and so ends every flow.
+  std::ignore = link_.send({.verb = Verb::record, .body = to_json(bounded(record))});
+}
+
+void Context::record_start(EgressRecord& started, const IpAddress& address) {
+  started.address = address.text();
+  started.open = true;
+  record(started);
+  started.open = false;
+}
+
+void Context::remember(const HostName& name, const IpAddress& address) {
+  const std::scoped_lock lock(mutex_);
+  if (names_.size() >= kCachedNames || addresses_.size() >= kCachedNames) {
+    names_.clear();
+    addresses_.clear();
+  }
+  names_.insert_or_assign(address, name);
+  addresses_.insert_or_assign(name, address);
+}
+
+Result<IpAddress> Context::address_of(const HostName& name) {
+  {
+    const std::scoped_lock lock(mutex_);
+    if (const auto known = addresses_.find(name); known != addresses_.end()) return known->second;
+  }
+  const IpAddress address = TRY(IpAddress::parse(TRY(call_for_text(Verb::address_of, to_json(name.text())))));
+  remember(name, address);
+  return address;
+}
+
+Status Context::check_room(size_t open_flows) const {
+  const uint32_t most = rules()->limits().connections.value_or(limits::kEgressConnections);
+  if (open_flows < most) return {};
+  return refusal(
+      {.rule = "limits.connections", .reason = concat("the sandbox has ", most, " connections open")},
+      Code::rate_limited);
+}
+
+std::optional<std::string> Context::answer_query(std::string_view query) {
+  const double rate = rules()->limits().dns_queries_per_second.value_or(limits::kDnsQueriesPerSecond);
+  // A resolver asks for both address families at once.
+  if (!queries_.take({.per_second = rate, .burst = 2 * rate})) return std::nullopt;
+  return answer_dns(query, [&](const HostName& name) { return address_of(name); });
+}
+
+Host Context::host_at(const IpAddress& address) {
+  if (!is_synthetic(address)) return address;
+  {
+    const std::scoped_lock lock(mutex_);
+    if (const auto known = names_.find(address); known != names_.end()) return known->second;
+  }
+  const Result<HostName> name =
+      HostName::parse(call_for_text(Verb::name_at, to_json(address.text())).value_or(""));
+  if (!name) return address;
+  remember(*name, address);
+  return *name;
+}
+
+void Context::pace(size_t bytes) {
+  const auto rate = static_cast<double>(bytes_per_second_);
+  if (rate == 0) return;
+  const Duration wait =
+      bandwidth_.borrow(static_cast<double>(bytes), {.per_second = rate, .burst = rate / 4});
+  if (wait == 0ms) return;
+  std::unique_lock lock(mutex_);
+  changed_.wait_for(lock, wait, [&] { return bytes_per_second_ == 0; });
+}
+
+size_t Context::piece_bytes() const {
+  const uint64_t rate = bytes_per_second_;
+  return rate == 0 ? kLargestPiece : std::min<size_t>(rate / 4, kLargestPiece);
+}
+
+EgressRecord new_record(Traffic protocol, const Target& target, const Verdict& verdict) {
+  return {.id = new_id(kRecordIdPrefix),
+          .time = now(),
+          .protocol = protocol,
+          .host = to_string(target.host),
+          .port = target.port,
+          .rule = verdict.rule};
+}
+
+}  // namespace space::gateway

@@ -1,0 +1,104 @@
+// What all the flows of one gateway share: the server, the current rules and the sandbox's limits.
+// Safe from any thread.
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <functional>
+#include <future>
+#include <list>
+#include <map>
+#include <memory>
+#include <thread>
+
+#include "gateway/link.h"
+#include "gateway/policy/egress_record.h"
+#include "gateway/policy/refusal.h"
+#include "gateway/policy/token_bucket.h"
+#include "http/tls.h"
+
+namespace space::gateway {
+
+class Context {
+ public:
+  // Cuts a flow as soon as the rules no longer allow it, for as long as this lives.
+  class Watch {
+   public:
+    Watch(Context& context, std::function<bool(const Rules&)> allowed, std::function<void()> cut);
+    Watch(const Watch&) = delete;
+    Watch& operator=(const Watch&) = delete;
+    ~Watch();
+
+   private:
+    friend class Context;
+    Context& context_;
+    std::function<bool(const Rules&)> allowed_;
+    std::function<void()> cut_;
+    std::list<Watch*>::iterator place_;
+  };
+
+  // Waits for the first rules. `on_closed` is called once the server has gone and every flow has been cut.
+  Context(Socket server, std::function<void()> on_closed);
+  ~Context() { close(); }
+
+  void close() { link_.close(); }
+  bool is_closed() const { return closed_; }
+  // Once closed, these allow nothing.
+  std::shared_ptr<const Rules> rules() const;
+
+  Result<Dialed> dial(const DialCall& asked);
+  Result<std::string> secret(const Injection& injection);
+  Result<http::TlsContext> identity_for(const Host& host);
+  Result<http::TlsContext> upstream_trust();
+  void record(const EgressRecord& record);
+  // Notes where it goes, and reports it as open.
+  void record_start(EgressRecord& started, const IpAddress& address);
+
+  // Fails if the sandbox may have no more flows than `open_flows`.
+  Status check_room(size_t open_flows) const;
+  // Nothing once the sandbox is past its rate of queries.
+  std::optional<std::string> answer_query(std::string_view query);
+  // The name behind a synthetic address, or else the address.
+  Host host_at(const IpAddress& address);
+
+  // Waits as long as the sandbox's bandwidth demands after moving `bytes`.
+  void pace(size_t bytes);
+  // The most that is fit to move at once.
+  size_t piece_bytes() const;
+
+ private:
+  void listen();
+  Status take_message();
+  void apply(Rules rules);
+  Result<Message> call(Verb verb, json::value body);
+  Result<std::string> call_for_text(Verb verb, json::value body);
+  Result<IpAddress> address_of(const HostName& name);
+  void remember(const HostName& name, const IpAddress& address);
+
+  Link link_;
+  std::function<void()> on_closed_;
+  std::atomic<bool> closed_ = false;
+  std::atomic<uint64_t> bytes_per_second_ = 0;
+  TokenBucket bandwidth_;
+  TokenBucket queries_;
+
+  mutable std::mutex mutex_;
+  std::condition_variable changed_;
+  std::shared_ptr<const Rules> rules_;
+  std::list<Watch*> watches_;
+  uint64_t last_call_ = 0;
+  std::map<uint64_t, std::promise<Message>> calls_;
+  std::map<HostName, IpAddress> addresses_;
+  std::map<IpAddress, HostName> names_;
+
+  std::mutex tls_mutex_;
+  std::map<Host, http::TlsContext> identities_;
+  std::optional<http::TlsContext> trust_;
+
+  std::jthread listener_;
+};
+
+// Begins a record of something that happens now.
+EgressRecord new_record(Traffic protocol, const Target& target, const Verdict& verdict);
+
+}  // namespace space::gateway

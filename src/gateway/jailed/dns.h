@@ -1,0 +1,18 @@
+// The guest's resolver forwards nothing. Every name gets an address from a range that leads nowhere, which
+// tells the gateway later what name a connection is for.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "gateway/policy/synthetic.h"
+
+namespace space::gateway {
+
+using AddressOf = std::function<Result<IpAddress>(const HostName&)>;
+
+// Nothing, for what is not a query. Only A records have answers, so there is no IPv6 and no ECH key.
+std::optional<std::string> answer_dns(std::string_view query, const AddressOf& address_of);
+
+}  // namespace space::gateway

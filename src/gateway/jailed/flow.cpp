@@ -1,0 +1,277 @@
+#include "gateway/jailed/flow.h"
+
+#include <poll.h>
+
+#include <algorithm>
+#include <array>
+
+#include "gateway/jailed/http1_relay.h"
+#include "gateway/jailed/http2_relay.h"
+#include "gateway/jailed/splice.h"
+#include "gateway/limits.h"
+
+namespace space::gateway {
+namespace {
+
+// After this much silence the server is dialled, in case it is the one to speak first.
+constexpr Duration kClientFirstTime = 30ms;
+// After this much, a connection that cannot be passed on is given up, and one that can is recorded as open.
+constexpr Duration kSilenceTime = 2s;
+// How long a client may pause in the middle of something that only might be HTTP or TLS.
+constexpr Duration kUnsureTime = 250ms;
+
+// A socket whose first bytes were already read, and whose reading counts against the sandbox's bandwidth.
+class Paced final : public Stream {
+ public:
+  Paced(Context& context, std::shared_ptr<Socket> socket, std::string_view unread = {})
+      : context_(context), socket_(std::move(socket)), unread_(unread) {}
+
+  Result<size_t> read(std::span<char> buffer, Deadline deadline) override {
+    size_t size = unread_.copy(buffer.data(), buffer.size());
+    unread_.remove_prefix(size);
+    if (size == 0)
+      size = TRY(socket_->read(buffer.first(std::min(buffer.size(), context_.piece_bytes())), deadline));
+    context_.pace(size);
+    return size;
+  }
+  Status write(std::string_view bytes, Deadline deadline) override { return socket_->write(bytes, deadline); }
+  void close_write() override { socket_->close_write(); }
+  void abort() override { socket_->abort(); }
+  bool peer_closed() const override { return socket_->peer_closed(); }
+
+ private:
+  Context& context_;
+  std::shared_ptr<Socket> socket_;
+  std::string_view unread_;
+};
+
+bool client_speaks_first(const Target& target) {
+  return target.port == 80 || target.port == 443;
+}
+
+Traffic traffic_of(Protocol protocol) {
+  if (protocol == Protocol::other) return Traffic::tcp;
+  return protocol == Protocol::tls ? Traffic::tls : Traffic::http;
+}
+
+Names http_protocols_among(const Names& offered) {
+  Names known;
+  for (const char* name : {"h2", "http/1.1"}) {
+    if (std::ranges::count(offered, name) != 0) known.emplace_back(name);
+  }
+  return known;
+}
+
+}  // namespace
+
+Flow::Flow(Context& context, Socket guest, Target addressed)
+    : context_(context),
+      addressed_(std::move(addressed)),
+      plan_{.target = addressed_},
+      guest_(std::make_shared<Socket>(std::move(guest))) {}
+
+void Flow::run() {
+  const auto allowed = [&](const Rules& changed) { return still_allowed(changed); };
+  Opening opening;
+  {
+    const Context::Watch watch(context_, allowed, [&] { cut(); });
+    opening = read_opening();
+  }
+  opening_ = std::move(opening);
+  const auto rules = context_.rules();
+  plan_ = rules->plan(addressed_, opening_);
+  if (plan_.handling != Handling::pass || plan_.target != addressed_) drop_early_dial();
+  if (plan_.handling == Handling::refuse) health_ = refusal(plan_.verdict);
+
+  const Context::Watch watch(context_, allowed, [&] { cut(); });
+  if (plan_.handling == Handling::pass) {
+    if (health_ && !upstream_) health_ = dial();
+    if (health_) return pass();
+  }
+  inspect_or_reset(*rules);
+}
+
+// What was dialled in case the server spoke first.
+void Flow::drop_early_dial() {
+  if (passed_) context_.record(*passed_);
+  passed_.reset();
+  upstream_.reset();
+  address_.reset();
+  health_ = {};
+}
+
+// The requests of a refused flow are read too, if that lets the guest be told why.
+void Flow::inspect_or_reset(const Rules& rules) {
+  EgressRecord record = new_record(traffic_of(opening_.protocol), plan_.target, plan_.verdict);
+  const bool explained = !health_ && is_refusal(health_.error()) && rules.explains_refusals();
+  const bool readable = opening_.protocol != Protocol::other && (health_ || explained);
+  const Status inspected = readable ? inspect() : health_;
+  if (!inspected) reset();
+  if (has_requests_) return;
+  if (const Status& status = health_ ? inspected : health_; !status) note_failure(record, status.error());
+  if (record.verdict != Outcome::allowed) context_.record(record);
+}
+
+Opening Flow::read_opening() {
+  if (upstream_speaks_first()) return {};
+  const Deadline deadline = after(limits::kOpeningTime);
+  std::array<char, 4096> buffer{};
+  while (true) {
+    const bool patient = client_speaks_first(addressed_) || sniffer_.is_sure() || sniffer_.seen().empty();
+    const size_t size =
+        guest_->read(buffer, patient ? deadline : std::min(deadline, after(kUnsureTime))).value_or(0);
+    if (auto opening = size == 0 ? sniffer_.give_up() : sniffer_.feed({buffer.data(), size})) {
+      return std::move(*opening);
+    }
+  }
+}
+
+// Also true if waiting for the guest is pointless. Whatever the guest does say first is still judged.
+bool Flow::upstream_speaks_first() {
+  if (client_speaks_first(addressed_)) return false;
+  if (wait_for(guest_->descriptor(), POLLIN, after(kClientFirstTime))) return false;
+  const Plan blind = context_.rules()->plan(addressed_, {});
+  if (blind.handling == Handling::pass) {
+    std::unique_lock lock(mutex_);
+    plan_ = blind;
+    lock.unlock();
+    health_ = dial();
+  }
+  if (blind.handling != Handling::pass || !health_)
+    return !wait_for(guest_->descriptor(), POLLIN, after(kSilenceTime));
+
+  std::array either{pollfd{.fd = guest_->descriptor(), .events = POLLIN},
+                    pollfd{.fd = upstream_->descriptor(), .events = POLLIN}};
+  for (int wait = kSilenceTime.count(); ::poll(either.data(), either.size(), wait) <= 0; wait = -1)
+    record_passing();
+  return either[0].revents == 0;
+}
+
+EgressRecord& Flow::record_passing() {
+  if (!passed_) {
+    context_.record_start(
+        passed_.emplace(new_record(traffic_of(opening_.protocol), plan_.target, plan_.verdict)),
+        address_.value());
+  }
+  return *passed_;
+}
+
+bool Flow::still_allowed(const Rules& rules) const {
+  const std::scoped_lock lock(mutex_);
+  if (plan_.handling == Handling::refuse) return true;
+  const Plan now = rules.plan(addressed_, opening_);
+  // Reading the requests of a flow that could now be passed on does no harm.
+  const bool handled = now.handling == Handling::pass || now.handling == plan_.handling;
+  return handled && now.target == plan_.target &&
+         (!address_ || rules.judge_resolved(now.target, *address_).allowed);
+}
+
+bool Flow::serves(const Rules& rules, const Host& host) const {
+  return rules.plan(addressed_, {.protocol = opening_.protocol, .claimed = host}).target == plan_.target;
+}
+
+void Flow::cut() {
+  const std::scoped_lock lock(mutex_);
+  cut_ = true;
+  guest_->abort();
+  if (upstream_) upstream_->abort();
+}
+
+// An orderly close would tell the guest that it had been sent all there was.
+void Flow::reset() {
+  const linger at_once{.l_onoff = 1};
+  ::setsockopt(guest_->descriptor(), SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
+}
+
+Status Flow::dial() {
+  Dialed dialed = TRY(context_.dial({.host = to_string(plan_.target.host), .port = plan_.target.port}));
+  {
+    const std::scoped_lock lock(mutex_);
+    if (cut_) return fail(Code::unavailable, "the connection was cut");
+    upstream_ = std::make_shared<Socket>(std::move(dialed.upstream));
+    address_ = dialed.address;
+  }
+  // The rules may have changed while the address was not yet known.
+  const Verdict verdict = context_.rules()->judge_resolved(plan_.target, dialed.address);
+  if (!verdict.allowed) return refusal(verdict);
+  return {};
+}
+
+void Flow::pass() {
+  EgressRecord& record = record_passing();
+  record.protocol = traffic_of(opening_.protocol);
+  record.bytes_sent = sniffer_.seen().size();
+  context_.pace(record.bytes_sent);
+  Status passed = upstream_->write(sniffer_.seen(), kNever);
+  if (passed) {
+    passed =
+        splice_both_ways(context_, *guest_, *upstream_, record, std::bind_front(&Flow::check_reply, this));
+  }
+  if (!passed) reset();
+  if (!passed && is_refusal(passed.error())) note_failure(record, passed.error());
+  context_.record(record);
+}
+
+// By a pause or a stray byte, a guest can make TLS or HTTP look like some other protocol, in which no name is
+// judged. The server's answer gives that away.
+Status Flow::check_reply(std::string_view first_bytes) {
+  if (opening_.protocol != Protocol::other) return {};
+  {
+    const std::scoped_lock lock(mutex_);
+    opening_.protocol = protocol_of_reply(first_bytes);
+  }
+  if (opening_.protocol == Protocol::other || still_allowed(*context_.rules())) return {};
+  return refusal(
+      {.rule = plan_.verdict.rule,
+       .reason = concat(plan_.target.text(),
+                        " answered in TLS or HTTP, and the gateway had seen no name in the request")});
+}
+
+Result<std::unique_ptr<Stream>> Flow::connect_upstream(const Names& protocols, std::string* agreed) {
+  TRY(dial());
+  auto plain = std::make_unique<Paced>(context_, upstream_);
+  if (!is_secure()) return plain;
+  const http::TlsContext trust = TRY(context_.upstream_trust());
+  auto secured = TRY(http::TlsStream::connect(std::move(plain), trust,
+                                              to_string(opening_.claimed.value_or(target().host)), protocols,
+                                              after(limits::kDialTime)));
+  if (agreed != nullptr) *agreed = secured->protocol();
+  return secured;
+}
+
+Status Flow::inspect() {
+  Names protocols = http_protocols_among(opening_.alpn);
+  if (protocols.empty() && !opening_.alpn.empty()) {
+    return fail(Code::invalid, "the connection is not HTTP: list its host in tls_interception_exemptions");
+  }
+  std::unique_ptr<Stream> upstream;
+  std::string agreed;
+  if (health_) {
+    auto connected = connect_upstream(protocols, &agreed);
+    if (connected) {
+      upstream = std::move(*connected);
+    } else {
+      health_ = Failure(connected.error());
+    }
+  }
+  if (!health_ && is_refusal(health_.error()) && !context_.rules()->explains_refusals()) {
+    return health_;
+  }
+
+  std::unique_ptr<Stream> guest = std::make_unique<Paced>(context_, guest_, sniffer_.seen());
+  bool http2 = opening_.protocol == Protocol::http2;
+  if (is_secure()) {
+    // The guest gets the version of HTTP that the server chose, so that nothing is translated.
+    if (upstream) protocols = {agreed.empty() ? "http/1.1" : agreed};
+    const http::TlsContext identity = TRY(context_.identity_for(opening_.claimed.value_or(target().host)));
+    auto secured = TRY(space::context(
+        http::TlsStream::accept(std::move(guest), identity, protocols, after(limits::kOpeningTime)),
+        "the guest did not accept the gateway's certificate"));
+    http2 = secured->protocol() == "h2";
+    guest = std::move(secured);
+  }
+  if (http2) return relay_http2(*this, *guest, upstream.get());
+  return relay_http1(*this, *guest, std::move(upstream));
+}
+
+}  // namespace space::gateway

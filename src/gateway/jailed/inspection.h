@@ -1,0 +1,58 @@
+// One HTTP request on its way through the gateway, whichever version of HTTP carries it. Its record is
+// written when it is dropped.
+#pragma once
+
+#include <atomic>
+
+#include "gateway/jailed/flow.h"
+#include "gateway/jailed/meter.h"
+#include "gateway/jailed/scrubber.h"
+#include "http/message.h"
+
+namespace space::gateway {
+
+class Inspection {
+ public:
+  Inspection(Flow& flow, std::string_view method, std::string_view target);
+  Inspection(const Inspection&) = delete;
+  Inspection& operator=(const Inspection&) = delete;
+  ~Inspection();
+
+  // Judges the request, and puts its secrets into `headers`. Every host that it names must be the flow's.
+  Status admit(const Names& authorities, bool websocket, http::Headers& headers);
+  // Fails once the rule's limit is passed. One thread may call this while another handles the reply.
+  Status count_upload(size_t bytes);
+
+  // Scrubs the reply's headers. Fails if the body would be unreadable, and so could hide a secret.
+  Result<http::Headers> pass_reply(int status, const http::Headers& headers);
+  http::Headers scrub(const http::Headers& headers) const;
+  // See Scrubber.
+  std::string_view pass_body(std::string_view bytes);
+  std::string end_body() { return scrubber_.finish(); }
+
+  // Call it about once in each Meter::kInterval in which nothing moves.
+  void report_progress();
+
+  // Records the failure, and makes the reply that tells the guest of it.
+  http::Response explain(const Error& error);
+
+ private:
+  Status note_overrides(const http::Headers& headers);
+  RequestVerdict judge(const Rules& rules) const;
+  Status check_authorities(const Rules& rules, const Names& authorities) const;
+  Status inject(const std::vector<Injection>& injections, http::Headers& headers);
+  Status check_upload(uint64_t bytes) const;
+
+  Flow& flow_;
+  RequestFacts facts_;
+  std::vector<RequestFacts> overridden_;  // What else a server could take the request for.
+  EgressRecord record_;
+  std::atomic<uint64_t> upload_limit_ = UINT64_MAX;
+  std::atomic<uint64_t> uploaded_ = 0;
+  std::atomic<uint64_t> received_ = 0;
+  std::optional<Meter> meter_;
+  Scrubber scrubber_;
+  std::optional<Context::Watch> watch_;
+};
+
+}  // namespace space::gateway

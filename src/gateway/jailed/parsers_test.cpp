@@ -1,0 +1,141 @@
+#include <random>
+
+#include "base/digest.h"
+#include "gateway/jailed/scrubber.h"
+#include "gateway/jailed/sniffer.h"
+#include "gateway/limits.h"
+#include "gateway/testing.h"
+
+namespace space::gateway {
+namespace {
+
+using namespace space::testing;
+using namespace std::string_literals;
+
+std::string sized(size_t length_bytes, std::string_view value) {
+  std::string out;
+  while (length_bytes-- > 0) out += static_cast<char>(value.size() >> (8 * length_bytes));
+  return out.append(value);
+}
+
+std::string server_names(const Names& names) {
+  std::string list;
+  for (const std::string& name : names) list += '\0' + sized(2, name);
+  return "\0\0"s + sized(2, sized(2, list));
+}
+
+std::string client_hello(const std::string& extensions, size_t record_bytes = 16384) {
+  const std::string body =
+      concat("\3\3", std::string(33, '\0'), sized(2, "\x13\x01"), "\1\0"s, sized(2, extensions));
+  const std::string message = '\1' + sized(3, body);
+  std::string records;
+  for (size_t at = 0; at < message.size(); at += record_bytes) {
+    records += "\x16\3\1" + sized(2, message.substr(at, record_bytes));
+  }
+  return records;
+}
+
+Opening sniff(std::string_view bytes) {
+  Sniffer sniffer;
+  for (const char& c : bytes) {
+    if (const auto opening = sniffer.feed({&c, 1})) return *opening;
+  }
+  throw std::runtime_error("the sniffer wants more");
+}
+
+TEST(Sniffer, FindsANameBehindPaddingAndAcrossRecords) {
+  const std::string padding = "\0\x15"s + sized(2, std::string(9000, '\0'));
+  const std::string alpn = "\0\x10"s + sized(2, sized(2, sized(1, "h2")));
+  const Opening opening = sniff(client_hello(padding + server_names({"A.test"}) + alpn, 7));
+  EXPECT_EQ(opening.claimed, Host(host_name("a.test")));
+  EXPECT_EQ(opening.alpn, Names{"h2"});
+  EXPECT_FALSE(opening.hides_name);
+}
+
+TEST(Sniffer, SeesEncryptedHellos) {
+  EXPECT_TRUE(sniff(client_hello(server_names({"a.test"}) + "\xfe\x0d" + sized(2, "cover"))).hides_name);
+}
+
+TEST(Sniffer, BelievesNoDoubtfulName) {
+  for (const std::string& extensions :
+       {server_names({"a.test", "b.test"}), server_names({"b.test\0.a.test"s}),
+        server_names({"a.test"}) + server_names({"b.test"}), ""s}) {
+    const Opening opening = sniff(client_hello(extensions));
+    EXPECT_EQ(opening.protocol, Protocol::tls);
+    EXPECT_FALSE(opening.claimed);
+  }
+  EXPECT_FALSE(sniff("GET / HTTP/1.1\r\nHost: a.test\r\nHost: b.test\r\n\r\n").claimed);
+}
+
+TEST(Sniffer, TellsHttpFromOtherProtocols) {
+  EXPECT_EQ(sniff("GET / HTTP/1.1\r\nhOsT:  a.test:8080\r\n\r\n").claimed, Host(host_name("a.test")));
+  EXPECT_EQ(sniff("PRI * HTTP/2.0\r\n").protocol, Protocol::http2);
+  for (const char* other : {"SSH-2.0-x", "*1\r\n", "GET key\r\n", "PING\r\n"}) {
+    EXPECT_EQ(sniff(other).protocol, Protocol::other) << other;
+  }
+  EXPECT_FALSE(sniff("GET / HTTP/1.1\r\n" + std::string(limits::kOpeningBytes, 'x')).claimed);
+}
+
+std::string query(std::string_view wire_name, char type) {
+  return concat("\x12\x34\1\0\0\1\0\0\0\0\0\0"s, wire_name, "\0\0"s, type, "\0\1"s);
+}
+
+std::string answer(const std::string& asked) {
+  return answer_dns(asked, [](const HostName& name) { return synthetic_address(name); }).value_or("");
+}
+
+TEST(Dns, AnswersOnlyWithSyntheticAddresses) {
+  const IpAddress address = synthetic_address(host_name("a.test"));
+  EXPECT_TRUE(is_synthetic(address));
+  EXPECT_NE(address, synthetic_address(host_name("a.test"), 1));
+  EXPECT_THAT(answer(query("\1A\4test", 1)),
+              ::testing::EndsWith(std::string(address.bytes().begin() + 12, address.bytes().end())));
+  for (const char type : {16, 28, 65}) {  // TXT, AAAA and HTTPS
+    EXPECT_EQ(answer(query("\1a\4test", type)).substr(2, 6), "\x81\x80\0\1\0\0"s);
+  }
+  EXPECT_EQ(answer(query("\3a\0b\4test"s, 1)).at(3), '\x83');
+  EXPECT_EQ(answer(query("\3a.b\4test", 1)).at(3), '\x83');
+  EXPECT_EQ(answer("short"), "");
+}
+
+constexpr std::string_view kSecret = "sk-live/0123456789+abcdef";
+
+TEST(Scrubber, MasksEverySpellingWhereverTheStreamIsCut) {
+  std::string text =
+      concat("a ", kSecret, kSecret, " sk-live b ", http::percent_encode(kSecret), to_hex(kSecret));
+  for (const char* before : {"", "x", "xy"}) text += ' ' + to_base64(concat(before, kSecret, "z"));
+  Scrubber whole;
+  whole.add(kSecret);
+  const std::string masked = whole.scrub(text);
+  ASSERT_EQ(masked.size(), text.size());
+  ASSERT_LT(masked.size() - std::ranges::count(masked, '*'), 36);
+
+  std::mt19937 random(1);  // NOLINT(cert-msc*): repeatable on purpose.
+  for (int round = 0; round < 200; ++round) {
+    Scrubber scrubber = whole;
+    std::string passed;
+    for (size_t at = 0, size = 0; at < text.size(); at += size) {
+      size = 1 + random() % 40;
+      passed += scrubber.feed(std::string_view(text).substr(at, size));
+    }
+    passed += scrubber.finish();
+    ASSERT_EQ(passed.size(), text.size());
+    // Up to three bytes of a secret may have gone before it could be told from anything else.
+    size_t leaked = 0;
+    for (size_t i = 0; i < text.size(); ++i) {
+      leaked = passed[i] == masked[i] ? 0 : leaked + 1;
+      ASSERT_TRUE(leaked == 0 || (leaked <= 3 && passed[i] == text[i])) << passed;
+    }
+  }
+}
+
+TEST(Scrubber, HoldsBackOnlyWhatCouldBeASecret) {
+  Scrubber scrubber;
+  scrubber.add(kSecret);
+  EXPECT_EQ(scrubber.feed("data: tokens"), "data: tokens");
+  EXPECT_EQ(scrubber.feed(" sk-liv"), " ");
+  EXPECT_EQ(scrubber.feed("id"), "sk-livid");
+}
+
+}  // namespace
+}  // namespace space::gateway

@@ -1,0 +1,38 @@
+// Tells from a connection's first bytes what protocol it speaks, and for what name.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "gateway/policy/rules.h"
+
+namespace space::gateway {
+
+class Sniffer {
+ public:
+  Sniffer();
+  ~Sniffer();
+
+  // Takes the stream in pieces that may be cut anywhere. Nothing means that more is needed.
+  std::optional<Opening> feed(std::string_view bytes);
+  // The best that can be said when no more will come.
+  Opening give_up() const;
+  // Whether the bytes so far can only be TLS or HTTP, so that the rest is worth a long wait.
+  bool is_sure() const { return protocol_ != Protocol::other; }
+  const std::string& seen() const { return seen_; }
+
+ private:
+  class HelloReader;
+
+  std::optional<Opening> read_request(size_t fresh_from);
+
+  std::string seen_;
+  Protocol protocol_ = Protocol::other;
+  std::unique_ptr<HelloReader> hello_;
+};
+
+// What a server's first bytes show it to speak.
+Protocol protocol_of_reply(std::string_view bytes);
+
+}  // namespace space::gateway

@@ -1,0 +1,215 @@
+#include "gateway/policy/rules.h"
+
+#include <algorithm>
+#include <array>
+
+namespace space::gateway {
+namespace {
+
+constexpr std::array<uint16_t, 4> kWebPorts{80, 443, 8080, 8443};
+
+template <typename Predicate>
+const Rule* first(const std::vector<Rule>& rules, const Target& target, Predicate also) {
+  const auto found =
+      std::ranges::find_if(rules, [&](const Rule& rule) { return rule.covers(target) && also(rule); });
+  return found == rules.end() ? nullptr : &*found;
+}
+
+const Rule* first(const std::vector<Rule>& rules, const Target& target) {
+  return first(rules, target, [](const Rule&) { return true; });
+}
+
+bool is_whole(const Rule& rule) {
+  return !rule.is_per_request();
+}
+
+template <typename Item>
+bool lists(const std::optional<std::vector<Item>>& list, const Item& item) {
+  return !list || std::ranges::count(*list, item) != 0;
+}
+
+bool grants(const Rule& rule, const RequestFacts& request) {
+  const Destination& only = rule.narrowing;
+  const auto below = [&](const std::string& prefix) { return request.path.is_surely_below(prefix); };
+  return lists(only.methods, request.method) &&
+         (!only.path_prefixes || std::ranges::any_of(*only.path_prefixes, below)) &&
+         (!request.websocket || only.websocket.value_or(is_whole(rule)));
+}
+
+bool forbids(const Rule& rule, const RequestFacts& request) {
+  const Destination& only = rule.narrowing;
+  const auto same = [&](const std::string& method) { return to_lower(method) == to_lower(request.method); };
+  const auto below = [&](const std::string& prefix) { return request.path.may_be_below(prefix); };
+  return (!only.methods || std::ranges::any_of(*only.methods, same)) &&
+         (!only.path_prefixes || std::ranges::any_of(*only.path_prefixes, below));
+}
+
+Plan refusing(Plan plan, std::string_view reason) {
+  plan.handling = Handling::refuse;
+  plan.verdict.allowed = false;
+  plan.verdict.reason = concat(plan.target.text(), ' ', reason);
+  return plan;
+}
+
+}  // namespace
+
+bool Rule::covers(const Target& target) const {
+  if (!lists(narrowing.ports, target.port) ||
+      narrowing.protocol.value_or(target.transport) != target.transport) {
+    return false;
+  }
+  if (const auto* pattern = std::get_if<HostPattern>(&where)) {
+    return target.name() != nullptr && pattern->matches(*target.name());
+  }
+  const auto* address = std::get_if<IpAddress>(&target.host);
+  const Cidr& range = std::get<Cidr>(where);
+  return address != nullptr && (range.contains(*address) || range.contains(address->unwrapped()));
+}
+
+bool Rule::is_per_request() const {
+  return narrowing.methods || narrowing.path_prefixes || narrowing.max_upload_bytes ||
+         narrowing.websocket == false;
+}
+
+bool Rules::Header::covers(const Target& target) const {
+  return target.name() != nullptr && host.matches(*target.name()) && target.port == injection.binding.port;
+}
+
+const std::vector<Rule>& Rules::grants_for(const Target& target) const {
+  return first(allow_, target) != nullptr ? allow_ : opened_;
+}
+
+const Rule* Rules::allowing(const Target& target) const {
+  return first(grants_for(target), target);
+}
+
+const Rule* Rules::denying(const Target& target) const {
+  return first(deny_, target, is_whole);
+}
+
+Verdict Rules::decide(const std::string& what, const Rule* allowing, const Rule* denying,
+                      bool by_default) const {
+  if (denying != nullptr && (allowing == nullptr || !allow_wins_)) {
+    return {.rule = denying->id, .reason = concat(what, " matches a deny rule")};
+  }
+  if (allowing != nullptr) return {.allowed = true, .rule = allowing->id};
+  return {.allowed = by_default,
+          .rule = "egress.default_action",
+          .reason = by_default ? "" : concat("no rule in egress.allow matches ", what)};
+}
+
+Verdict Rules::judge(const Target& target) const {
+  const bool tcp = target.transport == Transport::tcp;
+  return decide(concat(tcp ? "" : "UDP to ", target.text()), allowing(target), denying(target),
+                allows_by_default_ && tcp);
+}
+
+Verdict Rules::judge_resolved(const Target& named, const IpAddress& address) const {
+  const Target resolved{.host = address, .port = named.port, .transport = named.transport};
+  const Rule* by_name = allowing(named);
+  return decide(concat(named.text(), ", at ", address.text(), ','),
+                by_name != nullptr ? by_name : allowing(resolved), denying(resolved), true);
+}
+
+RequestVerdict Rules::judge(const RequestFacts& request) const {
+  const Target& target = request.target;
+  const Rule* granting =
+      first(grants_for(target), target, [&](const Rule& rule) { return grants(rule, request); });
+  const Rule* forbidding = first(deny_, target, [&](const Rule& rule) { return forbids(rule, request); });
+  const std::string what =
+      concat(request.websocket ? "a WebSocket to" : request.method, ' ', target.text(), request.path.text());
+  RequestVerdict verdict{decide(what, granting, forbidding, allows_by_default_)};
+  if (!verdict.allowed) return verdict;
+  if (granting != nullptr) verdict.max_upload_bytes = granting->narrowing.max_upload_bytes;
+  verdict.injections = injections_for(request);
+  return verdict;
+}
+
+std::vector<Injection> Rules::injections_for(const RequestFacts& request) const {
+  std::vector<Injection> chosen;
+  // A TRACE is answered with its own headers.
+  if (!request.secure || to_lower(request.method) == "trace" || to_lower(request.method) == "track")
+    return {};
+  for (const Header& header : headers_) {
+    const Binding& binding = header.injection.binding;
+    const auto same_header = [&](const Injection& earlier) {
+      return to_lower(earlier.binding.header) == to_lower(binding.header);
+    };
+    if (header.covers(request.target) && lists(binding.methods, request.method) &&
+        request.path.is_surely_below(binding.path_prefix.value_or("/")) &&
+        std::ranges::none_of(chosen, same_header)) {
+      chosen.push_back(header.injection);
+    }
+  }
+  return chosen;
+}
+
+bool Rules::names_matter() const {
+  return !allows_by_default_ || !deny_.empty();
+}
+
+bool Rules::needs_requests(const Target& target) const {
+  const bool wholly_allowed = first(grants_for(target), target, is_whole) != nullptr;
+  if (wholly_allowed && allow_wins_) return false;
+  return first(deny_, target) != nullptr || (allowing(target) != nullptr && !wholly_allowed);
+}
+
+// The name that the guest presents is what a server at a shared address would serve, so that name is judged
+// and dialled. Only an address that the policy itself lists is taken as the guest chose it.
+Target Rules::choose_target(const Target& addressed, const Opening& opening) const {
+  if (!opening.claimed) return addressed;
+  Target claimed{.host = *opening.claimed, .port = addressed.port};
+  const bool listed_address = addressed.name() == nullptr && allowing(addressed) != nullptr;
+  if (listed_address && !judge(claimed).allowed && denying(claimed) == nullptr) return addressed;
+  return claimed;
+}
+
+Plan Rules::plan(const Target& addressed, const Opening& opening) const {
+  Plan plan{.target = choose_target(addressed, opening)};
+  const Target& target = plan.target;
+  plan.verdict = judge(target);
+  if (!plan.verdict.allowed) return plan;
+
+  const bool exempt = first(exempt_, target) != nullptr;
+  const bool per_request = needs_requests(target);
+  const bool guards_name = names_matter() && target.name() != nullptr;
+  bool inspect = per_request;
+  switch (opening.protocol) {
+    case Protocol::other:
+      if (per_request) return refusing(plan, "has rules for HTTP requests, and this is not HTTP");
+      // A web server may make sense of what the gateway could not, and serve another name.
+      if (guards_name && !exempt && std::ranges::count(kWebPorts, target.port) != 0) {
+        return refusing(plan, "was sent something that is neither HTTP nor TLS");
+      }
+      break;
+    case Protocol::tls:
+      if (guards_name && !opening.claimed) return refusing(plan, "was sent a TLS hello with no valid name");
+      inspect |= guards_name && opening.hides_name;
+      if (inspect && exempt) return refusing(plan, "needs interception, and is exempt from it");
+      inspect |= !exempt && (intercepts_all_ || std::ranges::any_of(headers_, [&](const Header& header) {
+                               return header.covers(target);
+                             }));
+      break;
+    case Protocol::http1:
+    case Protocol::http2:
+      inspect |= guards_name || (intercepts_all_ && !exempt);
+      break;
+  }
+  plan.handling = inspect ? Handling::inspect : Handling::pass;
+  return plan;
+}
+
+bool Rules::is_allowed_only_by_wildcard(const Target& target) const {
+  const auto exact = [](const Rule& rule) {
+    const auto* pattern = std::get_if<HostPattern>(&rule.where);
+    return pattern == nullptr || !pattern->is_wildcard();
+  };
+  return allowing(target) != nullptr && (!allows_by_default_ || target.transport == Transport::udp) &&
+         first(grants_for(target), target, exact) == nullptr;
+}
+
+bool Rules::has(const Injection& injection) const {
+  return std::ranges::any_of(headers_, [&](const Header& header) { return header.injection == injection; });
+}
+
+}  // namespace space::gateway
