@@ -17,6 +17,11 @@ gateway::Names references_of(const node::NetworkSettings& settings) {
 
 }  // namespace
 
+std::shared_mutex& Networks::lock_of(const std::string& tenant) {
+  const std::scoped_lock lock(mutex_);
+  return locks_[tenant];
+}
+
 Status Networks::settle(node::SandboxRecord& record, const node::NetworkSettings& before) {
   gateway::Names& names = record.network.secrets;
   std::ranges::sort(names);
@@ -42,7 +47,7 @@ Status Networks::settle(node::SandboxRecord& record, const node::NetworkSettings
 }
 
 Result<node::SandboxPtr> Networks::add_sandbox(node::SandboxRecord record) {
-  const std::shared_lock lock(mutex_);
+  const std::shared_lock lock(lock_of(record.tenant));
   // A fork has what its parent has, even a secret that has since been deleted.
   TRY(settle(record, record.forked_from ? record.network : node::NetworkSettings{}));
   return node_.add(std::move(record));
@@ -54,7 +59,7 @@ Status Networks::check_policy(node::SandboxRecord record, std::optional<gateway:
 }
 
 Result<node::NetworkSettings> Networks::change(node::Sandbox& sandbox, const Edit& edit) {
-  std::shared_lock lock(mutex_);
+  std::shared_lock lock(lock_of(sandbox.tenant()));
   bool env_changed = false;
   const node::SandboxRecord changed = TRY(sandbox.update(
       [&](node::SandboxRecord& record) -> Status {
@@ -89,8 +94,9 @@ Result<std::vector<node::SandboxRecord>> Networks::sandboxes_of(const std::strin
 
 Result<SecretRecord> Networks::set_secret(const std::string& tenant, const std::string& name,
                                           const SecretChange& change) {
-  std::unique_lock lock(mutex_);
-  SecretRecord secret = TRY(egress_.secrets.prepare(tenant, name, change));
+  std::optional<Sealed> value = TRY(egress_.secrets.seal(tenant, name, change));
+  std::unique_lock lock(lock_of(tenant));
+  SecretRecord secret = TRY(egress_.secrets.prepare(tenant, name, change, std::move(value)));
   std::vector<std::string> holders;
   for (const node::SandboxRecord& sandbox : TRY(sandboxes_of(tenant))) {
     if (!lists(sandbox.network.secrets, name)) continue;
@@ -108,7 +114,7 @@ Result<SecretRecord> Networks::set_secret(const std::string& tenant, const std::
 }
 
 Status Networks::delete_secret(const std::string& tenant, const std::string& name) {
-  std::unique_lock lock(mutex_);
+  std::unique_lock lock(lock_of(tenant));
   SecretRecord secret = TRY(egress_.secrets.get(tenant, name));
   secret.value.reset();
   secret.source.reset();
@@ -128,7 +134,7 @@ Status Networks::delete_secret(const std::string& tenant, const std::string& nam
 }
 
 Status Networks::delete_reference(const std::string& tenant, const std::string& id) {
-  const std::scoped_lock lock(mutex_);
+  const std::scoped_lock lock(lock_of(tenant));
   TRY(egress_.secrets.reference(tenant, id));
   for (const node::SandboxRecord& sandbox : TRY(sandboxes_of(tenant))) {
     if (lists(references_of(sandbox.network), id)) {

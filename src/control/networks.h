@@ -1,6 +1,8 @@
 // Changes to network policies and secrets. Each has taken effect in running sandboxes when it returns.
 #pragma once
 
+#include <map>
+#include <mutex>
 #include <shared_mutex>
 
 #include "control/egress.h"
@@ -32,6 +34,9 @@ class Networks {
   Status delete_reference(const std::string& tenant, const std::string& id);
 
  private:
+  // Held alone while a secret or a reference of the tenant changes, so that no sandbox takes one that is
+  // going. No key service is called under it.
+  std::shared_mutex& lock_of(const std::string& tenant);
   Status settle(node::SandboxRecord& record, const node::NetworkSettings& before);
   Result<std::vector<node::SandboxRecord>> sandboxes_of(const std::string& tenant) const;
   Status tell_gateways(const std::vector<std::string>& sandbox_ids);
@@ -39,8 +44,8 @@ class Networks {
   Egress& egress_;
   node::Node& node_;
   Fleet* fleet_;
-  // Held alone while a secret or a reference changes, so that no sandbox takes one that is going.
-  std::shared_mutex mutex_;
+  std::mutex mutex_;
+  std::map<std::string, std::shared_mutex> locks_;
 };
 
 }  // namespace space::control

@@ -54,11 +54,20 @@ Status Secrets::check_room(const std::string& table, const std::string& tenant) 
   return fail(Code::quota_exceeded, "a tenant has at most ", limits::kTenantSecrets, ' ', table);
 }
 
-Result<SecretRecord> Secrets::prepare(const std::string& tenant, const std::string& name,
-                                      const SecretChange& change) {
+Result<std::optional<Sealed>> Secrets::seal(const std::string& tenant, const std::string& name,
+                                            const SecretChange& change) {
   TRY(storage::check_plain_name("a secret's name", name));
   if (change.value.has_value() == change.source.has_value())
     return invalid_field("value", "or source must be given, and not both");
+  if (!change.value) return std::nullopt;
+  const std::string_view value = trim(*change.value);
+  if (value.empty()) return invalid_field("value", "must not be empty");
+  TRY(context(gateway::check_header_value(value), "value"));
+  return TRY(Sealed::make(keys_, node::key_domain(tenant), name, value));
+}
+
+Result<SecretRecord> Secrets::prepare(const std::string& tenant, const std::string& name,
+                                      const SecretChange& change, std::optional<Sealed> value) {
   if (change.preset && change.bindings) return invalid_field("preset", "cannot be combined with bindings");
   Result<SecretRecord> earlier = get(tenant, name);
   if (!earlier && earlier.error().code != Code::not_found) return earlier;
@@ -80,14 +89,8 @@ Result<SecretRecord> Secrets::prepare(const std::string& tenant, const std::stri
   if (record.placeholder_variable) TRY(check_variable(*record.placeholder_variable));
 
   record.source = change.source;
-  record.value.reset();
+  record.value = std::move(value);
   if (change.source) TRY(sources_.check(tenant, *change.source));
-  if (change.value) {
-    const std::string_view value = trim(*change.value);
-    if (value.empty()) return invalid_field("value", "must not be empty");
-    TRY(context(gateway::check_header_value(value), "value"));
-    record.value = TRY(Sealed::make(keys_, node::key_domain(tenant), name, value));
-  }
   ++record.version;
   record.updated_at = now();
   return record;

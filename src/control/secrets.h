@@ -58,9 +58,12 @@ class Secrets {
   Secrets(Database& database, storage::KeyRing& keys, keys::SecretSourceOptions sources)
       : database_(database), keys_(keys), sources_(std::move(sources)) {}
 
+  // The change's value, if it has one. This may wait for the tenant's key service.
+  Result<std::optional<Sealed>> seal(const std::string& tenant, const std::string& name,
+                                     const SecretChange& change);
   // The record as it would be after the change.
-  Result<SecretRecord> prepare(const std::string& tenant, const std::string& name,
-                               const SecretChange& change);
+  Result<SecretRecord> prepare(const std::string& tenant, const std::string& name, const SecretChange& change,
+                               std::optional<Sealed> value);
   Status save(const std::string& tenant, const SecretRecord& record);
   Status erase(const std::string& tenant, const std::string& name);
 

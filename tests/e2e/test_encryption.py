@@ -4,7 +4,9 @@ import gzip
 import json
 import os
 import re
+import signal
 import uuid
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import pytest
@@ -205,6 +207,25 @@ def test_a_provider_that_is_unreachable_refuses_new_work_and_destroys_nothing(va
         vault.unseal()
     wait_for_key(tenant, "available")
     assert_whole(sandbox, marker)
+
+
+def test_a_key_service_that_hangs_holds_up_no_other_tenant(own_server, vault, tenant, vault_key):
+    def a_neighbour_is_served_meanwhile():
+        stuck = pool.submit(tenant.api.put, "/v1/secrets/slow", SECRET)
+        if wait([stuck], timeout=1).done:
+            return False
+        # This gets as far as the check of its secrets, and starts no VM.
+        own_server.api.post("/v1/sandboxes", {"template": "base", "secrets": ["missing"]}).error(404)
+        return not wait([stuck], timeout=1).done
+
+    use_key(tenant, vault_key)
+    with ThreadPoolExecutor(1) as pool:
+        vault.process.send_signal(signal.SIGSTOP)
+        try:
+            eventually(a_neighbour_is_served_meanwhile, "an answer while the secret waits for its key")
+        finally:
+            vault.process.send_signal(signal.SIGCONT)
+    wait_for_key(tenant, "available")
 
 
 def test_keys_are_rotated_replaced_and_moved_without_rewriting_data(own_server, vault, tenant, vault_key):
