@@ -10,10 +10,17 @@
 namespace space::cli {
 namespace {
 
+struct HeldSecrets {
+  std::vector<std::string> secrets;
+};
+BOOST_DESCRIBE_STRUCT(HeldSecrets, (), (secrets))
+
 std::vector<Option> policy_options() {
   return {
       {"allow", "HOST", "Allow only these: a domain, *.domain, range or profile (pypi, npm, debian, github)"},
-      {"no-network", "", "Allow nothing, but for the hosts of its secrets"},
+      {"no-network", "", "Allow nothing, but for the hosts of each --secret given with it"},
+      {"tls-interception", "on|off", "With off, TLS is not opened, so a request can name another host [on]"},
+      {"tls-exempt", "HOST", "Do not open this host's TLS: for pinned, private or client certificates"},
       {"policy", "FILE", "A whole network policy, as JSON; - is stdin"},
   };
 }
@@ -25,9 +32,22 @@ Result<json::value> read_policy_file(const std::string& path) {
   return parse_json(text);
 }
 
+Result<std::vector<gateway::Destination>> destinations_from(const Arguments& arguments, const char* option) {
+  std::vector<gateway::Destination> destinations;
+  for (const std::string& list : arguments.all(option)) {
+    for (const std::string_view entry : split(list, ','))
+      destinations.push_back(TRY(context(gateway::parse_destination(trim(entry)), "--", option)));
+  }
+  return destinations;
+}
+
 // Null if no option asks for one.
 Result<json::value> policy_from(const Arguments& arguments) {
-  const std::vector<std::string> allowed = arguments.all("allow");
+  auto allowed = TRY(destinations_from(arguments, "allow"));
+  auto exempt = TRY(destinations_from(arguments, "tls-exempt"));
+  const auto interception = arguments.get("tls-interception");
+  if ((interception || !exempt.empty()) && allowed.empty() && !arguments.flag("no-network"))
+    return fail(Code::invalid, "--tls-interception and --tls-exempt go with --allow or --no-network");
   const std::array given{!allowed.empty(), arguments.flag("no-network"), arguments.get("policy").has_value()};
   const auto count = std::ranges::count(given, true);
   if (count > 1) return fail(Code::invalid, "give only one of --allow, --no-network and --policy");
@@ -37,12 +57,10 @@ Result<json::value> policy_from(const Arguments& arguments) {
     if (!document.is_object()) return fail(Code::invalid, "--policy: it must be a JSON object");
     return document;
   }
-  gateway::Policy policy{.egress = {.default_action = gateway::Action::deny}};
-  for (const std::string& list : allowed) {
-    for (const std::string_view entry : split(list, ',')) {
-      policy.egress.allow.push_back(TRY(context(gateway::parse_destination(trim(entry)), "--allow")));
-    }
-  }
+  gateway::Policy policy{.egress = {.default_action = gateway::Action::deny, .allow = std::move(allowed)}};
+  if (interception)
+    policy.tls_interception = TRY(context(gateway::parse_switch(*interception), "--tls-interception"));
+  if (!exempt.empty()) policy.tls_interception_exemptions = std::move(exempt);
   return gateway::write_policy(policy);
 }
 
@@ -55,7 +73,7 @@ Result<int> print_document(const Arguments& arguments, std::string_view route) {
 Result<int> set_policy(const Arguments& arguments) {
   const json::value policy = TRY(policy_from(arguments));
   const std::vector<std::string> added = arguments.all("secret");
-  const std::vector<std::string> removed = arguments.all("remove-secret");
+  std::vector<std::string> removed = arguments.all("remove-secret");
   if (policy.is_null() && added.empty() && removed.empty()) {
     return fail(Code::invalid, "give --allow, --no-network, --policy, --secret or --remove-secret");
   }
@@ -64,6 +82,12 @@ Result<int> set_policy(const Arguments& arguments) {
   const auto secret = [&](const std::string& name) {
     return concat(sandbox, "/secrets/", http::percent_encode(name));
   };
+  // A secret would keep its hosts open.
+  if (arguments.flag("no-network")) {
+    for (const std::string& name : TRY(from_json<HeldSecrets>(TRY(api.get(sandbox)))).secrets) {
+      if (std::ranges::count(added, name) + std::ranges::count(removed, name) == 0) removed.push_back(name);
+    }
+  }
   for (const std::string& name : removed) TRY(api.send("DELETE", secret(name), nullptr));
   if (!policy.is_null()) TRY(api.send("PUT", sandbox + "/network-policy", policy));
   for (const std::string& name : added) TRY(api.send("PUT", secret(name), nullptr));

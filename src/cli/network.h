@@ -5,7 +5,7 @@
 
 namespace space::cli {
 
-// --allow, --no-network, --policy and --secret.
+// Those that make a policy, and --secret.
 std::vector<Option> network_options();
 // Puts what they ask for into the body of a create.
 Status add_network_fields(const Arguments& arguments, json::object& body);

@@ -56,6 +56,8 @@ class Incoming {
 
   virtual const Head& head() const = 0;
   virtual bool done() const = 0;
+  // Those that followed a chunked body, once it is done.
+  virtual const Headers& trailers() const = 0;
   // The next piece of the body, or 0 at its end.
   virtual Result<size_t> read_some(std::span<char> buffer, Deadline deadline) = 0;
 
@@ -79,7 +81,8 @@ class BodyWriter {
   BodyWriter(Stream& stream, Framing framing) : stream_(&stream), framing_(framing) {}
 
   Status write(std::string_view bytes, Deadline deadline);
-  Status end(Deadline deadline);
+  // Only a chunked body can have trailers.
+  Status end(Deadline deadline, const Headers& trailers = {});
 
  private:
   Stream* stream_;

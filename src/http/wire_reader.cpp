@@ -81,6 +81,7 @@ class Parser final : public Incoming, beast::http::basic_parser<IsRequest> {
   }
 
   const Head& head() const override { return head_; }
+  const Headers& trailers() const override { return trailers_; }
   bool done() const override { return this->is_done(); }
 
   Result<size_t> read_some(std::span<char> buffer, Deadline deadline) override {
@@ -127,7 +128,7 @@ class Parser final : public Incoming, beast::http::basic_parser<IsRequest> {
   }
   void on_field_impl(beast::http::field /*field*/, string_view name, string_view value,
                      error_code& /*error*/) override {
-    if (!in_body_) head_.headers.add(name, value);
+    (in_body_ ? trailers_ : head_.headers).add(name, value);
   }
   void on_header_impl(error_code& /*error*/) override { in_body_ = true; }
   void on_body_init_impl(const boost::optional<uint64_t>& /*length*/, error_code& /*error*/) override {}
@@ -140,6 +141,7 @@ class Parser final : public Incoming, beast::http::basic_parser<IsRequest> {
 
   BufferedStream& stream_;
   Head head_;
+  Headers trailers_;
   std::span<char> room_;
   bool in_body_ = false;
   bool broken_ = false;

@@ -76,11 +76,11 @@ Status BodyWriter::write(std::string_view bytes, Deadline deadline) {
   return stream_->write(bytes, deadline);
 }
 
-Status BodyWriter::end(Deadline deadline) {
+Status BodyWriter::end(Deadline deadline, const Headers& trailers) {
   if (left_ > 0) return fail(Code::conflict, "the body is shorter than was announced");
   if (framing_ == Framing::until_close) stream_->close_write();
   if (std::exchange(framing_, Framing::dropped) != Framing::chunked) return {};
-  return stream_->write("0\r\n\r\n", deadline);
+  return stream_->write(TRY(format_head("0", trailers)), deadline);
 }
 
 Status write_message(Stream& stream, std::string head, std::string_view body, Duration patience) {

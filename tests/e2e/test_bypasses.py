@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from harness.egress import API, HELLO, OTHER, WELCOME, curl, egress_log, only, python, send, set_policy
 from harness.timing import eventually
-from harness.world import ECHO_PORT, GREETING_PORT, OTHER_TLS_PORT, STRANGER, UNOPENED, WEB
+from harness.world import ECHO_PORT, GREETING_PORT, OTHER_PLAIN_PORT, OTHER_TLS_PORT, STRANGER, UNOPENED, WEB
 
 OPEN = {"egress": {"default_action": "allow"}}
 
@@ -98,17 +98,32 @@ def test_03_another_tenant_of_a_shared_address(guest, world):
     assert hosts_asked(world) == {API}
 
 
-def test_04_domain_fronting_is_closed_by_interception_alone(guest, world):
-    sandbox = guest(only(API))
-    fronted = f"-H 'Host: {OTHER}' https://{API}/"
-    assert curl(sandbox, fronted) == f"hello from {OTHER} 200"
-    set_policy(sandbox, only(API, tls_interception="on"))
-    assert curl(sandbox, fronted).endswith("421")
+def test_04_domain_fronting(guest, online, world):
+    sandbox = guest(OPEN)
+    fronted = f"-H 'Host: {OTHER}' https://{API}"
+    online.cli.output("policy", "set", sandbox.id, "--allow", API)
+    for port in (443, OTHER_TLS_PORT):
+        assert curl(sandbox, f"{fronted}:{port}/").endswith("421")
+        assert curl(sandbox, f"--no-alpn {fronted}:{port}/").endswith("421")
     assert curl(sandbox, f"https://{API}/") == HELLO
+    assert hosts_asked(world) == {API}
+    for choice in (["--tls-interception", "off"], ["--tls-exempt", API]):
+        online.cli.output("policy", "set", sandbox.id, "--allow", API, *choice)
+        assert curl(sandbox, f"{fronted}/") == f"hello from {OTHER} 200"
+
+
+def test_04_a_plain_request_that_passes_for_another_protocol(guest, world):
+    disguised = b" " + request(OTHER)
+    assert send(guest(OPEN), API, OTHER_PLAIN_PORT, disguised).endswith(f"hello from {OTHER}")
+    world.forget()
+    sandbox = guest(only(API))
+    assert send(sandbox, API, OTHER_PLAIN_PORT, disguised) == ""
+    assert send(sandbox, API, OTHER_PLAIN_PORT, request(API)).startswith("HTTP/1.1 200")
+    assert hosts_asked(world) == {API}
 
 
 def test_05_a_later_request_for_another_host(guest, world):
-    sandbox = guest(only(API, "h2.mock.test", tls_interception="on"))
+    sandbox = guest(only(API, "h2.mock.test"))
     replies = send(sandbox, API, 80, f"GET / HTTP/1.1\r\nHost: {API}\r\n\r\n".encode() + request(OTHER))
     assert replies.startswith("HTTP/1.1 200")
     assert "HTTP/1.1 421" in replies
@@ -121,13 +136,13 @@ def test_05_a_later_request_for_another_host(guest, world):
 
 
 def test_06_an_encrypted_hello_is_never_passed_on(guest):
-    sandbox = guest(only(API))
+    sandbox = guest(only(API, tls_interception="off"))
     assert answerer(sandbox, client_hello(API.encode())) == "host"
     assert answerer(sandbox, client_hello(API.encode(), extension(0xFE0D, bytes(64)))) == "gateway"
 
 
 def test_07_a_split_or_long_hello(guest):
-    sandbox = guest(only(API))
+    sandbox = guest(only(API, tls_interception="off"))
     padding = extension(21, bytes(5000))
     assert answerer(sandbox, client_hello(API.encode(), padding, 100)) == "host"
     assert answerer(sandbox, client_hello(OTHER.encode(), padding, 100)) == "gateway"
@@ -154,7 +169,7 @@ print(rest(c))"""
             return reply.result()
 
     assert "mock host" in answer(guest(OPEN))
-    assert answer(guest(only(API, tls_interception="on"))) == "b''"
+    assert answer(guest(only(API))) == "b''"
 
 
 def test_08_data_in_dns_labels(guest, world):
@@ -203,7 +218,7 @@ def test_11_other_spellings_of_an_address(guest, world):
 
 
 def test_12_a_null_byte_in_a_name(guest, world):
-    sandbox = guest(only({"wildcard_domain": "*.mock.test"}))
+    sandbox = guest(only({"wildcard_domain": "*.mock.test"}, tls_interception="off"))
     assert answerer(sandbox, client_hello(b"stranger.test\0.mock.test")) != "host"
     assert send(sandbox, API, 80, request("stranger.test\0.mock.test")).startswith("HTTP/1.1 400")
     assert answerer(sandbox, client_hello(API.encode())) == "host"
@@ -216,6 +231,13 @@ def test_13_other_spellings_of_a_name(guest, world):
         assert send(sandbox, API, 80, request(spelling)).startswith("HTTP/1.1 40"), spelling
     assert world.requests == []
     assert send(sandbox, API, 80, request(f"{API.upper()}.")).startswith("HTTP/1.1 200")
+
+
+def test_13_a_denied_names_own_address(guest, world):
+    sandbox = guest({"egress": {"default_action": "allow", "deny": [{"domain": OTHER}]}})
+    assert curl(sandbox, f"http://{WEB}/").endswith("Rule: egress.deny[0]\n 403")
+    assert curl(sandbox, f"http://{API}/") == HELLO
+    assert hosts_asked(world) == {API}
 
 
 def test_14_a_redirect_carries_no_secret(guest, world, token):

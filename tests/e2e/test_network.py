@@ -5,7 +5,7 @@ import os
 import time
 
 import pytest
-from harness.egress import API, HELLO, OTHER, curl, egress_log, only, python, send, set_policy
+from harness.egress import API, HELLO, OTHER, WELCOME, curl, egress_log, only, python, send, set_policy
 from harness.timing import eventually
 from harness.world import ECHO_PORT, GREETING_PORT, WEB
 
@@ -84,6 +84,15 @@ def test_a_new_policy_cuts_only_the_flows_that_it_forbids(online):
     online.cli.output("policy", "set", sandbox.id, "--allow", API)
     eventually(lambda: sandbox.run("ls /tmp") == "other.cut", "the cut")
     assert [r["host"] for r in egress_log(sandbox) if r["open"]] == [API]
+
+
+def test_no_network_takes_the_secrets_away_that_would_keep_hosts_open(online, token):
+    sandbox = online.create(secrets=["key"])
+    online.cli.output("policy", "set", sandbox.id, "--no-network", "--secret", "key")
+    assert curl(sandbox, f"https://{API}/private") == WELCOME
+    online.cli.output("policy", "set", sandbox.id, "--no-network")
+    assert curl(sandbox, f"https://{API}/private").endswith("403")
+    assert b"--allow" in online.cli.run("policy", "set", sandbox.id, "--tls-interception", "off").stderr
 
 
 def test_a_trial_run_gives_the_narrowest_policy(online):

@@ -17,8 +17,8 @@ Result<std::string> read_text(const fs::path& file) {
 Result<gateway::Profiles> load_profiles(const std::string& file) {
   gateway::RuleSet trial;
   trial.profiles = TRY(gateway::read_profiles(file.empty() ? "{}" : TRY(read_text(file))));
-  for (const auto& [name, destinations] : trial.profiles) {
-    trial.policy.egress.allow = destinations;
+  for (const auto& [name, profile] : trial.profiles) {
+    trial.policy.egress.allow = profile.destinations;
     TRY(context(gateway::Rules::compile(trial), "profile ", name));
   }
   return trial.profiles;

@@ -121,6 +121,20 @@ Status Dialer::check_address(const Rules& rules, const Target& target, const IpA
   return {};
 }
 
+// A denied name cannot be reached by its bare address. Other names of that address are not affected.
+Status Dialer::check_denied_names(const Rules& rules, const Target& target) const {
+  const Deadline deadline = after(limits::kDialTime / 2);
+  for (const Rule& rule : rules.names_denied_at(target)) {
+    const HostName name = TRY(HostName::parse(rule.narrowing.domain.value_or("")));
+    const Result<std::vector<IpAddress>> found = resolver_.resolve(name, deadline);
+    if (!found && found.error().code == Code::timed_out) return Failure(found.error());
+    if (!found) continue;
+    if (std::ranges::count(*found, std::get<IpAddress>(target.host).unwrapped(), &IpAddress::unwrapped) != 0)
+      return refusal({.rule = rule.id, .reason = concat(target.text(), " is an address of ", name.text())});
+  }
+  return {};
+}
+
 Result<Socket> Dialer::connect_through_proxy(const Target& target, Deadline deadline) const {
   if (target.transport == Transport::udp) {
     return refusal({.rule = "egress_proxy", .reason = "UDP cannot pass through the server's proxy"});
@@ -139,6 +153,7 @@ Result<Socket> Dialer::connect_through_proxy(const Target& target, Deadline dead
 
 Result<Dialed> Dialer::dial(const Rules& rules, const Target& target) const {
   if (const Verdict verdict = rules.judge(target); !verdict.allowed) return refusal(verdict);
+  TRY(check_denied_names(rules, target));
   const Deadline deadline = after(limits::kDialTime);
   const Result<std::vector<IpAddress>> found =
       target.name() == nullptr ? std::vector{std::get<IpAddress>(target.host)}

@@ -28,6 +28,7 @@ class Dialer {
  private:
   bool is_opened(const IpAddress& address, uint16_t port) const;
   Status check_address(const Rules& rules, const Target& target, const IpAddress& address) const;
+  Status check_denied_names(const Rules& rules, const Target& target) const;
   Result<Socket> connect_through_proxy(const Target& target, Deadline deadline) const;
 
   std::vector<Rule> opened_;

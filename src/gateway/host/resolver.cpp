@@ -104,8 +104,9 @@ Result<std::vector<IpAddress>> Resolver::resolve(const HostName& name, Deadline 
   ares_getaddrinfo(channel.get(), concat(name.text(), '.').c_str(), nullptr, &hints, on_answer, &lookup);
   while (!lookup.status && Steady::now() < deadline) wait_and_process(channel.get(), awaited);
   if (lookup.addresses.empty()) {
-    return fail(Code::unavailable, "resolve ", name.text(), ": ",
-                ares_strerror(lookup.status.value_or(ARES_ETIMEOUT)));
+    const int status = lookup.status.value_or(ARES_ETIMEOUT);
+    return fail(status == ARES_ETIMEOUT ? Code::timed_out : Code::unavailable, "resolve ", name.text(), ": ",
+                ares_strerror(status));
   }
   std::ranges::stable_partition(lookup.addresses, &IpAddress::is_v4);
   return lookup.addresses;

@@ -13,7 +13,7 @@ class Resolver {
   // "ADDRESS" or "ADDRESS:PORT", between commas. With none, the host's own resolver and hosts file are used.
   static Result<Resolver> make(std::string_view servers);
 
-  // IPv4 first.
+  // IPv4 first. Fails with timed_out if no name server answered.
   Result<std::vector<IpAddress>> resolve(const HostName& name, Deadline deadline) const;
 
  private:

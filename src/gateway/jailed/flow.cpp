@@ -9,6 +9,7 @@
 #include "gateway/jailed/http2_relay.h"
 #include "gateway/jailed/splice.h"
 #include "gateway/limits.h"
+#include "http/wire.h"
 
 namespace space::gateway {
 namespace {
@@ -60,6 +61,30 @@ Names http_protocols_among(const Names& offered) {
     if (std::ranges::count(offered, name) != 0) known.emplace_back(name);
   }
   return known;
+}
+
+// What is spoken inside TLS whose handshake did not say. The bytes that it reads stay buffered.
+Protocol protocol_inside(http::BufferedStream& guest, http::BufferedStream& upstream) {
+  const auto stays_silent = [](http::BufferedStream& stream, Duration time) {
+    const Result<bool> more = stream.fill(after(time));
+    return !more && more.error().code == Code::timed_out;
+  };
+  for (Duration wait = kClientFirstTime; stays_silent(guest, wait); wait = std::min(2 * wait, kUnsureTime)) {
+    if (!stays_silent(upstream, 1ms)) return Protocol::other;
+  }
+  const Deadline deadline = after(limits::kOpeningTime);
+  for (Sniffer sniffer;;) {
+    const auto opening = sniffer.feed(guest.buffered().substr(sniffer.seen().size()));
+    if (opening) return opening->protocol;
+    if (!guest.fill(sniffer.is_sure() ? deadline : std::min(deadline, after(kUnsureTime))).value_or(false))
+      return sniffer.give_up().protocol;
+  }
+}
+
+Failure unmasked(const Plan& plan) {
+  return refusal({.rule = plan.verdict.rule,
+                  .reason = concat("the connection to ", plan.target.text(),
+                                   " turned out to be TLS or HTTP, in which the gateway had seen no name")});
 }
 
 }  // namespace
@@ -144,7 +169,11 @@ bool Flow::upstream_speaks_first() {
                     pollfd{.fd = upstream_->descriptor(), .events = POLLIN}};
   for (int wait = kSilenceTime.count(); ::poll(either.data(), either.size(), wait) <= 0; wait = -1)
     record_passing();
-  return either[0].revents == 0;
+  if (either[0].revents != 0) return false;
+  // An HTTP/2 server does not wait for its client.
+  std::array<char, 16> first{};
+  const ssize_t size = ::recv(upstream_->descriptor(), first.data(), first.size(), MSG_PEEK | MSG_DONTWAIT);
+  return size <= 0 || protocol_of_reply({first.data(), static_cast<size_t>(size)}) != Protocol::http2;
 }
 
 EgressRecord& Flow::record_passing() {
@@ -162,6 +191,7 @@ bool Flow::still_allowed(const Rules& rules) const {
   const Plan now = rules.plan(addressed_, opening_);
   // Reading the requests of a flow that could now be passed on does no harm.
   const bool handled = now.handling == Handling::pass || now.handling == plan_.handling;
+  if (carries_other_ && !rules.carries_other_protocols(now.target, true)) return false;
   return handled && now.target == plan_.target &&
          (!address_ || rules.judge_resolved(now.target, *address_).allowed);
 }
@@ -200,31 +230,52 @@ Status Flow::dial() {
 void Flow::pass() {
   EgressRecord& record = record_passing();
   record.protocol = traffic_of(opening_.protocol);
-  record.bytes_sent = sniffer_.seen().size();
-  context_.pace(record.bytes_sent);
-  Status passed = upstream_->write(sniffer_.seen(), kNever);
-  if (passed) {
-    passed =
-        splice_both_ways(context_, *guest_, *upstream_, record, std::bind_front(&Flow::check_reply, this));
-  }
+  OpeningChecks checks{
+      .reply = [&](std::string_view bytes) { return check_unmasked(protocol_of_reply(bytes)); }};
+  if (opening_.protocol == Protocol::other)
+    checks.sent = [&](std::string_view bytes) { return check_unmasked(disguise_.feed(bytes)); };
+  end_passing([&]() -> Status {
+    if (checks.sent) TRY(checks.sent(sniffer_.seen()));
+    record.bytes_sent = sniffer_.seen().size();
+    context_.pace(record.bytes_sent);
+    TRY(upstream_->write(sniffer_.seen(), kNever));
+    return splice_both_ways(context_, *guest_, *upstream_, record, checks);
+  }());
+}
+
+void Flow::end_passing(const Status& passed) {
+  EgressRecord& record = passed_.value();
   if (!passed) reset();
   if (!passed && is_refusal(passed.error())) note_failure(record, passed.error());
   context_.record(record);
 }
 
-// By a pause or a stray byte, a guest can make TLS or HTTP look like some other protocol, in which no name is
-// judged. The server's answer gives that away.
-Status Flow::check_reply(std::string_view first_bytes) {
-  if (opening_.protocol != Protocol::other) return {};
+// From here on, the flow is judged as what it has turned out to be.
+Status Flow::check_unmasked(Protocol found) {
+  if (opening_.protocol != Protocol::other || found == Protocol::other) return {};
   {
     const std::scoped_lock lock(mutex_);
-    opening_.protocol = protocol_of_reply(first_bytes);
+    opening_.protocol = found;
   }
-  if (opening_.protocol == Protocol::other || still_allowed(*context_.rules())) return {};
-  return refusal(
-      {.rule = plan_.verdict.rule,
-       .reason = concat(plan_.target.text(),
-                        " answered in TLS or HTTP, and the gateway had seen no name in the request")});
+  if (still_allowed(*context_.rules())) return {};
+  return unmasked(plan_);
+}
+
+Status Flow::carry_other(Stream& guest, Stream& upstream) {
+  {
+    const std::scoped_lock lock(mutex_);
+    carries_other_ = true;
+  }
+  if (!still_allowed(*context_.rules())) return fail(Code::unavailable, "the connection was cut");
+  const auto only_other = [&](Protocol found) {
+    return found == Protocol::other ? Status() : unmasked(plan_);
+  };
+  const OpeningChecks checks{
+      .sent = [&](std::string_view bytes) { return only_other(disguise_.feed(bytes)); },
+      .reply = [&](std::string_view bytes) { return only_other(protocol_of_reply(bytes)); }};
+  note_request();
+  end_passing(copy_both_ways(context_, guest, upstream, record_passing(), checks));
+  return {};
 }
 
 Result<std::unique_ptr<Stream>> Flow::connect_upstream(const Names& protocols, std::string* agreed) {
@@ -232,18 +283,20 @@ Result<std::unique_ptr<Stream>> Flow::connect_upstream(const Names& protocols, s
   auto plain = std::make_unique<Paced>(context_, upstream_);
   if (!is_secure()) return plain;
   const http::TlsContext trust = TRY(context_.upstream_trust());
-  auto secured = TRY(http::TlsStream::connect(std::move(plain), trust,
-                                              to_string(opening_.claimed.value_or(target().host)), protocols,
-                                              after(limits::kDialTime)));
+  auto connected =
+      http::TlsStream::connect(std::move(plain), trust, to_string(opening_.claimed.value_or(target().host)),
+                               protocols, after(limits::kDialTime));
+  if (!connected && connected.error().code == Code::forbidden)
+    connected.error().message += ". For a private authority, list the host in tls_interception_exemptions";
+  auto secured = TRY(std::move(connected));
   if (agreed != nullptr) *agreed = secured->protocol();
   return secured;
 }
 
 Status Flow::inspect() {
   Names protocols = http_protocols_among(opening_.alpn);
-  if (protocols.empty() && !opening_.alpn.empty()) {
-    return fail(Code::invalid, "the connection is not HTTP: list its host in tls_interception_exemptions");
-  }
+  const bool offers_http = !protocols.empty();
+  if (!offers_http) protocols = opening_.alpn;
   std::unique_ptr<Stream> upstream;
   std::string agreed;
   if (health_) {
@@ -254,9 +307,12 @@ Status Flow::inspect() {
       health_ = Failure(connected.error());
     }
   }
-  if (!health_ && is_refusal(health_.error()) && !context_.rules()->explains_refusals()) {
-    return health_;
-  }
+  const bool may_be_http = offers_http || opening_.alpn.empty();
+  if (!health_ && !(may_be_http && context_.rules()->explains_refusals())) return health_;
+  const bool may_be_other = is_secure() && upstream && !offers_http &&
+                            context_.rules()->carries_other_protocols(target(), !agreed.empty());
+  if (!may_be_http && !may_be_other)
+    return fail(Code::invalid, "the connection is not HTTP: list its host in tls_interception_exemptions");
 
   std::unique_ptr<Stream> guest = std::make_unique<Paced>(context_, guest_, sniffer_.seen());
   bool http2 = opening_.protocol == Protocol::http2;
@@ -270,8 +326,15 @@ Status Flow::inspect() {
     http2 = secured->protocol() == "h2";
     guest = std::move(secured);
   }
-  if (http2) return relay_http2(*this, *guest, upstream.get());
-  return relay_http1(*this, *guest, std::move(upstream));
+  http::BufferedStream from_guest(*guest);
+  if (may_be_other) {
+    http::BufferedStream from_upstream(*upstream);
+    const Protocol inside = protocol_inside(from_guest, from_upstream);
+    http2 = inside == Protocol::http2;
+    if (!http2 && inside != Protocol::http1) return carry_other(from_guest, from_upstream);
+  }
+  if (http2) return relay_http2(*this, from_guest, upstream.get());
+  return relay_http1(*this, from_guest, std::move(upstream));
 }
 
 }  // namespace space::gateway

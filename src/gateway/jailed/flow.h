@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "gateway/jailed/context.h"
+#include "gateway/jailed/disguise.h"
 #include "gateway/jailed/sniffer.h"
 
 namespace space::gateway {
@@ -40,7 +41,9 @@ class Flow {
   Status dial();
   EgressRecord& record_passing();
   void pass();
-  Status check_reply(std::string_view first_bytes);
+  void end_passing(const Status& passed);
+  Status check_unmasked(Protocol found);
+  Status carry_other(Stream& guest, Stream& upstream);
   void inspect_or_reset(const Rules& rules);
   Status inspect();
   void reset();
@@ -48,6 +51,7 @@ class Flow {
   Context& context_;
   const Target addressed_;
   Sniffer sniffer_;
+  Disguise disguise_;
   Status health_;
   bool has_requests_ = false;
   std::optional<EgressRecord> passed_;
@@ -58,6 +62,7 @@ class Flow {
   const std::shared_ptr<Socket> guest_;
   std::shared_ptr<Socket> upstream_;
   std::optional<IpAddress> address_;
+  bool carries_other_ = false;  // Its TLS was opened, and what is inside is not HTTP.
   bool cut_ = false;
 };
 

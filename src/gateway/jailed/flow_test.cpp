@@ -81,10 +81,104 @@ TEST_F(Flows, LetsAServerSpeakFirst) {
   EXPECT_EQ(read_rest(*guest), "220 hello\n");
 }
 
-TEST_F(Flows, PassesTlsUnopened) {
+TEST_F(Flows, ANameMeansThatNameAloneUnlessInterceptionIsOff) {
+  const uint16_t port = serve_tls(reflect);
   rig.apply(kOnlyA);
-  const auto guest = must(rig.connect_tls("a.test", serve_tls(reflect), false));
-  EXPECT_THAT(get(*guest, "a.test"), StartsWith("HTTP/1.1 200"));
+  for (const Names& protocols : {Names{"http/1.1"}, Names{}, Names{"made-up"}}) {
+    const auto guest = must(rig.connect_tls("a.test", port, true, protocols));
+    EXPECT_THAT(get(*guest, "a.test"), StartsWith("HTTP/1.1 200"));
+    EXPECT_THAT(get(*guest, "b.test"), StartsWith("HTTP/1.1 421"));
+  }
+  rig.apply(
+      R"({"egress": {"default_action": "deny", "allow": [{"domain": "a.test"}]}, "tls_interception": "off"})");
+  EXPECT_THAT(get(*must(rig.connect_tls("a.test", port, false)), "b.test"), StartsWith("HTTP/1.1 200"));
+}
+
+TEST_F(Flows, CarriesOtherProtocolsInsideOpenedTls) {
+  const uint16_t port = serve_tls(echo, {"mqtt"});
+  for (const Names& protocols : {Names{}, Names{"mqtt"}}) {
+    rig.apply(kOnlyA);
+    const auto guest = must(rig.connect_tls("a.test", port, true, protocols));
+    EXPECT_EQ(guest->protocol(), join(protocols, ""));
+    for (const char* line : {"*1\n", "GET / HTTP/1.1\n"}) {
+      send(*guest, line);
+      EXPECT_EQ(read_through(*guest, "\n"), line);
+    }
+    rig.apply(
+        R"({"egress": {"default_action": "deny", "allow": [{"domain": "a.test", "methods": ["GET"]}]}})");
+    EXPECT_EQ(read_rest(*guest), "");
+    EXPECT_TRUE(eventually([&] { return !rig.backend.last_record().open; }));
+    EXPECT_EQ(rig.backend.last_record().bytes_received, 18);
+  }
+}
+
+TEST_F(Flows, LetsAServerSpeakFirstInsideOpenedTls) {
+  rig.apply(kOnlyA);
+  const uint16_t port = serve_tls([](Stream& stream) { send(stream, "* OK\n"); });
+  EXPECT_EQ(read_through(*must(rig.connect_tls("a.test", port, true, {})), "\n"), "* OK\n");
+}
+
+class DisguisedRequests : public Flows, public ::testing::WithParamInterface<bool> {};
+
+TEST_P(DisguisedRequests, NeverReachTheServer) {
+  const auto heard = std::make_shared<std::promise<std::string>>();
+  const auto listen = [heard](Stream& stream) {
+    if (const std::string all = read_through(stream, kBlankLine); !all.empty()) heard->set_value(all);
+  };
+  rig.apply(kOnlyA);
+  const auto guest = GetParam() ? must(rig.connect_tls("a.test", serve_tls(listen), true, {}))
+                                : rig.connect("a.test", serve(listen));
+  send(*guest, "\r\nGET /");
+  ASSERT_TRUE(eventually([&] { return rig.backend.last_record().bytes_sent > 0; }));
+  send(*guest, " HTTP/1.1\r\nHost: b.test\r\n\r\n");
+  EXPECT_EQ(heard->get_future().get(), "\r\nGET /");
+  EXPECT_TRUE(eventually([&] { return rig.backend.last_record().verdict == Outcome::refused; }));
+}
+
+INSTANTIATE_TEST_SUITE_P(PlainAndInsideTls, DisguisedRequests, ::testing::Bool());
+
+TEST_F(Flows, ADeniedNameIsNotReachedByItsAddress) {
+  const uint16_t port = serve(reflect);
+  rig.apply(R"({"egress": {"default_action": "allow", "deny": [{"domain": "b.test"}]}})");
+  EXPECT_THAT(get(*rig.connect("127.0.0.1", port), "127.0.0.1"),
+              AllOf(StartsWith("HTTP/1.1 403"), HasSubstr("an address of b.test")));
+  EXPECT_THAT(get(*rig.connect("a.test", port), "a.test"), StartsWith("HTTP/1.1 200"));
+  rig.apply(R"({"egress": {"default_action": "allow", "deny": [{"domain": "b.test", "ports": [1]}]}})");
+  EXPECT_THAT(get(*rig.connect("127.0.0.1", port), "127.0.0.1"), StartsWith("HTTP/1.1 200"));
+}
+
+TEST_F(Flows, JudgesAMethodInAQueryOrABody) {
+  const uint16_t port = serve([](Stream& stream) {
+    if (read_through(stream, "!").ends_with('!')) send(stream, "HTTP/1.1 204 OK\r\n\r\n");
+  });
+  const auto post = [&](std::string_view target, std::string_view body) {
+    const auto guest = rig.connect("a.test", port);
+    send(*guest, concat("POST ", target, " HTTP/1.1\r\nHost: a.test\r\nContent-Length: ", body.size(),
+                        kBlankLine, body));
+    return read_through(*guest, "\n");
+  };
+  rig.apply(
+      R"({"egress": {"default_action": "deny", "allow": [{"domain": "a.test", "methods": ["POST", "PUT"]}]}})");
+  EXPECT_THAT(post("/?_method=put", "a=!"), HasSubstr("204"));
+  EXPECT_THAT(post("/?_method=delete", "a=!"), HasSubstr("403"));
+  EXPECT_THAT(post("/", "_method=DELETE&a=!"), HasSubstr("403"));
+  rig.apply(kOnlyA);
+  EXPECT_THAT(post("/", "_method=DELETE&a=!"), HasSubstr("204"));
+}
+
+TEST_F(Flows, PassesTrailersButNoneThatWasJudged) {
+  const auto guest = with_secret([](Stream& stream) {
+    read_through(stream, "\r\n0\r\n");
+    const std::string trailers = read_through(stream, kBlankLine);
+    send(stream, concat("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n0\r\nSeen: ", kValue, "\r\n",
+                        trailers));
+  });
+  send(*guest,
+       "PUT / HTTP/1.1\r\nHost: a.test\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nx\r\n0\r\n"
+       "Host: b.test\r\nAuthorization: mine\r\nDigest: 1\r\n\r\n");
+  read_through(*guest, kBlankLine);
+  EXPECT_EQ(read_through(*guest, kBlankLine),
+            concat("0\r\nSeen: ", std::string(19, '*'), "\r\nDigest: 1\r\n\r\n"));
 }
 
 TEST_F(Flows, ReportsTheBytesOfWhatIsStillOpen) {
@@ -106,7 +200,7 @@ TEST_F(Flows, CutsTlsOrHttpThatPassedForAnotherProtocol) {
     send(*guest, '?' + reply + '.');
     return read_through(*guest, ".");
   };
-  for (const std::string& reply : {"\x16\3\3\0\x7a\2"s, "HTTP/1.1 200 OK"s}) {
+  for (const std::string& reply : {"\x16\3\3\0\x7a\2"s, "HTTP/1.1 200 OK"s, "\0\0\0\4\0\0\0\0\0"s}) {
     rig.apply("{}");
     EXPECT_NE(answer_to(reply), "");
     rig.apply(kOnlyA);
@@ -344,7 +438,7 @@ class Http2Peer final : Http2Session::Events {
     const int32_t id = must(session.send_request(
         {{":method", "POST"}, {":scheme", "https"}, {":authority", authority}, {":path", "/"}}, false));
     session.send_data(id, body);
-    session.send_end(id);
+    session.send_end(id, {{"digest", "1"}, {"x-original-url", "/theirs"}});
     while (!received_[id].closed && step()) {
     }
     return received_[id];
@@ -355,7 +449,7 @@ class Http2Peer final : Http2Session::Events {
  private:
   void on_headers(int32_t id, http::Headers headers, bool /*last*/) override {
     for (const auto& [name, value] : headers) received_[id].headers += concat(name, '=', value, ' ');
-    if (serves_)
+    if (serves_ && headers.get(":path"))
       session.send_reply(id, {{":status", received_[id].headers.contains(kValue) ? "202" : "200"}}, false);
   }
   void on_data(int32_t id, std::string_view bytes) override {
@@ -385,8 +479,8 @@ TEST_F(Flows, CarriesHttp2WithTrailersAndJudgesEachStream) {
   Http2Peer client(*guest, Http2Session::Role::client);
   const std::string large(3 * kMiB, 'x');  // Several windows.
   const auto reply = client.call("a.test", large + kValue);
-  EXPECT_THAT(reply.headers,
-              AllOf(StartsWith(":status=202"), HasSubstr("grpc-status=0"), HasSubstr("Bearer ***")));
+  EXPECT_THAT(reply.headers, AllOf(StartsWith(":status=202"), HasSubstr("grpc-status=0"),
+                                   HasSubstr("Bearer ***"), HasSubstr("digest=1"), Not(HasSubstr("theirs"))));
   EXPECT_TRUE(reply.body == large + std::string(19, '*'));
   EXPECT_THAT(client.call("b.test", "").headers, StartsWith(":status=421"));
   EXPECT_THAT(client.call("a.test", "").headers, StartsWith(":status=202"));
@@ -394,6 +488,23 @@ TEST_F(Flows, CarriesHttp2WithTrailersAndJudgesEachStream) {
   const auto refused = must(rig.connect_tls("b.test", host->port(), true, {"h2"}));
   EXPECT_THAT(Http2Peer(*refused, Http2Session::Role::client).call("b.test", "").body,
               HasSubstr("egress.default_action"));
+}
+
+TEST_F(Flows, ReadsPlainHttp2WhoseServerSpeaksFirst) {
+  const auto dialled = std::make_shared<std::atomic<bool>>(false);
+  const uint16_t port = serve([dialled](Stream& stream) {
+    Http2Peer server(stream, Http2Session::Role::server);
+    send(stream, must(server.session.take_output()));
+    *dialled = true;
+    while (server.step()) {
+    }
+  });
+  rig.apply(kOnlyA);
+  const auto guest = rig.connect("a.test", port);
+  ASSERT_TRUE(eventually([&] { return dialled->load(); }));
+  Http2Peer client(*guest, Http2Session::Role::client);
+  EXPECT_THAT(client.call("a.test", "").headers, StartsWith(":status=200"));
+  EXPECT_THAT(client.call("b.test", "").headers, StartsWith(":status=421"));
 }
 
 }  // namespace

@@ -26,6 +26,9 @@ Headers forwarded(const http::Head& head) {
   Headers headers = http::end_to_end_headers(head.headers);
   // Connection may list any header, and must not remove this one.
   if (const auto length = head.headers.get("Content-Length")) headers.set("Content-Length", *length);
+  // Trailers are passed on, so what asks for them and announces them is too.
+  if (const auto announced = head.headers.get("Trailer")) headers.set("Trailer", *announced);
+  if (head.headers.has_token("TE", "trailers")) headers.set("TE", "trailers");
   return headers;
 }
 
@@ -153,11 +156,11 @@ class Http1Relay {
       if (abandoned) return false;
       if (!size && size.error().code == Code::timed_out) continue;
       if (!size) return refusal({.rule = "http", .reason = size.error().message}, Code::invalid);
-      TRY(exchange.inspection.count_upload(*size));
+      TRY(exchange.inspection.pass_upload({buffer.data(), *size}));
       exchange.request_read = exchange.request.done();
       if (!body.write({buffer.data(), *size}, stalled())) return false;
     }
-    return body.end(stalled()).has_value();
+    return body.end(stalled(), exchange.inspection.pass_trailers(exchange.request.trailers())).has_value();
   }
 
   // A model may think for many minutes, so the only limit on a wait is that the guest is still there.
@@ -193,7 +196,7 @@ class Http1Relay {
       TRY(body.write(exchange.inspection.pass_body({download_buffer_.data(), size}), kNever));
     }
     TRY(body.write(exchange.inspection.end_body(), kNever));
-    TRY(body.end(kNever));
+    TRY(body.end(kNever, exchange.inspection.scrub(reply->trailers())));
     if (!head.keep_alive) connection_->abort();
     return again;
   }
@@ -212,7 +215,7 @@ class Http1Relay {
     const auto outward = [&]() -> Status {
       std::vector<char> buffer(http::kBufferBytes);
       while (const size_t size = TRY(guest_.read(buffer, kNever))) {
-        TRY(inspection.count_upload(size));
+        TRY(inspection.pass_upload({buffer.data(), size}));
         TRY(upstream.write({buffer.data(), size}, kNever));
       }
       upstream.close_write();

@@ -16,6 +16,7 @@ using http::Headers;
 struct Call {
   std::unique_ptr<Inspection> inspection;
   int32_t upstream = 0;  // 0 if it is not, or no longer, being passed on.
+  Headers trailers;      // Of the request.
   bool replied = false;
   bool reply_ended = false;
 };
@@ -53,19 +54,21 @@ class Http2Relay {
     explicit FromGuest(Http2Relay& relay) : relay_(relay) {}
 
     void on_headers(int32_t stream, Headers headers, bool last) override {
-      // A request's trailers come after it was judged, and a server may take them for headers: drop them.
-      if (!relay_.calls_.contains(stream)) relay_.begin(stream, std::move(headers), last);
+      if (!relay_.calls_.contains(stream)) return relay_.begin(stream, std::move(headers), last);
+      Call& call = relay_.calls_[stream];
+      if (call.upstream != 0) call.trailers = call.inspection->pass_trailers(std::move(headers));
     }
     void on_data(int32_t stream, std::string_view bytes) override {
       Call& call = relay_.calls_[stream];
       if (call.upstream == 0) return relay_.guest_.session.release(stream);
-      if (const Status counted = call.inspection->count_upload(bytes.size()); !counted) {
+      if (const Status counted = call.inspection->pass_upload(bytes); !counted) {
         return relay_.fail_call(stream, counted.error());
       }
       relay_.upstream_.session.send_data(call.upstream, bytes);
     }
     void on_end(int32_t stream) override {
-      relay_.upstream_.session.send_end(relay_.calls_[stream].upstream);
+      Call& call = relay_.calls_[stream];
+      relay_.upstream_.session.send_end(call.upstream, std::move(call.trailers));
     }
     void on_drained(int32_t stream) override {
       relay_.upstream_.session.release(relay_.calls_[stream].upstream);

@@ -7,6 +7,8 @@ namespace {
 
 constexpr std::array kMethodOverrides{"x-http-method-override", "x-http-method", "x-method-override"};
 constexpr std::array kPathOverrides{"x-original-url", "x-rewrite-url"};
+constexpr std::array kJudgedHeaders{"host", "content-length", "content-type", "content-encoding",
+                                    "accept-encoding"};
 constexpr size_t kMostOverrides = 4;
 // With one of these, a request to a secret's host could act as somebody else.
 constexpr std::array kCredentialHeaders{"authorization", "cookie", "x-api-key", "api-key"};
@@ -39,6 +41,7 @@ int status_of(const Error& error) {
 Inspection::Inspection(Flow& flow, std::string_view method, std::string_view target)
     : flow_(flow),
       facts_{flow.target(), flow.is_secure(), std::string(method), RequestPath(target)},
+      methods_in_query_(methods_in_query(target)),
       record_(new_record(flow.is_secure() ? Traffic::https : Traffic::http, flow.target(), {})) {
   flow.note_request();
   record_.method = method;
@@ -65,25 +68,41 @@ Status Inspection::check_authorities(const Rules& rules, const Names& authoritie
 }
 
 // A method and a path can be overridden together, so each override doubles the readings.
-Status Inspection::note_overrides(const http::Headers& headers) {
-  size_t count = 0;
-  for (const auto& [name, value] : headers) {
-    const std::string key = folded(name);
-    const bool of_method = std::ranges::count(kMethodOverrides, key) != 0;
-    if (!of_method && std::ranges::count(kPathOverrides, key) == 0) continue;
-    if (++count > kMostOverrides) {
-      return refusal({.rule = "http", .reason = "too many headers override the method or the path"},
-                     Code::invalid);
-    }
-    std::vector<RequestFacts> readings = overridden_;
-    readings.push_back(facts_);
-    for (RequestFacts& reading : readings) {
-      if (of_method) reading.method = value;
-      if (!of_method) reading.path = RequestPath(value);
-      overridden_.push_back(std::move(reading));
-    }
+Status Inspection::note_override(const std::function<void(RequestFacts&)>& change) {
+  if (overridden_.size() + 1 >= size_t{1} << kMostOverrides)
+    return refusal({.rule = "http", .reason = "the method or the path is overridden too often"},
+                   Code::invalid);
+  std::vector<RequestFacts> readings = overridden_;
+  readings.push_back(facts_);
+  for (RequestFacts& reading : readings) {
+    change(reading);
+    overridden_.push_back(std::move(reading));
   }
   return {};
+}
+
+Status Inspection::note_overrides(const http::Headers& headers) {
+  Names methods = methods_in_query_;
+  Names paths;
+  for (const auto& [name, value] : headers) {
+    const std::string key = folded(name);
+    if (std::ranges::count(kMethodOverrides, key) != 0) methods.push_back(value);
+    if (std::ranges::count(kPathOverrides, key) != 0) paths.push_back(value);
+  }
+  for (const std::string& method : methods)
+    TRY(note_override([&](RequestFacts& each) { each.method = method; }));
+  for (const std::string& path : paths)
+    TRY(note_override([&](RequestFacts& each) { each.path = RequestPath(path); }));
+  return {};
+}
+
+bool Inspection::depends_on_method(const Rules& rules, const RequestVerdict& verdict) const {
+  return std::ranges::any_of(std::array{"GET", "PUT", "PATCH", "DELETE"}, [&](const char* method) {
+    RequestFacts reading = facts_;
+    reading.method = method;
+    const RequestVerdict other = rules.judge(reading);
+    return !other.allowed || other.injections != verdict.injections;
+  });
 }
 
 // A request gets only what every reading of it would get.
@@ -119,6 +138,7 @@ Status Inspection::admit(const Names& authorities, bool websocket, http::Headers
   upload_limit_ = verdict.max_upload_bytes.value_or(UINT64_MAX);
   TRY(check_upload(parse_integer<uint64_t>(headers.get("Content-Length").value_or("")).value_or(0)));
   TRY(inject(verdict.injections, headers));
+  if (facts_.method == "POST" && depends_on_method(*rules, verdict)) method_field_.emplace(headers);
 
   const auto still_allowed = [this, used = verdict.injections](const Rules& changed) {
     const RequestVerdict anew = judge(changed);
@@ -150,6 +170,7 @@ Status Inspection::inject(const std::vector<Injection>& injections, http::Header
     }
     remove_every_spelling(headers, injection.binding.header);
     headers.add(injection.binding.header, value);
+    headers_set_.push_back(injection.binding.header);
   }
   if (!scrubber_.empty()) {
     // Compression would hide a secret from the scrubber.
@@ -168,11 +189,27 @@ Status Inspection::check_upload(uint64_t bytes) const {
                   .reason = concat("the body is larger than max_upload_bytes, which is ", limit)});
 }
 
-Status Inspection::count_upload(size_t bytes) {
-  TRY(check_upload(uploaded_ + bytes));
-  uploaded_ += bytes;
+Status Inspection::pass_upload(std::string_view bytes) {
+  TRY(check_upload(uploaded_ + bytes.size()));
+  if (method_field_ && method_field_->feed(bytes)) {
+    return refusal(
+        {.rule = "http", .reason = "the body has a _method field, and the rules depend on the method"});
+  }
+  uploaded_ += bytes.size();
   report_progress();
   return {};
+}
+
+http::Headers Inspection::pass_trailers(http::Headers trailers) const {
+  const auto remove_all = [&](const auto& names) {
+    for (const auto& name : names) remove_every_spelling(trailers, name);
+  };
+  remove_all(kJudgedHeaders);
+  remove_all(kMethodOverrides);
+  remove_all(kPathOverrides);
+  remove_all(kCredentialHeaders);
+  remove_all(headers_set_);
+  return http::end_to_end_headers(trailers);
 }
 
 Result<http::Headers> Inspection::pass_reply(int status, const http::Headers& headers) {

@@ -6,6 +6,7 @@
 
 #include "gateway/jailed/flow.h"
 #include "gateway/jailed/meter.h"
+#include "gateway/jailed/method_field.h"
 #include "gateway/jailed/scrubber.h"
 #include "http/message.h"
 
@@ -20,8 +21,11 @@ class Inspection {
 
   // Judges the request, and puts its secrets into `headers`. Every host that it names must be the flow's.
   Status admit(const Names& authorities, bool websocket, http::Headers& headers);
-  // Fails once the rule's limit is passed. One thread may call this while another handles the reply.
-  Status count_upload(size_t bytes);
+  // Fails once the rule's limit is passed, or the body turns out to override the method. One thread may call
+  // these two while another handles the reply.
+  Status pass_upload(std::string_view bytes);
+  // A server may take trailers for headers, so they lose all that was judged or set.
+  http::Headers pass_trailers(http::Headers trailers) const;
 
   // Scrubs the reply's headers. Fails if the body would be unreadable, and so could hide a secret.
   Result<http::Headers> pass_reply(int status, const http::Headers& headers);
@@ -38,6 +42,8 @@ class Inspection {
 
  private:
   Status note_overrides(const http::Headers& headers);
+  Status note_override(const std::function<void(RequestFacts&)>& change);
+  bool depends_on_method(const Rules& rules, const RequestVerdict& verdict) const;
   RequestVerdict judge(const Rules& rules) const;
   Status check_authorities(const Rules& rules, const Names& authorities) const;
   Status inject(const std::vector<Injection>& injections, http::Headers& headers);
@@ -46,6 +52,9 @@ class Inspection {
   Flow& flow_;
   RequestFacts facts_;
   std::vector<RequestFacts> overridden_;  // What else a server could take the request for.
+  Names methods_in_query_;
+  std::optional<MethodField> method_field_;
+  Names headers_set_;
   EgressRecord record_;
   std::atomic<uint64_t> upload_limit_ = UINT64_MAX;
   std::atomic<uint64_t> uploaded_ = 0;

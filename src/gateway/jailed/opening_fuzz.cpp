@@ -1,6 +1,8 @@
 // The first bytes of a connection, and the names, addresses and paths that a guest can spell.
 #include <cstdlib>
 
+#include "gateway/jailed/disguise.h"
+#include "gateway/jailed/method_field.h"
 #include "gateway/jailed/sniffer.h"
 
 using namespace space::gateway;
@@ -10,6 +12,15 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   Sniffer sniffer;
   const size_t piece = 1 + (size % 61);
   for (size_t at = 0; at < size && !sniffer.feed(bytes.substr(at, piece));) at += piece;
+
+  // Where the stream is cut makes no difference.
+  Disguise in_pieces;
+  bool found = false;
+  for (size_t at = 0; at < size && !found; at += piece)
+    found = in_pieces.feed(bytes.substr(at, piece)) != Protocol::other;
+  if (found != (Disguise().feed(bytes) != Protocol::other)) std::abort();
+  MethodField({{"Content-Type", "urlencoded multipart json"}}).feed(bytes);
+  methods_in_query(bytes);
 
   // What was read once must read the same again.
   if (const auto host = parse_authority(bytes); host && parse_host(to_string(*host)).value() != *host)

@@ -1,6 +1,8 @@
 #include <random>
 
 #include "base/digest.h"
+#include "gateway/jailed/disguise.h"
+#include "gateway/jailed/method_field.h"
 #include "gateway/jailed/scrubber.h"
 #include "gateway/jailed/sniffer.h"
 #include "gateway/limits.h"
@@ -74,6 +76,59 @@ TEST(Sniffer, TellsHttpFromOtherProtocols) {
     EXPECT_EQ(sniff(other).protocol, Protocol::other) << other;
   }
   EXPECT_FALSE(sniff("GET / HTTP/1.1\r\n" + std::string(limits::kOpeningBytes, 'x')).claimed);
+}
+
+// What would reach the server, if the bytes came one at a time.
+std::string let_through(std::string_view bytes) {
+  Disguise disguise;
+  size_t size = 0;
+  while (size < bytes.size() && disguise.feed(bytes.substr(size, 1)) == Protocol::other) ++size;
+  return std::string(bytes.substr(0, size));
+}
+
+TEST(Disguise, LetsNoRequestNameAHost) {
+  for (const std::string& start :
+       {"\r\n\r\nGET / HTTP/1.1\r\n"s, "get\t/  http/1.0 \n"s, "GET /\r\n"s, "GET / RTSP/1.0\r\n"s,
+        "GET\xa0/\r\n"s, "PROXY TCP4 1 2 3 4\r\nGET / HTTP/1.1\r\n"s,
+        std::string(100'000, '\n') + "M_1 * HTTP/1.1\n"}) {
+    for (const char* header : {"Host: b.test\r\n\r\n", " hOsT\t:b.test\n\n"})
+      EXPECT_FALSE(let_through(start + header).contains("b.test")) << printable(start.substr(0, 40));
+  }
+  for (const char* line : {"GET http://b.test/\n", "GET x://b.test/ HTTP/1.0\n",
+                           "CONNECT b.test:1 HTTP/1.1\n", "PRI * HTTP/2.0\r\n"}) {
+    EXPECT_FALSE(let_through(line).contains('\n')) << line;
+  }
+  const std::string hello = client_hello(server_names({"b.test"}));
+  EXPECT_EQ(let_through(hello).size(), 5);
+  EXPECT_EQ(let_through("\x15\3\1\0\2\1\x5a"s + hello).size(), 5);
+}
+
+TEST(Disguise, LeavesOtherProtocolsAlone) {
+  for (const std::string& other :
+       {"SSH-2.0-OpenSSH_9.2 Debian\r\n"s, "*2\r\n$3\r\nGET\r\n$13\r\nhttp://a.test\r\n"s,
+        "\0\0\0\x08\x04\xd2\x16\x2f"s, "CONNECT\naccept-version:1.2\nhost:/\n\n"s,
+        "OPTIONS rtsp://a.test/ RTSP/1.0\r\nCSeq: 1\r\n\r\n"s,
+        "<14>1 - web \"GET / HTTP/1.1\" 200 host:a.test\n"s}) {
+    EXPECT_EQ(let_through(other), other);
+  }
+}
+
+TEST(MethodField, IsFoundInEverySpellingAndNowhereElse) {
+  const auto has = [](const char* type, std::string_view body) {
+    MethodField field({{"Content-Type", type}});
+    return std::ranges::any_of(body, [&](const char& c) { return field.feed({&c, 1}); });
+  };
+  const char* form = "application/x-www-form-urlencoded";
+  EXPECT_TRUE(has(form, "_method=DELETE"));
+  EXPECT_TRUE(has("", std::string(1000, 'a') + "=1&+%5fmeth%6Fd=DELETE"));
+  EXPECT_TRUE(
+      has("multipart/form-data; boundary=x", "--x\r\nContent-Disposition: form-data; name=\"_method\""));
+  EXPECT_TRUE(has("application/json", "{\"a\": 1,\n \"\\u005fmethod\" : \"DELETE\"}"));
+  EXPECT_FALSE(has(form, "payment_method=card&a=_method"));
+  EXPECT_FALSE(has("application/json", R"({"prompt": "send {\"_method\": 1} or ?a&_method=PUT"})"));
+  EXPECT_FALSE(has("text/plain", "_method=DELETE"));
+  EXPECT_EQ(methods_in_query("/_method=x?a=1&%5Fmethod=%64elete&pay_method=card;_method=PUT"),
+            (Names{"DELETE", "PUT"}));
 }
 
 std::string query(std::string_view wire_name, char type) {

@@ -153,12 +153,4 @@ Opening Sniffer::give_up() const {
   return {.protocol = protocol_};
 }
 
-Protocol protocol_of_reply(std::string_view bytes) {
-  if (bytes.starts_with("HTTP/1.")) return Protocol::http1;
-  // A record's version and length lie between, and the other protocols' lengths can look like its start.
-  const bool server_hello = bytes.size() > 5 && bytes.starts_with(kHandshakeRecord) && bytes[2] >= 1 &&
-                            bytes[2] <= 4 && bytes[5] == 2;
-  return server_hello ? Protocol::tls : Protocol::other;
-}
-
 }  // namespace space::gateway

@@ -32,7 +32,4 @@ class Sniffer {
   std::unique_ptr<HelloReader> hello_;
 };
 
-// What a server's first bytes show it to speak.
-Protocol protocol_of_reply(std::string_view bytes);
-
 }  // namespace space::gateway

@@ -22,12 +22,26 @@ class Direction {
     return check(::fcntl(from_, F_SETFL, O_NONBLOCK), "fcntl");
   }
 
+  // From now on `each` sees all bytes before they move, or nothing does.
+  void check_with(std::function<Status(std::string_view)> each) { check_ = std::move(each); }
+
   // Does what can be done without waiting for a socket.
   Status advance(Context& context) {
     if (ended_) return {};
     if (held_ == 0) {
+      size_t most = context.piece_bytes();
+      if (check_) {
+        if (checked_ == 0) {
+          std::array<char, 4096> next{};
+          const ssize_t size = ::recv(from_, next.data(), next.size(), MSG_PEEK);
+          if (size < 0) return unless_would_block("receive");
+          checked_ = size;
+          TRY(check_({next.data(), checked_}));
+        }
+        most = std::min(most, checked_);
+      }
       const ssize_t got =
-          ::splice(from_, nullptr, in_.get(), nullptr, context.piece_bytes(), SPLICE_F_NONBLOCK);
+          most == 0 ? 0 : ::splice(from_, nullptr, in_.get(), nullptr, most, SPLICE_F_NONBLOCK);
       if (got < 0) return unless_would_block("receive");
       if (got == 0) {
         ended_ = true;
@@ -35,6 +49,7 @@ class Direction {
         return {};
       }
       held_ = got;
+      checked_ -= std::min(checked_, held_);
       context.pace(held_);
     }
     const ssize_t sent = ::splice(out_.get(), nullptr, to_, nullptr, held_, SPLICE_F_NONBLOCK);
@@ -71,6 +86,8 @@ class Direction {
   uint64_t& moved_;
   Fd in_;
   Fd out_;
+  std::function<Status(std::string_view)> check_;
+  size_t checked_ = 0;  // Of the bytes that wait in `from_`.
   size_t held_ = 0;
   bool ended_ = false;
   bool hung_up_ = false;
@@ -79,11 +96,12 @@ class Direction {
 }  // namespace
 
 Status splice_both_ways(Context& context, const Socket& guest, const Socket& upstream, EgressRecord& record,
-                        const std::function<Status(std::string_view)>& check_reply) {
+                        const OpeningChecks& checks) {
   Direction outward(guest, upstream, record.bytes_sent);
   Direction inward(upstream, guest, record.bytes_received);
   TRY(outward.open());
   TRY(inward.open());
+  outward.check_with(checks.sent);
   Meter meter(context, record);
   while (!outward.ended() || !inward.ended()) {
     const bool unreported = meter.update(record.bytes_sent, record.bytes_received);
@@ -97,11 +115,48 @@ Status splice_both_ways(Context& context, const Socket& guest, const Socket& ups
       const ssize_t size = ::recv(upstream.descriptor(), first.data(), first.size(), MSG_PEEK);
       if (size < 0 && errno == EAGAIN) continue;
       if (size < 0) return fail_errno("receive");
-      TRY(check_reply({first.data(), static_cast<size_t>(size)}));
+      TRY(checks.reply({first.data(), static_cast<size_t>(size)}));
+      if (size > 0) outward.check_with(nullptr);
     }
     TRY(inward.on_event(context, awaited[1].revents));
   }
   return {};
+}
+
+Status copy_both_ways(Context& context, Stream& guest, Stream& upstream, EgressRecord& record,
+                      const OpeningChecks& checks) {
+  Meter meter(context, record);
+  std::atomic<uint64_t> sent = 0;
+  std::atomic<uint64_t> received = 0;
+  const auto copy = [&](Stream& from, Stream& to, std::atomic<uint64_t>& moved, const auto& each) -> Status {
+    std::vector<char> buffer(64 * kKiB);
+    while (true) {
+      const bool unreported = meter.update(sent, received);
+      Result<size_t> got = from.read(buffer, unreported ? after(Meter::kInterval) : kNever);
+      if (!got && unreported && got.error().code == Code::timed_out) continue;
+      const std::string_view bytes(buffer.data(), TRY(std::move(got)));
+      if (bytes.empty()) break;
+      if (received == 0) TRY(each(bytes));
+      moved += bytes.size();
+      TRY(to.write(bytes, kNever));
+    }
+    to.close_write();
+    return {};
+  };
+  const auto or_abort = [&](Status status) {
+    if (!status) {
+      guest.abort();
+      upstream.abort();
+    }
+    return status;
+  };
+  Status outward;
+  std::jthread sender([&] { outward = or_abort(copy(guest, upstream, sent, checks.sent)); });
+  const Status inward = or_abort(copy(upstream, guest, received, checks.reply));
+  sender.join();
+  record.bytes_sent = sent;
+  record.bytes_received = received;
+  return !outward && (inward || is_refusal(outward.error())) ? outward : inward;
 }
 
 }  // namespace space::gateway

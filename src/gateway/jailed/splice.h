@@ -1,13 +1,23 @@
+// Relays for connections whose bytes are not read as HTTP.
 #pragma once
 
 #include "gateway/jailed/context.h"
 
 namespace space::gateway {
 
+// Either may stop the connection, before the other end has seen the bytes.
+struct OpeningChecks {
+  std::function<Status(std::string_view)> sent;   // All that the guest sends until the server has spoken.
+  std::function<Status(std::string_view)> reply;  // The server's first bytes.
+};
+
 // Moves bytes both ways inside the kernel, passing on half-closes, until both ways have ended or one fails.
-// Adds what it moved to `record`. `check_reply` sees the server's first bytes before the guest can. SIGPIPE
-// must be ignored.
+// Adds what it moved to `record`. SIGPIPE must be ignored.
 Status splice_both_ways(Context& context, const Socket& guest, const Socket& upstream, EgressRecord& record,
-                        const std::function<Status(std::string_view)>& check_reply);
+                        const OpeningChecks& checks);
+
+// The same for streams that the kernel cannot read.
+Status copy_both_ways(Context& context, Stream& guest, Stream& upstream, EgressRecord& record,
+                      const OpeningChecks& checks);
 
 }  // namespace space::gateway

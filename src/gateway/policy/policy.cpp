@@ -9,13 +9,12 @@
 namespace space::gateway {
 namespace {
 
-// No profile narrows by method, which would need interception: see docs/network.md for what that leaves open.
+// Anybody can have an account at these, so an upload to one would be a way out.
 Profiles built_in_profiles() {
   const auto hosts = [](const Names& names, const std::vector<uint16_t>& ports) {
-    std::vector<Destination> list;
-    list.reserve(names.size());
-    for (const std::string& name : names) list.push_back({.domain = name, .ports = ports});
-    return list;
+    Profile profile{.downloads_only = true};
+    for (const std::string& name : names) profile.destinations.push_back({.domain = name, .ports = ports});
+    return profile;
   };
   return {
       {"pypi", hosts({"pypi.org", "files.pythonhosted.org"}, {443})},
@@ -42,7 +41,8 @@ Result<Policy> read_policy(const json::value& document) {
 }
 
 json::value write_policy(Policy policy) {
-  if (policy.tls_interception == Switch::off) policy.tls_interception.reset();
+  if (policy.tls_interception == Switch::off && policy.egress.default_action == Action::allow)
+    policy.tls_interception.reset();
   return without_nulls(to_json(policy));
 }
 
@@ -86,11 +86,18 @@ Result<Destination> parse_destination(std::string_view text) {
   return destination;
 }
 
+Result<Switch> parse_switch(std::string_view text) {
+  if (text != "on" && text != "off")
+    return fail(Code::invalid, "'", printable(text), "' is neither on nor off");
+  return text == "on" ? Switch::on : Switch::off;
+}
+
 Result<Profiles> read_profiles(std::string_view document) {
   using Lists = std::map<std::string, json::value>;
   Profiles profiles = built_in_profiles();
   for (const auto& [name, list] : TRY(decode_json<Lists>(document))) {
-    profiles[name] = TRY(context(from_strict_json<std::vector<Destination>>(list), "profile ", name));
+    auto destinations = TRY(context(from_strict_json<std::vector<Destination>>(list), "profile ", name));
+    profiles[name] = {.destinations = std::move(destinations)};
   }
   return profiles;
 }

@@ -94,7 +94,7 @@ BOOST_DESCRIBE_STRUCT(PolicyLimits, (), (connections, bytes_per_second, dns_quer
 struct Policy {
   std::string version = "v1";
   Egress egress{.default_action = Action::allow};
-  std::optional<Switch> tls_interception;
+  std::optional<Switch> tls_interception;  // Without it, on for names if the policy denies by default.
   std::optional<std::vector<Destination>> tls_interception_exemptions;
   std::optional<std::vector<CredentialRule>> network_credential_rules;
   std::optional<std::vector<HeaderRule>> header_rules;
@@ -113,7 +113,16 @@ Names credential_references(const Policy& policy);
 // "pypi", "example.com", "*.example.com:443", "192.0.2.0/24" or "udp:time.example.com:123".
 Result<Destination> parse_destination(std::string_view text);
 
-using Profiles = std::map<std::string, std::vector<Destination>>;
+// "on" or "off".
+Result<Switch> parse_switch(std::string_view text);
+
+struct Profile {
+  std::vector<Destination> destinations;
+  bool downloads_only = false;  // As an allow rule, wherever requests are read.
+};
+BOOST_DESCRIBE_STRUCT(Profile, (), (destinations, downloads_only))
+
+using Profiles = std::map<std::string, Profile>;
 
 // The built-in profiles, and over them those of `document`, a JSON object of lists of destinations.
 Result<Profiles> read_profiles(std::string_view document = "{}");

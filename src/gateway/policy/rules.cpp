@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 
 namespace space::gateway {
 namespace {
 
 constexpr std::array<uint16_t, 4> kWebPorts{80, 443, 8080, 8443};
+constexpr std::array<std::string_view, 3> kReadingMethods{"GET", "HEAD", "OPTIONS"};
 
 template <typename Predicate>
 const Rule* first(const std::vector<Rule>& rules, const Target& target, Predicate also) {
@@ -28,10 +30,25 @@ bool lists(const std::optional<std::vector<Item>>& list, const Item& item) {
   return !list || std::ranges::count(*list, item) != 0;
 }
 
+bool is_web_port(uint16_t port) {
+  return std::ranges::count(kWebPorts, port) != 0;
+}
+
+// git fetches and npm audits with a POST.
+bool is_download(const RequestFacts& request) {
+  if (request.websocket) return false;
+  if (request.method != "POST") return std::ranges::count(kReadingMethods, request.method) != 0;
+  const RequestPath& path = request.path;
+  const bool is_fetch =
+      path.text().ends_with("/git-upload-pack") && std::ranges::count(path.text(), '/') == 3 &&
+      path.text().find_first_of("%;#\\") == std::string::npos && !path.text().contains("/../");
+  return is_fetch || path.is_surely_below("/-/npm/v1/security");
+}
+
 bool grants(const Rule& rule, const RequestFacts& request) {
   const Destination& only = rule.narrowing;
   const auto below = [&](const std::string& prefix) { return request.path.is_surely_below(prefix); };
-  return lists(only.methods, request.method) &&
+  return lists(only.methods, request.method) && (!rule.downloads_only || is_download(request)) &&
          (!only.path_prefixes || std::ranges::any_of(*only.path_prefixes, below)) &&
          (!request.websocket || only.websocket.value_or(is_whole(rule)));
 }
@@ -111,16 +128,37 @@ Verdict Rules::judge_resolved(const Target& named, const IpAddress& address) con
                 by_name != nullptr ? by_name : allowing(resolved), denying(resolved), true);
 }
 
+std::vector<Rule> Rules::names_denied_at(const Target& target) const {
+  std::vector<Rule> found;
+  if (target.name() != nullptr || (allow_wins_ && allowing(target) != nullptr)) return found;
+  for (const Rule& rule : deny_) {
+    const Result<HostName> name = HostName::parse(rule.narrowing.domain.value_or(""));
+    if (name && is_whole(rule) && rule.covers({*name, target.port, target.transport})) found.push_back(rule);
+  }
+  return found;
+}
+
+// A secret widens no rule but a profile's: it is the user's own account that its requests write to.
+const Rule* Rules::granting(const RequestFacts& request) const {
+  const auto fits = [&](const Rule& rule) { return grants(rule, request); };
+  const auto is_final = [](const Rule& rule) { return !rule.downloads_only; };
+  const Rule* own = first(allow_, request.target, fits);
+  if (own != nullptr || first(allow_, request.target, is_final) != nullptr) return own;
+  return first(opened_, request.target, fits);
+}
+
 RequestVerdict Rules::judge(const RequestFacts& request) const {
   const Target& target = request.target;
-  const Rule* granting =
-      first(grants_for(target), target, [&](const Rule& rule) { return grants(rule, request); });
+  const Rule* granted = granting(request);
   const Rule* forbidding = first(deny_, target, [&](const Rule& rule) { return forbids(rule, request); });
   const std::string what =
       concat(request.websocket ? "a WebSocket to" : request.method, ' ', target.text(), request.path.text());
-  RequestVerdict verdict{decide(what, granting, forbidding, allows_by_default_)};
+  RequestVerdict verdict{decide(what, granted, forbidding, allows_by_default_)};
+  if (!verdict.allowed && forbidding == nullptr &&
+      first(allow_, target, std::mem_fn(&Rule::downloads_only)) != nullptr)
+    verdict.reason += ". A profile allows only downloads: allow the host by its name to send it more";
   if (!verdict.allowed) return verdict;
-  if (granting != nullptr) verdict.max_upload_bytes = granting->narrowing.max_upload_bytes;
+  if (granted != nullptr) verdict.max_upload_bytes = granted->narrowing.max_upload_bytes;
   verdict.injections = injections_for(request);
   return verdict;
 }
@@ -146,6 +184,16 @@ std::vector<Injection> Rules::injections_for(const RequestFacts& request) const 
 
 bool Rules::names_matter() const {
   return !allows_by_default_ || !deny_.empty();
+}
+
+// In TLS that is not opened, a request can name any host that the server has.
+bool Rules::opens_tls(const Target& target) const {
+  return intercepts_all_ || (intercepts_names_ && target.name() != nullptr) ||
+         std::ranges::any_of(headers_, [&](const Header& header) { return header.covers(target); });
+}
+
+bool Rules::carries_other_protocols(const Target& target, bool is_agreed) const {
+  return !needs_requests(target) && (is_agreed || !is_web_port(target.port));
 }
 
 bool Rules::needs_requests(const Target& target) const {
@@ -178,17 +226,14 @@ Plan Rules::plan(const Target& addressed, const Opening& opening) const {
     case Protocol::other:
       if (per_request) return refusing(plan, "has rules for HTTP requests, and this is not HTTP");
       // A web server may make sense of what the gateway could not, and serve another name.
-      if (guards_name && !exempt && std::ranges::count(kWebPorts, target.port) != 0) {
+      if (guards_name && !exempt && is_web_port(target.port)) {
         return refusing(plan, "was sent something that is neither HTTP nor TLS");
       }
       break;
     case Protocol::tls:
       if (guards_name && !opening.claimed) return refusing(plan, "was sent a TLS hello with no valid name");
-      inspect |= guards_name && opening.hides_name;
-      if (inspect && exempt) return refusing(plan, "needs interception, and is exempt from it");
-      inspect |= !exempt && (intercepts_all_ || std::ranges::any_of(headers_, [&](const Header& header) {
-                               return header.covers(target);
-                             }));
+      if (per_request && exempt) return refusing(plan, "needs interception, and is exempt from it");
+      inspect |= !exempt && (opens_tls(target) || (guards_name && opening.hides_name));
       break;
     case Protocol::http1:
     case Protocol::http2:

@@ -83,6 +83,7 @@ struct Rule {
   std::string id;
   std::variant<Cidr, HostPattern> where;
   Destination narrowing;
+  bool downloads_only = false;
 
   bool covers(const Target& target) const;
   // Whether it cannot be applied without reading each request.
@@ -102,6 +103,11 @@ class Rules {
   // For an address that an allowed name resolved to.
   Verdict judge_resolved(const Target& named, const IpAddress& address) const;
 
+  // The deny rules for single names that would refuse `target`, an address, if it were that name's.
+  std::vector<Rule> names_denied_at(const Target& target) const;
+  // Whether TLS that was opened may carry something other than HTTP. `is_agreed` says that the server chose
+  // another protocol in its handshake.
+  bool carries_other_protocols(const Target& target, bool is_agreed) const;
   // Whether only a wildcard lets the name out, so that its labels could carry data to a resolver.
   bool is_allowed_only_by_wildcard(const Target& target) const;
   bool has(const Injection& injection) const;
@@ -122,6 +128,8 @@ class Rules {
   const Rule* allowing(const Target& target) const;
   const Rule* denying(const Target& target) const;
   bool names_matter() const;
+  bool opens_tls(const Target& target) const;
+  const Rule* granting(const RequestFacts& request) const;
   bool needs_requests(const Target& target) const;
   Target choose_target(const Target& addressed, const Opening& opening) const;
   std::vector<Injection> injections_for(const RequestFacts& request) const;
@@ -135,6 +143,7 @@ class Rules {
   bool allows_by_default_ = false;
   bool allow_wins_ = false;
   bool intercepts_all_ = false;
+  bool intercepts_names_ = false;
   bool explains_ = true;
 };
 

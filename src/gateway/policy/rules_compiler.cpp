@@ -64,6 +64,7 @@ class RulesCompiler {
     rules_.allow_wins_ = policy_.egress.precedence == Action::allow;
     rules_.explains_ = policy_.egress.refusal != RefusalStyle::reset;
     rules_.intercepts_all_ = policy_.tls_interception == Switch::on;
+    rules_.intercepts_names_ = !rules_.allows_by_default_ && policy_.tls_interception != Switch::off;
     rules_.limits_ = policy_.limits.value_or(PolicyLimits{});
     TRY(check_limits(rules_.limits_));
 
@@ -106,7 +107,10 @@ class RulesCompiler {
       return fail(Code::invalid, "'", printable(name),
                   "' is neither a domain nor one of the profiles: ", join(known, ", "));
     }
-    for (const Destination& destination : profile->second) TRY(add(id, destination, list));
+    for (const Destination& destination : profile->second.destinations) {
+      TRY(add(id, destination, list));
+      rules_of(list).back().downloads_only = profile->second.downloads_only;
+    }
     return {};
   }
 
@@ -147,7 +151,7 @@ class RulesCompiler {
   }
 
   Status add_credential_rules(const std::vector<CredentialRule>& list) {
-    if (!list.empty() && !rules_.intercepts_all_) {
+    if (!list.empty() && !rules_.intercepts_all_ && !rules_.intercepts_names_) {
       return fail(Code::invalid, R"(network_credential_rules need tls_interception to be "on")");
     }
     std::set<std::string> ids;

@@ -164,13 +164,62 @@ TEST(Rules, UdpNeedsARuleOfItsOwn) {
 TEST(Rules, ThePresentedNameIsJudgedAndDialled) {
   const Rules rules = allowing(R"({"domain": "a.test"}, {"ip": "11.0.0.1"})");
   EXPECT_EQ(rules.plan(at("11.0.0.2"), hello("a.test")).target, at("a.test"));
-  EXPECT_EQ(rules.plan(at("a.test"), hello("a.test")).handling, Handling::pass);
+  EXPECT_EQ(rules.plan(at("a.test"), hello("a.test")).handling, Handling::inspect);
   EXPECT_EQ(rules.plan(at("a.test"), hello("b.test")).handling, Handling::refuse);
   EXPECT_EQ(rules.plan(at("11.0.0.1"), hello("b.test")).target, at("11.0.0.1"));
 }
 
+Rules only_a(std::string_view more) {
+  return must(compile(
+      concat(R"({"egress": {"default_action": "deny", "allow": [{"domain": "a.test"}]}, )", more, '}')));
+}
+
+TEST(Rules, AnAllowListOpensTlsToNamesOnEveryPort) {
+  const Rules rules = allowing(R"({"domain": "a.test"}, {"ip": "11.0.0.1"})");
+  const Rules off = only_a(R"("tls_interception": "off")");
+  const Rules exempt = only_a(R"("tls_interception_exemptions": [{"domain": "a.test", "ports": [5000]}])");
+  for (const uint16_t port : {443, 5000}) {
+    EXPECT_EQ(rules.plan(at("a.test", port), hello("a.test")).handling, Handling::inspect);
+    EXPECT_EQ(rules.plan(at("11.0.0.1", port), hello("b.test")).handling, Handling::pass);
+    EXPECT_EQ(off.plan(at("a.test", port), hello("a.test")).handling, Handling::pass);
+    EXPECT_EQ(must(compile("{}")).plan(at("a.test", port), hello("a.test")).handling, Handling::pass);
+  }
+  EXPECT_EQ(exempt.plan(at("a.test"), hello("a.test")).handling, Handling::inspect);
+  Opening of_a_browser = hello("a.test");
+  of_a_browser.hides_name = true;
+  EXPECT_EQ(exempt.plan(at("a.test", 5000), of_a_browser).handling, Handling::pass);
+
+  const Policy closed = policy_of(R"({"egress": {"default_action": "deny"}, "tls_interception": "off"})");
+  EXPECT_EQ(write_policy(closed).at("tls_interception"), "off");
+}
+
+TEST(Rules, ABuiltInProfileAllowsOnlyDownloads) {
+  const Rules rules = allowing(R"({"profile": "github"}, {"profile": "npm"})");
+  EXPECT_TRUE(rules.judge(request("GET", "/a/b.git/info/refs", "github.com")).allowed);
+  EXPECT_TRUE(rules.judge(request("POST", "/a/b.git/git-upload-pack", "github.com")).allowed);
+  EXPECT_TRUE(
+      rules.judge(request("POST", "/-/npm/v1/security/advisories/bulk", "registry.npmjs.org")).allowed);
+  for (const char* path :
+       {"/a/b.git/git-receive-pack", "/a/b/create/main/git-upload-pack", "/gists/../git-upload-pack",
+        "/a/b%2fcreate/git-upload-pack", "/gists#/b/git-upload-pack", "/-/npm/v1/security/../x"}) {
+    EXPECT_FALSE(rules.judge(request("POST", path, "github.com")).allowed) << path;
+  }
+  EXPECT_THAT(rules.judge(request("PUT", "/mine", "registry.npmjs.org")).reason,
+              ::testing::HasSubstr("only downloads"));
+
+  const RequestFacts push = request("POST", "/a/b.git/git-receive-pack", "github.com");
+  EXPECT_TRUE(allowing(R"({"profile": "github"}, {"domain": "github.com"})").judge(push).allowed);
+  const char* profile = R"({"egress": {"default_action": "deny", "allow": [{"profile": "github"}]}})";
+  const Rules with_secret =
+      must(compile(profile, {{"gh", {{.host = "github.com", .header = "Authorization"}}}}));
+  EXPECT_EQ(with_secret.judge(push).rule, "secret:gh");
+  EXPECT_FALSE(must(compile(R"({"egress": {"default_action": "allow", "deny": [{"profile": "github"}]}})"))
+                   .judge(push)
+                   .allowed);
+}
+
 TEST(Rules, AHiddenOrMissingNameIsNeverPassedOn) {
-  const Rules rules = allowing(R"({"domain": "a.test"})");
+  const Rules rules = only_a(R"("tls_interception": "off")");
   Opening encrypted = hello("a.test");
   encrypted.hides_name = true;
   EXPECT_EQ(rules.plan(at("a.test"), encrypted).handling, Handling::inspect);

@@ -20,7 +20,7 @@ STRANGER = "203.0.113.66"
 RESOLVER = "203.0.113.53"
 UNOPENED = "198.51.100.7"  # Ours too, but outside the range that the server's settings open.
 OPENED_RANGE = "203.0.113.0/24"
-GREETING_PORT, ECHO_PORT, OTHER_TLS_PORT = 2525, 7777, 2053
+GREETING_PORT, ECHO_PORT, OTHER_PLAIN_PORT, OTHER_TLS_PORT = 2525, 7777, 2052, 2053
 TYPE_A = 1
 
 
@@ -90,7 +90,10 @@ class World:
         self._listen(
             HTTP2, 443, lambda c: serve_http2(self.site, secure_http2.wrap_socket(c, server_side=True))
         )
-        self._listen(WEB, OTHER_TLS_PORT, lambda c: secure.wrap_socket(c, server_side=True).close())
+        self._listen(WEB, OTHER_PLAIN_PORT, lambda c: serve_http1(self.site, c))
+        self._listen(
+            WEB, OTHER_TLS_PORT, lambda c: serve_http1(self.site, secure.wrap_socket(c, server_side=True))
+        )
         self._listen(WEB, GREETING_PORT, lambda c: c.sendall(b"220 hello\n"))
         self._listen(WEB, ECHO_PORT, _echo)
         self._answer(WEB, ECHO_PORT, lambda datagram: self.datagrams.append(datagram) or datagram)
