@@ -59,7 +59,8 @@ def store_mib(server: Server) -> float:
 def pool_mib(server: Server) -> float:
     os.sync()
     status = os.statvfs(server.pool)
-    return (status.f_blocks - status.f_bfree) * status.f_frsize / (1 << 20)
+    withheld = sum(path.stat().st_size for path in server.pool.glob("withheld"))
+    return ((status.f_blocks - status.f_bfree) * status.f_frsize - withheld) / (1 << 20)
 
 
 def measure_siblings(server: Server, registry: Registry, count: int) -> dict[str, float]:

@@ -124,11 +124,12 @@ Result<DataFolder> open_data_folder(const fs::path& path) {
   TRY(make_folder(data.roots));
   TRY(give_folder(data.machines, {.gid = data.server.gid}, 0750));
   TRY(make_folder(data.folders.pool));
-  data.folders.pool_is_image = TRY(open_pool(data.folders.pool, root / "pool.img", data.roots));
+  data.pool_image = TRY(open_pool(data.folders.pool, root / "pool.img", data.roots));
   for (const fs::path& folder : {data.folders.state, data.folders.store, data.folders.pool}) {
     TRY(give_contents(folder, data.server));
     TRY(give_folder(folder, data.server, 0700));
   }
+  if (data.pool_image) TRY(data.pool_image->secure());
   return data;
 }
 

@@ -3,11 +3,13 @@
 
 #include "launcher/confine.h"
 #include "launcher/launcher.h"
+#include "launcher/pool_image.h"
 
 namespace space::launcher {
 
 struct DataFolder {
   Folders folders;
+  std::optional<PoolImage> pool_image;
   fs::path machines;  // The launcher's records. The server can only read them.
   fs::path roots;     // In memory, for the programs' roots.
   std::string key;    // Tells it from the other data folders of this host.

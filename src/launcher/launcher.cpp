@@ -8,6 +8,7 @@
 
 #include "base/json.h"
 #include "base/undo.h"
+#include "launcher/room_watch.h"
 #include "launcher/service.h"
 #include "protocol/network.h"
 
@@ -62,6 +63,7 @@ class Launcher::State {
   }
 
   DataFolder data;
+  bool pool_is_set_aside = false;
   Cgroups cgroups;
   Fd requests;
   Fd process;
@@ -80,6 +82,7 @@ Result<std::unique_ptr<Launcher>> Launcher::start(const Options& options) {
   const Undo restore_mask([mask = ::umask(0022)] { ::umask(mask); });
   auto state = std::make_unique<State>();
   state->data = TRY(open_data_folder(options.data_dir));
+  state->pool_is_set_aside = state->data.pool_image && can_preallocate(state->data.folders.root);
   const Machines machines = TRY(Machines::open(state->data, options));
   state->cgroups = machines.cgroups();
 
@@ -118,6 +121,23 @@ Status Launcher::destroy(const std::string& machine_id) {
 
 Status Launcher::trim_pool() {
   TRY(state_->call({.verb = Verb::trim_pool}));
+  return {};
+}
+
+bool Launcher::pool_is_image() const {
+  return state_->data.pool_image.has_value();
+}
+
+Result<Room> Launcher::measure_room() const {
+  Room room{.is_set_aside = state_->pool_is_set_aside};
+  room.pool = TRY(free_bytes_at(folders().pool));
+  room.host = TRY(free_bytes_at(folders().root));
+  if (room.is_set_aside && TRY(state_->data.pool_image->unbacked_bytes()) > 0) room.pool = 0;
+  return room;
+}
+
+Status Launcher::resize_pool(uint64_t free_bytes) {
+  TRY(state_->call({.verb = Verb::resize_pool, .free_bytes = free_bytes}));
   return {};
 }
 
@@ -174,7 +194,9 @@ Status Launcher::set_background(const std::string& machine_id, bool in_backgroun
 
 Result<Attachment> Launcher::attach(const std::string& machine_id) {
   Descriptors got = TRY(state_->call({.verb = Verb::attach, .machine_id = machine_id}));
-  return Attachment{.exit = std::move(got.at(0)), .scratch = std::move(got.at(1))};
+  Fd relief = TRY(relieve_keeper(TRY(Record::of(state_->data.machines, machine_id)).console()));
+  return Attachment{
+      .exit = std::move(got.at(0)), .scratch = std::move(got.at(1)), .relief = std::move(relief)};
 }
 
 Result<AddressSpace> Launcher::open_address_space(const std::string& machine_id) {

@@ -32,13 +32,20 @@ struct Folders {
   fs::path state;  // The database and keys.
   fs::path store;
   fs::path pool;  // Can reflink.
-  bool pool_is_image = false;
+};
+
+// Free bytes.
+struct Room {
+  uint64_t pool = 0;
+  uint64_t host = 0;
+  bool is_set_aside = false;  // The pool's is allocated to its image, where no other program can take it.
 };
 
 // A machine whose VMM has been started.
 struct Attachment {
   Fd exit;     // Readable once the VMM has ended.
   Fd scratch;  // The folder that the VMM knows as kScratchFolder. What the VMM puts there is hostile.
+  Fd relief;   // While it is open, holding the guest on a full disk is left to the server: see room_watch.h.
 };
 
 // A VMM's /proc/PID/pagemap and /proc/PID/mem, read-only.
@@ -82,6 +89,10 @@ class Launcher {
   Status set_background(const std::string& machine_id, bool in_background);
   // Takes what deleted files held out of the pool's image. A pool that is no image is only synced.
   Status trim_pool();
+  bool pool_is_image() const;
+  Result<Room> measure_room() const;
+  // For an image: see PoolImage::resize.
+  Status resize_pool(uint64_t free_bytes);
   // Keeps trying while the guest is silent. Fails with unavailable if it refuses, or its VMM has ended.
   Result<Socket> dial_agent(const std::string& machine_id, Deadline deadline);
 

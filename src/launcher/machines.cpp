@@ -1,16 +1,17 @@
 #include "launcher/machines.h"
 
 #include <sched.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <csignal>
 
 #include "base/json.h"
 #include "base/log.h"
 #include "launcher/egress.h"
 #include "launcher/keeper.h"
 #include "launcher/late_files.h"
-#include "launcher/pool.h"
 
 namespace space::launcher {
 namespace {
@@ -54,6 +55,7 @@ Result<Machines> Machines::open(const DataFolder& data, const Options& options) 
   Machines machines;
   machines.records_ = data.machines;
   machines.folders_ = data.folders;
+  machines.pool_image_ = data.pool_image;
   machines.server_ = data.server;
   machines.leased_ = options.leased;
   machines.vmm_filter_ = TRY(SyscallFilter::for_vmm());
@@ -69,7 +71,8 @@ Result<Machines> Machines::open(const DataFolder& data, const Options& options) 
 }
 
 Result<Descriptors> Machines::perform(const Request& request, Descriptors descriptors) const {
-  if (request.verb == Verb::trim_pool) return nothing(trim_pool(folders_.pool, folders_.pool_is_image));
+  if (request.verb == Verb::trim_pool || request.verb == Verb::resize_pool)
+    return nothing(change_pool(request));
   const std::string& id = request.machine_id;
   const Record record = TRY(Record::of(records_, id));
   switch (request.verb) {
@@ -113,9 +116,22 @@ Result<Descriptors> Machines::perform(const Request& request, Descriptors descri
     case Verb::destroy:
       return nothing(destroy(id, record));
     case Verb::trim_pool:
+    case Verb::resize_pool:
       break;
   }
   return fail(Code::invalid, "unknown verb");
+}
+
+Status Machines::change_pool(const Request& request) const {
+  if (!pool_image_) {
+    const Fd folder = TRY(open_file(folders_.pool, O_RDONLY | O_DIRECTORY | O_NOFOLLOW));
+    return check(::syncfs(folder.get()), "sync the pool");
+  }
+  // This worker waits for programs, and must not end with the pool frozen.
+  std::ignore = std::signal(SIGCHLD, SIG_DFL);
+  ::prctl(PR_SET_PDEATHSIG, 0);
+  return request.verb == Verb::trim_pool ? pool_image_->erase_free_blocks()
+                                         : pool_image_->resize(request.free_bytes);
 }
 
 Status Machines::start_vmm(const Request& request, const Record& record, Descriptors descriptors) const {

@@ -25,6 +25,7 @@ class Machines {
   const SpareNetworks& networks() const { return networks_; }
 
  private:
+  Status change_pool(const Request& request) const;
   Status start_vmm(const Request& request, const Record& record, Descriptors descriptors) const;
   Result<Descriptors> open_address_space(const std::string& machine_id, const Process& keeper) const;
   Status confine_timer_thread(const std::string& machine_id, const Process& keeper) const;
@@ -32,6 +33,7 @@ class Machines {
 
   fs::path records_;
   Folders folders_;
+  std::optional<PoolImage> pool_image_;
   User server_;
   bool leased_ = false;
   Cgroups cgroups_;

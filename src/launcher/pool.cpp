@@ -1,47 +1,48 @@
 #include "launcher/pool.h"
 
-#include <linux/fs.h>
 #include <linux/loop.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
 #include <sys/sysmacros.h>
 
 #include <algorithm>
-#include <optional>
 
 #include "base/limits.h"
+#include "base/log.h"
 #include "base/subprocess.h"
+#include "base/undo.h"
 
 namespace space::launcher {
 namespace {
 
 constexpr uint32_t kBlockBytes = 4096;
+// It grows from there in groups of half this size. XFS keeps about 0.7% for itself, which cannot be withheld.
+constexpr uint64_t kFirstImageBytes = 16 * kGiB;
 
-bool can_reflink(const fs::path& folder) {
+Result<bool> can_reflink(const fs::path& folder) {
   const fs::path original = folder / ".probe";
   const fs::path copy = folder / ".probe-copy";
   ::unlink(original.c_str());
   ::unlink(copy.c_str());
-  const Result<Fd> file = open_file(original, O_WRONLY | O_CREAT | O_EXCL);
-  const bool can = file && write_all(file->get(), std::string(kBlockBytes, 'x')) && reflink(original, copy);
-  ::unlink(original.c_str());
-  ::unlink(copy.c_str());
-  return can;
+  const Undo clean([&] {
+    ::unlink(original.c_str());
+    ::unlink(copy.c_str());
+  });
+  const Fd file = TRY(open_file(original, O_WRONLY | O_CREAT | O_EXCL));
+  TRY(context(write_all(file.get(), std::string(kBlockBytes, 'x')), original));
+  const Status copied = reflink(original, copy);
+  if (!copied && copied.error().code == Code::disk_full) return Failure(copied.error());
+  return copied.has_value();
 }
 
-// As large as the filesystem beneath it, so that only the real disk ever fills.
 Status make_image(const fs::path& image) {
-  struct statvfs beneath{};
-  TRY(check(::statvfs(image.parent_path().c_str(), &beneath), "measure the disk of ", image));
-  const uint64_t size = std::clamp(beneath.f_blocks * beneath.f_frsize / kGiB, 16UL, 8192UL) * kGiB;
   const fs::path draft = concat(image, ".draft");
   TRY(remove_tree(draft));
   const Fd file = TRY(open_file(draft, O_RDWR | O_CREAT | O_EXCL));
-  TRY(check(::ftruncate(file.get(), static_cast<off_t>(size)), "size ", draft));
-  TRY(context(run_program({"mkfs.xfs", "-q", "-K", "-m", "reflink=1", "-s", concat("size=", kBlockBytes),
-                           "-l", "size=64m", draft}),
+  TRY(check(::ftruncate(file.get(), static_cast<off_t>(kFirstImageBytes)), "size ", draft));
+  TRY(context(run_program({"mkfs.xfs", "-q", "-K", "-m", "reflink=1,rmapbt=0", "-d", "agcount=2", "-s",
+                           concat("size=", kBlockBytes), "-l", "size=64m", draft}),
               "format the pool (this needs xfsprogs)"));
   TRY(sync_path(draft));
   TRY(rename_path(draft, image));
@@ -95,26 +96,39 @@ Result<Fd> attach_loop(const fs::path& image, const fs::path& node) {
   }
 }
 
+// A pool that VMs of an earlier version still use keeps that version's option `discard`, by which XFS would
+// punch free blocks out of the image again.
+Status refuse_discards(const fs::path& pool, int loop) {
+  const std::string mounts = TRY(read_file("/proc/self/mounts"));
+  const auto discards = [&](std::string_view line) {
+    return line.contains(concat(' ', pool, " xfs ")) && line.contains(",discard");
+  };
+  if (std::ranges::none_of(split(mounts, '\n'), discards)) return {};
+  struct stat device{};
+  TRY(check(::fstat(loop, &device), "stat the pool's device"));
+  return write_file(concat("/sys/dev/block/", major(device.st_rdev), ':', minor(device.st_rdev),
+                           "/queue/discard_max_bytes"),
+                    "0");
+}
+
 }  // namespace
 
-Result<bool> open_pool(const fs::path& pool, const fs::path& image, const fs::path& devices) {
+Result<std::optional<PoolImage>> open_pool(const fs::path& pool, const fs::path& image,
+                                           const fs::path& devices) {
   if (!path_exists(image)) {
-    if (can_reflink(pool)) return false;
+    const Result<bool> is_native = can_reflink(pool);
+    // On a full disk only its files show that the folder has been the pool.
+    const bool was_native = !is_native && !TRY(list_folder(pool)).empty();
+    if (was_native || TRY(is_native)) return std::nullopt;
     TRY(make_image(image));
   }
   const fs::path node = devices / "pool-device";
   std::optional<Fd> loop = TRY(find_loop(image, node));
   if (!loop) loop = TRY(attach_loop(image, node));
-  TRY(check(::mount(node.c_str(), pool.c_str(), "xfs", MS_NOATIME | MS_NOSUID | MS_NODEV, "discard,nouuid"),
+  TRY(check(::mount(node.c_str(), pool.c_str(), "xfs", MS_NOATIME | MS_NOSUID | MS_NODEV, "nouuid"),
             "mount the pool, which needs XFS in the kernel or a data folder that can reflink"));
-  return true;
-}
-
-Status trim_pool(const fs::path& pool, bool is_image) {
-  const Fd folder = TRY(open_file(pool, O_RDONLY | O_DIRECTORY | O_NOFOLLOW));
-  TRY(check(::syncfs(folder.get()), "sync the pool"));
-  fstrim_range everything{.len = UINT64_MAX};
-  return is_image ? check(::ioctl(folder.get(), FITRIM, &everything), "trim the pool") : Status();
+  log::if_failed(refuse_discards(pool, loop->get()), image);
+  return PoolImage(pool, image, node);
 }
 
 }  // namespace space::launcher

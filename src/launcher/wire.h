@@ -24,11 +24,12 @@ enum class Verb : uint8_t {
   start_gateway,
   stop_gateway,
   destroy,
-  trim_pool
+  trim_pool,
+  resize_pool
 };
 BOOST_DESCRIBE_ENUM(Verb, start_vmm, add_files, set_background, attach, open_address_space,
                     confine_timer_thread, agent_socket, open_egress, transparent_datagram_socket,
-                    start_gateway, stop_gateway, destroy, trim_pool)
+                    start_gateway, stop_gateway, destroy, trim_pool, resize_pool)
 
 // Its descriptors are the reply's socket, one for each of `files`, then those that the VMM inherits.
 struct Request {
@@ -37,8 +38,9 @@ struct Request {
   Jail jail;
   std::vector<JailFile> files;
   bool in_background = false;
+  uint64_t free_bytes = 0;
 };
-BOOST_DESCRIBE_STRUCT(Request, (), (verb, machine_id, jail, files, in_background))
+BOOST_DESCRIBE_STRUCT(Request, (), (verb, machine_id, jail, files, in_background, free_bytes))
 
 using Descriptors = std::vector<Fd>;
 

@@ -8,6 +8,8 @@ namespace {
 // What a new VM and the host itself need at the least, whatever has been promised.
 constexpr uint64_t kHeadroomMib = 256;
 constexpr Duration kQueueTime = 5s;
+constexpr Duration kCaptureQueueTime = 5min;
+constexpr uint64_t kCapturesShare = 4;  // One part in so many.
 // Once a wait has been in vain, those right behind it, such as the rest of a fork, are spared theirs.
 constexpr Duration kQueueClosedTime = 1s;
 
@@ -26,10 +28,17 @@ Result<uint64_t> available_memory_mib() {
   return fail(Code::internal, "/proc/meminfo does not say how much memory is available");
 }
 
+uint64_t memory_for_captures() {
+  const uint64_t available = available_memory_mib().value_or(0);
+  return std::min(host_memory_mib() / kCapturesShare, available - std::min(available, kHeadroomMib)) * kMiB;
+}
+
 }  // namespace
 
 Capacity::Capacity(const storage::Pool& pool, double overcommit)
-    : pool_(pool), limit_mib_(static_cast<uint64_t>(static_cast<double>(host_memory_mib()) * overcommit)) {}
+    : pool_(pool),
+      limit_mib_(static_cast<uint64_t>(static_cast<double>(host_memory_mib()) * overcommit)),
+      captures_(memory_for_captures) {}
 
 Status Capacity::check_possible(uint32_t memory_mib) const {
   TRY(pool_.require_room());
@@ -70,6 +79,10 @@ Result<Capacity::Reservation> Capacity::admit(uint32_t memory_mib) {
   }
   ++refused_;
   return Failure(room.error());
+}
+
+Result<Capacity::Reservation> Capacity::lend_to_capture(uint64_t bytes) {
+  return captures_.borrow(bytes, after(kCaptureQueueTime));
 }
 
 Status Capacity::check_spare(uint64_t memory_mib, Spare purpose) {

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "base/clock.h"
+#include "node/capture_budget.h"
 #include "storage/pool.h"
 
 namespace space::node {
@@ -22,6 +23,9 @@ class Capacity {
   Result<Reservation> admit(uint32_t memory_mib);
   // For a VM that already runs.
   Reservation account(uint32_t memory_mib);
+
+  // Captures share a quarter of the host's memory, or what is free if that is less.
+  Result<Reservation> lend_to_capture(uint64_t bytes);
 
   // Whether VMs of this much memory in all may wait for sandboxes that do not yet exist. Adding one takes
   // more room than keeping it, so that none is made only to be dropped.
@@ -49,6 +53,7 @@ class Capacity {
   uint64_t waiting_ = 0;
   uint64_t refused_ = 0;
   Deadline queue_reopens_;
+  CaptureBudget captures_;
 };
 
 }  // namespace space::node

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "node/admission.h"
 #include "node/crash_point.h"
+#include "node/disk_guard.h"
 #include "node/metrics.h"
 #include "node/warm_pools.h"
 
@@ -24,13 +25,14 @@ Node::Node(const NodeOptions& options, launcher::Launcher& launcher, Network& ne
            const storage::Pool& pool, storage::SnapshotStore& store, Ledger& ledger)
     : admission_(std::make_shared<Admission>(store)),
       capacity_(pool, options.memory_overcommit),
+      disk_guard_(std::make_shared<DiskGuard>(pool, capacity_)),
       machines_(launcher, network, pool, std::move(runtimes)),
       snapshots_(ledger, pool, store, *admission_, options.shared),
       templates_(pool, machines_, snapshots_),
       warm_pools_(std::make_shared<WarmPools>(capacity_, machines_, snapshots_, templates_)),
       metrics_(std::make_shared<Metrics>()),
-      services_{ledger, pool,         capacity_, machines_,   snapshots_,    templates_,
-                tasks_, *warm_pools_, *metrics_, *admission_, options.shared},
+      services_{ledger,     pool,   capacity_,    *disk_guard_, machines_,   snapshots_,
+                templates_, tasks_, *warm_pools_, *metrics_,    *admission_, options.shared},
       next_collection_(after(kCollectionPeriod)) {}
 
 Status Node::start(const templates::BaseImage& image, const templates::Progress& progress) {
@@ -75,6 +77,7 @@ Status Node::start(const templates::BaseImage& image, const templates::Progress&
 
 Status Node::try_runtime(vmm::Runtime& runtime) {
   machines_.choose(runtime);
+  if (disk_guard_->holds_guests()) return fail(Code::disk_full, "the disk is full");
   const Template base = TRY(templates_.resolve("base"));
   const Resources& size = base.origin.resources;
   // Making the snapshot is the proof that it boots. A changed host has another fingerprint, so is tried anew.
@@ -90,6 +93,11 @@ Status Node::choose_runtime(const templates::Progress& progress) {
     progress(concat("starting the base template with the runtime ", name));
     const Status works = try_runtime(*runtime);
     if (works) return {};
+    // A full disk says nothing of the runtime, and only a server that runs can delete sandboxes.
+    if (works.error().code == Code::disk_full || disk_guard_->holds_guests()) {
+      log::warning("the runtime ", name, " is untried: ", works.error().message);
+      return {};
+    }
     failures.push_back(concat(name, ": ", works.error().message));
     log::warning("the runtime ", failures.back());
   }

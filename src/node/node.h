@@ -51,6 +51,7 @@ class Node {
 
   std::shared_ptr<Admission> admission_;
   Capacity capacity_;
+  std::shared_ptr<DiskGuard> disk_guard_;
   Machines machines_;
   Snapshots snapshots_;
   TemplateCatalog templates_;

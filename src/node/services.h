@@ -10,6 +10,7 @@
 namespace space::node {
 
 class Admission;
+class DiskGuard;
 class Metrics;
 class WarmPools;
 
@@ -18,6 +19,7 @@ struct Services {
   Ledger& ledger;
   const storage::Pool& pool;
   Capacity& capacity;
+  DiskGuard& disk_guard;
   Machines& machines;
   Snapshots& snapshots;
   TemplateCatalog& templates;

@@ -107,7 +107,7 @@ Status TemplateCatalog::install(const templates::BaseImage& image) {
     if (!wanted.contains(pool_.images() / name)) TRY(remove_tree(pool_.images() / name));
   }
   TRY(disk(TRY(resolve("base")), [](std::string_view) {}));
-  if (!path_exists(kernel_.image)) TRY(storage::Pool::import_file(image.kernel, kernel_.image));
+  if (!path_exists(kernel_.image)) TRY(pool_.import_file(image.kernel, kernel_.image));
   if (!path_exists(kernel_.initramfs)) TRY(replace_file(kernel_.initramfs, initramfs, 0644));
   return release_outdated();
 }

@@ -25,7 +25,7 @@ Result<fs::path> TemplateCatalog::disk(const Template& of, const BuildLog& log) 
   if (path_exists(path)) return path;
   const fs::path made = TRY(built_ins_.at(of.name).make_disk(log));
   log("copying its disk into the pool");
-  TRY(storage::Pool::import_file(made, path));
+  TRY(pool_.import_file(made, path));
   return path;
 }
 

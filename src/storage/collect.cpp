@@ -43,12 +43,14 @@ class Collector {
 
   Result<CollectReport> run() {
     TRY(store_.objects().tidy());
-    const std::vector<PackUse> all = TRY(find_uses());
-    // Dead packs go first: on a full disk, that makes the room to rewrite others.
-    for (const PackUse& use : all) {
-      if (use.live.empty()) TRY(remove(*use.pack));
+    Status collected = remove_and_repack();
+    if (is_disk_full(collected)) {
+      store_.objects().spend_reserve();
+      collected = remove_and_repack();
+      TRY(store_.objects().tidy());
     }
-    for (auto& [sealing, uses] : choose_to_repack(all)) TRY(repack(uses));
+    // Another program has taken the reserve too. What could be freed without writing has been.
+    if (!is_disk_full(collected)) TRY(collected);
     return report();
   }
 
@@ -80,6 +82,20 @@ class Collector {
   }
 
  private:
+  static bool is_disk_full(const Status& status) { return !status && status.error().code == Code::disk_full; }
+
+  Status remove_and_repack() {
+    // A mark that was cut short has nodes without their children.
+    live_.clear();
+    const std::vector<PackUse> all = TRY(find_uses());
+    // Dead packs go first: on a full disk, that makes the room to rewrite others.
+    for (const PackUse& use : all) {
+      if (use.live.empty()) TRY(remove(*use.pack));
+    }
+    for (auto& [sealing, uses] : choose_to_repack(all)) TRY(repack(uses));
+    return {};
+  }
+
   CollectReport report() {
     report_.freed_bytes = removed_bytes_ - std::min(removed_bytes_, written_bytes_);
     return report_;

@@ -1,9 +1,7 @@
 // Snapshots in a real reflink pool.
 #include <sys/mman.h>
-#include <sys/mount.h>
 
-#include "base/subprocess.h"
-#include "base/undo.h"
+#include "base/testing_disks.h"
 #include "storage/testing.h"
 
 namespace space::storage {
@@ -15,22 +13,13 @@ class OnXfs : public ::testing::Test, public Bench {
  protected:
   // Starts from "0": a file of 2 MiB of data, then a hole.
   void in_pool(const std::function<void()>& body) {
-    if (::geteuid() != 0 || !find_program("mkfs.xfs")) GTEST_SKIP() << "needs root and mkfs.xfs";
-    const bool ran = run_unshared(CLONE_NEWNS, [&] {
-      const fs::path image = temp.path() / "image";
-      patch(image, 0, "");
-      fs::resize_file(image, 320 * kMiB);
-      must(run_program({"mkfs.xfs", "-q", "-m", "reflink=1", image}));
-      must(check(::mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr), "make mounts private"));
-      must(make_folder(pool));
-      must(run_program({"mount", "-o", "loop", image, pool}));
-      const Undo unmount([&] { ::umount2(pool.c_str(), MNT_DETACH); });
+    with_own_mounts([&] {
+      const SmallDisk mounted(pool, "xfs", 320 * kMiB);
       patch(disk(0), 0, noise(0, 2 * kMiB));
       fs::resize_file(disk(0), 10 * kGiB);
       must(store->put({.id = "0", .domain = "shared", .folder = folder(0)}));
       body();
     });
-    if (!ran) GTEST_SKIP() << "cannot make a mount namespace";
   }
 
   fs::path folder(int number) const { return pool / concat(number); }

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/ids.h"
+#include "base/limits.h"
 #include "base/undo.h"
 
 namespace space::storage {
@@ -12,6 +13,15 @@ namespace {
 
 // No object's name starts with a dot.
 constexpr std::string_view kDrafts = ".drafts";
+constexpr std::string_view kReserve = ".reserve";
+// A collection has at most two new packs before it can remove old ones.
+constexpr off_t kReserveBytes = 32 * kMiB;
+
+// As much of it as the disk has.
+void keep_reserve(const fs::path& root) {
+  if (const Result<Fd> file = open_file(root / kReserve, O_WRONLY | O_CREAT))
+    ::fallocate(file->get(), FALLOC_FL_KEEP_SIZE, 0, kReserveBytes);
+}
 
 class FolderStore final : public ObjectStore {
  public:
@@ -72,7 +82,13 @@ class FolderStore final : public ObjectStore {
       const std::scoped_lock lock(mutex_);
       if (!writing_.contains(draft)) TRY(remove_tree(root_ / kDrafts / draft));
     }
+    keep_reserve(root_);
     return {};
+  }
+
+  void spend_reserve() override {
+    // Some file systems free blocks only once that is on disk.
+    if (const Result<Fd> emptied = open_file(root_ / kReserve, O_WRONLY | O_TRUNC)) ::fsync(emptied->get());
   }
 
  private:
@@ -117,6 +133,7 @@ Result<std::unique_ptr<ObjectStore>> open_folder_store(const fs::path& root) {
   std::error_code error;
   const fs::path real = fs::canonical(root, error);
   if (error) return os_failure(error.value(), concat("open ", root));
+  keep_reserve(real);
   TRY(sync_path(real));
   return std::make_unique<FolderStore>(real);
 }

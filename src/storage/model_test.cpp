@@ -89,12 +89,17 @@ TEST(Faults, AKilledPutIsWholeOrAbsent) {
 
 TEST(Faults, AFailedOrKilledCollectLosesNothing) {
   for (const bool killed : {false, true}) {
-    at_every_step(collect, fill_the_disk, [&](Bench& bench, const Status& outcome) {
-      EXPECT_THAT(outcome, FailsWith(Code::disk_full, "no space"));
+    const auto break_down = [](Bench& /*bench*/) -> Status { return fail(Code::internal, "no disk"); };
+    at_every_step(collect, break_down, [&](Bench& bench, const Status& outcome) {
+      EXPECT_THAT(outcome, FailsWith(Code::internal, "no disk"));
       if (killed) bench.restart();
       must(put_new(bench));
     });
   }
+}
+
+TEST(Faults, AFullDiskDoesNotFailACollect) {
+  at_every_step(collect, fill_the_disk, expect_success);
 }
 
 Status remove_kept_and_collect(Bench& bench) {

@@ -33,6 +33,8 @@ class ObjectStore {
   virtual Result<std::vector<ObjectInfo>> list(std::string_view folder) = 0;
   // Frees what writes that were killed halfway left behind.
   virtual Status tidy() = 0;
+  // Gives up the room that it keeps for a collection on a full disk, until the next tidy().
+  virtual void spend_reserve() {}
 };
 
 struct ObjectStoreOptions {

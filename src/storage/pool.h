@@ -1,5 +1,11 @@
-// The folder, able to reflink, that holds the files of machines and of recent snapshots.
+// The folder, able to reflink, that holds the files of machines and of recent snapshots, and the rules for
+// its room. As the host's disk fills, first caches go, then new work is refused, and last the guests are
+// held.
 #pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
 
 #include "base/files.h"
 
@@ -7,11 +13,24 @@ namespace space::storage {
 
 class Pool {
  public:
+  // Guests are never let take this from the store, the database and the host's other programs.
+  static constexpr uint64_t kLeftToHost = uint64_t{256} << 20;
+  // An image keeps this free above the level at which guests are held, to write into while it grows.
+  static constexpr uint64_t kHeadroom = uint64_t{1} << 30;
+
+  // Free bytes.
+  struct Room {
+    uint64_t pool = 0;
+    uint64_t host = 0;
+    bool is_set_aside = false;  // No other program can take the pool's, and the host's does not include it.
+  };
+
   struct Options {
     fs::path folder;
-    // The file system that really holds the bytes. A pool in a sparse image shows room that may not be there.
-    fs::path beneath;
     uint64_t min_free_bytes = 0;
+    std::function<Result<Room>()> measure;
+    // Makes this much free in the pool. Empty unless it is an image.
+    std::function<Status(uint64_t)> resize;
   };
 
   static Result<Pool> open(Options options);
@@ -20,13 +39,23 @@ class Pool {
   fs::path machines() const { return options_.folder / "machines"; }
   fs::path snapshots() const { return options_.folder / "snapshots"; }
 
-  // Fails with no_capacity if less than the minimum is free.
-  Status require_room() const;
+  // For new work. Fails with no_capacity if less than the minimum is free, or if there is no room for
+  // `bytes`.
+  Status require_room(uint64_t bytes = 0) const;
+  // Just before `bytes` are written: grows the pool if it must. Fails with no_capacity, and not for the
+  // minimum.
+  Status make_room(uint64_t bytes) const;
   // Whether it is time to drop what can be fetched again.
   bool is_tight() const;
 
+  // Whether guests must be held, given whether they are. Each of `writers` adds to the margin that this
+  // keeps.
+  bool is_short(bool was_short, size_t writers) const;
+  // Grows an image that is filling, and gives the host what it has to spare.
+  Status adjust() const;
+
   // Copies a file in, keeping its holes. It is whole and on disk, or absent.
-  static Status import_file(const fs::path& from, const fs::path& to);
+  Status import_file(const fs::path& from, const fs::path& to) const;
 
   // Whether the host has started anew since the last call to note_boot. If so, only what was synced is whole.
   Result<bool> host_restarted() const;
@@ -34,9 +63,13 @@ class Pool {
 
  private:
   explicit Pool(Options options) : options_(std::move(options)) {}
-  Result<uint64_t> free_bytes() const;
+
+  uint64_t hold_level() const;
+  uint64_t free_for_new_work(const Room& room) const;
+  Status copy_data(int from, int to) const;
 
   Options options_;
+  std::shared_ptr<std::atomic<size_t>> writers_ = std::make_shared<std::atomic<size_t>>(0);
 };
 
 }  // namespace space::storage

@@ -77,7 +77,7 @@ Result<Socket> connect_at(int folder, const std::string& name) {
 
 Status JailedVm::attach() {
   attachment_ = TRY(launcher_.attach(spec_.id));
-  return {};
+  return disk_.open(spec_);
 }
 
 std::string JailedVm::exit_cause() const {
@@ -106,16 +106,60 @@ Result<Fd> JailedVm::open_scratch_file(std::string_view name) const {
   return file;
 }
 
-Status JailedVm::write_back_disk() const {
-  const Fd file = TRY(open_file(spec_.disk(), O_RDONLY));
-  return check(
-      ::sync_file_range(file.get(), 0, 0,
-                        SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER),
-      "write back the disk");
+Status JailedVm::apply_locked(bool to_run) {
+  const bool runs = to_run && !spec_.room->holds_guests();
+  runs_.reset();
+  TRY(explained(set_running(runs)));
+  runs_ = runs;
+  return {};
+}
+
+Status JailedVm::wish_locked(bool to_run) {
+  TRY(apply_locked(to_run));
+  meant_to_run_ = to_run;
+  return {};
+}
+
+Status JailedVm::wish(bool to_run) {
+  const std::scoped_lock lock(running_mutex_);
+  return wish_locked(to_run);
+}
+
+Status JailedVm::note_running() {
+  const std::scoped_lock lock(running_mutex_);
+  meant_to_run_ = runs_ = true;
+  return spec_.room->holds_guests() ? apply_locked(true) : Status();
+}
+
+bool JailedVm::is_unsettled_locked() {
+  if (!meant_to_run_) return false;
+  const bool should_run = *meant_to_run_ && !spec_.room->holds_guests();
+  if (runs_ == should_run && !(should_run && may_have_stalled())) return false;
+  return !wait_for(exit_descriptor(), POLLIN, Steady::now());
+}
+
+// Whoever has the lock has frozen the guest, or has a VMM that stops by itself.
+bool JailedVm::is_unsettled() {
+  const std::unique_lock lock(running_mutex_, std::try_to_lock);
+  return lock && is_unsettled_locked();
+}
+
+Result<bool> JailedVm::settle() {
+  const std::scoped_lock lock(running_mutex_);
+  if (!is_unsettled_locked()) return false;
+  TRY(apply_locked(*meant_to_run_));
+  return *runs_;
+}
+
+Result<bool> JailedVm::is_meant_to_run() {
+  const std::scoped_lock lock(running_mutex_);
+  return meant_to_run_ ? *meant_to_run_ : explained(is_running());
 }
 
 Status JailedVm::capture(const SnapshotFiles& into, AfterCapture then) {
-  const bool was_running = TRY(explained(is_running()));
+  const Room::Loan loan = TRY(
+      spec_.room->borrow_memory(MemoryImage::kSetAsideBytes + kDevicesBytes + scratch_bytes_of_capture()));
+  const bool was_running = TRY(is_meant_to_run());
   Status saved = save(into, then == AfterCapture::run);
   if (saved) return {};
   log::if_failed(was_running ? resume() : pause(), "put ", spec_.id, " back as it was");
@@ -124,19 +168,28 @@ Status JailedVm::capture(const SnapshotFiles& into, AfterCapture then) {
 }
 
 Status JailedVm::save(const SnapshotFiles& into, bool then_resume) {
+  if (std::exchange(image_is_in_doubt_, true)) TRY(MemoryImage::forget_cache(spec_));
   MemoryImage memory = TRY(MemoryImage::open(spec_));
   const Fd devices = TRY(open_scratch_file(kDevicesName));
   TRY(write_back_disk());
-  TRY(before_freeze(memory));
-
-  TRY(pause());
-  TRY(save_frozen(memory));
-  TRY(reflink(spec_.disk(), into.disk()));
-  if (then_resume) TRY(resume());
+  TRY(save_still(memory, into, then_resume));
 
   // A copy, so that the VMM has never had the snapshot's file open.
   TRY(write_file(into.devices(), TRY(read_all(devices.get(), kDevicesBytes))));
-  return finish_memory(memory, into.memory());
+  TRY(finish_memory(memory, into.memory()));
+  image_is_in_doubt_ = false;
+  return {};
+}
+
+Status JailedVm::save_still(MemoryImage& memory, const SnapshotFiles& into, bool then_resume) {
+  const std::scoped_lock lock(running_mutex_);
+  TRY(before_freeze(memory));
+  TRY(wish_locked(false));
+  TRY(save_frozen(memory));
+  TRY(reflink(spec_.disk(), into.disk()));
+  // Nothing is dirty by now. This asks whether the VMM's own flush, or the reflink's, lost anything.
+  TRY(write_back_disk());
+  return then_resume ? wish_locked(true) : Status();
 }
 
 }  // namespace space::vmm

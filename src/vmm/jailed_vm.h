@@ -1,8 +1,10 @@
 // What the drivers' VMs share: a VMM in the launcher's jail, and the order of a capture's steps.
 #pragma once
 
+#include <mutex>
 #include <string>
 
+#include "vmm/disk_watch.h"
 #include "vmm/memory_image.h"
 #include "vmm/vmm.h"
 
@@ -34,6 +36,11 @@ class JailedVm : public Vm {
   JailedVm(launcher::Launcher& launcher, launcher::Program program, MachineSpec spec)
       : launcher_(launcher), program_(program), spec_(std::move(spec)) {}
 
+  Status pause() final { return wish(false); }
+  Status resume() final { return wish(true); }
+  bool is_unsettled() final;
+  Result<bool> settle() final;
+  void let_go() final { disk_.close(); }
   Status capture(const SnapshotFiles& into, AfterCapture then) final;
   int exit_descriptor() const final { return attachment_.exit.get(); }
   std::string exit_cause() const final;
@@ -54,9 +61,18 @@ class JailedVm : public Vm {
   Result<Fd> open_scratch_file(std::string_view name) const;
 
   // A reflink first writes back what is dirty, which is better done before the freeze.
-  Status write_back_disk() const;
+  Status write_back_disk() { return disk_.write_back(); }
+  // For a VMM that was told to run by other means than resume().
+  Status note_running();
 
+  // These three are never called at once, nor beside before_freeze or save_frozen.
+  virtual Status set_running(bool running) = 0;
   virtual Result<bool> is_running() = 0;
+  // Whether the VMM may have stopped the guest by itself, for a write that found no room.
+  virtual bool may_have_stalled() { return false; }
+
+  // The most that a capture keeps in the scratch folder.
+  virtual uint64_t scratch_bytes_of_capture() const { return 0; }
   // A capture's steps. The first may end by freezing the VM. The second runs while it is frozen, and also
   // writes kDevicesName.
   virtual Status before_freeze(MemoryImage& memory) = 0;
@@ -68,13 +84,25 @@ class JailedVm : public Vm {
   int scratch_folder() const { return attachment_.scratch.get(); }
 
  private:
+  Status wish(bool to_run);
+  Status wish_locked(bool to_run);
+  Status apply_locked(bool to_run);
+  bool is_unsettled_locked();
+  Result<bool> is_meant_to_run();
   Status save(const SnapshotFiles& into, bool then_resume);
+  Status save_still(MemoryImage& memory, const SnapshotFiles& into, bool then_resume);
   Failure explain(Error error) const;
 
   launcher::Launcher& launcher_;
   launcher::Program program_;
   MachineSpec spec_;
   launcher::Attachment attachment_;
+  DiskWatch disk_;
+  bool image_is_in_doubt_ = true;  // An earlier server's capture may have failed too.
+
+  std::mutex running_mutex_;
+  std::optional<bool> meant_to_run_;  // Empty until it is first paused or resumed.
+  std::optional<bool> runs_;          // Empty after a command that failed.
 };
 
 }  // namespace space::vmm

@@ -9,7 +9,6 @@ namespace space::vmm {
 namespace {
 
 constexpr uint64_t kPieceBytes = 256 * kKiB;
-constexpr uint64_t kSetAsideBytes = 32 * kMiB;
 constexpr size_t kSetAsideChanges = 65536;
 constexpr std::array<char, kPageBytes> kZeroPage{};
 constexpr std::string_view kZeros(kZeroPage.data(), kPageBytes);
@@ -37,12 +36,12 @@ Status read_whole(int file, std::span<char> buffer, uint64_t offset) {
   return fail(Code::unavailable, "the VM's memory ended early");
 }
 
-Status make_image(const MachineSpec& spec, uint64_t size) {
+Status make_image(const MachineSpec& spec, const fs::path& from) {
   const fs::path draft = concat(image_path(spec), ".draft");
   TRY(remove_tree(draft));
-  if (path_exists(origin_path(spec))) TRY(reflink(origin_path(spec), draft));
+  if (path_exists(from)) TRY(reflink(from, draft));
   const Fd file = TRY(open_file(draft, O_WRONLY | O_CREAT));
-  TRY(check(::ftruncate(file.get(), static_cast<off_t>(size)), "size ", draft));
+  TRY(check(::ftruncate(file.get(), static_cast<off_t>(spec.size.memory_mib * kMiB)), "size ", draft));
   return rename_path(draft, image_path(spec));
 }
 
@@ -71,6 +70,13 @@ Result<std::vector<Range>> data_ranges(int file, uint64_t size) {
   return ranges;
 }
 
+Status write_back_file(int file) {
+  return check(
+      ::sync_file_range(file, 0, 0,
+                        SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER),
+      "write back");
+}
+
 Status MemoryImage::begin(const MachineSpec& spec, const std::optional<fs::path>& origin) {
   TRY(remove_tree(image_path(spec)));
   TRY(remove_tree(origin_path(spec)));
@@ -78,17 +84,32 @@ Status MemoryImage::begin(const MachineSpec& spec, const std::optional<fs::path>
   return check(::link(origin->c_str(), origin_path(spec).c_str()), "link ", *origin);
 }
 
+// A reflink shares the blocks and none of the cache.
+Status MemoryImage::forget_cache(const MachineSpec& spec) {
+  if (!path_exists(image_path(spec))) return {};
+  // An old failure would fail the reflink too.
+  std::ignore = write_back_file(TRY(open_file(image_path(spec), O_RDONLY)).get());
+  return make_image(spec, image_path(spec));
+}
+
 Result<MemoryImage> MemoryImage::open(const MachineSpec& spec) {
   MemoryImage image;
+  image.room_ = spec.room;
   image.path_ = image_path(spec);
   image.size_ = spec.size.memory_mib * kMiB;
-  if (!path_exists(image.path_)) TRY(make_image(spec, image.size_));
+  if (!path_exists(image.path_)) TRY(make_image(spec, origin_path(spec)));
   image.file_ = TRY(open_file(image.path_, O_RDWR));
   // Reading ahead would cache much that is never compared.
   ::posix_fadvise(image.file_.get(), 0, 0, POSIX_FADV_RANDOM);
   image.changed_bytes_.reserve(kSetAsideBytes);
   image.set_aside_.resize(image.size_ / kPageBytes);
   return image;
+}
+
+Status MemoryImage::expect(const std::vector<Range>& ranges) const {
+  uint64_t bytes = 0;
+  for (const Range& range : ranges) bytes += range.length;
+  return room_->expect_writes(bytes);
 }
 
 Status MemoryImage::warm(const std::vector<Range>& ranges) const {
@@ -149,6 +170,8 @@ Status MemoryImage::set_aside(uint64_t offset, std::string_view page) {
 }
 
 Status MemoryImage::write_changes() {
+  if (changes_.empty()) return {};
+  TRY(room_->before_write(changed_bytes_.size()));
   std::string_view bytes = changed_bytes_;
   for (const auto& [range, is_zeros] : changes_) {
     if (is_zeros) {
@@ -168,7 +191,9 @@ Status MemoryImage::write_changes() {
 
 Status MemoryImage::save_as(const fs::path& path) {
   TRY(write_changes());
-  return reflink(path_, path);
+  TRY(reflink(path_, path));
+  // The reflink fails only for an error that nobody has been told of.
+  return context(write_back_file(file_.get()), path_);
 }
 
 }  // namespace space::vmm

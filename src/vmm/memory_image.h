@@ -2,7 +2,7 @@
 // it, so consecutive snapshots share every block that did not change.
 //
 // Pages are compared with what the file really holds. An update that was cut short is therefore mended by
-// offering the same pages again.
+// offering the same pages again, once the page cache, which keeps what it failed to write, is forgotten.
 #pragma once
 
 #include <optional>
@@ -29,13 +29,24 @@ void add_page(std::vector<Range>& ranges, uint64_t offset);
 // The pages of the first `size` bytes that are not holes.
 Result<std::vector<Range>> data_ranges(int file, uint64_t size);
 
+// Writes back the file's dirty pages. Fails if any write-back has failed since this descriptor was last
+// asked.
+Status write_back_file(int file);
+
 class MemoryImage {
  public:
   // For a new VM: its memory starts as `origin`, or as zeros. This takes constant time, unlike a reflink.
   static Status begin(const MachineSpec& spec, const std::optional<fs::path>& origin);
+  // After an update that failed, or may have.
+  static Status forget_cache(const MachineSpec& spec);
   static Result<MemoryImage> open(const MachineSpec& spec);
 
   uint64_t size() const { return size_; }
+  // The most that it sets aside.
+  static constexpr uint64_t kSetAsideBytes = uint64_t{32} << 20;
+
+  // Fails with no_capacity unless the pool has room for all of these to have changed.
+  Status expect(const std::vector<Range>& ranges) const;
 
   // Reads these into the page cache, so that offering them waits for no disk.
   Status warm(const std::vector<Range>& ranges) const;
@@ -58,6 +69,7 @@ class MemoryImage {
   Status set_aside(uint64_t offset, std::string_view page);
   Status write_changes();
 
+  Room* room_ = nullptr;
   fs::path path_;
   Fd file_;
   uint64_t size_ = 0;

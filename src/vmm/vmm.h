@@ -9,6 +9,7 @@
 
 #include "base/files.h"
 #include "launcher/launcher.h"
+#include "vmm/room.h"
 
 namespace space::vmm {
 
@@ -39,6 +40,7 @@ struct MachineSpec {
   std::string id;
   Size size;
   fs::path folder;
+  Room* room = &Room::unlimited();
 
   fs::path disk() const { return folder / "disk"; }
 };
@@ -60,9 +62,16 @@ class Vm {
   // `shared` is only for a runtime that can share memory.
   virtual Status restore(const SnapshotFiles& from, const std::optional<SharedMemory>& shared) = 0;
 
-  // Each succeeds if the VM is already so.
+  // Each succeeds if the VM is already so. While its Room holds guests, one that is resumed stands still.
   virtual Status pause() = 0;
   virtual Status resume() = 0;
+
+  // These three are safe from any thread. The first says whether the guest runs though it should be held, or
+  // the reverse; the second mends that, and gives true if it let the guest run.
+  virtual bool is_unsettled() = 0;
+  virtual Result<bool> settle() = 0;
+  // For one that has been killed: closes its disk, so that deleting it frees its room.
+  virtual void let_go() = 0;
 
   // Saves memory, devices and disk, all of one instant, into an empty folder. Unchanged blocks are shared
   // with this VM's previous capture, or with the snapshot it came from, even if that has been deleted.

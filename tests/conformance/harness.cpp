@@ -114,6 +114,8 @@ Server::Server(vmm::RateLimits limits)
       runtime_(must(vmm::make_runtime(runtime_name(), {.programs = launcher_options(), .rate_limits = limits},
                                       *launcher_))) {
   must(launcher_->drop_root());
+  // No guard makes it grow here.
+  if (launcher_->pool_is_image()) must(launcher_->resize_pool(uint64_t{4} << 30));
 }
 
 std::string Server::new_machine_id() {

@@ -17,6 +17,7 @@
 #include "cli/serve/ingress.h"
 #include "cli/serve/signals.h"
 #include "control/tenancy.h"
+#include "node/disk_guard.h"
 #include "templates/registries.h"
 
 namespace space::cli {
@@ -139,8 +140,7 @@ Status serve(const Settings& settings) {
   const Backing backing = TRY(Backing::open(host, std::move(shared)));
   control::Database& database = backing.database();
   keys::StoredKeyRing& key_ring = *backing.store.key_ring;
-  const auto pool =
-      TRY(storage::Pool::open({folders.pool, folders.root, host.settings.min_free_disk_mib * kMiB}));
+  const auto pool = TRY(node::open_pool(*host.launcher, host.settings.min_free_disk_mib * kMiB));
   storage::SnapshotStore store(*backing.store.objects, key_ring);
   const auto egress =
       TRY(control::Egress::open(egress_options, database, backing.ledger(), key_ring, *host.launcher));

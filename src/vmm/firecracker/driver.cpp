@@ -55,6 +55,7 @@ class FirecrackerVm final : public JailedVm {
 
   Status start(const std::vector<Request>& requests) {
     for (const Request& request : requests) TRY(explained(send(request)));
+    TRY(note_running());
     return launcher().confine_timer_thread(spec().id);
   }
 
@@ -66,12 +67,9 @@ class FirecrackerVm final : public JailedVm {
     return launcher().confine_timer_thread(spec().id);
   }
 
-  Status pause() override { return set_running(false); }
-  Status resume() override { return set_running(true); }
-
  private:
-  Status set_running(bool running) {
-    TRY(explained(send(running ? resume_request() : pause_request())));
+  Status set_running(bool running) override {
+    TRY(send(running ? resume_request() : pause_request()));
     return {};
   }
 
@@ -103,6 +101,9 @@ class FirecrackerVm final : public JailedVm {
 
   Result<bool> is_running() override { return TRY(send(state_request())).state == "Running"; }
 
+  // How many pages have changed is known only once they are there.
+  uint64_t scratch_bytes_of_capture() const override { return spec().size.memory_mib * kMiB; }
+
   Status before_freeze(MemoryImage& /*memory*/) override {
     changes_ = TRY(open_scratch_file(kMemoryName));
     return {};
@@ -117,6 +118,7 @@ class FirecrackerVm final : public JailedVm {
 
   Status finish_memory(MemoryImage& memory, const fs::path& into) override {
     const auto pages = TRY(data_ranges(changes_.get(), memory.size()));
+    TRY(memory.expect(pages));
     TRY(memory.warm(pages));
     TRY(memory.offer(changes_.get(), 0, pages));
     TRY(memory.save_as(into));

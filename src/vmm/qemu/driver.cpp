@@ -75,10 +75,11 @@ class QemuVm final : public JailedVm {
     return explained(load(shared->file, devices));
   }
 
-  Status pause() override { return explained(command("stop")); }
-  Status resume() override { return explained(command("cont")); }
-
  private:
+  // "cont" also repeats the writes that found no room.
+  Status set_running(bool running) override { return command(running ? "cont" : "stop"); }
+  bool may_have_stalled() override { return monitor_.may_have_disk_error(); }
+
   Status command(std::string_view name, json::object arguments = {}) {
     TRY(monitor_.execute(name, std::move(arguments), after(kCommandTime)));
     return {};
@@ -110,7 +111,7 @@ class QemuVm final : public JailedVm {
     TRY(command("x-exit-preconfig"));
     TRY(command("migrate-incoming", {{"uri", concat("file:", launcher::jail_path(JailFile::devices))}}));
     TRY(wait_out_migration(after(kCommandTime)));
-    return command("cont");
+    return resume();
   }
 
   // Until it is over, QEMU may start the guest by itself.
@@ -142,6 +143,7 @@ class QemuVm final : public JailedVm {
       address_space_ = TRY(launcher().open_address_space(spec().id));
     }
     const auto pages = TRY(private_pages(address_space_.pagemap.get(), base_, memory.size()));
+    TRY(memory.expect(pages));
     copied_ahead_ = false;
     if (!can_copy_ahead_ || !is_worth_copying_ahead(pages, memory.size()) || !TRY(is_running()))
       return memory.warm(pages);

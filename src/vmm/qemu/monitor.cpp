@@ -1,5 +1,7 @@
 #include "vmm/qemu/monitor.h"
 
+#include <poll.h>
+
 #include <array>
 
 #include "base/ids.h"
@@ -29,6 +31,7 @@ Result<Monitor> Monitor::open(Socket socket, Deadline deadline) {
 }
 
 Result<json::value> Monitor::execute(std::string_view command, json::object arguments, Deadline deadline) {
+  if (command == "cont") has_disk_error_ = false;
   const json::value id(new_id(""));
   const json::object request{{"execute", command}, {"arguments", std::move(arguments)}, {"id", id}};
   TRY(context(socket_.write(json::serialize(request), deadline), "QEMU's ", command));
@@ -55,6 +58,10 @@ Status Monitor::wait_for_event(Deadline deadline) {
   return {};
 }
 
+bool Monitor::may_have_disk_error() const {
+  return has_disk_error_ || !unread_.empty() || wait_for(socket_.descriptor(), POLLIN, Steady::now());
+}
+
 Result<json::object> Monitor::receive(Deadline deadline) {
   if (Steady::now() > deadline) return fail(Code::timed_out, "timed out");
   while (!unread_.contains('\n')) {
@@ -68,6 +75,8 @@ Result<json::object> Monitor::receive(Deadline deadline) {
   // The rest of a line that was meant for an earlier server is no message.
   json::object message = decode_json<json::object>(unread_.substr(0, end)).value_or(json::object());
   unread_.erase(0, end + 1);
+  if (const json::value* event = message.if_contains("event"); event != nullptr && *event == "BLOCK_IO_ERROR")
+    has_disk_error_ = true;
   return message;
 }
 

@@ -19,12 +19,15 @@ class Monitor {
   Status give_descriptor(std::string_view name, int descriptor, Deadline deadline);
   // For any one event.
   Status wait_for_event(Deadline deadline);
+  // Whether a disk error has been reported since the last "cont" was sent, or may be among what is unread.
+  bool may_have_disk_error() const;
 
  private:
   Result<json::object> receive(Deadline deadline);
 
   Socket socket_;
   std::string unread_;
+  bool has_disk_error_ = false;
 };
 
 }  // namespace space::vmm::qemu
