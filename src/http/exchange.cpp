@@ -30,8 +30,9 @@ bool may_have_body(int status) {
 // One thread may read the body while another replies, as the proxy does.
 class ServerExchange final : public Exchange {
  public:
-  ServerExchange(BufferedStream& stream, Incoming& incoming, Request request)
+  ServerExchange(BufferedStream& stream, Occupant& occupant, Incoming& incoming, Request request)
       : stream_(stream),
+        occupant_(occupant),
         incoming_(incoming),
         request_(std::move(request)),
         body_read_(incoming.done()),
@@ -44,20 +45,37 @@ class ServerExchange final : public Exchange {
   bool replied() const override { return replied_; }
   bool client_gone() const override { return stream_.peer_closed(); }
 
+  Status count_for(const Caller& caller) override { return occupant_.count_for(caller); }
+  Result<Shares::Part> reserve(Memory kind, size_t bytes) override { return occupant_.reserve(kind, bytes); }
+
   Result<size_t> read_some(std::span<char> buffer) override {
     TRY(invite_body());
-    Result<size_t> size = incoming_.read_some(buffer, after(body_patience_));
+    Result<size_t> size =
+        body_patience_ ? incoming_.read_some(buffer, after(*body_patience_)) : read_at_pace(buffer);
     body_read_ = incoming_.done();
-    if (!size) body_failed_ = true;
+    if (size) return size;
+    body_failed_ = true;
+    if (size.error().code == Code::timed_out) return fail(Code::invalid, "the body came too slowly");
+    if (size.error().code == Code::unavailable) return fail(Code::invalid, "the body was cut short");
     return size;
   }
 
   Result<std::string> read_body(size_t limit) override {
     TRY(incoming_.check_length(limit));
-    TRY(invite_body());
-    Result<std::string> body = incoming_.read_rest(limit, limits::kBodyStallTime);
-    body_read_ = incoming_.done();
-    if (!body) body_failed_ = true;
+    std::string body;
+    if (incoming_.done()) return body;
+    const size_t most = incoming_.head().length.value_or(limit);
+    std::vector<char> buffer(std::min(most + 1, kBufferBytes));
+    while (const size_t size = TRY(read_some(buffer))) {
+      if (size > limit - body.size())
+        return fail(Code::too_large, "the body is larger than ", limit, " bytes");
+      // All at once, so that no two bodies each hold half of what the other waits for.
+      if (!body_memory_ && body.size() + size > kUncountedBytes) {
+        body_memory_ = TRY(reserve(Memory::body, most));
+        body.reserve(most);
+      }
+      body.append(buffer.data(), size);
+    }
     return body;
   }
 
@@ -69,7 +87,7 @@ class ServerExchange final : public Exchange {
     std::string head = TRY(make_head(response.status, std::move(headers)));
     const std::string_view body = sends_body(response.status) ? response.body : std::string_view();
     TRY(write_message(stream_, std::move(head), body, limits::kBodyStallTime));
-    complete_ = true;
+    complete();
     return {};
   }
 
@@ -100,7 +118,7 @@ class ServerExchange final : public Exchange {
   Status end_reply() override {
     if (!writer_) return fail(Code::internal, "no streamed reply is under way");
     TRY(std::exchange(writer_, std::nullopt)->end(kNever));
-    complete_ = true;
+    complete();
     return {};
   }
 
@@ -125,11 +143,28 @@ class ServerExchange final : public Exchange {
 
   // Whether another request can follow.
   bool finish() {
-    return complete_ && keep_alive_ && incoming_.read_rest(kBufferBytes, limits::kBodyStallTime).has_value();
+    if (!complete_) occupant_.end_request();
+    return complete_ && keep_alive_ && (incoming_.done() || read_body(kBufferBytes).has_value());
   }
 
  private:
   bool sends_body(int status) const { return may_have_body(status) && request_.method != "HEAD"; }
+
+  void complete() {
+    complete_ = true;
+    occupant_.end_request();
+  }
+
+  // Only the time spent waiting for the client counts against it.
+  Result<size_t> read_at_pace(std::span<char> buffer) {
+    const ServerLimits& allowed = occupant_.limits();
+    const Steady::time_point began = Steady::now();
+    const size_t size = TRY(incoming_.read_some(buffer, began + allowed.body_lag_time - body_lag_));
+    const auto earned = Steady::duration(1s) * static_cast<int64_t>(size) /
+                        static_cast<int64_t>(allowed.body_bytes_per_second);
+    body_lag_ = std::max(body_lag_ + (Steady::now() - began) - earned, Steady::duration::zero());
+    return size;
+  }
 
   Status invite_body() {
     const std::scoped_lock lock(head_mutex_);
@@ -155,10 +190,13 @@ class ServerExchange final : public Exchange {
   }
 
   BufferedStream& stream_;
+  Occupant& occupant_;
   Incoming& incoming_;
   Request request_;
   Headers common_headers_;
-  Duration body_patience_ = limits::kBodyStallTime;
+  std::optional<Duration> body_patience_;
+  Steady::duration body_lag_{};  // How far the body is behind the least rate.
+  Shares::Part body_memory_;
   std::optional<BodyWriter> writer_;
   std::atomic<bool> body_read_;
   std::atomic<bool> body_failed_ = false;
@@ -181,12 +219,12 @@ void run_handler(Handler& handler, ServerExchange& exchange) {
 }
 
 // Whether another request can follow. An error is for a request that never reached the handler.
-Result<bool> serve_request(BufferedStream& stream, Handler& handler) {
+Result<bool> serve_request(BufferedStream& stream, Occupant& occupant, Handler& handler) {
   const auto incoming = TRY(Incoming::request(stream, after(limits::kHeaderTime)));
   const Head& head = incoming->head();
   Request request{.method = head.method, .target = head.target, .headers = head.headers};
   TRY(read_target(request));
-  ServerExchange exchange(stream, *incoming, std::move(request));
+  ServerExchange exchange(stream, occupant, *incoming, std::move(request));
   run_handler(handler, exchange);
   return exchange.finish();
 }
@@ -201,11 +239,11 @@ void refuse_connection(Stream& stream, Handler& handler, const Error& error) {
   if (head && write_message(stream, std::move(*head), response.body, kLingerQuietTime)) linger(stream);
 }
 
-void serve_connection(Stream& stream, Handler& handler) {
+void serve_connection(Stream& stream, Occupant& occupant, Handler& handler) {
   BufferedStream buffered(stream);
   for (Duration idle_time = limits::kHeaderTime;; idle_time = limits::kIdleConnectionTime) {
     if (buffered.buffered().empty() && !buffered.fill(after(idle_time)).value_or(false)) return;
-    const Result<bool> more = serve_request(buffered, handler);
+    const Result<bool> more = serve_request(buffered, occupant, handler);
     if (more.value_or(false)) continue;
     if (more) {
       linger(stream);

@@ -105,6 +105,8 @@ Status proxy(Exchange& exchange, Stream& upstream, std::string_view target, cons
   }
   TRY(upstream.write(TRY(format_request_head(request.method, target, sent)), kNever));
 
+  // Whether a slow body is a conversation is for the upstream to know.
+  exchange.set_body_patience(limits::kBodyStallTime);
   // The reply may begin before the request ends.
   std::jthread uploader;
   if (writer) uploader = std::jthread([&] { upload(exchange, upstream, *writer); });

@@ -4,7 +4,7 @@
 #include <netinet/tcp.h>
 #include <poll.h>
 
-#include <set>
+#include <cstring>
 
 #include "base/limits.h"
 #include "base/log.h"
@@ -15,8 +15,9 @@
 namespace space::http {
 namespace {
 
-// Past the limit, this many are told why; any more are just closed.
-constexpr size_t kRefusalsAtOnce = 64;
+// The threads of connections that were displaced, and have not noticed yet.
+constexpr size_t kLeavingAtOnce = 256;
+constexpr Duration kLeavingLookPeriod = 5ms;
 constexpr Duration kAcceptRetryTime = 100ms;
 
 // A client that vanishes without a word is noticed in about two minutes.
@@ -30,6 +31,20 @@ void probe_when_idle(const Socket& socket) {
   set(IPPROTO_TCP, TCP_KEEPCNT, 4);
 }
 
+// One host may have a whole /64.
+std::string network_of(const Socket& socket) {
+  sockaddr_in6 peer{};
+  socklen_t size = sizeof peer;
+  ::getpeername(socket.descriptor(), reinterpret_cast<sockaddr*>(&peer), &size);
+  if (peer.sin6_family == AF_INET) {
+    sockaddr_in narrow{};
+    std::memcpy(&narrow, &peer, sizeof narrow);
+    return concat(narrow.sin_addr.s_addr);
+  }
+  const std::string_view bytes(reinterpret_cast<const char*>(&peer.sin6_addr), sizeof peer.sin6_addr);
+  return to_hex(IN6_IS_ADDR_V4MAPPED(&peer.sin6_addr) ? bytes : bytes.substr(0, 8));
+}
+
 Result<bool> opens_with_tls(const Socket& socket) {
   constexpr char kHandshakeRecord = 22;
   TRY(wait_for(socket.descriptor(), POLLIN, after(limits::kHeaderTime)));
@@ -41,64 +56,56 @@ Result<bool> opens_with_tls(const Socket& socket) {
 
 class Server::State {
  public:
-  State(Listener listener, Handler& handler, std::optional<ServerTls> tls)
-      : listener_(std::move(listener)), handler_(handler), tls_(std::move(tls)) {}
+  State(Listener listener, Handler& handler, std::optional<ServerTls> tls, const ServerLimits& limits)
+      : listener_(std::move(listener)), handler_(handler), tls_(std::move(tls)), occupancy_(limits) {}
 
   void stop() {
-    const std::scoped_lock lock(mutex_);
     stopped_ = true;
     listener_.stop();
-    for (const auto& socket : sockets_) socket->abort();
+    occupancy_.close();
   }
 
  private:
   void accept_all() {
     bool was_failing = false;
     while (true) {
+      while (!stopped_ && tasks_.running() >= occupancy_.limits().connections + kLeavingAtOnce)
+        std::this_thread::sleep_for(kLeavingLookPeriod);
       Result<Socket> socket = listener_.accept();
       const Status admitted = socket ? admit(std::move(*socket)) : Failure(socket.error());
       if (stopped_) return;
       // Descriptors and threads come back as other connections end.
       if (!std::exchange(was_failing, !admitted)) log::if_failed(admitted, "take a connection");
-      if (!admitted) std::this_thread::sleep_for(kAcceptRetryTime);
+      if (admitted) continue;
+      occupancy_.displace_one();
+      std::this_thread::sleep_for(kAcceptRetryTime);
     }
   }
 
   Status admit(Socket accepted) {
     probe_when_idle(accepted);
     const auto socket = std::make_shared<Socket>(std::move(accepted));
-    const std::scoped_lock lock(mutex_);
-    if (stopped_ || sockets_.size() >= limits::kConnectionsPerListener + kRefusalsAtOnce) return {};
-    const bool has_room = sockets_.size() < limits::kConnectionsPerListener;
-    TRY(tasks_.spawn([this, socket, has_room] {
-      serve(*socket, has_room);
-      const std::scoped_lock ending(mutex_);
-      sockets_.erase(socket);
-    }));
-    sockets_.insert(socket);
-    return {};
+    auto occupant = std::make_unique<Occupant>(occupancy_, socket, network_of(*socket));
+    return tasks_.spawn([this, socket, place = std::move(occupant)] { serve(*socket, *place); });
   }
 
-  Status serve_plain_or_secure(Socket& socket) {
+  Status serve_plain_or_secure(Socket& socket, Occupant& occupant) {
     if (tls_ && TRY(opens_with_tls(socket))) {
       const auto secure = TRY(TlsStream::accept(std::make_unique<BufferedStream>(socket), tls_->context,
                                                 {"http/1.1"}, after(limits::kHeaderTime)));
-      serve_connection(*secure, handler_);
+      serve_connection(*secure, occupant, handler_);
     } else if (tls_ && tls_->required) {
       refuse_connection(socket, handler_, {.code = Code::invalid, .message = "this port takes only https"});
     } else {
-      serve_connection(socket, handler_);
+      serve_connection(socket, occupant, handler_);
     }
     return {};
   }
 
-  void serve(Socket& socket, bool has_room) {
+  void serve(Socket& socket, Occupant& occupant) {
     try {
-      if (has_room) {
-        std::ignore = serve_plain_or_secure(socket);  // A client that fails to begin is its own affair.
-      } else {
-        refuse_connection(socket, handler_, {.code = Code::no_capacity, .message = "too many connections"});
-      }
+      std::ignore =
+          serve_plain_or_secure(socket, occupant);  // A client that fails to begin is its own affair.
     } catch (const std::exception& error) {
       log::error("a connection failed: ", error.what());
     }
@@ -107,15 +114,14 @@ class Server::State {
   Listener listener_;
   Handler& handler_;
   const std::optional<ServerTls> tls_;
-  std::mutex mutex_;
-  std::set<std::shared_ptr<Socket>> sockets_;
+  Occupancy occupancy_;
   std::atomic<bool> stopped_ = false;
   Tasks tasks_;
   std::jthread acceptor_{[this] { accept_all(); }};
 };
 
-Server::Server(Listener listener, Handler& handler, std::optional<ServerTls> tls)
-    : state_(std::make_unique<State>(std::move(listener), handler, std::move(tls))) {}
+Server::Server(Listener listener, Handler& handler, std::optional<ServerTls> tls, const ServerLimits& limits)
+    : state_(std::make_unique<State>(std::move(listener), handler, std::move(tls), limits)) {}
 
 Server::~Server() {
   stop();

@@ -6,11 +6,24 @@
 #include <stop_token>
 
 #include "base/socket.h"
+#include "http/limits.h"
 #include "http/message.h"
+#include "http/shares.h"
 #include "http/tls.h"
 #include "http/websocket.h"
 
 namespace space::http {
+
+// Whom a request counts for.
+struct Caller {
+  std::string name;
+  bool is_anonymous = false;  // It has proved nothing, and the name is of what it asks for.
+};
+
+// Whoever holds the second never waits for the first.
+enum class Memory : uint8_t { body, parsed };
+// So little is bounded by the number of connections, and never waits.
+inline constexpr size_t kUncountedBytes = 64 * kKiB;
 
 // One request and its reply. A HEAD request is answered as its GET would be, less the body.
 class Exchange {
@@ -19,12 +32,19 @@ class Exchange {
 
   virtual const Request& request() const = 0;
 
-  // The next piece of the body, or 0 at its end. The first call answers "Expect: 100-continue".
+  // Until this is called, a full listener may cut the connection for a newcomer. Fails with rate_limited if
+  // the caller has its share of the listener already.
+  virtual Status count_for(const Caller& caller) = 0;
+  // Waits for room in the caller's share of memory.
+  virtual Result<Shares::Part> reserve(Memory kind, size_t bytes) = 0;
+
+  // The next piece of the body, or 0 at its end. The first call answers "Expect: 100-continue". A body that
+  // is cut short or comes too slowly fails with invalid.
   virtual Result<size_t> read_some(std::span<char> buffer) = 0;
-  // The whole body. Fails with too_large, at once if its length was announced.
+  // The whole body, whose memory it reserves. Fails with too_large, at once if its length was announced.
   virtual Result<std::string> read_body(size_t limit) = 0;
 
-  // How long read_some waits for a piece, for a body that is a conversation.
+  // For a body that is a conversation: read_some waits this long for each piece, and asks for no least rate.
   virtual void set_body_patience(Duration patience) = 0;
   // Sent with whichever reply follows.
   virtual Headers& common_headers() = 0;
@@ -55,7 +75,7 @@ class Handler {
   virtual ~Handler() = default;
 
   virtual void handle(Exchange& exchange) = 0;
-  // The reply to what never became a request: malformed, too large, or one connection too many.
+  // The reply to what never became a request: malformed, too large or too slow.
   virtual Response refuse(const Error& error) = 0;
 };
 
@@ -67,7 +87,8 @@ struct ServerTls {
 // Serves from the moment it is made. Dropping it cuts every connection and waits for the handlers.
 class Server {
  public:
-  Server(Listener listener, Handler& handler, std::optional<ServerTls> tls = std::nullopt);
+  Server(Listener listener, Handler& handler, std::optional<ServerTls> tls = std::nullopt,
+         const ServerLimits& limits = {});
   ~Server();
 
   // Stops accepting and cuts every connection, without waiting.
@@ -77,9 +98,6 @@ class Server {
   class State;
   std::unique_ptr<State> state_;
 };
-
-// Answers the requests on one connection until it ends. Aborting the stream makes it return.
-void serve_connection(Stream& stream, Handler& handler);
 
 // Passes an exchange to the server on `upstream` as a request for `target` with `headers`, less the
 // hop-by-hop ones. Bodies stream, a protocol upgrade is relayed, and a client that leaves ends `upstream`.

@@ -4,6 +4,7 @@
 
 #include "base/ids.h"
 #include "base/undo.h"
+#include "http/exchange.h"
 #include "http/testing.h"
 
 namespace space::http {
@@ -60,11 +61,13 @@ TEST(Server, AnswersPipelinedRequestsHoweverTheyAreCut) {
       "POST /b HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n1;x=y\r\nh\r\n1\r\no\r\n0\r\nTrailer: t\r\n\r\n"
       "POST /c HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n"
       "HEAD /d HTTP/1.1\r\n\r\n";
-  Trickle trickle(requests);
-  serve_connection(trickle, server);
-  EXPECT_THAT(trickle.sends, ::testing::ElementsAre(EndsWith("/a=hi"), EndsWith("/b=ho"), EndsWith("/c="),
-                                                    EndsWith("Content-Length: 3\r\n\r\n")));
-  EXPECT_EQ(ask(server, requests), join(trickle.sends, ""));
+  const auto trickle = std::make_shared<Trickle>(requests);
+  Occupancy occupancy({});
+  Occupant occupant(occupancy, trickle, "");
+  serve_connection(*trickle, occupant, server);
+  EXPECT_THAT(trickle->sends, ::testing::ElementsAre(EndsWith("/a=hi"), EndsWith("/b=ho"), EndsWith("/c="),
+                                                     EndsWith("Content-Length: 3\r\n\r\n")));
+  EXPECT_EQ(ask(server, requests), join(trickle->sends, ""));
 }
 
 TEST(Server, RefusesWhatCouldBeReadInTwoWays) {

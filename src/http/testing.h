@@ -12,8 +12,11 @@ class TestServer final : public http::Handler {
  public:
   using Answer = std::function<Status(http::Exchange&)>;
 
-  explicit TestServer(Answer answer, Listener listener = must(Listener::bind({.host = "127.0.0.1"})))
-      : answer_(std::move(answer)), endpoint_(listener.endpoint()), server_(std::move(listener), *this) {}
+  explicit TestServer(Answer answer, const http::ServerLimits& limits = {},
+                      Listener listener = must(Listener::bind({.host = "127.0.0.1"})))
+      : answer_(std::move(answer)),
+        endpoint_(listener.endpoint()),
+        server_(std::move(listener), *this, std::nullopt, limits) {}
 
   std::string url() const { return concat("http://", endpoint_.to_string()); }
   http::Client client() const { return must(http::Client::for_url(url())); }

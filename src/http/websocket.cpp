@@ -105,7 +105,7 @@ class BeastWebSocket final : public WebSocket {
  public:
   BeastWebSocket(Stream& stream, std::shared_ptr<void> owner)
       : owner_(std::move(owner)), transport_(stream), socket_(transport_) {
-    socket_.read_message_max(limits::kWebSocketMessageBytes);
+    socket_.read_message_max(message_limit_);
     socket_.auto_fragment(false);
   }
 
@@ -159,6 +159,11 @@ class BeastWebSocket final : public WebSocket {
     return failure(error);
   }
 
+  void limit_messages(size_t bytes) override {
+    const Lock lock(transport_.mutex);
+    socket_.read_message_max(message_limit_ = bytes);
+  }
+
   Status send_text(std::string_view text) override { return send_message(text, false); }
   Status send_binary(std::string_view bytes) override { return send_message(bytes, true); }
   Status ping() override {
@@ -197,7 +202,7 @@ class BeastWebSocket final : public WebSocket {
   Failure failure(const error_code& error) const {
     if (transport_.failure) return Failure(*transport_.failure);
     if (error == beast::websocket::error::message_too_big) {
-      return fail(Code::too_large, "a message is larger than ", limits::kWebSocketMessageBytes, " bytes");
+      return fail(Code::too_large, "a message is larger than ", message_limit_, " bytes");
     }
     if (error.category() == make_error_code(beast::websocket::error::closed).category()) {
       return fail(Code::invalid, error.message());
@@ -205,6 +210,7 @@ class BeastWebSocket final : public WebSocket {
     return fail(Code::unavailable, "the connection was cut");
   }
 
+  size_t message_limit_ = limits::kWebSocketMessageBytes;
   std::shared_ptr<void> owner_;
   Transport transport_;
   beast::websocket::stream<Transport&, false> socket_;

@@ -19,6 +19,8 @@ class WebSocket {
 
   // Nothing, once the peer has closed. After any failure, timed_out too, no more can be received.
   virtual Result<std::optional<Message>> receive(Deadline deadline) = 0;
+  // A longer message fails `receive` with too_large. Call it between two of those.
+  virtual void limit_messages(size_t bytes) = 0;
   virtual Status send_text(std::string_view text) = 0;
   virtual Status send_binary(std::string_view bytes) = 0;
   virtual Status ping() = 0;
