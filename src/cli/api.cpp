@@ -90,8 +90,8 @@ Result<Api> Api::connect(const Connection& connection) {
   return Api(connection, std::move(client));
 }
 
-http::Call Api::request(const std::string& method, const std::string& path, const json::value& body) {
-  http::Call call{.method = method, .target = path};
+http::Outgoing Api::request(const std::string& method, const std::string& path, const json::value& body) {
+  http::Outgoing call{.method = method, .target = path};
   if (method != "GET") call.headers.add("Idempotency-Key", new_id(""));
   if (!body.is_null()) {
     call.headers.add("Content-Type", "application/json");
@@ -100,7 +100,7 @@ http::Call Api::request(const std::string& method, const std::string& path, cons
   return call;
 }
 
-Status Api::open_once(http::Call call) {
+Status Api::open_once(http::Outgoing call) {
   if (to_valid_utf8(call.body) != call.body) return fail(Code::invalid, "an argument is not UTF-8 text");
   call.headers.set("Authorization", concat("Bearer ", connection_.token));
   if (on_loss_) call.headers.set("Spaceport-Tells-User", "true");
@@ -120,7 +120,7 @@ Status Api::open_once(http::Call call) {
   return failure;
 }
 
-Status Api::open(const http::Call& call, IfAsleep if_asleep) {
+Status Api::open(const http::Outgoing& call, IfAsleep if_asleep) {
   Status opened = open_once(call);
   // A streamed body cannot be sent twice.
   if (opened || if_asleep == IfAsleep::fail || call.produce || !is_asleep(opened.error())) return opened;
@@ -135,7 +135,7 @@ Status Api::read_into(const http::BodySink& sink) {
   return {};
 }
 
-Result<json::value> Api::send(const http::Call& call, IfAsleep if_asleep) {
+Result<json::value> Api::send(const http::Outgoing& call, IfAsleep if_asleep) {
   TRY(open(call, if_asleep));
   const std::string body = TRY(client_.read_body(call.reply_limit));
   if (body.empty()) return nullptr;
@@ -167,7 +167,7 @@ Result<json::value> Api::complete(const std::string& method, const std::string& 
   return complete(request(method, path, body));
 }
 
-Result<json::value> Api::complete(http::Call call) {
+Result<json::value> Api::complete(http::Outgoing call) {
   call.headers.set("Prefer", "wait");
   const json::value accepted = TRY(send(call, IfAsleep::fail));
   json::value operation = value_at(accepted, "/operation");

@@ -40,13 +40,13 @@ class Api {
   // Carries out a request that starts an operation, and gives the operation once it has succeeded.
   Result<json::value> complete(const std::string& method, const std::string& path,
                                const json::value& body = nullptr);
-  Result<json::value> complete(http::Call call);
+  Result<json::value> complete(http::Outgoing call);
 
   // A JSON request with an idempotency key of its own, so that sending it twice does it once.
-  static http::Call request(const std::string& method, const std::string& path, const json::value& body);
-  Result<json::value> send(const http::Call& call, IfAsleep if_asleep = IfAsleep::wake);
+  static http::Outgoing request(const std::string& method, const std::string& path, const json::value& body);
+  Result<json::value> send(const http::Outgoing& call, IfAsleep if_asleep = IfAsleep::wake);
   // Leaves the reply's body to the two below.
-  Status open(const http::Call& call, IfAsleep if_asleep = IfAsleep::wake);
+  Status open(const http::Outgoing& call, IfAsleep if_asleep = IfAsleep::wake);
   Result<size_t> read_some(std::span<char> buffer) { return client_.read_some(buffer, kNever); }
   Status read_into(const http::BodySink& sink);
 
@@ -60,7 +60,7 @@ class Api {
  private:
   Api(Connection connection, http::Client client);
 
-  Status open_once(http::Call call);
+  Status open_once(http::Outgoing call);
 
   Connection connection_;
   http::Client client_;

@@ -30,7 +30,7 @@ Result<json::object> rolling_from(const Arguments& arguments) {
 }
 
 // What the server is doing to make the template that this create waits for. Empty if nothing.
-Result<std::string> template_progress(const Api& api, const http::Call& create) {
+Result<std::string> template_progress(const Api& api, const http::Outgoing& create) {
   const std::string name = text_at(TRY(parse_json(create.body)), "/template");
   if (name.empty()) return "";
   Api second = TRY(api.another());
@@ -85,7 +85,7 @@ Result<json::object> create_body(const Arguments& arguments) {
   return body;
 }
 
-Result<std::string> create_sandbox(Api& api, const http::Call& request) {
+Result<std::string> create_sandbox(Api& api, const http::Outgoing& request) {
   const Periodic explain(kQuietTime, [&, said = std::string()]() mutable {
     std::string step = template_progress(api, request).value_or("");
     if (step.empty() && said.empty())

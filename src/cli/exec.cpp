@@ -99,7 +99,7 @@ class Lease {
  private:
   Status remove() {
     Api api = TRY(Api::connect(connection_));
-    const http::Call request = Api::request("DELETE", TRY(find_path(api)), nullptr);
+    const http::Outgoing request = Api::request("DELETE", TRY(find_path(api)), nullptr);
     // Behind a create that is still booting, the delete would take as long as the boot.
     TRY(created_ ? api.complete(request) : api.send(request));
     return {};
@@ -114,7 +114,7 @@ class Lease {
 
   Connection connection_;
   Deadline end_;
-  http::Call request_;
+  http::Outgoing request_;
   std::mutex mutex_;
   std::string id_;
   std::atomic<bool> created_ = false;

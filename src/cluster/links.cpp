@@ -92,11 +92,11 @@ Status Links::call(const Peer& node, std::string_view name, const json::object& 
     link.error().details["reason"] = kNotSent;
     return Failure(link.error());
   }
-  const http::Call request{.method = "POST",
-                           .target = concat('/', name),
-                           .headers = {{std::string(kRouteHeader), Route().text()}},
-                           .body = json::serialize(arguments),
-                           .patience = patience};
+  const http::Outgoing request{.method = "POST",
+                               .target = concat('/', name),
+                               .headers = {{std::string(kRouteHeader), Route().text()}},
+                               .body = json::serialize(arguments),
+                               .patience = patience};
   WatchedLink watched(**link, [&] { return directory_->check_held(node); });
   const http::Response reply = TRY(context(http::Client(watched).call(request), node.id));
   if (!reply.headers.has_token("Connection", "close")) give_back(node, std::move(*link));

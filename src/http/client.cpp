@@ -49,7 +49,7 @@ struct Client::State {
   }
 
   // `cut` is set if the failure was the connection's, and not the body's.
-  Status send(const Call& call, bool& cut) const {
+  Status send(const Outgoing& call, bool& cut) const {
     Stream& stream = connection->stream;
     Request request = address(call.target, call.headers);
     const auto note = [&](Status status) {
@@ -106,13 +106,13 @@ Client::Client(Client&&) noexcept = default;
 Client& Client::operator=(Client&&) noexcept = default;
 Client::~Client() = default;
 
-Result<Response> Client::call(const Call& call) {
+Result<Response> Client::call(const Outgoing& call) {
   Response response = TRY(open(call));
   response.body = TRY(read_body(call.reply_limit, call.patience));
   return response;
 }
 
-Result<Response> Client::open(const Call& call) {
+Result<Response> Client::open(const Outgoing& call) {
   TRY(state_->connect(after(call.patience)));
   Connection& connection = *state_->connection;
   connection.between_calls = false;

@@ -24,7 +24,8 @@ struct Url {
 
 using BodySink = std::function<Status(std::string_view bytes)>;
 
-struct Call {
+// A request, and how to send it.
+struct Outgoing {
   std::string method = "GET";
   std::string target;
   Headers headers;
@@ -54,10 +55,10 @@ class Client {
   Client& operator=(Client&&) noexcept;
   ~Client();
 
-  Result<Response> call(const Call& call);
+  Result<Response> call(const Outgoing& call);
 
   // Gives the status and headers, and leaves the body to the two below.
-  Result<Response> open(const Call& call);
+  Result<Response> open(const Outgoing& call);
   // The next piece, or 0 at the end. It can be called again after timed_out.
   Result<size_t> read_some(std::span<char> buffer, Deadline deadline);
   Result<std::string> read_body(size_t limit, Duration patience = limits::kBodyStallTime);

@@ -49,23 +49,24 @@ http::Headers Passage::headers_for(const cluster::Route& route) const {
   return headers;
 }
 
-http::Call Passage::call_for(const std::string& sandbox_id) const {
-  http::Call call{.method = exchange_.request().method,
-                  .target = exchange_.request().target,
-                  .headers = http::end_to_end_headers(headers_for({plane_, mark_, sandbox_id})),
-                  .body = body_.value_or(""),
-                  .patience = kAsLongAsItTakes};
+http::Outgoing Passage::call_for(const std::string& sandbox_id) const {
+  http::Outgoing call{.method = exchange_.request().method,
+                      .target = exchange_.request().target,
+                      .headers = http::end_to_end_headers(headers_for({plane_, mark_, sandbox_id})),
+                      .body = body_.value_or(""),
+                      .patience = kAsLongAsItTakes};
   call.headers.remove("Expect");
   return call;
 }
 
 Result<Passage::Outcome> Passage::stream(Stream& link, const std::string& sandbox_id) {
   if (!sandbox_id.empty()) {
-    const http::Call question{.method = "POST",
-                              .target = "/is-served-here",
-                              .headers = {{std::string(cluster::kRouteHeader),
-                                           cluster::Route{cluster::Plane::peer, mark_, sandbox_id}.text()}},
-                              .patience = kAsLongAsItTakes};
+    const http::Outgoing question{
+        .method = "POST",
+        .target = "/is-served-here",
+        .headers = {{std::string(cluster::kRouteHeader),
+                     cluster::Route{cluster::Plane::peer, mark_, sandbox_id}.text()}},
+        .patience = kAsLongAsItTakes};
     if (TRY(http::Client(link).call(question)).status == cluster::kMisdirected) return Outcome::moved;
   }
   TRY(http::proxy(exchange_, link, exchange_.request().target, headers_for({plane_, "", sandbox_id})));
@@ -123,7 +124,7 @@ Result<Passage::Outcome> Passage::offer(const cluster::Peer& node, const std::st
 
 Result<http::Response> Passage::ask(const cluster::Peer& node) {
   std::unique_ptr<Stream> link = TRY(links_.take(node));
-  http::Call call = call_for("");
+  http::Outgoing call = call_for("");
   call.patience = limits::kBodyStallTime;
   http::Response reply = TRY(http::Client(*link).call(call));
   if (!reply.headers.has_token("Connection", "close")) links_.give_back(node, std::move(link));

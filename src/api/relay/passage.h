@@ -30,7 +30,7 @@ class Passage {
 
  private:
   http::Headers headers_for(const cluster::Route& route) const;
-  http::Call call_for(const std::string& sandbox_id) const;
+  http::Outgoing call_for(const std::string& sandbox_id) const;
   Result<Outcome> stream(Stream& link, const std::string& sandbox_id);
   Status pass_reply(http::Client& client, http::Response head);
 

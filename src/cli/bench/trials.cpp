@@ -191,7 +191,7 @@ Status freezes(Rig& rig, const Effort& effort, Rows& rows) {
 }
 
 // Fails if the reply has fewer than `bytes`.
-Status drain(Api& api, const http::Call& call, size_t bytes) {
+Status drain(Api& api, const http::Outgoing& call, size_t bytes) {
   TRY(api.open(call));
   size_t received = 0;
   TRY(api.read_into([&](std::string_view piece) -> Status {
@@ -208,18 +208,19 @@ Status transfers(Rig& rig, const Effort& effort, Rows& rows) {
   const std::string sandbox = sandbox_path(id);
   const size_t bytes = effort.transfer_mib * kMiB;
   const auto speed = [&](double time) { return static_cast<double>(effort.transfer_mib) * 1000 / time; };
-  const http::Call download{.target = sandbox + "/files/content?path=transfer"};
-  http::Call upload{
+  const http::Outgoing download{.target = sandbox + "/files/content?path=transfer"};
+  http::Outgoing upload{
       .method = "PUT", .target = download.target, .headers = {{"Content-Length", concat(bytes)}}};
   upload.produce = [&](const http::BodySink& sink) -> Status {
     const std::string piece(kMiB, 'x');
     for (size_t sent = 0; sent < bytes; sent += piece.size()) TRY(sink(piece));
     return {};
   };
-  const http::Call stream{.method = "POST",
-                          .target = sandbox + "/commands",
-                          .headers = {{"Content-Type", "application/json"}, {"Accept", "text/event-stream"}},
-                          .body = R"({"command": ["cat", "transfer"]})"};
+  const http::Outgoing stream{
+      .method = "POST",
+      .target = sandbox + "/commands",
+      .headers = {{"Content-Type", "application/json"}, {"Accept", "text/event-stream"}},
+      .body = R"({"command": ["cat", "transfer"]})"};
   if (bare) TRY(bare->ask("restore"));
   TRY(rig.await_spares());
   // Or only the server's time would include freeing the last round's file.

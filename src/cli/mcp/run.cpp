@@ -45,7 +45,7 @@ Status kill_process(const Api& api, const std::string& process) {
 
 Result<json::object> run_to_end(Api& api, const std::string& sandbox, const json::object& command,
                                 const std::stop_token& cancelled) {
-  http::Call call = Api::request("POST", sandbox + "/commands", command);
+  http::Outgoing call = Api::request("POST", sandbox + "/commands", command);
   call.headers.set("Accept", "text/event-stream");
   TRY(api.open(call));
 

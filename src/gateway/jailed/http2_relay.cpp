@@ -13,7 +13,7 @@ namespace {
 using http::Headers;
 
 // One request, under its stream's id on the guest's side.
-struct Call {
+struct RelayedStream {
   std::unique_ptr<Inspection> inspection;
   int32_t upstream = 0;  // 0 if it is not, or no longer, being passed on.
   Headers trailers;      // Of the request.
@@ -55,11 +55,11 @@ class Http2Relay {
 
     void on_headers(int32_t stream, Headers headers, bool last) override {
       if (!relay_.calls_.contains(stream)) return relay_.begin(stream, std::move(headers), last);
-      Call& call = relay_.calls_[stream];
+      RelayedStream& call = relay_.calls_[stream];
       if (call.upstream != 0) call.trailers = call.inspection->pass_trailers(std::move(headers));
     }
     void on_data(int32_t stream, std::string_view bytes) override {
-      Call& call = relay_.calls_[stream];
+      RelayedStream& call = relay_.calls_[stream];
       if (call.upstream == 0) return relay_.guest_.session.release(stream);
       if (const Status counted = call.inspection->pass_upload(bytes); !counted) {
         return relay_.fail_call(stream, counted.error());
@@ -67,7 +67,7 @@ class Http2Relay {
       relay_.upstream_.session.send_data(call.upstream, bytes);
     }
     void on_end(int32_t stream) override {
-      Call& call = relay_.calls_[stream];
+      RelayedStream& call = relay_.calls_[stream];
       relay_.upstream_.session.send_end(call.upstream, std::move(call.trailers));
     }
     void on_drained(int32_t stream) override {
@@ -114,7 +114,7 @@ class Http2Relay {
   };
 
   void begin(int32_t id, Headers headers, bool last) {
-    Call& call = calls_[id];
+    RelayedStream& call = calls_[id];
     call.inspection = std::make_unique<Inspection>(flow_, headers.get(":method").value_or(""),
                                                    headers.get(":path").value_or(""));
     Names authorities;
@@ -133,7 +133,7 @@ class Http2Relay {
   }
 
   void pass_headers(int32_t id, const Headers& headers, bool last) {
-    Call& call = calls_[id];
+    RelayedStream& call = calls_[id];
     if (call.replied) return end_reply(id, call.inspection->scrub(headers));
     const int status = parse_integer<int>(headers.get(":status").value_or("")).value_or(0);
     if (status < 200) return guest_.session.send_interim_reply(id, call.inspection->scrub(headers));
@@ -144,7 +144,7 @@ class Http2Relay {
   }
 
   void end_reply(int32_t id, Headers trailers) {
-    Call& call = calls_[id];
+    RelayedStream& call = calls_[id];
     call.reply_ended = true;
     guest_.session.send_data(id, call.inspection->end_body());
     guest_.session.send_end(id, std::move(trailers));
@@ -152,7 +152,7 @@ class Http2Relay {
 
   void fail_call(int32_t id, const Error& error) {
     detach(id, Http2Session::kCancel);
-    Call& call = calls_[id];
+    RelayedStream& call = calls_[id];
     const http::Response reply = call.inspection->explain(error);
     if (std::exchange(call.replied, true)) return guest_.session.reset(id, Http2Session::kCancel);
     Headers headers{{":status", concat(reply.status)}};
@@ -239,7 +239,7 @@ class Http2Relay {
 
   Flow& flow_;
   std::mutex mutex_;
-  std::map<int32_t, Call> calls_;
+  std::map<int32_t, RelayedStream> calls_;
   std::map<int32_t, int32_t> guest_ids_;  // By the upstream's.
   Deadline next_report_;
   FromGuest from_guest_{*this};

@@ -24,7 +24,7 @@ struct Reply {
 BOOST_DESCRIBE_STRUCT(Reply, (), (state, fault_message))
 
 // Client::call is patient anew with each piece of a body, which a hostile VMM could send for weeks.
-Result<http::Response> call_by(Deadline deadline, Socket& socket, const http::Call& call) {
+Result<http::Response> call_by(Deadline deadline, Socket& socket, const http::Outgoing& call) {
   http::Client client(socket);
   http::Response response = TRY(client.open(call));
   std::array<char, 4096> buffer;
@@ -87,7 +87,7 @@ class FirecrackerVm final : public JailedVm {
   Result<Reply> send(const Request& request, Duration patience = kCommandTime) const {
     const Deadline deadline = after(patience);
     Socket socket = TRY(connect(deadline));
-    http::Call call{.method = request.method, .target = request.path, .patience = patience};
+    http::Outgoing call{.method = request.method, .target = request.path, .patience = patience};
     if (request.body) {
       call.headers.set("Content-Type", "application/json");
       call.body = json::serialize(*request.body);
