@@ -1,7 +1,5 @@
 #include "api/planes.h"
 
-#include "api/access.h"
-#include "api/admin/routes.h"
 #include "api/console/pages.h"
 #include "api/e2b/replies.h"
 #include "api/e2b/traffic.h"
@@ -15,12 +13,9 @@
 namespace space::api {
 namespace {
 
-constexpr std::string_view kE2bKeyHeader = "X-API-KEY";
-
-Result<native::Routes::Match> find_route(const native::Routes& routes, http::Exchange& exchange) {
+Status require_route(const native::Routes::Match& match, http::Exchange& exchange) {
+  if (match.route != nullptr) return {};
   const http::Request& request = exchange.request();
-  native::Routes::Match match = routes.find(request.method, route_path(request));
-  if (match.route != nullptr) return match;
   if (match.other_methods.empty()) return fail(Code::not_found, "there is no route ", request.path);
   // An unknown action reads as part of an id, which only the routes without an action take.
   const std::string_view last = std::string_view(request.path).substr(request.path.rfind('/'));
@@ -43,10 +38,11 @@ Status run_past_gate(http::Exchange& exchange, Site& site, native::Routes::Match
   const native::Routes::Route& route = *match.route;
   const bool names_sandbox = match.parameters.contains("sandbox_id");
   native::Call call(exchange, site, std::move(match), std::move(caller));
-  const control::Access access = access_of(route.method, route.pattern.text());
+  TRY(call.tie_to_key(call.principal.key_id));
+  const control::Access access = route.target.access;
   const control::Gate::Request request{.principal = call.principal,
                                        .access = access,
-                                       .changes = changes_something(route.method, access),
+                                       .changes = route.method != "GET" && access != control::Access::read,
                                        .method = exchange.request().method,
                                        .path = exchange.request().path,
                                        .sandbox_id = names_sandbox ? call.sandbox_id() : ""};
@@ -58,22 +54,7 @@ Status run_past_gate(http::Exchange& exchange, Site& site, native::Routes::Match
   });
 }
 
-void list_routes(const native::Routes& routes, std::string_view dialect, json::array& into) {
-  for (const native::Routes::Route& route : routes.routes()) {
-    const control::Role role = control::least_role(access_of(route.method, route.pattern.text()));
-    into.push_back(json::object{{"method", route.method},
-                                {"path", route.pattern.text()},
-                                {"dialect", dialect},
-                                {"least_role", control::role_name(role)}});
-  }
-}
-
 }  // namespace
-
-std::string_view route_path(const http::Request& request) {
-  const std::string_view path = request.path;
-  return path.starts_with("/api/") ? path.substr(4) : path;
-}
 
 std::string request_id_of(const http::Request& request) {
   const auto is_plain = [](char c) {
@@ -85,11 +66,6 @@ std::string request_id_of(const http::Request& request) {
       return std::string(given);
   }
   return new_id("req_");
-}
-
-std::string_view api_key_of(const http::Request& request, bool for_e2b) {
-  const auto e2b_key = for_e2b ? request.headers.get(kE2bKeyHeader) : std::nullopt;
-  return e2b_key.value_or(native::bearer_token(request));
 }
 
 http::Response liveness_reply() {
@@ -113,35 +89,10 @@ http::Response control_plane_refusal(const Error& error) {
   return response;
 }
 
-ControlPlane::ControlPlane(Site& site)
-    : site_(site),
-      routes_(native::control_plane_routes()),
-      e2b_routes_(e2b::control_plane_routes()),
-      keyless_routes_(e2b::keyless_routes()) {
-  admin::add_routes(routes_);
-  admin::add_route(routes_, "GET", "/routes", [this](native::Call& call) {
-    json::array listed;
-    list_routes(routes_, "native", listed);
-    list_routes(e2b_routes_, "e2b", listed);
-    return call.reply_list(listed);
-  });
-}
-
 Status ControlPlane::answer_probe(http::Exchange& exchange) const {
   if (!site_.is_ready()) return exchange.reply(unreadiness_reply(site_.step()));
   const vmm::Runtime& runtime = site_.control.node.services().machines.runtime();
   return exchange.reply(readiness_reply(runtime.name(), runtime.isolation()));
-}
-
-// A route of E2B's that this server lacks is refused in E2B's words too.
-bool ControlPlane::is_for_e2b(const http::Request& request) const {
-  const auto knows = [&](const native::Routes& routes) {
-    const native::Routes::Match match = routes.find(request.method, route_path(request));
-    return match.route != nullptr || !match.other_methods.empty();
-  };
-  if (route_path(request).starts_with("/v1/")) return false;
-  return knows(e2b_routes_) || knows(keyless_routes_) ||
-         (request.headers.get(kE2bKeyHeader) && !knows(routes_));
 }
 
 Status ControlPlane::dispatch(http::Exchange& exchange, bool for_e2b) {
@@ -159,12 +110,13 @@ Status ControlPlane::dispatch(http::Exchange& exchange, bool for_e2b) {
       return exchange.reply(native::json_response(200, native::openapi()));
     }
   }
-  if (native::Routes::Match keyless = keyless_routes_.find(request.method, path); keyless.route != nullptr) {
+  native::Routes::Match match = find_control_route(request, for_e2b);
+  if (match.route != nullptr && match.route->target.access == control::Access::keyless) {
     TRY(site_.require_ready());
-    return native::Call(exchange, site_, std::move(keyless), {}).run();
+    return native::Call(exchange, site_, std::move(match), {}).run();
   }
   control::Principal principal = TRY(authenticate());
-  native::Routes::Match match = TRY(find_route(for_e2b ? e2b_routes_ : routes_, exchange));
+  TRY(require_route(match, exchange));
   TRY(site_.require_ready());
   return run_past_gate(exchange, site_, std::move(match), std::move(principal));
 }
@@ -190,7 +142,8 @@ void DataPlane::handle(http::Exchange& exchange) {
   const log::RequestScope scope(request_id_of(exchange.request()));
   if (e2b::serve_sandbox_traffic(site_, exchange)) return;
   const Status handled = [&]() -> Status {
-    native::Routes::Match match = TRY(find_route(routes_, exchange));
+    native::Routes::Match match = routes_.find(exchange.request().method, route_path(exchange.request()));
+    TRY(require_route(match, exchange));
     TRY(site_.require_ready());
     return native::Call(exchange, site_, std::move(match), {}).run();
   }();

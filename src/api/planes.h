@@ -1,15 +1,12 @@
 // What answers on each of the two listeners.
 #pragma once
 
-#include "api/native/call.h"
+#include "api/route_tables.h"
 
 namespace space::api {
 
-// SPACE's shared hosts serve everything under /api as well.
-std::string_view route_path(const http::Request& request);
 // The caller's, or a new one.
 std::string request_id_of(const http::Request& request);
-std::string_view api_key_of(const http::Request& request, bool for_e2b);
 
 // A cluster's API replicas give these too.
 http::Response liveness_reply();
@@ -20,7 +17,7 @@ http::Response control_plane_refusal(const Error& error);
 // Takes API keys.
 class ControlPlane final : public http::Handler {
  public:
-  explicit ControlPlane(Site& site);
+  explicit ControlPlane(Site& site) : site_(site) {}
 
   void handle(http::Exchange& exchange) override { handle(exchange, {}, {}); }
   // For a cluster's node: a failed `precondition` is the reply, and `before_refusing` may add headers to any
@@ -30,14 +27,10 @@ class ControlPlane final : public http::Handler {
   http::Response refuse(const Error& error) override { return control_plane_refusal(error); }
 
  private:
-  bool is_for_e2b(const http::Request& request) const;
   Status dispatch(http::Exchange& exchange, bool for_e2b);
   Status answer_probe(http::Exchange& exchange) const;
 
   Site& site_;
-  native::Routes routes_;
-  native::Routes e2b_routes_;
-  native::Routes keyless_routes_;
 };
 
 // Takes only the tokens of sessions and sandboxes, so what a guest serves here never shares an origin with a

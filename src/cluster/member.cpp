@@ -84,7 +84,8 @@ void Member::start() {
 }
 
 Status Member::apply(std::string_view topic) {
-  if (topic == "tenant_settings") return tenancy_.tenants.reload();
+  if (topic == "tenant_settings") return tenancy_.reload();
+  if (topic == "api_keys") return control_.key_watch.reload();
   if (topic == "templates") return control_.node.templates().reload();
   if (topic == "warm_pools") return control_.warm_pools.reload();
   if (!topic.starts_with(kSecretsTopic)) return {};

@@ -127,6 +127,10 @@ CREATE TABLE condemned_packs (name TEXT PRIMARY KEY);
 CREATE UNLOGGED TABLE request_buckets (
   tenant TEXT PRIMARY KEY, requests DOUBLE PRECISION NOT NULL, filled_at BIGINT NOT NULL);
 )sql",
+    R"sql(
+CREATE CONSTRAINT TRIGGER note_change AFTER UPDATE ON api_keys
+  INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION note_change();
+)sql",
 });
 
 }  // namespace

@@ -39,6 +39,13 @@ Result<Role> role_named(std::string_view name) {
   return static_cast<Role>(found - kRoleNames.begin());
 }
 
+Status ApiKey::check_valid() const {
+  if (revoked_at) return fail(Code::unauthorized, "the API key was revoked at ", to_rfc3339(*revoked_at));
+  if (expires_at && *expires_at <= now())
+    return fail(Code::unauthorized, "the API key expired at ", to_rfc3339(*expires_at));
+  return {};
+}
+
 Result<std::string> ApiKeys::create(ApiKey& key) {
   TRY(check_text("name", key.name, limits::kNameBytes));
   if (key.role == Role::operator_role && key.tenant != kDefaultTenant)
@@ -93,14 +100,26 @@ Result<std::vector<ApiKey>> ApiKeys::list(const std::string& tenant, const std::
                 {tenant, after_id, static_cast<int64_t>(limit)});
 }
 
+Result<ApiKey> ApiKeys::get(const std::string& id) {
+  std::vector<ApiKey> keys = TRY(select("id = $1", {id}));
+  if (keys.empty()) return fail(Code::not_found, "no key has that id; `space admin key list` shows them");
+  return std::move(keys.front());
+}
+
+Result<std::vector<ApiKey>> ApiKeys::revoked() {
+  return select("revoked_at IS NOT NULL", {});
+}
+
+Result<std::vector<ApiKey>> ApiKeys::with_unnamed_tokens(const std::string& tenant) {
+  return select("tenant = $1 AND has_unnamed_tokens = 1", {tenant});
+}
+
 Result<ApiKey> ApiKeys::revoke(const std::string& id) {
   TRY(database_.transaction(Survives::host_crash, [&] {
     return database_.execute("UPDATE api_keys SET revoked_at = $2 WHERE id = $1 AND revoked_at IS NULL",
                              {id, now()});
   }));
-  std::vector<ApiKey> keys = TRY(select("id = $1", {id}));
-  if (keys.empty()) return fail(Code::not_found, "no key has that id; `space admin key list` shows them");
-  return std::move(keys.front());
+  return get(id);
 }
 
 Status ApiKeys::revoke_all(const std::string& tenant) {
@@ -122,14 +141,12 @@ Result<Principal> ApiKeys::authenticate(std::string_view key) {
   if (keys.empty())
     return fail(Code::unauthorized, "the API key is missing or unknown; `space env` prints this server's");
   const ApiKey& found = keys.front();
-  if (found.revoked_at)
-    return fail(Code::unauthorized, "the API key was revoked at ", to_rfc3339(*found.revoked_at));
-  if (found.expires_at && *found.expires_at <= now())
-    return fail(Code::unauthorized, "the API key expired at ", to_rfc3339(*found.expires_at));
+  TRY(found.check_valid());
   return Principal{.tenant = found.tenant,
                    .key_id = found.id,
                    .is_operator = found.role == Role::operator_role,
-                   .is_read_only = found.role == Role::read_only};
+                   .is_read_only = found.role == Role::read_only,
+                   .is_sign_in = key.starts_with(kConsoleTokenPrefix)};
 }
 
 }  // namespace space::control

@@ -13,6 +13,7 @@ struct Principal {
   std::string key_id;
   bool is_operator = false;
   bool is_read_only = false;
+  bool is_sign_in = false;  // To the console, in place of the key.
 };
 
 // From weakest to strongest.
@@ -28,6 +29,9 @@ struct ApiKey {
   Timestamp created_at;
   std::optional<Timestamp> expires_at;
   std::optional<Timestamp> revoked_at;
+
+  // Fails with unauthorized once it has been revoked or has expired.
+  Status check_valid() const;
 };
 
 // A key is "spk_" and 40 hex digits; only its hash is stored. E2B's SDKs insist on their own prefix, so the
@@ -43,6 +47,11 @@ class ApiKeys {
   Status accept_operator_key(std::string_view text);
   // Oldest first. An empty tenant is all of them.
   Result<std::vector<ApiKey>> list(const std::string& tenant, const std::string& after_id, size_t limit);
+  Result<ApiKey> get(const std::string& id);
+  Result<std::vector<ApiKey>> revoked();
+  // Those that could obtain tokens before tokens named their keys.
+  Result<std::vector<ApiKey>> with_unnamed_tokens(const std::string& tenant);
+  // These two only write it down: see Tenancy::revoke_key.
   Result<ApiKey> revoke(const std::string& id);
   Status revoke_all(const std::string& tenant);
   // Fails with unauthorized.

@@ -3,10 +3,12 @@
 #include "base/log.h"
 #include "control/api_keys.h"
 #include "control/idempotency.h"
+#include "control/key_watch.h"
 #include "control/keyed_mutex.h"
 #include "control/sessions.h"
 #include "control/template_builds.h"
 #include "control/templates.h"
+#include "control/token_holders.h"
 #include "control/warm_pools.h"
 
 namespace space::control {
@@ -20,10 +22,12 @@ struct Control {
         egress(all_egress),
         networks(all_egress, local_node, others),
         keys(database),
+        key_watch(keys),
+        token_holders(database),
         idempotency(database),
         operations(database),
         sandboxes(local_node, ledger, operations, networks, all_egress.log, others),
-        sessions(database, sandboxes),
+        sessions(database, key_watch, std::bind_front(&Sandboxes::find, &sandboxes)),
         warm_pools(database, local_node),
         templates(database, all_egress, local_node.templates(), warm_pools),
         builds(database, all_egress, local_node),
@@ -42,6 +46,8 @@ struct Control {
   Egress& egress;
   Networks networks;
   ApiKeys keys;
+  KeyWatch key_watch;
+  TokenHolders token_holders;
   Idempotency idempotency;
   Operations operations;
   Sandboxes sandboxes;

@@ -162,6 +162,17 @@ bool Encryption::is_available(const Tenant& tenant) {
   return watches_[tenant.name].was_reachable;
 }
 
+void Encryption::forget_deleted_keys() {
+  for (const std::string& tenant : tenants_.deleted()) keys_.renounce(node::key_domain(tenant));
+}
+
+Status Encryption::destroy_deleted_keys() {
+  forget_deleted_keys();
+  for (const std::string& tenant : tenants_.deleted())
+    TRY(context(keys_.destroy(node::key_domain(tenant)), "destroy the keys of the deleted tenant ", tenant));
+  return {};
+}
+
 Status Encryption::change_keys(const std::string& tenant, const std::function<Status()>& change) {
   const std::scoped_lock one_at_a_time(moving_);
   const Database::Lock among_nodes = TRY(database_.lock("keys of " + tenant, after(kKeyChangeWaitTime)));

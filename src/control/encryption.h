@@ -33,6 +33,9 @@ class Encryption {
   Result<EncryptionStatus> status(const std::string& tenant);
   Status move(const std::string& tenant, const keys::KeySource& to);
   Status rotate(const std::string& tenant);
+  // Of the tenants that have been deleted: the first wipes them from memory, and waits for nothing.
+  void forget_deleted_keys();
+  Status destroy_deleted_keys();
   // By the last answer of its provider.
   bool is_available(const Tenant& tenant);
 

@@ -12,7 +12,7 @@ std::string outcome_name(const Status& status) {
 }  // namespace
 
 Role least_role(Access access) {
-  if (access == Access::operate) return Role::operator_role;
+  if (access == Access::operate || access == Access::govern) return Role::operator_role;
   return access == Access::list || access == Access::read ? Role::read_only : Role::member;
 }
 
@@ -40,10 +40,14 @@ Status Gate::check_right(const Request& request) {
     return fail(Code::forbidden, "this needs an operator's key");
   if (needed == Role::member && principal.is_read_only)
     return fail(Code::forbidden, "this key is read-only, and this needs a member's");
+  // A sign-in must obtain no key or token that outlasts it.
+  if (principal.is_sign_in && (request.access == Access::issue || request.access == Access::govern))
+    return fail(Code::forbidden, "this needs an API key, and not a sign-in to the console");
   // Each route looks for its sandbox among its caller's too. This covers one that would forget.
   const node::SandboxPtr named = node_.find(request.sandbox_id);
   if (named && named->tenant() != principal.tenant) TRY(sandboxes_.find(principal, request.sandbox_id));
-  if (request.access != Access::read && request.access != Access::write) return {};
+  if (request.access != Access::read && request.access != Access::write && request.access != Access::issue)
+    return {};
   return node_.services().admission.check_key(principal.tenant, node::Work::under_way);
 }
 
@@ -71,7 +75,7 @@ Status Gate::pass(const Request& request, const Act& act) {
   const Principal& principal = request.principal;
   const Steady::time_point began = Steady::now();
   // An operator must be able to lift a limit.
-  const bool is_operating = principal.is_operator && request.access == Access::operate;
+  const bool is_operating = principal.is_operator && least_role(request.access) == Role::operator_role;
   Status done = is_operating ? Status() : check_rate(principal.tenant);
   const bool was_let_in = done.has_value();
   if (was_let_in) {

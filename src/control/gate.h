@@ -1,17 +1,13 @@
 // What every request with an API key goes through, whichever API it is for.
 #pragma once
 
+#include "control/access.h"
 #include "control/audit.h"
 #include "control/meter.h"
 #include "control/sandboxes.h"
 #include "gateway/policy/token_bucket.h"
 
 namespace space::control {
-
-// What a route does with a tenant's resources. Without the tenant's key, only `list`, `remove` and `operate`
-// go on.
-enum class Access : uint8_t { list, read, remove, write, operate };
-BOOST_DESCRIBE_ENUM(Access, list, read, remove, write, operate)
 
 Role least_role(Access access);
 

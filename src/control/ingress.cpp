@@ -8,6 +8,11 @@
 #include "node/sandbox_id.h"
 
 namespace space::control {
+namespace {
+
+constexpr size_t kHashBytes = 32;
+
+}  // namespace
 
 bool same_secret(std::string_view first, std::string_view second) {
   return first.size() == second.size() && CRYPTO_memcmp(first.data(), second.data(), first.size()) == 0;
@@ -38,13 +43,24 @@ Status Ingress::generate_certificates(Database& database, storage::KeyRing& keys
   return {};
 }
 
-std::string Ingress::token(const std::string& sandbox_id, Right right) const {
-  return node::short_id(sandbox_id) + sign(concat(right == Right::ports ? "ports:" : "agent:", sandbox_id));
+std::string Ingress::token(const TokenHolder& holder, Right right) const {
+  const std::string hash =
+      sign(concat(right == Right::ports ? "ports:" : "agent:", holder.sandbox_id, holder.key_id));
+  return concat(node::short_id(holder.sandbox_id), hash, holder.key_id);
+}
+
+std::optional<TokenHolder> Ingress::holder_of(std::string_view given, const std::string& sandbox_id,
+                                              Right right) const {
+  constexpr size_t kKeyIdAt = node::kShortIdBytes + (2 * kHashBytes);
+  if (given.size() < kKeyIdAt) return std::nullopt;
+  TokenHolder holder{sandbox_id, std::string(given.substr(kKeyIdAt))};
+  if (!same_secret(given, token(holder, right))) return std::nullopt;
+  return holder;
 }
 
 std::string Ingress::sign(std::string_view message) const {
   const std::string_view key = key_.reveal();
-  std::string hash(32, '\0');
+  std::string hash(kHashBytes, '\0');
   if (HMAC(EVP_sha256(), key.data(), static_cast<int>(key.size()),
            reinterpret_cast<const unsigned char*>(message.data()), message.size(),
            reinterpret_cast<unsigned char*>(hash.data()), nullptr) == nullptr) {

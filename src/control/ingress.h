@@ -2,7 +2,7 @@
 // certificates.
 #pragma once
 
-#include "control/database.h"
+#include "control/token_holders.h"
 #include "http/tls.h"
 #include "storage/key_ring.h"
 
@@ -27,9 +27,12 @@ class Ingress {
 
   static Result<Ingress> open(const IngressOptions& options, Database& database, storage::KeyRing& keys);
 
-  // The sandbox's short id and a keyed hash of it. So it is stored nowhere, is the same after a sleep or a
-  // restart, and differs in a fork.
-  std::string token(const std::string& sandbox_id, Right right) const;
+  // The sandbox's short id, a keyed hash, and the id of the API key that it is for. So it is stored nowhere,
+  // is the same after a sleep or a restart, and differs in a fork.
+  std::string token(const TokenHolder& holder, Right right) const;
+  // Nothing unless it is such a token. Its key may have ended.
+  std::optional<TokenHolder> holder_of(std::string_view given, const std::string& sandbox_id,
+                                       Right right) const;
   // A keyed hash in hex. Each use must begin its messages in a way of its own.
   std::string sign(std::string_view message) const;
   // The sandbox that a token says it is for, which is no proof.

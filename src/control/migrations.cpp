@@ -102,6 +102,16 @@ CREATE TABLE nodes (id TEXT PRIMARY KEY, record TEXT NOT NULL);
 CREATE TABLE console_sign_ins (
   hash TEXT PRIMARY KEY, key_id TEXT NOT NULL REFERENCES api_keys ON DELETE CASCADE, expires_at BIGINT NOT NULL);
 )sql",
+    R"sql(
+-- Until now a token named no key, so any key of its tenant that could write may hold it.
+ALTER TABLE api_keys ADD COLUMN has_unnamed_tokens INTEGER NOT NULL DEFAULT 0;
+UPDATE api_keys SET has_unnamed_tokens = 1 WHERE role <> 'read-only';
+
+CREATE TABLE token_holders (
+  sandbox_id TEXT NOT NULL REFERENCES sandboxes ON DELETE CASCADE, key_id TEXT NOT NULL,
+  PRIMARY KEY (sandbox_id, key_id));
+INSERT INTO token_holders SELECT id, '' FROM sandboxes WHERE deleted_at IS NULL;
+)sql",
 });
 
 }  // namespace

@@ -32,9 +32,22 @@ Status check_port_open(const node::Sandbox& sandbox, uint16_t port) {
   return {};
 }
 
-std::string issue_token(Session& session) {
+// Stops with the session or with the key that obtained its token.
+struct EitherRevocation {
+  EitherRevocation(std::shared_ptr<std::stop_source> of_session, const std::stop_token& of_key)
+      : session(std::move(of_session)), with_session(session->get_token(), stop), with_key(of_key, stop) {}
+
+  std::stop_source either;
+  const std::function<void()> stop = [this] { either.request_stop(); };
+  const std::shared_ptr<std::stop_source> session;
+  const std::stop_callback<std::function<void()>> with_session;
+  const std::stop_callback<std::function<void()>> with_key;
+};
+
+std::string issue_token(Session& session, const Principal& principal) {
   std::string token = concat(kTokenPrefix, to_hex(random_bytes(kTokenBytes)));
   session.token_hash = to_hex(sha256(token));
+  session.key_id = principal.key_id;
   session.token_expires_at = std::min(now() + limits::kAttachTokenTime, session.expires_at);
   return token;
 }
@@ -55,7 +68,7 @@ Status Sessions::save(const Session& session) {
 }
 
 Result<Session> Sessions::change(const std::string& id, const std::function<Status(Session&)>& edit) {
-  const std::scoped_lock lock(mutex_);
+  const KeyedMutex::Lock lock(changing_, id);
   Session session = TRY(
       database_.record<Session>(concat("session ", id), "SELECT record FROM sessions WHERE id = $1", {id}));
   TRY(edit(session));
@@ -66,7 +79,7 @@ Result<Session> Sessions::change(const std::string& id, const std::function<Stat
 
 Result<SessionWithToken> Sessions::create(const Principal& principal, const std::string& sandbox_id,
                                           const std::string& id, const SessionTarget& target) {
-  const node::SandboxPtr sandbox = TRY(sandboxes_.find(principal, sandbox_id));
+  const node::SandboxPtr sandbox = TRY(find_sandbox_(principal, sandbox_id));
   if (runs_a_process(target.kind)) TRY(check_command(target.command));
   if (target.kind == SessionKind::file_watch) TRY(check_path("path", target.path));
   if (target.kind == SessionKind::port) TRY(check_port_open(*sandbox, target.port));
@@ -80,14 +93,14 @@ Result<SessionWithToken> Sessions::create(const Principal& principal, const std:
                                     .created_at = at,
                                     .updated_at = at,
                                     .expires_at = at + limits::kSessionTime}};
-  made.token = issue_token(made.session);
+  made.token = issue_token(made.session, principal);
   TRY(save(made.session));
   return made;
 }
 
 Result<Session> Sessions::get(const Principal& principal, const std::string& sandbox_id,
                               const std::string& id) {
-  TRY(sandboxes_.find(principal, sandbox_id));
+  TRY(find_sandbox_(principal, sandbox_id));
   TRY(check_session_id(id));
   return database_.record<Session>(concat("session ", id),
                                    "SELECT record FROM sessions WHERE id = $1 AND sandbox_id = $2",
@@ -97,7 +110,7 @@ Result<Session> Sessions::get(const Principal& principal, const std::string& san
 Result<std::vector<Session>> Sessions::list(const Principal& principal, const std::string& sandbox_id,
                                             std::optional<SessionKind> kind, const std::string& before_id,
                                             size_t limit) {
-  TRY(sandboxes_.find(principal, sandbox_id));
+  TRY(find_sandbox_(principal, sandbox_id));
   return database_.records<Session>(
       "SELECT record FROM sessions WHERE sandbox_id = $1 AND ($2 = '' OR kind = $2) AND ($3 = '' OR id < $3) "
       "ORDER BY id DESC LIMIT $4",
@@ -113,7 +126,7 @@ Result<SessionWithToken> Sessions::renew_token(const Principal& principal, const
       return Failure(
           Error{Code::conflict, concat("session ", id, " has ended"), {{"reason", "session_ended"}}});
     }
-    renewed.token = issue_token(session);
+    renewed.token = issue_token(session, principal);
     return {};
   }));
   return renewed;
@@ -122,33 +135,56 @@ Result<SessionWithToken> Sessions::renew_token(const Principal& principal, const
 Result<Session> Sessions::revoke(const Principal& principal, const std::string& sandbox_id,
                                  const std::string& id) {
   TRY(get(principal, sandbox_id, id));
-  return change(id, [&](Session& session) -> Status {
+  Session revoked = TRY(change(id, [](Session& session) -> Status {
     session.state = SessionState::revoked;
-    if (const auto revocation = revocations_[id].lock()) revocation->request_stop();
     return {};
-  });
+  }));
+  revocation_of(id)->request_stop();
+  return revoked;
 }
 
-Result<Sessions::Attachment> Sessions::authorize(const std::string& id, std::string_view token) {
-  TRY(check_session_id(id));
+std::shared_ptr<std::stop_source> Sessions::revocation_of(const std::string& id) {
+  const auto forget = [this, id](const std::stop_source* unheld) {
+    delete unheld;
+    const std::scoped_lock forgetting(mutex_);
+    if (const auto found = revocations_.find(id); found != revocations_.end() && found->second.expired())
+      revocations_.erase(found);
+  };
+  // Made outside the lock, which its end takes.
+  std::shared_ptr<std::stop_source> made(new std::stop_source, forget);
+  const std::scoped_lock lock(mutex_);
+  if (std::shared_ptr<std::stop_source> held = revocations_[id].lock()) return held;
+  revocations_[id] = made;
+  return made;
+}
+
+Result<Session> Sessions::find_by_token(const std::string& id, std::string_view token) {
   if (token.empty()) return fail(Code::unauthorized, "the session's attach token is missing");
   if (!token.starts_with(kTokenPrefix) || token.size() != kTokenPrefix.size() + (2 * kTokenBytes)) {
     return fail(Code::invalid, "this is not an attach token; the data plane does not take API keys");
   }
-  const std::scoped_lock lock(mutex_);
-  const auto found = TRY(database_.records<Session>("SELECT record FROM sessions WHERE token_hash = $1",
-                                                    {to_hex(sha256(token))}));
+  auto found = TRY(database_.records<Session>("SELECT record FROM sessions WHERE token_hash = $1",
+                                              {to_hex(sha256(token))}));
   if (found.empty() || found[0].token_expires_at <= now()) {
     return fail(Code::unauthorized, "the attach token has expired or been replaced");
   }
-  const Session& session = found[0];
-  if (session.id != id) return fail(Code::forbidden, "the attach token is another session's");
-  if (session.state == SessionState::revoked) return fail(Code::forbidden, "session ", id, " was revoked");
-  node::SandboxPtr sandbox = TRY(sandboxes_.find({.tenant = session.tenant}, session.sandbox_id));
+  if (found[0].id != id) return fail(Code::forbidden, "the attach token is another session's");
+  return std::move(found[0]);
+}
 
-  auto revocation = revocations_[id].lock();
-  if (!revocation) revocations_[id] = revocation = std::make_shared<std::stop_source>();
-  return Attachment{session, std::move(sandbox), std::move(revocation)};
+Result<Sessions::Attachment> Sessions::authorize(const std::string& id, std::string_view token) {
+  TRY(check_session_id(id));
+  // Before the read, so that a revocation is either read or felt.
+  std::shared_ptr<std::stop_source> of_session = revocation_of(id);
+  Session session = TRY(find_by_token(id, token));
+  if (session.state == SessionState::revoked) return fail(Code::forbidden, "session ", id, " was revoked");
+  const std::stop_token of_key =
+      TRY(context(session.key_id.empty() ? keys_.follow_unnamed(session.tenant, session.created_at)
+                                         : keys_.follow(session.key_id),
+                  "the attach token"));
+  node::SandboxPtr sandbox = TRY(find_sandbox_({.tenant = session.tenant}, session.sandbox_id));
+  const auto revocation = std::make_shared<EitherRevocation>(std::move(of_session), of_key);
+  return Attachment{std::move(session), std::move(sandbox), {revocation, &revocation->either}};
 }
 
 Status Sessions::note_attached(const Attachment& attachment) {
@@ -184,10 +220,6 @@ Result<node::ProcessStream> Sessions::open_process(const Attachment& attachment,
 }
 
 Status Sessions::forget_old() {
-  {
-    const std::scoped_lock lock(mutex_);
-    std::erase_if(revocations_, [](const auto& entry) { return entry.second.expired(); });
-  }
   return database_.execute("DELETE FROM sessions WHERE expires_at < $1", {now() - limits::kIdempotencyTime});
 }
 

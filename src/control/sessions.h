@@ -4,6 +4,8 @@
 
 #include <stop_token>
 
+#include "control/key_watch.h"
+#include "control/keyed_mutex.h"
 #include "control/sandboxes.h"
 #include "node/process_stream.h"
 
@@ -35,14 +37,15 @@ struct Session {
   SessionState state = SessionState::pending;
   uint32_t attachments = 0;
   std::string token_hash;
+  std::string key_id;  // Of the API key that obtained the token. Empty from before tokens named their keys.
   Timestamp token_expires_at;
   Timestamp created_at;
   Timestamp updated_at;
   Timestamp expires_at;
 };
 BOOST_DESCRIBE_STRUCT(Session, (),
-                      (id, tenant, sandbox_id, target, state, attachments, token_hash, token_expires_at,
-                       created_at, updated_at, expires_at))
+                      (id, tenant, sandbox_id, target, state, attachments, token_hash, key_id,
+                       token_expires_at, created_at, updated_at, expires_at))
 
 struct SessionWithToken {
   Session session;
@@ -53,7 +56,9 @@ std::string_view id_prefix(SessionKind kind);
 
 class Sessions {
  public:
-  // A session that is being used. Streams ask it, now and then, whether they may go on.
+  using FindSandbox = std::function<Result<node::SandboxPtr>(const Principal&, const std::string& id)>;
+
+  // A session that is being used. Streams ask it, now and then, whether it or its key has been revoked.
   struct Attachment {
     Session session;
     node::SandboxPtr sandbox;
@@ -62,7 +67,8 @@ class Sessions {
     std::stop_token revoked() const { return revocation->get_token(); }
   };
 
-  Sessions(Database& database, Sandboxes& sandboxes) : database_(database), sandboxes_(sandboxes) {}
+  Sessions(Database& database, KeyWatch& keys, FindSandbox find_sandbox)
+      : database_(database), keys_(keys), find_sandbox_(std::move(find_sandbox)) {}
 
   // Nothing runs until the first attach.
   Result<SessionWithToken> create(const Principal& principal, const std::string& sandbox_id,
@@ -89,9 +95,14 @@ class Sessions {
  private:
   Status save(const Session& session);
   Result<Session> change(const std::string& id, const std::function<Status(Session&)>& edit);
+  Result<Session> find_by_token(const std::string& id, std::string_view token);
+  // One for each session, for as long as somebody holds it.
+  std::shared_ptr<std::stop_source> revocation_of(const std::string& id);
 
   Database& database_;
-  Sandboxes& sandboxes_;
+  KeyWatch& keys_;
+  const FindSandbox find_sandbox_;
+  KeyedMutex changing_;  // By session.
   std::mutex mutex_;
   std::map<std::string, std::weak_ptr<std::stop_source>> revocations_;
 };

@@ -22,11 +22,30 @@ Tenancy::Tenancy(Control& control, Database& database, keys::StoredKeyRing& keys
         log::if_failed(meter.forget_old(), "forget old usage");
         log::if_failed(audit.forget_old(), "forget old audit entries");
         log::if_failed(console.forget_old(), "forget old sign-ins");
+        log::if_failed(encryption.destroy_deleted_keys(), "in the background");
       }) {}
 
 Status Tenancy::load() {
   TRY(tenants.load());
+  encryption.forget_deleted_keys();
   return control_.fleet != nullptr ? Status() : lone_node.load();
+}
+
+Status Tenancy::reload() {
+  TRY(tenants.reload());
+  encryption.forget_deleted_keys();
+  return {};
+}
+
+Status Tenancy::apply_everywhere() {
+  return control_.fleet != nullptr ? control_.fleet->catch_up_everywhere() : Status();
+}
+
+Result<ApiKey> Tenancy::revoke_key(const std::string& id) {
+  ApiKey key = TRY(control_.keys.revoke(id));
+  TRY(control_.key_watch.reload());
+  TRY(apply_everywhere());
+  return key;
 }
 
 Status Tenancy::end_work(const std::string& tenant) {
@@ -54,6 +73,7 @@ Status Tenancy::remove_tenant(const std::string& name, bool with_data) {
                 " snapshots, its templates' included; delete them first, or use force");
   }
   TRY(control_.keys.revoke_all(name));
+  TRY(control_.key_watch.reload());
   // For the requests that are already past the gate.
   TRY(tenants.change(name, [](Tenant& tenant) { tenant.quota = {.sandboxes = 0, .stored_bytes = 0}; }));
   TRY(end_work(name));
@@ -63,9 +83,12 @@ Status Tenancy::remove_tenant(const std::string& name, bool with_data) {
   for (const std::string_view table : {"secrets", "credential_references", "dns_names", "sessions",
                                        "template_builds", "idempotency_keys", "operations"})
     TRY(database_.execute(concat("DELETE FROM ", table, " WHERE tenant = $1"), {name}));
+  TRY(database_.execute("DELETE FROM sandboxes WHERE tenant = $1 AND deleted_at IS NOT NULL", {name}));
   log::if_failed(database_.erase_old_versions(), "delete tenant ", name);
   TRY(tenants.change(name, [](Tenant& tenant) { tenant.deleted_at = now(); }));
-  return {};
+  // From here on, what fails is tried again in the background.
+  TRY(encryption.destroy_deleted_keys());
+  return apply_everywhere();
 }
 
 }  // namespace space::control

@@ -17,6 +17,10 @@ class Tenancy {
 
   // Call before the node starts, and `encryption.start` after.
   Status load();
+  // In a cluster: takes what other nodes have stored.
+  Status reload();
+  // Returns once all that the key obtained has ended, on every node.
+  Result<ApiKey> revoke_key(const std::string& id);
   // Unless `with_data`, it must have no sandbox or snapshot left.
   Status remove_tenant(const std::string& name, bool with_data);
   // Deletes its sandboxes and builds on this node.
@@ -33,6 +37,8 @@ class Tenancy {
   ConsoleSignIns console;
 
  private:
+  Status apply_everywhere();
+
   Control& control_;
   Database& database_;
   Periodic housekeeping_;

@@ -10,6 +10,7 @@ void Tenants::keep(const Tenant& tenant) {
   const std::scoped_lock lock(mutex_);
   if (tenant.deleted_at) {
     all_.erase(tenant.name);
+    deleted_.insert(tenant.name);
   } else {
     all_[tenant.name] = tenant;
   }
@@ -66,6 +67,11 @@ std::vector<Tenant> Tenants::list() const {
   tenants.reserve(all_.size());
   for (const auto& [name, tenant] : all_) tenants.push_back(tenant);
   return tenants;
+}
+
+std::set<std::string> Tenants::deleted() const {
+  const std::scoped_lock lock(mutex_);
+  return deleted_;
 }
 
 Result<Tenant> Tenants::change(const std::string& name, const std::function<void(Tenant&)>& edit) {

@@ -1,6 +1,8 @@
 // The tenants and their settings, of which every node keeps a copy in memory.
 #pragma once
 
+#include <set>
+
 #include "control/database.h"
 #include "node/admission.h"
 
@@ -31,6 +33,7 @@ class Tenants {
   Result<Tenant> get(const std::string& name) const;
   // By name.
   std::vector<Tenant> list() const;
+  std::set<std::string> deleted() const;
   Result<Tenant> change(const std::string& name, const std::function<void(Tenant&)>& edit);
 
  private:
@@ -41,6 +44,7 @@ class Tenants {
   std::mutex changing_;
   mutable std::mutex mutex_;
   std::map<std::string, Tenant> all_;
+  std::set<std::string> deleted_;
 };
 
 }  // namespace space::control

@@ -18,6 +18,12 @@ Failure missing_key(std::string_view domain) {
                           "this key is missing; restore it from a backup of the store");
 }
 
+Failure destroyed_key() {
+  return Failure(Error{Code::not_found,
+                       "the key of this data has been destroyed",
+                       {{"reason", std::string(storage::kKeyDestroyed)}}});
+}
+
 }  // namespace
 
 StoredKeyRing::Domain& StoredKeyRing::domain_named(std::string_view domain) {
@@ -49,6 +55,7 @@ Result<std::optional<StoredKeyRing::Stored>> StoredKeyRing::read(const std::stri
   if (stored.object.customer)
     stored.customer = TRY(unwrap_customer_part(name, *stored.object.customer, *master_));
   const std::scoped_lock lock(mutex_);
+  if (known.is_renounced) return destroyed_key();
   return known.stored = std::move(stored);
 }
 
@@ -79,6 +86,7 @@ Result<DomainKeys> StoredKeyRing::unwrap_and_keep(const std::string& name, const
 
 Result<DomainKeys> StoredKeyRing::keep(Result<DomainKeys> keys, Deadline expires, Domain& known) {
   const std::scoped_lock lock(mutex_);
+  if (known.is_renounced) return destroyed_key();
   if (keys) {
     known.keys = *keys;
     known.expires = expires;
@@ -98,6 +106,7 @@ Result<std::optional<DomainKeys>> StoredKeyRing::load(std::string_view domain) {
   Domain& known = domain_named(domain);
   const auto remembered = [&]() -> Result<std::optional<DomainKeys>> {
     const std::scoped_lock lock(mutex_);
+    if (known.is_renounced) return destroyed_key();
     if (known.has_changed) return std::nullopt;
     if (known.keys && Steady::now() < known.expires) return known.keys;
     if (known.problem && Steady::now() < known.problem_expires) return Failure(*known.problem);
@@ -206,6 +215,25 @@ void StoredKeyRing::forget_expired() {
   }
 }
 
+void StoredKeyRing::renounce(std::string_view domain) {
+  Domain& known = domain_named(domain);
+  const std::scoped_lock lock(mutex_);
+  known.is_renounced = true;
+  known.keys.reset();
+  known.stored.reset();
+  known.problem.reset();
+}
+
+Status StoredKeyRing::destroy(std::string_view domain) {
+  renounce(domain);
+  Domain& known = domain_named(domain);
+  // After a move that is under way, which would put them back.
+  const std::scoped_lock asking(known.asking);
+  if (!known.is_destroyed) TRY(objects_.remove(key_object_name(domain)));
+  known.is_destroyed = true;
+  return {};
+}
+
 Result<KeyReport> StoredKeyRing::report(std::string_view domain) {
   const Status readable = check(domain);
   if (!readable && !is_key_problem(readable.error())) return Failure(readable.error());
@@ -237,6 +265,7 @@ Status StoredKeyRing::replace(const std::string& name, const DomainKeys& keys, c
   }
   const Status written = objects_.put(name, encode_json(stored.object));
   const std::scoped_lock lock(mutex_);
+  if (known.is_renounced) return destroyed_key();
   if (!written) {
     // It may have happened all the same.
     known.stored.reset();

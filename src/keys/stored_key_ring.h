@@ -47,6 +47,11 @@ class StoredKeyRing final : public storage::KeyRing {
   // Another process has changed them: the next use reads them again. Waits for nothing.
   void forget_cached(std::string_view domain);
 
+  // Wipes the domain's keys from memory, and never gives or makes one again. Waits for nothing.
+  void renounce(std::string_view domain);
+  // Also removes them from the store, which leaves all of the domain's data unreadable.
+  Status destroy(std::string_view domain);
+
   Result<KeyReport> report(std::string_view domain);
   // Wraps the domain's keys with another key, and adds a data key. Given the key that it already has, this
   // only replaces the way to reach it.
@@ -68,6 +73,8 @@ class StoredKeyRing final : public storage::KeyRing {
     std::optional<Error> problem;
     Deadline problem_expires;
     Deadline next_renewal;
+    bool is_renounced = false;
+    bool is_destroyed = false;    // Needs `asking`.
     bool has_changed = false;     // Since the last read began.
     std::optional<Error> unread;  // Why the last read gave what an earlier one had.
   };

@@ -17,6 +17,9 @@ inline std::string key_object_name(std::string_view domain) {
   return concat(kKeysFolder, '/', domain, "/1");
 }
 
+// The detail `reason` of a key ring's error for a domain that has been deleted.
+inline constexpr std::string_view kKeyDestroyed = "key_destroyed";
+
 // An error that lies in one stored object, as against a failure to reach the store. Trying again will not
 // help.
 Failure damaged(std::string_view object, std::string_view problem, Code code = Code::corrupt);

@@ -21,6 +21,7 @@ class Verifier {
     for (const std::string& id : ids) {
       Result<Root> root = read_root(store_, id);
       if (!root && root.error().code == Code::not_found) continue;
+      if (root && is_abandoned(*root)) continue;
       ++report.snapshots;
       if (!root && !is_damage(root.error())) return Failure(root.error());
       if (root) {
@@ -51,6 +52,12 @@ class Verifier {
 
   Finding& note(const Error& damage) {
     return findings_.try_emplace(damaged_object(damage), Finding{.problem = damage.message}).first->second;
+  }
+
+  // What a deleted tenant leaves, until the collector takes it.
+  bool is_abandoned(const Root& root) {
+    Result<DataKey> key = store_.keys().find(root.domain, root.key_id);
+    return !key && key.error().details["reason"] == kKeyDestroyed;
   }
 
   // The index in memory may know what the next start could not read.

@@ -41,7 +41,10 @@ def test_a_link_works_once_however_many_try(server):
     browser = server.api.with_token(token)
     assert browser.get(ROUTE).expect().json["role"] == "operator"
     browser.get("/admin/api/v1/nodes").expect()
-    # Neither way can a sign-in prolong itself.
+    # In no way can a sign-in prolong itself.
+    browser.post("/admin/api/v1/keys", {"tenant": "default"}).error(403)
+    browser.post("/admin/api/v1/backup").error(403)
+    browser.post("/sandboxes", {"templateID": "base"}).expect(403)
     redeem(browser, token).error(401)
     browser.post("/v1/console-links").error(403)
     assert code not in server.log() and token not in server.log()

@@ -13,7 +13,7 @@ from harness.cli import Cli
 from harness.timing import PATIENCE, eventually
 from websockets.sync.client import connect
 
-PORT, UNUSED_PORT, AGENT_PORT = 8000, 8001, 49983
+PORT, UNUSED_PORT, AGENT_PORT, INTERPRETER_PORT = 8000, 8001, 49983, 49999
 
 # On the guest's loopback. It repeats the request's head, or one short WebSocket message.
 SERVER = f"""
@@ -212,6 +212,29 @@ def test_private_ports_need_their_own_token_and_can_mask_the_host(server, box):
     assert f"Host: inner:{PORT}\r\n" in seen
     assert private.made["trafficAccessToken"] not in seen
     private.call("process.Process/List", {}, **{"E2b-Sandbox-Id": box.id}).expect(401)
+
+
+def test_the_interpreters_port_needs_a_token_in_any_sandbox_however_it_is_named(box):
+    guest = box.server.sandbox(box.id)
+    with guest.command(
+        ["python3", "-c", SERVER.replace(str(PORT), str(INTERPRETER_PORT))]
+    ).events() as stream:
+        stream.until("stdout")
+    for_ports = {"E2B-Traffic-Access-Token": box.made["trafficAccessToken"]}
+    for named in (
+        {"Host": box.host(INTERPRETER_PORT)},
+        {"Host": box.host(f"0{INTERPRETER_PORT}")},
+        {"E2b-Sandbox-Id": box.id, "E2b-Sandbox-Port": str(INTERPRETER_PORT)},
+    ):
+        # The token for ports may be shared for a preview, so it runs no code.
+        for path, statuses in (
+            ("/execute", [403, 403, 200]),
+            ("/contexts/a/../../execute", [403, 403, 200]),
+            ("/contexts", [403, 200, 200]),
+            ("/contexts/a/restart", [403, 200, 200]),
+        ):
+            tokens = ({}, for_ports, box.token)
+            assert [box.server.data.post(path, headers=named | token).status for token in tokens] == statuses
 
 
 def test_the_ports_of_a_native_sandbox_are_not_public(server, shared_sandbox):

@@ -60,11 +60,16 @@ def test_bad_requests_are_refused_by_name(api, cli, tenant):
 
 def test_deleting_a_tenant_ends_all_that_it_has(server, cli, tenant):
     others = server.vmms()
-    tenant.create()
+    sandbox = tenant.create()
     (vmm,) = server.vmms() - others
+    sandbox.checkpoint("stored")
+    keys = server.data_dir / f"store/keys/tenant-{tenant.name}/1"
+    assert keys.exists()
     assert "1 sandboxes" in refusal(cli, "tenant", "delete", tenant.name)
     assert tenant.name in cli.output("admin", "tenant", "list")
     cli.output("admin", "tenant", "delete", tenant.name, "--force")
+    assert not keys.exists()
+    assert "are whole" in cli.output("admin", "verify")
     eventually(lambda: not vmm.is_alive(), "its VM to end")
     tenant.api.get("/v1/sandboxes").error(401)
     assert tenant.name not in cli.output("admin", "tenant", "list")

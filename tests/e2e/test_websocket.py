@@ -5,8 +5,9 @@ import random
 
 import pytest
 from harness.events import output_of
+from harness.timing import PATIENCE
 from harness.websocket import Conversation, dial
-from websockets.exceptions import InvalidStatus
+from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 
 def test_stdin_arrives_exactly_and_can_be_closed(shared_sandbox):
@@ -72,6 +73,11 @@ def test_nothing_starts_without_the_right_token(shared_sandbox):
             talk = Conversation(connection)
             talk.send(kind, token=session.data.token)
             assert talk.until("error")["code"] == code
+    # Before its token, a client is given no memory for a long frame.
+    with dial(session, with_header=False) as connection:
+        Conversation(connection).send("attach", token="0" * 5000)
+        with pytest.raises(ConnectionClosed, match="1009"):
+            connection.recv(PATIENCE)
     shared_sandbox.get(f"/processes/{session.id}").error(404)
 
 

@@ -53,11 +53,13 @@ Status send_backup(Call& call) {
 }  // namespace
 
 void add_node_routes(native::Routes& routes) {
-  add_route(routes, "GET", "/nodes", list_nodes);
-  add_route(routes, "POST", "/nodes/{node_id}:drain", drain_node);
-  add_route(routes, "POST", "/nodes/{node_id}:undrain", on_node(&control::Nodes::undrain));
-  add_route(routes, "GET", "/nodes/{node_id}", on_node(&control::Nodes::get));
-  add_route(routes, "POST", "/backup", send_backup);
+  routes.add("GET", under_admin("/nodes"), {Access::operate, On::any_node, list_nodes});
+  routes.add("POST", under_admin("/nodes/{node_id}:drain"), {Access::operate, On::any_node, drain_node});
+  routes.add("POST", under_admin("/nodes/{node_id}:undrain"),
+             {Access::operate, On::any_node, on_node(&control::Nodes::undrain)});
+  routes.add("GET", under_admin("/nodes/{node_id}"),
+             {Access::operate, On::any_node, on_node(&control::Nodes::get)});
+  routes.add("POST", under_admin("/backup"), {Access::govern, On::any_node, send_backup});
 }
 
 }  // namespace space::api::admin

@@ -25,18 +25,13 @@ Status metrics(native::Call& call) {
 
 }  // namespace
 
-void add_route(native::Routes& routes, std::string_view method, std::string_view path,
-               native::Endpoint endpoint) {
-  routes.add(method, concat("/admin/api/v1", path), std::move(endpoint));
-}
-
 void add_routes(native::Routes& routes) {
-  add_route(routes, "POST", "/store:verify", verify);
-  add_route(routes, "POST", "/store:collect", collect);
+  routes.add("POST", under_admin("/store:verify"), {Access::govern, On::any_node, verify});
+  routes.add("POST", under_admin("/store:collect"), {Access::govern, On::any_node, collect});
   add_node_routes(routes);
   add_tenant_routes(routes);
   add_warm_pool_routes(routes);
-  routes.add("GET", "/metrics", metrics);
+  routes.add("GET", "/metrics", {Access::operate, On::own_node, metrics});
 }
 
 }  // namespace space::api::admin

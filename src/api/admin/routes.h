@@ -5,9 +5,12 @@
 
 namespace space::api::admin {
 
-// Adds a route under /admin/api/v1 that only an operator's key may call.
-void add_route(native::Routes& routes, std::string_view method, std::string_view path,
-               native::Endpoint endpoint);
+using native::Access;
+using native::On;
+
+inline std::string under_admin(std::string_view rest) {
+  return concat("/admin/api/v1", rest);
+}
 
 void add_routes(native::Routes& routes);
 

@@ -132,7 +132,9 @@ Status list_keys(Call& call) {
 }
 
 Status revoke_key(Call& call) {
-  const control::ApiKey key = TRY(call.control.keys.revoke(call.parameter("key_id")));
+  // A key may revoke itself, and is told that it has.
+  call.tether.untie();
+  const control::ApiKey key = TRY(call.site.tenancy.revoke_key(call.parameter("key_id")));
   call.change.tenant = key.tenant;
   return call.reply(200, key_view(key));
 }
@@ -186,30 +188,39 @@ Status list_audit(Call& call) {
 }  // namespace
 
 void add_tenant_routes(native::Routes& routes) {
-  add_route(routes, "POST", "/tenants", create_tenant);
-  add_route(routes, "GET", "/tenants", [](Call& call) { return reply_for_each_tenant(call, tenant_view); });
-  add_route(routes, "GET", "/tenants/{tenant}",
-            [](Call& call) -> Status { return call.reply(200, tenant_view(TRY(tenant_in_path(call)))); });
-  add_route(routes, "DELETE", "/tenants/{tenant}", delete_tenant);
-  add_route(routes, "PATCH", "/tenants/{tenant}/quota", patch_quota);
-  add_route(routes, "GET", "/tenants/{tenant}/encryption", get_encryption);
-  add_route(routes, "PUT", "/tenants/{tenant}/encryption", put_encryption);
-  add_route(routes, "POST", "/tenants/{tenant}/encryption:rotate", rotate_encryption);
-  add_route(routes, "GET", "/tenants/{tenant}/usage", [](Call& call) -> Status {
-    return call.reply(200, TRY(native::usage_view(call, call.parameter("tenant"))));
-  });
-  add_route(routes, "GET", "/encryption", [](Call& call) {
-    return reply_for_each_tenant(call,
-                                 [&](const auto& tenant) { return encryption_view(call, tenant.name); });
-  });
-  add_route(routes, "GET", "/usage", [](Call& call) {
-    return reply_for_each_tenant(call,
-                                 [&](const auto& tenant) { return native::usage_view(call, tenant.name); });
-  });
-  add_route(routes, "POST", "/keys", create_key);
-  add_route(routes, "GET", "/keys", list_keys);
-  add_route(routes, "DELETE", "/keys/{key_id}", revoke_key);
-  add_route(routes, "GET", "/audit", list_audit);
+  routes.add("POST", under_admin("/tenants"), {Access::govern, On::any_node, create_tenant});
+  routes.add("GET", under_admin("/tenants"), {Access::govern, On::any_node, [](Call& call) {
+                                                return reply_for_each_tenant(call, tenant_view);
+                                              }});
+  routes.add("GET", under_admin("/tenants/{tenant}"),
+             {Access::govern, On::any_node,
+              [](Call& call) -> Status { return call.reply(200, tenant_view(TRY(tenant_in_path(call)))); }});
+  routes.add("DELETE", under_admin("/tenants/{tenant}"), {Access::govern, On::any_node, delete_tenant});
+  routes.add("PATCH", under_admin("/tenants/{tenant}/quota"), {Access::govern, On::any_node, patch_quota});
+  routes.add("GET", under_admin("/tenants/{tenant}/encryption"),
+             {Access::govern, On::any_node, get_encryption});
+  routes.add("PUT", under_admin("/tenants/{tenant}/encryption"),
+             {Access::govern, On::any_node, put_encryption});
+  routes.add("POST", under_admin("/tenants/{tenant}/encryption:rotate"),
+             {Access::govern, On::any_node, rotate_encryption});
+  routes.add("GET", under_admin("/tenants/{tenant}/usage"),
+             {Access::govern, On::any_node, [](Call& call) -> Status {
+                return call.reply(200, TRY(native::usage_view(call, call.parameter("tenant"))));
+              }});
+  routes.add("GET", under_admin("/encryption"),
+             {Access::govern, On::any_node, [](Call& call) {
+                return reply_for_each_tenant(
+                    call, [&](const auto& tenant) { return encryption_view(call, tenant.name); });
+              }});
+  routes.add("GET", under_admin("/usage"), {Access::govern, On::any_node, [](Call& call) {
+                                              return reply_for_each_tenant(call, [&](const auto& tenant) {
+                                                return native::usage_view(call, tenant.name);
+                                              });
+                                            }});
+  routes.add("POST", under_admin("/keys"), {Access::govern, On::any_node, create_key});
+  routes.add("GET", under_admin("/keys"), {Access::govern, On::any_node, list_keys});
+  routes.add("DELETE", under_admin("/keys/{key_id}"), {Access::govern, On::any_node, revoke_key});
+  routes.add("GET", under_admin("/audit"), {Access::govern, On::any_node, list_audit});
 }
 
 }  // namespace space::api::admin

@@ -77,11 +77,11 @@ Status remove(Call& call) {
 }  // namespace
 
 void add_warm_pool_routes(native::Routes& routes) {
-  add_route(routes, "GET", "/warm-pools", list);
-  add_route(routes, "PUT", "/warm-pools", put);
-  add_route(routes, "GET", "/warm-pools/{template_name}", get);
-  add_route(routes, "PATCH", "/warm-pools/{template_name}", update);
-  add_route(routes, "DELETE", "/warm-pools/{template_name}", remove);
+  routes.add("GET", under_admin("/warm-pools"), {Access::operate, On::any_node, list});
+  routes.add("PUT", under_admin("/warm-pools"), {Access::operate, On::any_node, put});
+  routes.add("GET", under_admin("/warm-pools/{template_name}"), {Access::operate, On::any_node, get});
+  routes.add("PATCH", under_admin("/warm-pools/{template_name}"), {Access::operate, On::any_node, update});
+  routes.add("DELETE", under_admin("/warm-pools/{template_name}"), {Access::operate, On::any_node, remove});
 }
 
 }  // namespace space::api::admin

@@ -15,7 +15,9 @@ std::string_view console_icon();
 namespace space::api::console {
 namespace {
 
+using native::Access;
 using native::Call;
+using native::On;
 
 struct SignInBody {
   std::string code;
@@ -78,16 +80,22 @@ Status sign_out(Call& call) {
 
 native::Routes make_routes() {
   native::Routes routes;
-  routes.add("GET", "/", redirect);
-  routes.add("GET", "/console", redirect);
-  routes.add("GET", "/console/", send_file(embedded::console_page(), "text/html; charset=utf-8"));
+  routes.add("GET", "/", {Access::keyless, On::any_node, redirect});
+  routes.add("GET", "/console", {Access::keyless, On::any_node, redirect});
+  routes.add(
+      "GET", "/console/",
+      {Access::keyless, On::any_node, send_file(embedded::console_page(), "text/html; charset=utf-8")});
   routes.add("GET", "/console/main.js",
-             send_file(embedded::console_script(), "text/javascript; charset=utf-8"));
-  routes.add("GET", "/console/main.css", send_file(embedded::console_style(), "text/css; charset=utf-8"));
-  routes.add("GET", "/console/icon.svg", send_file(embedded::console_icon(), "image/svg+xml"));
-  routes.add("POST", "/console/sign-in", sign_in);
-  routes.add("GET", "/console/sign-in", show_sign_in);
-  routes.add("DELETE", "/console/sign-in", sign_out);
+             {Access::keyless, On::any_node,
+              send_file(embedded::console_script(), "text/javascript; charset=utf-8")});
+  routes.add(
+      "GET", "/console/main.css",
+      {Access::keyless, On::any_node, send_file(embedded::console_style(), "text/css; charset=utf-8")});
+  routes.add("GET", "/console/icon.svg",
+             {Access::keyless, On::any_node, send_file(embedded::console_icon(), "image/svg+xml")});
+  routes.add("POST", "/console/sign-in", {Access::keyless, On::any_node, sign_in});
+  routes.add("GET", "/console/sign-in", {Access::keyless, On::any_node, show_sign_in});
+  routes.add("DELETE", "/console/sign-in", {Access::keyless, On::any_node, sign_out});
   return routes;
 }
 

@@ -5,12 +5,27 @@
 #include "node/sandbox_id.h"
 
 namespace space::api::e2b {
+namespace {
 
 using control::Ingress;
 
+bool is_signed_by(const Ingress& ingress, const http::Request& request, const control::TokenHolder& holder) {
+  const auto query = [&](const std::string& name) { return request.query_value(name).value_or(""); };
+  // With a colon in the user, one text could be read as two different requests.
+  if (query("username").contains(':')) return false;
+  std::string text = concat(query("path"), request.method == "POST" ? ":write:" : ":read:", query("username"),
+                            ':', ingress.token(holder, Ingress::Right::commands_and_files));
+  if (const auto expiry = request.query_value("signature_expiration")) text += concat(':', *expiry);
+  std::string signature = concat("v1_", to_base64(sha256(text)));
+  std::erase(signature, '=');
+  return control::same_secret(signature, query("signature"));
+}
+
+}  // namespace
+
 // The host name comes first, so that one sandbox's page cannot reach another's under its own origin.
-Result<Ingress::Address> find_address(const Ingress& ingress, const http::Request& request,
-                                      const SandboxIds& all_ids) {
+Result<Ingress::Address> find_address(const Ingress& ingress, control::TokenHolders& holders,
+                                      const http::Request& request) {
   const http::Headers& headers = request.headers;
   if (auto named = ingress.read_host(headers.get("Host").value_or(""))) return std::move(*named);
   if (const auto id = headers.get(kIdHeader)) {
@@ -23,26 +38,29 @@ Result<Ingress::Address> find_address(const Ingress& ingress, const http::Reques
     return Ingress::Address{Ingress::sandbox_named_by(*token), kAgentPort};
   if (!is_signed(request))
     return fail(Code::unauthorized, "the request names no sandbox, and has no access token");
-  for (const std::string& id : TRY(all_ids())) {
-    if (is_signed_for(ingress, request, id)) return Ingress::Address{id, kAgentPort};
-  }
-  return fail(Code::unauthorized, "invalid signature");
+  control::TokenHolder signer = TRY(find_signer(ingress, holders, request, std::nullopt));
+  return Ingress::Address{std::move(signer.sandbox_id), kAgentPort};
+}
+
+std::optional<control::TokenHolder> find_bearer(const Ingress& ingress, const http::Request& request,
+                                                const std::string& sandbox_id, Ingress::Right right) {
+  const std::string_view header = right == Ingress::Right::ports ? kPortsTokenHeader : kAgentTokenHeader;
+  return ingress.holder_of(request.headers.get(header).value_or(""), sandbox_id, right);
 }
 
 bool is_signed(const http::Request& request) {
   return request.path == "/files" && request.query_value("signature");
 }
 
-bool is_signed_for(const Ingress& ingress, const http::Request& request, const std::string& sandbox_id) {
-  const auto query = [&](const std::string& name) { return request.query_value(name).value_or(""); };
-  // With a colon in the user, one text could be read as two different requests.
-  if (query("username").contains(':')) return false;
-  std::string text = concat(query("path"), request.method == "POST" ? ":write:" : ":read:", query("username"),
-                            ':', ingress.token(sandbox_id, Ingress::Right::commands_and_files));
-  if (const auto expiry = request.query_value("signature_expiration")) text += concat(':', *expiry);
-  std::string signature = concat("v1_", to_base64(sha256(text)));
-  std::erase(signature, '=');
-  return control::same_secret(signature, query("signature"));
+Result<control::TokenHolder> find_signer(const Ingress& ingress, control::TokenHolders& holders,
+                                         const http::Request& request,
+                                         const std::optional<std::string>& sandbox_id) {
+  std::optional<control::TokenHolder> signer =
+      TRY(holders.find(sandbox_id, [&](const control::TokenHolder& holder) {
+        return is_signed_by(ingress, request, holder);
+      }));
+  if (!signer) return fail(Code::unauthorized, "invalid signature");
+  return std::move(*signer);
 }
 
 }  // namespace space::api::e2b

@@ -135,7 +135,8 @@ Status connect_sandbox(Call& call, uint32_t default_timeout) {
       .resources = {.vcpu = body.cpuCount, .memory_mib = body.memoryMB}};
   const Result<bool> woken = control::resume(call.control, call.principal, sandbox->id(), request);
   if (!woken) TRY(existing_sandbox(call));
-  return reply_json(call, TRY(woken) ? 201 : 200, connection_view(call, sandbox->record()));
+  const int status = TRY(woken) ? 201 : 200;
+  return reply_json(call, status, TRY(connection_view(call, sandbox->record())));
 }
 
 Status resume_sandbox(Call& call) {
@@ -169,14 +170,20 @@ Status fork_sandbox(Call& call) {
 }  // namespace
 
 void add_create_routes(Routes& routes) {
-  routes.add("POST", "/sandboxes", [](Call& call) { return create_sandbox(call, kFirstVersionTimeout); });
-  routes.add("POST", "/v2/sandboxes", [](Call& call) { return create_sandbox(call, kSecondVersionTimeout); });
-  routes.add("POST", "/sandboxes/{sandbox_id}/connect",
-             [](Call& call) { return connect_sandbox(call, kFirstVersionTimeout); });
-  routes.add("POST", "/v2/sandboxes/{sandbox_id}/connect",
-             [](Call& call) { return connect_sandbox(call, kSecondVersionTimeout); });
-  routes.add("POST", "/sandboxes/{sandbox_id}/resume", resume_sandbox);
-  routes.add("POST", "/sandboxes/{sandbox_id}/fork", fork_sandbox);
+  routes.add("POST", "/sandboxes", {Access::issue, On::new_home, [](Call& call) {
+                                      return create_sandbox(call, kFirstVersionTimeout);
+                                    }});
+  routes.add("POST", "/v2/sandboxes", {Access::issue, On::new_home, [](Call& call) {
+                                         return create_sandbox(call, kSecondVersionTimeout);
+                                       }});
+  routes.add("POST", "/sandboxes/{sandbox_id}/connect", {Access::issue, On::runner, [](Call& call) {
+                                                           return connect_sandbox(call, kFirstVersionTimeout);
+                                                         }});
+  routes.add(
+      "POST", "/v2/sandboxes/{sandbox_id}/connect",
+      {Access::issue, On::runner, [](Call& call) { return connect_sandbox(call, kSecondVersionTimeout); }});
+  routes.add("POST", "/sandboxes/{sandbox_id}/resume", {Access::issue, On::runner, resume_sandbox});
+  routes.add("POST", "/sandboxes/{sandbox_id}/fork", {Access::issue, On::runner, fork_sandbox});
 }
 
 }  // namespace space::api::e2b

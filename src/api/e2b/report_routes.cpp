@@ -135,10 +135,10 @@ Status give_logs(Call& call) {
 }  // namespace
 
 void add_report_routes(Routes& routes) {
-  routes.add("GET", "/sandboxes/metrics", give_latest_metrics);
-  routes.add("GET", "/sandboxes/{sandbox_id}/metrics", give_metrics);
-  routes.add("GET", "/sandboxes/{sandbox_id}/logs", give_logs);
-  routes.add("GET", "/v2/sandboxes/{sandbox_id}/logs", search_logs);
+  routes.add("GET", "/sandboxes/metrics", {Access::read, On::every_node, give_latest_metrics});
+  routes.add("GET", "/sandboxes/{sandbox_id}/metrics", {Access::read, On::owner, give_metrics});
+  routes.add("GET", "/sandboxes/{sandbox_id}/logs", {Access::read, On::owner, give_logs});
+  routes.add("GET", "/v2/sandboxes/{sandbox_id}/logs", {Access::read, On::owner, search_logs});
 }
 
 }  // namespace space::api::e2b

@@ -28,16 +28,10 @@ Routes control_plane_routes() {
   e2b::add_secret_routes(routes);
   e2b::add_template_routes(routes);
   e2b::add_template_build_routes(routes);
-  return routes;
-}
-
-Routes keyless_routes() {
-  Routes routes;
-  routes.add("GET", "/health", &Call::reply_empty);
-  routes.add("GET", "/ports-ca.pem", give_ports_authority);
-  add_template_upload_route(routes);
-  routes.add("*", "/volumes/{rest...}", refuse_volumes);
-  routes.add("*", "/volumecontent/{rest...}", refuse_volumes);
+  routes.add("GET", "/health", {Access::keyless, On::any_node, &Call::reply_empty});
+  routes.add("GET", "/ports-ca.pem", {Access::keyless, On::any_node, give_ports_authority});
+  routes.add("*", "/volumes/{rest...}", {Access::keyless, On::any_node, refuse_volumes});
+  routes.add("*", "/volumecontent/{rest...}", {Access::keyless, On::any_node, refuse_volumes});
   return routes;
 }
 

@@ -2,6 +2,7 @@
 
 #include "api/e2b/limits.h"
 #include "api/e2b/replies.h"
+#include "api/json_body.h"
 #include "control/rules.h"
 
 namespace space::api::e2b {
@@ -80,9 +81,9 @@ http::Response rpc_error_reply(const Error& error) {
   return json_reply(rpc_code_of(error).status, rpc_error_view(error));
 }
 
-Result<json::value> read_unary_request(http::Exchange& exchange) {
+Result<json::value> read_unary_request(http::Exchange& exchange, http::Shares::Part& memory) {
   TRY(require_type(exchange, "application/json"));
-  return parse_json(TRY(exchange.read_body(limits::kRpcMessageBytes)));
+  return parse_body(exchange, TRY(exchange.read_body(limits::kRpcMessageBytes)), memory);
 }
 
 Status send_unary_reply(http::Exchange& exchange, const json::object& reply) {
@@ -125,9 +126,11 @@ Result<std::optional<json::value>> RpcStream::receive() {
   for (const char byte : envelope.substr(1)) size = size << 8 | static_cast<uint8_t>(byte);
   if (size > limits::kRpcMessageBytes)
     return fail(Code::too_large, "a message is at most ", limits::kRpcMessageBytes, " bytes");
+  message_memory_.reset();
+  const http::Shares::Part text_memory = TRY(exchange_.reserve(http::Memory::body, size));
   const std::string text = TRY(read_up_to(size));
   if (text.size() < size) return cut_short();
-  return std::optional<json::value>(std::in_place, TRY(parse_json(text)));
+  return std::optional<json::value>(std::in_place, TRY(parse_body(exchange_, text, message_memory_)));
 }
 
 Result<json::value> RpcStream::only_message() {

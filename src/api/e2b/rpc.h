@@ -39,19 +39,21 @@ class RpcStream {
   Status send_frame(char flags, const json::object& message);
 
   http::Exchange& exchange_;
+  http::Shares::Part message_memory_;  // For the last that was received.
   std::optional<Duration> timeout_;
   Deadline deadline_ = kNever;
   Duration keepalive_period_{};
   Deadline next_keepalive_;
 };
 
-Result<json::value> read_unary_request(http::Exchange& exchange);
+Result<json::value> read_unary_request(http::Exchange& exchange, http::Shares::Part& memory);
 Status send_unary_reply(http::Exchange& exchange, const json::object& reply);
 
 template <typename Request>
 AgentEndpoint unary(Result<json::object> (*answer)(Visit&, const Request&)) {
   return [answer](Visit& visit) -> Status {
-    const auto request = TRY(from_json<Request>(TRY(read_unary_request(visit.exchange))));
+    http::Shares::Part memory;
+    const auto request = TRY(from_json<Request>(TRY(read_unary_request(visit.exchange, memory))));
     return send_unary_reply(visit.exchange, TRY(answer(visit, request)));
   };
 }

@@ -126,15 +126,18 @@ Status replace_network(Call& call) {
 }  // namespace
 
 void add_sandbox_routes(Routes& routes) {
-  routes.add("GET", "/sandboxes", [](Call& call) { return list_sandboxes(call, "running"); });
-  routes.add("GET", "/v2/sandboxes", [](Call& call) { return list_sandboxes(call, "running,paused"); });
-  routes.add("GET", "/sandboxes/{sandbox_id}", describe_sandbox);
-  routes.add("DELETE", "/sandboxes/{sandbox_id}", kill_sandbox);
-  routes.add("POST", "/sandboxes/{sandbox_id}/timeout", set_timeout);
-  routes.add("POST", "/sandboxes/{sandbox_id}/refreshes", refresh);
-  routes.add("POST", "/sandboxes/{sandbox_id}/pause", pause_sandbox);
-  routes.add("PUT", "/sandboxes/{sandbox_id}/paused-retention", set_paused_retention);
-  routes.add("PUT", "/sandboxes/{sandbox_id}/network", replace_network);
+  routes.add("GET", "/sandboxes",
+             {Access::list, On::any_node, [](Call& call) { return list_sandboxes(call, "running"); }});
+  routes.add("GET", "/v2/sandboxes",
+             {Access::list, On::any_node, [](Call& call) { return list_sandboxes(call, "running,paused"); }});
+  routes.add("GET", "/sandboxes/{sandbox_id}", {Access::list, On::owner, describe_sandbox});
+  routes.add("DELETE", "/sandboxes/{sandbox_id}", {Access::remove, On::owner, kill_sandbox});
+  routes.add("POST", "/sandboxes/{sandbox_id}/timeout", {Access::write, On::runner, set_timeout});
+  routes.add("POST", "/sandboxes/{sandbox_id}/refreshes", {Access::write, On::runner, refresh});
+  routes.add("POST", "/sandboxes/{sandbox_id}/pause", {Access::write, On::runner, pause_sandbox});
+  routes.add("PUT", "/sandboxes/{sandbox_id}/paused-retention",
+             {Access::write, On::runner, set_paused_retention});
+  routes.add("PUT", "/sandboxes/{sandbox_id}/network", {Access::write, On::runner, replace_network});
 }
 
 }  // namespace space::api::e2b

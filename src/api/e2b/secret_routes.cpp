@@ -86,11 +86,11 @@ Status delete_secret(Call& call) {
 }  // namespace
 
 void add_secret_routes(Routes& routes) {
-  routes.add("POST", "/secrets", create_secret);
-  routes.add("GET", "/secrets", list_secrets);
-  routes.add("GET", "/secrets/{secret_id}", describe_secret);
-  routes.add("POST", "/secrets/{secret_id}", update_secret);
-  routes.add("DELETE", "/secrets/{secret_id}", delete_secret);
+  routes.add("POST", "/secrets", {Access::write, On::any_node, create_secret});
+  routes.add("GET", "/secrets", {Access::read, On::any_node, list_secrets});
+  routes.add("GET", "/secrets/{secret_id}", {Access::read, On::any_node, describe_secret});
+  routes.add("POST", "/secrets/{secret_id}", {Access::write, On::any_node, update_secret});
+  routes.add("DELETE", "/secrets/{secret_id}", {Access::write, On::any_node, delete_secret});
 }
 
 }  // namespace space::api::e2b

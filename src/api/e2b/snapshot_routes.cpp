@@ -38,8 +38,8 @@ Status list_snapshots(Call& call) {
 }  // namespace
 
 void add_snapshot_routes(Routes& routes) {
-  routes.add("POST", "/sandboxes/{sandbox_id}/snapshots", take_snapshot);
-  routes.add("GET", "/snapshots", list_snapshots);
+  routes.add("POST", "/sandboxes/{sandbox_id}/snapshots", {Access::write, On::runner, take_snapshot});
+  routes.add("GET", "/snapshots", {Access::list, On::any_node, list_snapshots});
 }
 
 }  // namespace space::api::e2b

@@ -39,9 +39,10 @@ Status request_build(Call& call) {
                      {"tags", to_json(build.target.tags)}});
 }
 
-std::string upload_signature(const Call& call, const std::string& tenant, const std::string& hash,
+std::string upload_signature(const Call& call, const control::Principal& asker, const std::string& hash,
                              const std::string& expiry) {
-  return call.site.ingress.sign(encode_json(std::vector<std::string>{"upload", tenant, hash, expiry}));
+  return call.site.ingress.sign(
+      encode_json(std::vector<std::string>{"upload", asker.tenant, asker.key_id, hash, expiry}));
 }
 
 Status give_upload_link(Call& call) {
@@ -49,29 +50,31 @@ Status give_upload_link(Call& call) {
   if (TRY(call.control.builds.list(call.principal, name, "", 1)).empty())
     return fail(Code::not_found, "no build of '", name, "' has been asked for");
   const std::string& hash = call.parameter("hash");
-  const std::string& tenant = call.principal.tenant;
   const std::string expiry = concat((now() + limits::kUploadLinkTime).time_since_epoch().count());
   const http::Headers& headers = call.exchange.request().headers;
   const bool is_secure =
       headers.has_token("X-Forwarded-Proto", "https") || call.site.public_data_url.starts_with("https://");
   const std::string url =
       concat(is_secure ? "https://" : "http://", headers.get("Host").value_or(""), "/template-files/",
-             http::percent_encode(hash), "?tenant=", http::percent_encode(tenant), "&expires=", expiry,
-             "&signature=", upload_signature(call, tenant, hash, expiry));
+             http::percent_encode(hash), "?tenant=", http::percent_encode(call.principal.tenant),
+             "&key=", call.principal.key_id, "&expires=", expiry,
+             "&signature=", upload_signature(call, call.principal, hash, expiry));
   return reply_json(
       call, 201, {{"present", call.control.builds.has_upload(call.principal, hash)}, {"url", to_json(url)}});
 }
 
 Status take_upload(Call& call) {
   const std::string& hash = call.parameter("hash");
-  const std::string tenant = call.query("tenant").value_or("");
+  const control::Principal asker{.tenant = call.query("tenant").value_or(""),
+                                 .key_id = call.query("key").value_or("")};
   const std::string expiry = call.query("expires").value_or("");
   if (!control::same_secret(call.query("signature").value_or(""),
-                            upload_signature(call, tenant, hash, expiry)))
+                            upload_signature(call, asker, hash, expiry)))
     return fail(Code::unauthorized, "this link is not one that the server gave");
   if (parse_integer<int64_t>(expiry).value_or(0) < now().time_since_epoch().count())
     return fail(Code::unauthorized, "this link has expired");
-  TRY(call.control.builds.upload({.tenant = tenant}, hash, body_of(call.exchange)));
+  TRY(call.tie_to_key(asker.key_id));
+  TRY(call.control.builds.upload(asker, hash, body_of(call.exchange)));
   return call.exchange.reply({.status = 200});
 }
 
@@ -143,14 +146,13 @@ Status report_build(Call& call) {
 }  // namespace
 
 void add_template_build_routes(Routes& routes) {
-  routes.add("POST", "/v3/templates", request_build);
-  routes.add("GET", "/templates/{template_id}/files/{hash}", give_upload_link);
-  routes.add("POST", "/v2/templates/{template_id}/builds/{build_id}", start_build);
-  routes.add("GET", "/templates/{template_id}/builds/{build_id}/status", report_build);
-}
-
-void add_template_upload_route(Routes& routes) {
-  routes.add("PUT", "/template-files/{hash}", take_upload);
+  routes.add("POST", "/v3/templates", {Access::write, On::builder, request_build});
+  routes.add("GET", "/templates/{template_id}/files/{hash}", {Access::issue, On::builder, give_upload_link});
+  routes.add("POST", "/v2/templates/{template_id}/builds/{build_id}",
+             {Access::write, On::builder, start_build});
+  routes.add("GET", "/templates/{template_id}/builds/{build_id}/status",
+             {Access::read, On::builder, report_build});
+  routes.add("PUT", "/template-files/{hash}", {Access::keyless, On::builder, take_upload});
 }
 
 }  // namespace space::api::e2b

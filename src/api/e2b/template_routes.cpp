@@ -134,15 +134,15 @@ Status remove_tags(Call& call) {
 }  // namespace
 
 void add_template_routes(Routes& routes) {
-  routes.add("GET", "/templates", list_templates);
-  routes.add("GET", "/v2/templates", list_templates);
-  routes.add("POST", "/templates/tags", assign_tags);
-  routes.add("DELETE", "/templates/tags", remove_tags);
-  routes.add("GET", "/templates/aliases/{template_id}", find_alias);
-  routes.add("GET", "/templates/{template_id}", describe_template);
-  routes.add("GET", "/templates/{template_id}/tags", list_tags);
-  routes.add("PATCH", "/v2/templates/{template_id}", set_public);
-  routes.add("DELETE", "/templates/{template_id}", delete_template);
+  routes.add("GET", "/templates", {Access::read, On::any_node, list_templates});
+  routes.add("GET", "/v2/templates", {Access::read, On::any_node, list_templates});
+  routes.add("POST", "/templates/tags", {Access::write, On::any_node, assign_tags});
+  routes.add("DELETE", "/templates/tags", {Access::write, On::any_node, remove_tags});
+  routes.add("GET", "/templates/aliases/{template_id}", {Access::read, On::any_node, find_alias});
+  routes.add("GET", "/templates/{template_id}", {Access::read, On::any_node, describe_template});
+  routes.add("GET", "/templates/{template_id}/tags", {Access::read, On::any_node, list_tags});
+  routes.add("PATCH", "/v2/templates/{template_id}", {Access::write, On::any_node, set_public});
+  routes.add("DELETE", "/templates/{template_id}", {Access::remove, On::any_node, delete_template});
 }
 
 }  // namespace space::api::e2b

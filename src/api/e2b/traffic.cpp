@@ -6,16 +6,18 @@
 #include "api/e2b/limits.h"
 #include "api/e2b/replies.h"
 #include "api/e2b/rpc.h"
+#include "api/tether.h"
 #include "base/digest.h"
 #include "cluster/links.h"
+#include "control/guest_services.h"
 #include "control/rules.h"
 
 namespace space::api::e2b {
 namespace {
 
 using control::Ingress;
-
-constexpr std::string_view kPortsTokenHeader = "E2B-Traffic-Access-Token";
+using control::TokenHolder;
+using Right = Ingress::Right;
 
 const AgentRoutes& agent_routes() {
   static const AgentRoutes kRoutes = [] {
@@ -84,32 +86,46 @@ class Arrival {
       }
     }
     TRY(site_.require_ready());
-    address_ = TRY(find_address(site_.ingress, request_, [&] { return local_ids(); }));
+    address_ = TRY(find_address(site_.ingress, site_.control.token_holders, request_));
     visit_.sandbox = site_.control.node.find(address_.sandbox_id);
     if (!visit_.sandbox) return visit_.exchange.reply(bad_gateway(kSandboxIsGone));
     return address_.port == kAgentPort ? serve_agent() : serve_port();
   }
 
-  std::vector<std::string> local_ids() const {
-    std::vector<std::string> ids;
-    for (const node::SandboxPtr& sandbox : site_.control.node.all()) ids.push_back(sandbox->id());
-    return ids;
+  std::optional<TokenHolder> bearer(Right right) const {
+    return find_bearer(site_.ingress, request_, address_.sandbox_id, right);
   }
 
-  bool has_token(std::string_view name, Ingress::Right right) const {
-    return control::same_secret(header(name), site_.ingress.token(address_.sandbox_id, right));
+  Status tie_to(const TokenHolder& holder) {
+    control::KeyWatch& keys = site_.control.key_watch;
+    const std::stop_token key_ended =
+        TRY(context(holder.key_id.empty()
+                        ? keys.follow_unnamed(visit_.sandbox->tenant(), visit_.sandbox->record().created_at)
+                        : keys.follow(holder.key_id),
+                    "the sandbox's token"));
+    return tether_.tie(visit_.exchange, caller_with_token(holder.key_id, holder.sandbox_id), key_ended);
   }
 
-  Status authorize() const {
-    if (has_token(kAgentTokenHeader, Ingress::Right::commands_and_files)) return {};
+  Status authorize() {
+    if (const auto holder = bearer(Right::commands_and_files)) return tie_to(*holder);
     if (!is_signed(request_))
       return fail(Code::unauthorized, "the sandbox's access token is missing or wrong");
-    if (!is_signed_for(site_.ingress, request_, address_.sandbox_id))
-      return fail(Code::unauthorized, "invalid signature");
+    const TokenHolder signer =
+        TRY(find_signer(site_.ingress, site_.control.token_holders, request_, address_.sandbox_id));
     const auto expiry = request_.query_value("signature_expiration");
     if (expiry && parse_integer<int64_t>(*expiry).value_or(0) < now().time_since_epoch() / 1s)
       return fail(Code::unauthorized, "signature is already expired");
-    return {};
+    return tie_to(signer);
+  }
+
+  Status authorize_port(const node::PortSettings& ports) {
+    const std::optional<Right> needed = control::right_to_guest_service(address_.port, request_.path);
+    if (!needed && ports.is_public) return visit_.exchange.count_for(visitors_of(address_.sandbox_id));
+    if (const auto holder = needed ? bearer(Right::commands_and_files) : std::nullopt) return tie_to(*holder);
+    if (needed == Right::commands_and_files)
+      return fail(Code::forbidden, "this needs the sandbox's access token in ", kAgentTokenHeader);
+    if (const auto holder = bearer(Right::ports)) return tie_to(*holder);
+    return fail(Code::forbidden, "this port needs the sandbox's token in ", kPortsTokenHeader);
   }
 
   // "Basic" here picks a Unix user, and proves nothing.
@@ -141,7 +157,7 @@ class Arrival {
     http::Headers headers = request_.headers;
     for (const std::string_view ours : {kIdHeader, kPortHeader, kPortsTokenHeader, cluster::kRouteHeader})
       headers.remove(ours);
-    if (has_token(kAgentTokenHeader, Ingress::Right::commands_and_files)) headers.remove(kAgentTokenHeader);
+    if (bearer(Right::commands_and_files)) headers.remove(kAgentTokenHeader);
     if (ports.host_mask) {
       headers.set("X-Forwarded-Host", header("Host"));
       headers.set("Host", boost::replace_all_copy(*ports.host_mask, "${PORT}", concat(address_.port)));
@@ -151,8 +167,7 @@ class Arrival {
 
   Status serve_port() {
     const node::PortSettings ports = visit_.sandbox->record().ports;
-    if (!ports.is_public && !has_token(kPortsTokenHeader, Ingress::Right::ports))
-      return fail(Code::forbidden, "this sandbox's ports need its token in ", kPortsTokenHeader);
+    TRY(authorize_port(ports));
     const Status passed = pass_to_port(ports);
     if (passed || visit_.exchange.replied() || visit_.finds_it_gone(passed.error())) return passed;
     const Code code = passed.error().code;
@@ -183,7 +198,8 @@ class Arrival {
       port.stream = TRY(http::TlsStream::connect(std::move(port.stream), any, "localhost", {"http/1.1"},
                                                  after(limits::kHeaderTime)));
     }
-    return http::proxy(visit_.exchange, *port.stream, request_.target, headers_for_guest(ports));
+    return http::proxy(visit_.exchange, *port.stream, request_.target, headers_for_guest(ports),
+                       tether_.key_ended());
   }
 
   const Site& site_;
@@ -191,6 +207,7 @@ class Arrival {
   const std::optional<Ingress::Address> named_by_host_;
   Ingress::Address address_{.port = kAgentPort};
   Visit visit_;
+  Tether tether_;
 };
 
 }  // namespace

@@ -25,13 +25,17 @@ Result<node::SandboxPtr> existing_sandbox(const Call& call) {
   return sandbox;
 }
 
-json::object connection_view(const Call& call, const node::SandboxRecord& sandbox) {
+Result<json::object> connection_view(const Call& call, const node::SandboxRecord& sandbox) {
   using Right = control::Ingress::Right;
   const control::Ingress& ingress = call.site.ingress;
+  const control::TokenHolder holder{sandbox.id, call.principal.key_id};
+  TRY(call.control.token_holders.add(holder));
   json::object view = identity_view(sandbox);
   view["domain"] = ingress.authority();
-  view["envdAccessToken"] = ingress.token(sandbox.id, Right::commands_and_files);
-  if (!sandbox.ports.is_public) view["trafficAccessToken"] = ingress.token(sandbox.id, Right::ports);
+  view["envdAccessToken"] = ingress.token(holder, Right::commands_and_files);
+  // With public ports too: it is the only token that the SDKs send with the calls for the interpreter's
+  // contexts.
+  view["trafficAccessToken"] = ingress.token(holder, Right::ports);
   return view;
 }
 

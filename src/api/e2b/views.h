@@ -19,7 +19,7 @@ inline const std::vector<node::State> kPausedStates{
 Result<node::SandboxPtr> existing_sandbox(const Call& call);
 
 // With its tokens.
-json::object connection_view(const Call& call, const node::SandboxRecord& sandbox);
+Result<json::object> connection_view(const Call& call, const node::SandboxRecord& sandbox);
 json::object listed_view(const node::SandboxRecord& sandbox);
 json::object detailed_view(const Call& call, const node::SandboxRecord& sandbox);
 

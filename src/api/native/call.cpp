@@ -1,5 +1,6 @@
 #include "api/native/call.h"
 
+#include "api/json_body.h"
 #include "api/native/errors.h"
 #include "api/native/views.h"
 
@@ -48,6 +49,11 @@ std::string_view bearer_token(const http::Request& request) {
   return to_lower(header.substr(0, kScheme.size())) == kScheme ? trim(header.substr(kScheme.size())) : "";
 }
 
+Status Call::tie_to_key(const std::string& key_id) {
+  const std::stop_token key_ended = TRY(control.key_watch.follow(key_id));
+  return tether.tie(exchange, {.name = key_id}, key_ended);
+}
+
 std::optional<std::string> Call::query(const std::string& name) const {
   return std::optional<std::string>(exchange.request().query_value(name));
 }
@@ -77,7 +83,7 @@ Status Call::read_body(std::initializer_list<std::string_view> required, size_t 
     return fail(Code::unsupported_media, "the body must be sent with Content-Type: application/json");
   }
   if (text.empty() && required.size() > 0) return fail(Code::invalid, "this route needs a JSON body");
-  body_ = text.empty() ? json::object() : TRY(parse_json(text));
+  body_ = text.empty() ? json::object() : TRY(parse_body(exchange, text, body_memory_));
   if (!body_.is_object()) return fail(Code::unprocessable, "the body must be a JSON object");
   for (const std::string_view member : required) TRY(require(member));
   return {};

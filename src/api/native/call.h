@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "api/site.h"
+#include "api/tether.h"
+#include "control/access.h"
 #include "control/rules.h"
 #include "http/router.h"
 #include "http/server.h"
@@ -13,7 +15,29 @@ namespace space::api::native {
 
 class Call;
 using Endpoint = std::function<Status(Call&)>;
-using Routes = http::Router<Endpoint>;
+using control::Access;
+
+// Which node of a cluster serves a route.
+enum class On : uint8_t {
+  any_node,
+  own_node,    // Each node serves its own, and a replica does not.
+  every_node,  // Their samples are gathered.
+  new_home,    // The best for the sandbox that it creates.
+  owner,       // That of {sandbox_id}.
+  runner,      // The same, once a sleeping sandbox has moved to where it would wake best.
+  session,     // The runner of the sandbox of {session_id}.
+  builder,     // That of {build_id}, or else the one that keeps the tenant's builds and uploads.
+};
+
+struct RouteTarget {
+  RouteTarget(Access needed, On served_on, Endpoint answer)
+      : access(needed), on(served_on), endpoint(std::move(answer)) {}
+
+  Access access;
+  On on;
+  Endpoint endpoint;
+};
+using Routes = http::Router<RouteTarget>;
 
 // Empty if there is none.
 std::string_view bearer_token(const http::Request& request);
@@ -41,8 +65,10 @@ class Call {
     std::string detail;
   };
   mutable Change change;
+  Tether tether;
 
-  Status run() { return match_.route->target(*this); }
+  Status run() { return match_.route->target.endpoint(*this); }
+  Status tie_to_key(const std::string& key_id);
 
   const std::string& parameter(std::string_view name) const { return match_.parameters.find(name)->second; }
   const std::string& sandbox_id() const { return parameter("sandbox_id"); }
@@ -94,6 +120,7 @@ class Call {
   Status read_body(std::initializer_list<std::string_view> required, size_t limit);
 
   Routes::Match match_;
+  http::Shares::Part body_memory_;
   json::value body_;
 };
 

@@ -11,8 +11,7 @@ BOOST_DESCRIBE_STRUCT(ConsoleLinkBody, (), (expires_in))
 
 Status make_console_link(Call& call) {
   // Or a sign-in could renew itself for ever.
-  if (bearer_token(call.exchange.request()).starts_with(control::kConsoleTokenPrefix))
-    return fail(Code::forbidden, "a link to the console needs an API key");
+  if (call.principal.is_sign_in) return fail(Code::forbidden, "a link to the console needs an API key");
   const ConsoleLinkBody body = TRY(call.body<ConsoleLinkBody>());
   const Duration life = TRY(duration_field("expires_in", body.expires_in)).value_or(limits::kConsoleLinkTime);
   const control::ConsoleSignIns::Grant link = TRY(call.site.tenancy.console.make_link(call.principal, life));
@@ -24,7 +23,8 @@ Status make_console_link(Call& call) {
 }  // namespace
 
 void add_console_routes(Routes& routes) {
-  routes.add("POST", "/v1/console-links", make_console_link);
+  // The link has no more rights than its key.
+  routes.add("POST", "/v1/console-links", {Access::list, On::any_node, make_console_link});
 }
 
 }  // namespace space::api::native

@@ -9,6 +9,7 @@ namespace {
 constexpr std::string_view kSubprotocol = "space.v1";
 constexpr std::string_view kTokenSubprotocol = "space.token.";
 constexpr Duration kFirstFrameTime = 10s;
+constexpr size_t kFirstFrameBytes = 4 * kKiB;
 
 struct AttachFrame {
   std::string type;
@@ -26,7 +27,9 @@ Status refuse_token_in_query(const Call& call) {
 }
 
 Result<Attachment> authorize(const Call& call, std::string_view token) {
-  return call.control.sessions.authorize(call.parameter("session_id"), token);
+  Attachment attachment = TRY(call.control.sessions.authorize(call.parameter("session_id"), token));
+  TRY(call.exchange.count_for(caller_with_token(attachment.session.key_id, attachment.session.sandbox_id)));
+  return attachment;
 }
 
 Status stream_session_events(Call& call) {
@@ -51,7 +54,9 @@ Status stream_session_events(Call& call) {
 }
 
 Result<Attachment> authorize_by_first_frame(const Call& call, http::WebSocket& socket) {
+  socket.limit_messages(kFirstFrameBytes);
   const auto message = TRY(socket.receive(after(kFirstFrameTime)));
+  socket.limit_messages(limits::kWebSocketMessageBytes);
   const auto frame = decode_json<AttachFrame>(message ? message->bytes : "");
   if (!frame || frame->type != "attach")
     return fail(Code::unprocessable, "the first frame must be an attach with the token");
@@ -128,9 +133,10 @@ Status proxy(Call& call) {
 
 Routes data_plane_routes() {
   Routes routes;
-  routes.add("GET", "/v1/sessions/{session_id}/events", stream_session_events);
-  routes.add("GET", "/v1/sessions/{session_id}/attach", attach);
-  routes.add("*", "/v1/sessions/{session_id}/proxy/{path...}", proxy);
+  routes.add("GET", "/v1/sessions/{session_id}/events",
+             {Access::keyless, On::session, stream_session_events});
+  routes.add("GET", "/v1/sessions/{session_id}/attach", {Access::keyless, On::session, attach});
+  routes.add("*", "/v1/sessions/{session_id}/proxy/{path...}", {Access::keyless, On::session, proxy});
   return routes;
 }
 

@@ -261,21 +261,21 @@ Status put_archive(Call& call) {
 }  // namespace
 
 void add_file_routes(Routes& routes) {
-  routes.add("POST", under_sandbox("/files:stat"), stat);
-  routes.add("POST", under_sandbox("/files:list"), list_files);
-  routes.add("POST", under_sandbox("/files:read"), read);
-  routes.add("POST", under_sandbox("/files:write"), write);
-  routes.add("POST", under_sandbox("/files:write_batch"), write_batch);
-  routes.add("POST", under_sandbox("/files:mkdir"), make_folder);
-  routes.add("POST", under_sandbox("/files:remove"), remove_file);
-  routes.add("POST", under_sandbox("/files:rename"), rename);
-  routes.add("POST", under_sandbox("/files:changes_enable"), enable_changes);
-  routes.add("POST", under_sandbox("/files:changes_disable"), disable_changes);
-  routes.add("POST", under_sandbox("/files:modified"), modified);
-  routes.add("GET", under_sandbox("/files/content"), get_content);
-  routes.add("PUT", under_sandbox("/files/content"), put_content);
-  routes.add("GET", under_sandbox("/files/archive"), get_archive);
-  routes.add("PUT", under_sandbox("/files/archive"), put_archive);
+  routes.add("POST", under_sandbox("/files:stat"), {Access::read, On::runner, stat});
+  routes.add("POST", under_sandbox("/files:list"), {Access::read, On::runner, list_files});
+  routes.add("POST", under_sandbox("/files:read"), {Access::read, On::runner, read});
+  routes.add("POST", under_sandbox("/files:write"), {Access::write, On::runner, write});
+  routes.add("POST", under_sandbox("/files:write_batch"), {Access::write, On::runner, write_batch});
+  routes.add("POST", under_sandbox("/files:mkdir"), {Access::write, On::runner, make_folder});
+  routes.add("POST", under_sandbox("/files:remove"), {Access::write, On::runner, remove_file});
+  routes.add("POST", under_sandbox("/files:rename"), {Access::write, On::runner, rename});
+  routes.add("POST", under_sandbox("/files:changes_enable"), {Access::write, On::runner, enable_changes});
+  routes.add("POST", under_sandbox("/files:changes_disable"), {Access::write, On::runner, disable_changes});
+  routes.add("POST", under_sandbox("/files:modified"), {Access::write, On::runner, modified});
+  routes.add("GET", under_sandbox("/files/content"), {Access::read, On::runner, get_content});
+  routes.add("PUT", under_sandbox("/files/content"), {Access::write, On::runner, put_content});
+  routes.add("GET", under_sandbox("/files/archive"), {Access::read, On::runner, get_archive});
+  routes.add("PUT", under_sandbox("/files/archive"), {Access::write, On::runner, put_archive});
 }
 
 }  // namespace space::api::native

@@ -142,18 +142,21 @@ Status delete_reference(Call& call) {
 }  // namespace
 
 void add_network_routes(Routes& routes) {
-  routes.add("GET", under_sandbox("/network-policy"), get_policy);
-  routes.add("PUT", under_sandbox("/network-policy"), put_policy);
-  routes.add("GET", under_sandbox("/network-policy/suggestion"), suggest_policy);
-  routes.add("GET", under_sandbox("/egress-log"), egress_log);
-  routes.add("PUT", under_sandbox("/secrets/{secret_name}"), change_secrets(true));
-  routes.add("DELETE", under_sandbox("/secrets/{secret_name}"), change_secrets(false));
-  routes.add("GET", "/v1/secrets", list_secrets);
-  routes.add("GET", "/v1/secrets/{secret_name}", get_secret);
-  routes.add("PUT", "/v1/secrets/{secret_name}", put_secret);
-  routes.add("DELETE", "/v1/secrets/{secret_name}", delete_secret);
-  routes.add("POST", "/v1/credential-references", add_reference);
-  routes.add("DELETE", "/v1/credential-references/{credential_reference_id}", delete_reference);
+  routes.add("GET", under_sandbox("/network-policy"), {Access::read, On::owner, get_policy});
+  routes.add("PUT", under_sandbox("/network-policy"), {Access::write, On::runner, put_policy});
+  routes.add("GET", under_sandbox("/network-policy/suggestion"), {Access::read, On::owner, suggest_policy});
+  routes.add("GET", under_sandbox("/egress-log"), {Access::read, On::owner, egress_log});
+  routes.add("PUT", under_sandbox("/secrets/{secret_name}"),
+             {Access::write, On::runner, change_secrets(true)});
+  routes.add("DELETE", under_sandbox("/secrets/{secret_name}"),
+             {Access::write, On::owner, change_secrets(false)});
+  routes.add("GET", "/v1/secrets", {Access::read, On::any_node, list_secrets});
+  routes.add("GET", "/v1/secrets/{secret_name}", {Access::read, On::any_node, get_secret});
+  routes.add("PUT", "/v1/secrets/{secret_name}", {Access::write, On::any_node, put_secret});
+  routes.add("DELETE", "/v1/secrets/{secret_name}", {Access::write, On::any_node, delete_secret});
+  routes.add("POST", "/v1/credential-references", {Access::write, On::any_node, add_reference});
+  routes.add("DELETE", "/v1/credential-references/{credential_reference_id}",
+             {Access::write, On::any_node, delete_reference});
 }
 
 }  // namespace space::api::native

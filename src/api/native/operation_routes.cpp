@@ -61,8 +61,9 @@ Status operation_events(Call& call) {
 
 void add_operation_routes(Routes& routes) {
   routes.add("GET", "/v1/operations/{operation_id}",
-             [](Call& call) -> Status { return call.reply(200, view(TRY(find_operation(call)))); });
-  routes.add("GET", "/v1/operations/{operation_id}/events", operation_events);
+             {Access::list, On::any_node,
+              [](Call& call) -> Status { return call.reply(200, view(TRY(find_operation(call)))); }});
+  routes.add("GET", "/v1/operations/{operation_id}/events", {Access::list, On::any_node, operation_events});
 }
 
 }  // namespace space::api::native

@@ -36,9 +36,11 @@ Status list_ports(Call& call) {
 }  // namespace
 
 void add_port_routes(Routes& routes) {
-  routes.add("GET", under_sandbox("/ports"), list_ports);
-  routes.add("POST", under_sandbox("/ports/{port}/open"), [](Call& call) { return set_open(call, true); });
-  routes.add("POST", under_sandbox("/ports/{port}/close"), [](Call& call) { return set_open(call, false); });
+  routes.add("GET", under_sandbox("/ports"), {Access::read, On::owner, list_ports});
+  routes.add("POST", under_sandbox("/ports/{port}/open"),
+             {Access::write, On::runner, [](Call& call) { return set_open(call, true); }});
+  routes.add("POST", under_sandbox("/ports/{port}/close"),
+             {Access::write, On::runner, [](Call& call) { return set_open(call, false); }});
 }
 
 }  // namespace space::api::native

@@ -93,15 +93,16 @@ Status output(Call& call) {
 }  // namespace
 
 void add_process_routes(Routes& routes) {
-  routes.add("POST", under_sandbox(":exec"), exec);
-  routes.add("GET", under_sandbox("/processes"), list_processes);
+  routes.add("POST", under_sandbox(":exec"), {Access::write, On::runner, exec});
+  routes.add("GET", under_sandbox("/processes"), {Access::read, On::owner, list_processes});
   routes.add("POST", under_sandbox("/processes/{process_id}:kill"),
-             [](Call& call) { return send_signal(call, SIGKILL); });
-  routes.add("POST", under_sandbox("/processes/{process_id}:signal"), [](Call& call) -> Status {
-    return send_signal(call, TRY(call.body<SignalBody>({"signal"})).signal);
-  });
-  routes.add("GET", under_sandbox("/processes/{process_id}"), get_process);
-  routes.add("GET", under_sandbox("/processes/{process_id}/output"), output);
+             {Access::write, On::runner, [](Call& call) { return send_signal(call, SIGKILL); }});
+  routes.add("POST", under_sandbox("/processes/{process_id}:signal"),
+             {Access::write, On::runner, [](Call& call) -> Status {
+                return send_signal(call, TRY(call.body<SignalBody>({"signal"})).signal);
+              }});
+  routes.add("GET", under_sandbox("/processes/{process_id}"), {Access::read, On::owner, get_process});
+  routes.add("GET", under_sandbox("/processes/{process_id}/output"), {Access::read, On::owner, output});
 }
 
 }  // namespace space::api::native

@@ -230,19 +230,20 @@ Status console(Call& call) {
 }  // namespace
 
 void add_sandbox_routes(Routes& routes) {
-  routes.add("POST", "/v1/sandboxes", create_sandbox);
-  routes.add("GET", "/v1/sandboxes", list_sandboxes);
+  routes.add("POST", "/v1/sandboxes", {Access::write, On::new_home, create_sandbox});
+  routes.add("GET", "/v1/sandboxes", {Access::list, On::any_node, list_sandboxes});
   for (const Action action : {Action::pause, Action::suspend, Action::wake, Action::resume, Action::restore,
                               Action::start, Action::stop, Action::kill}) {
-    routes.add("POST", under_sandbox(concat(':', enum_name(action))), act(action));
+    routes.add("POST", under_sandbox(concat(':', enum_name(action))),
+               {Access::write, On::runner, act(action)});
   }
-  routes.add("POST", under_sandbox(":set_timeout"), set_timeout);
-  routes.add("POST", under_sandbox(":set_ttl"), set_ttl);
-  routes.add("GET", under_sandbox("/stats"), stats);
-  routes.add("GET", under_sandbox("/console"), console);
-  routes.add("GET", under_sandbox(""), get_sandbox);
-  routes.add("PATCH", under_sandbox(""), update);
-  routes.add("DELETE", under_sandbox(""), act(Action::remove));
+  routes.add("POST", under_sandbox(":set_timeout"), {Access::write, On::runner, set_timeout});
+  routes.add("POST", under_sandbox(":set_ttl"), {Access::write, On::runner, set_ttl});
+  routes.add("GET", under_sandbox("/stats"), {Access::read, On::owner, stats});
+  routes.add("GET", under_sandbox("/console"), {Access::read, On::owner, console});
+  routes.add("GET", under_sandbox(""), {Access::list, On::owner, get_sandbox});
+  routes.add("PATCH", under_sandbox(""), {Access::write, On::runner, update});
+  routes.add("DELETE", under_sandbox(""), {Access::remove, On::owner, act(Action::remove)});
 }
 
 }  // namespace space::api::native

@@ -156,16 +156,17 @@ Status renew_token(Call& call) {
 }  // namespace
 
 void add_session_routes(Routes& routes) {
-  routes.add("POST", under_sandbox("/commands"), create_command);
+  routes.add("POST", under_sandbox("/commands"), {Access::write, On::runner, create_command});
   routes.add("POST", under_sandbox("/process-sessions"),
-             [](Call& call) -> Status { return reply_created(call, TRY(process_target(call))); });
-  routes.add("POST", under_sandbox("/terminal-sessions"), create_terminal);
-  routes.add("POST", under_sandbox("/port-sessions"), create_port);
-  routes.add("POST", under_sandbox("/file-watch-sessions"), create_watch);
-  routes.add("GET", under_sandbox("/sessions"), list_sessions);
-  routes.add("POST", under_sandbox("/sessions/{session_id}:token"), renew_token);
-  routes.add("GET", under_sandbox("/sessions/{session_id}"), get_session);
-  routes.add("DELETE", under_sandbox("/sessions/{session_id}"), revoke);
+             {Access::write, On::runner,
+              [](Call& call) -> Status { return reply_created(call, TRY(process_target(call))); }});
+  routes.add("POST", under_sandbox("/terminal-sessions"), {Access::write, On::runner, create_terminal});
+  routes.add("POST", under_sandbox("/port-sessions"), {Access::write, On::runner, create_port});
+  routes.add("POST", under_sandbox("/file-watch-sessions"), {Access::write, On::runner, create_watch});
+  routes.add("GET", under_sandbox("/sessions"), {Access::read, On::owner, list_sessions});
+  routes.add("POST", under_sandbox("/sessions/{session_id}:token"), {Access::write, On::runner, renew_token});
+  routes.add("GET", under_sandbox("/sessions/{session_id}"), {Access::read, On::owner, get_session});
+  routes.add("DELETE", under_sandbox("/sessions/{session_id}"), {Access::write, On::owner, revoke});
 }
 
 }  // namespace space::api::native

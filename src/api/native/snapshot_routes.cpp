@@ -116,25 +116,32 @@ Status remove_snapshot(Call& call) {
 }  // namespace
 
 void add_snapshot_routes(Routes& routes) {
-  routes.add("POST", under_sandbox(":checkpoint"), checkpoint);
-  routes.add("POST", under_sandbox(":rollback"), roll_back);
-  routes.add("POST", under_sandbox(":fork"), fork);
-  routes.add("POST", under_sandbox(":enable_snapshots"), [](Call& call) { return set_rolling(call, true); });
+  routes.add("POST", under_sandbox(":checkpoint"), {Access::write, On::runner, checkpoint});
+  routes.add("POST", under_sandbox(":rollback"), {Access::write, On::runner, roll_back});
+  routes.add("POST", under_sandbox(":fork"), {Access::write, On::runner, fork});
+  routes.add("POST", under_sandbox(":enable_snapshots"),
+             {Access::write, On::runner, [](Call& call) { return set_rolling(call, true); }});
   routes.add("POST", under_sandbox(":disable_snapshots"),
-             [](Call& call) { return set_rolling(call, false); });
-  routes.add("GET", under_sandbox("/snapshots"),
-             [](Call& call) -> Status { return list_snapshots(call, TRY(call.sandbox())->id()); });
+             {Access::write, On::runner, [](Call& call) { return set_rolling(call, false); }});
+  routes.add("GET", under_sandbox("/snapshots"), {Access::list, On::owner, [](Call& call) -> Status {
+                                                    return list_snapshots(call, TRY(call.sandbox())->id());
+                                                  }});
   routes.add("GET", under_sandbox("/snapshots/{snapshot_id}"),
-             [](Call& call) -> Status { return get_snapshot(call, TRY(call.sandbox())->id()); });
-  routes.add("GET", under_sandbox("/snapshots/{snapshot_id}/diff"), diff);
+             {Access::read, On::owner,
+              [](Call& call) -> Status { return get_snapshot(call, TRY(call.sandbox())->id()); }});
+  routes.add("GET", under_sandbox("/snapshots/{snapshot_id}/diff"), {Access::read, On::owner, diff});
   routes.add("GET", under_sandbox("/snapshots/{snapshot_id}/files/content"),
-             [](Call& call) -> Status { return read_file(call, TRY(find_for(call, *TRY(call.sandbox())))); });
+             {Access::read, On::runner, [](Call& call) -> Status {
+                return read_file(call, TRY(find_for(call, *TRY(call.sandbox()))));
+              }});
   routes.add("GET", "/v1/snapshots/{snapshot_id}/files/content",
-             [](Call& call) -> Status { return read_file(call, TRY(find_snapshot(call, std::nullopt))); });
-  routes.add("GET", "/v1/snapshots", [](Call& call) { return list_snapshots(call, std::nullopt); });
+             {Access::read, On::any_node,
+              [](Call& call) -> Status { return read_file(call, TRY(find_snapshot(call, std::nullopt))); }});
+  routes.add("GET", "/v1/snapshots",
+             {Access::list, On::any_node, [](Call& call) { return list_snapshots(call, std::nullopt); }});
   routes.add("GET", "/v1/snapshots/{snapshot_id}",
-             [](Call& call) { return get_snapshot(call, std::nullopt); });
-  routes.add("DELETE", "/v1/snapshots/{snapshot_id}", remove_snapshot);
+             {Access::list, On::any_node, [](Call& call) { return get_snapshot(call, std::nullopt); }});
+  routes.add("DELETE", "/v1/snapshots/{snapshot_id}", {Access::remove, On::any_node, remove_snapshot});
 }
 
 }  // namespace space::api::native

@@ -194,20 +194,22 @@ Status put_upload(Call& call) {
 }  // namespace
 
 void add_template_routes(Routes& routes) {
-  routes.add("GET", "/v1/templates", list_templates);
-  routes.add("GET", "/v1/templates/{template_name}", get_template);
-  routes.add("DELETE", "/v1/templates/{template_name}", delete_template);
-  routes.add("POST", "/v1/templates/{template_name}/tags", add_tags);
-  routes.add("DELETE", "/v1/templates/{template_name}/tags/{tag}", delete_tag);
-  routes.add("PUT", "/v1/templates/{template_name}/aliases/{alias}", put_alias);
-  routes.add("DELETE", "/v1/templates/{template_name}/aliases/{alias}", delete_alias);
-  routes.add("POST", "/v1/template-builds", start_build);
-  routes.add("GET", "/v1/template-builds", list_builds);
-  routes.add("POST", "/v1/template-builds/{build_id}:cancel", cancel_build);
-  routes.add("GET", "/v1/template-builds/{build_id}", get_build);
-  routes.add("GET", "/v1/template-builds/{build_id}/log", get_build_log);
-  routes.add("GET", "/v1/template-uploads/{hash}", get_upload);
-  routes.add("PUT", "/v1/template-uploads/{hash}", put_upload);
+  routes.add("GET", "/v1/templates", {Access::read, On::any_node, list_templates});
+  routes.add("GET", "/v1/templates/{template_name}", {Access::read, On::any_node, get_template});
+  routes.add("DELETE", "/v1/templates/{template_name}", {Access::write, On::any_node, delete_template});
+  routes.add("POST", "/v1/templates/{template_name}/tags", {Access::write, On::any_node, add_tags});
+  routes.add("DELETE", "/v1/templates/{template_name}/tags/{tag}", {Access::write, On::any_node, delete_tag});
+  routes.add("PUT", "/v1/templates/{template_name}/aliases/{alias}",
+             {Access::write, On::any_node, put_alias});
+  routes.add("DELETE", "/v1/templates/{template_name}/aliases/{alias}",
+             {Access::write, On::any_node, delete_alias});
+  routes.add("POST", "/v1/template-builds", {Access::write, On::builder, start_build});
+  routes.add("GET", "/v1/template-builds", {Access::read, On::builder, list_builds});
+  routes.add("POST", "/v1/template-builds/{build_id}:cancel", {Access::write, On::builder, cancel_build});
+  routes.add("GET", "/v1/template-builds/{build_id}", {Access::read, On::builder, get_build});
+  routes.add("GET", "/v1/template-builds/{build_id}/log", {Access::read, On::builder, get_build_log});
+  routes.add("GET", "/v1/template-uploads/{hash}", {Access::read, On::builder, get_upload});
+  routes.add("PUT", "/v1/template-uploads/{hash}", {Access::write, On::builder, put_upload});
 }
 
 }  // namespace space::api::native

@@ -21,9 +21,9 @@ Result<json::object> usage_view(const Call& call, const std::string& tenant) {
 }
 
 void add_usage_routes(Routes& routes) {
-  routes.add("GET", "/v1/usage", [](Call& call) -> Status {
-    return call.reply(200, TRY(usage_view(call, call.principal.tenant)));
-  });
+  routes.add("GET", "/v1/usage", {Access::list, On::any_node, [](Call& call) -> Status {
+                                    return call.reply(200, TRY(usage_view(call, call.principal.tenant)));
+                                  }});
 }
 
 }  // namespace space::api::native

@@ -3,7 +3,7 @@
 #include <random>
 
 #include "api/e2b/traffic.h"
-#include "api/planes.h"
+#include "api/native/routes.h"
 #include "base/digest.h"
 #include "base/ids.h"
 #include "control/template_builds.h"
@@ -14,31 +14,7 @@ namespace space::api::relay {
 namespace {
 
 constexpr size_t kOwnersRemembered = 100'000;
-
-enum class Subject : uint8_t { create, sandbox, build, e2b_build };
-
-// A tenant's builds and uploads keep to one node, since a build reads its uploads from that node's pool.
-const http::Router<Subject>& subjects() {
-  static const http::Router<Subject> kSubjects = [] {
-    http::Router<Subject> routes;
-    for (const std::string_view version : {"/v1", "/v2", ""}) {
-      routes.add("POST", concat(version, "/sandboxes"), Subject::create);
-      routes.add("*", concat(version, "/sandboxes/{id...}"), Subject::sandbox);
-      routes.add("*", concat(version, "/templates/{name}/builds/{id...}"), Subject::e2b_build);
-    }
-    for (const std::string_view pattern :
-         {"/v1/template-builds/{id...}", "/v1/template-builds", "/v1/template-uploads/{hash}",
-          "/v3/templates", "/templates/{name}/files/{hash}", "/template-files/{hash}"})
-      routes.add("*", pattern, Subject::build);
-    return routes;
-  }();
-  return kSubjects;
-}
-
-// What comes before the action or the next segment.
-std::string first_id(std::string_view rest) {
-  return http::percent_decode(rest.substr(0, rest.find_first_of("/:"))).value_or("");
-}
+constexpr size_t kKeysRemembered = 100'000;
 
 // As both APIs have it. What is wrong with it is the node's to say.
 struct CreateWish {
@@ -85,23 +61,22 @@ void Destinations::forget_owner(const std::string& sandbox_id) {
   owners_.erase(sandbox_id);
 }
 
-Result<std::string> Destinations::tenant_of(const http::Request& request) {
-  const bool is_native = route_path(request).starts_with("/v1/");
-  return TRY(keys_.authenticate(api_key_of(request, !is_native))).tenant;
+Result<control::Principal> Destinations::owner_of_key(std::string_view key) {
+  const std::string hash = sha256(key);
+  std::unique_lock lock(mutex_);
+  if (const auto known = key_owners_.find(hash); known != key_owners_.end()) return known->second;
+  lock.unlock();
+  const control::Principal owner = TRY(keys_.authenticate(key));
+  lock.lock();
+  if (key_owners_.size() >= kKeysRemembered) key_owners_.erase(key_owners_.begin());
+  return key_owners_[hash] = owner;
 }
 
-Result<std::optional<std::string>> Destinations::tenant_of_create(const http::Request& request) {
-  const auto match = subjects().find(request.method, route_path(request));
-  if (match.route == nullptr || match.route->target != Subject::create) return std::nullopt;
-  return TRY(tenant_of(request));
-}
-
-Result<Destination> Destinations::of_create(const std::string& tenant, std::string_view body) {
-  const json::value given = parse_json(body).value_or(json::value());
-  CreateWish wish = from_json<CreateWish>(given).value_or(CreateWish());
+Result<Destination> Destinations::of_create(const std::string& tenant, const json::value& body) {
+  CreateWish wish = from_json<CreateWish>(body).value_or(CreateWish());
   if (wish.memoryMB) wish.resources.memory_mib = wish.memoryMB;
   std::string reference = wish.snapshot.value_or(wish.templateID.value_or(""));
-  const json::value* named = given.is_object() ? given.get_object().if_contains("template") : nullptr;
+  const json::value* named = body.is_object() ? body.get_object().if_contains("template") : nullptr;
   const bool names_template = named != nullptr && named->is_string();
   if (names_template) reference = std::string_view(named->get_string());
 
@@ -127,15 +102,13 @@ Result<Destination> Destinations::of_create(const std::string& tenant, std::stri
   return Destination{.nodes = std::move(nodes), .is_create = true};
 }
 
-Result<Destination> Destinations::of_build(const http::Request& request, const std::string& build_id) {
+// A tenant's builds and uploads keep to one node, since a build reads its uploads from that node's pool.
+Result<Destination> Destinations::of_build(const std::string& tenant, const std::string& build_id) {
   for (const control::Row& row :
        TRY(database_.query("SELECT epoch FROM template_builds WHERE id = $1 AND ended_at = 0", {build_id}))) {
     if (cluster::PeerPtr node = directory_.holder_of(cluster::number_in(row, 0)))
       return Destination{.nodes = {std::move(node)}};
   }
-  const std::string tenant = route_path(request).starts_with("/template-files/")
-                                 ? std::string(request.query_value("tenant").value_or(""))
-                                 : TRY(tenant_of(request));
   // A drained node would take a build, and then fail it.
   TRY(directory_.refresh());
   std::vector<cluster::PeerPtr> nodes = any_node();
@@ -145,41 +118,50 @@ Result<Destination> Destinations::of_build(const http::Request& request, const s
   return Destination{.nodes = std::move(nodes)};
 }
 
-Result<Destination> Destinations::of_control(const http::Request& request) {
-  auto match = subjects().find(request.method, route_path(request));
-  if (match.route == nullptr) return Destination{.nodes = any_node()};
-  const std::string id = first_id(match.parameters["id"]);
-  if (match.route->target == Subject::build) return of_build(request, id);
-  if (match.route->target == Subject::e2b_build)
-    return of_build(request, concat(control::kBuildIdPrefix, id));
-  if (std::string full = node::full_id(id); is_id(node::kSandboxIdPrefix, full))
-    return Destination{.sandbox_id = std::move(full)};
+Result<Destination> Destinations::of_control(const native::Routes::Match& match, const std::string& tenant) {
+  const auto parameter = [&](std::string_view name) {
+    const auto found = match.parameters.find(name);
+    return found == match.parameters.end() ? std::string() : found->second;
+  };
+  const native::On on = match.route != nullptr ? match.route->target.on : native::On::any_node;
+  if (on == native::On::builder) {
+    // E2B's ids have no prefix.
+    const std::string id = parameter("build_id");
+    return of_build(tenant,
+                    id.starts_with(control::kBuildIdPrefix) ? id : concat(control::kBuildIdPrefix, id));
+  }
+  std::string id = node::full_id(parameter("sandbox_id"));
+  if ((on == native::On::owner || on == native::On::runner) && is_id(node::kSandboxIdPrefix, id))
+    return Destination{.sandbox_id = std::move(id)};
   return Destination{.nodes = any_node()};
 }
 
-Result<Destination> Destinations::of_data(const http::Request& request) {
-  constexpr std::string_view kSessions = "/v1/sessions/";
-  std::string sandbox_id;
-  if (e2b::is_sandbox_traffic(ingress_, request)) {
-    // Anyone can ask for this search, so it never has more than one connection and one processor.
-    std::unique_lock searching(search_mutex_, std::defer_lock);
-    const auto all_ids = [&]() -> Result<std::vector<std::string>> {
-      searching.lock();
-      std::vector<std::string> ids;
-      for (control::Row& row :
-           TRY(database_.query("SELECT id FROM sandboxes WHERE deleted_at IS NULL ORDER BY id DESC")))
-        ids.push_back(std::move(row.at(0)));
-      return ids;
-    };
-    const Result<control::Ingress::Address> address = e2b::find_address(ingress_, request, all_ids);
-    if (!address && address.error().code == Code::unavailable) return Failure(address.error());
-    if (address) sandbox_id = address->sandbox_id;
-  } else if (const std::string_view path = route_path(request); path.starts_with(kSessions)) {
-    for (const control::Row& row : TRY(database_.query("SELECT sandbox_id FROM sessions WHERE id = $1",
-                                                       {first_id(path.substr(kSessions.size()))})))
-      sandbox_id = row.at(0);
+Result<Destination> Destinations::of_traffic(const http::Request& request) {
+  using Right = control::Ingress::Right;
+  const Result<control::Ingress::Address> address = e2b::find_address(ingress_, holders_, request);
+  if (!address && address.error().code == Code::unavailable) return Failure(address.error());
+  if (!address || !is_id(node::kSandboxIdPrefix, address->sandbox_id))
+    return Destination{.nodes = any_node()};
+  const std::string& id = address->sandbox_id;
+  for (const Right right : {Right::commands_and_files, Right::ports}) {
+    if (const auto holder = e2b::find_bearer(ingress_, request, id, right))
+      return Destination{.sandbox_id = id, .caller = caller_with_token(holder->key_id, id)};
   }
-  if (is_id(node::kSandboxIdPrefix, sandbox_id)) return Destination{.sandbox_id = std::move(sandbox_id)};
+  return Destination{.sandbox_id = id, .caller = visitors_of(id)};
+}
+
+Result<Destination> Destinations::of_data(const http::Request& request) {
+  static const native::Routes kRoutes = native::data_plane_routes();
+  if (e2b::is_sandbox_traffic(ingress_, request)) return of_traffic(request);
+  native::Routes::Match match = kRoutes.find(request.method, route_path(request));
+  if (match.route != nullptr && match.route->target.on == native::On::session) {
+    // Its token may come only later, in a frame that the replica does not read.
+    for (const control::Session& session : TRY(database_.records<control::Session>(
+             "SELECT record FROM sessions WHERE id = $1", {match.parameters["session_id"]}))) {
+      return Destination{.sandbox_id = session.sandbox_id,
+                         .caller = http::Caller{.name = concat("the sessions of ", session.tenant)}};
+    }
+  }
   return Destination{.nodes = any_node()};
 }
 

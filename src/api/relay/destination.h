@@ -1,6 +1,7 @@
 // Which node an API replica passes a request to. Nothing here grants anything: that node checks it all.
 #pragma once
 
+#include "api/route_tables.h"
 #include "cluster/directory.h"
 #include "cluster/links.h"
 #include "control/api_keys.h"
@@ -12,18 +13,20 @@ struct Destination {
   std::string sandbox_id;               // If it names one, only that one's owner will do.
   std::vector<cluster::PeerPtr> nodes;  // Otherwise any of these, the best first.
   bool is_create = false;
+  std::optional<http::Caller> caller;  // Of a request to the data plane.
 };
 
 // Safe from any thread.
 class Destinations {
  public:
   Destinations(control::Database& database, cluster::Directory& directory, const control::Ingress& ingress)
-      : database_(database), directory_(directory), ingress_(ingress), keys_(database) {}
+      : database_(database), directory_(directory), ingress_(ingress), keys_(database), holders_(database) {}
 
-  // Nothing unless it is a create. Fails for one without a good key, before its body is read.
-  Result<std::optional<std::string>> tenant_of_create(const http::Request& request);
-  Result<Destination> of_create(const std::string& tenant, std::string_view body);
-  Result<Destination> of_control(const http::Request& request);
+  // Whose key it is or once was: enough to count and to place a request.
+  Result<control::Principal> owner_of_key(std::string_view key);
+  Result<Destination> of_create(const std::string& tenant, const json::value& body);
+  // For any other route. Only a build's needs `tenant`.
+  Result<Destination> of_control(const native::Routes::Match& match, const std::string& tenant);
   Result<Destination> of_data(const http::Request& request);
 
   // Those that answer, in no fixed order, with the silent ones last.
@@ -33,16 +36,17 @@ class Destinations {
   void forget_owner(const std::string& sandbox_id);
 
  private:
-  Result<std::string> tenant_of(const http::Request& request);
-  Result<Destination> of_build(const http::Request& request, const std::string& build_id);
+  Result<Destination> of_traffic(const http::Request& request);
+  Result<Destination> of_build(const std::string& tenant, const std::string& build_id);
 
   control::Database& database_;
   cluster::Directory& directory_;
   const control::Ingress& ingress_;
   control::ApiKeys keys_;
-  std::mutex search_mutex_;
+  control::TokenHolders holders_;
   std::mutex mutex_;
-  std::map<std::string, int64_t> owners_;  // A stale one costs a second try.
+  std::map<std::string, int64_t> owners_;                 // A stale one costs a second try.
+  std::map<std::string, control::Principal> key_owners_;  // By hash.
 };
 
 }  // namespace space::api::relay

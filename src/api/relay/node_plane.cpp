@@ -46,9 +46,10 @@ Result<cluster::Moves::Visit> NodePlane::admit(const cluster::Route& route, cons
   // Sandboxes' own traffic needs no database, and so lasts through its outages.
   if (route.plane == cluster::Plane::control) TRY(member_.catch_up());
   if (route.sandbox_id.empty()) return std::make_shared<bool>();
-  const bool only_looks = route.plane == cluster::Plane::control &&
-                          (request.method == "GET" || request.method == "DELETE") &&
-                          !request.path.contains("/files/");
+  const native::Routes::Route* served = route.plane == cluster::Plane::control
+                                            ? find_control_route(request, is_for_e2b(request)).route
+                                            : nullptr;
+  const bool only_looks = served != nullptr && served->target.on == native::On::owner;
   return member_.moves.visit(route.sandbox_id, only_looks ? Purpose::look : Purpose::use);
 }
 
@@ -68,6 +69,7 @@ void NodePlane::handle(http::Exchange& exchange) {
 
   if (route->plane == cluster::Plane::peer) {
     const Status done = [&]() -> Status {
+      TRY(exchange.count_for({.name = "the cluster's members"}));
       const std::string body = TRY(exchange.read_body(kPeerCallBytes));
       if (!is_here) return Failure(is_here.error());
       return answer_peer(request.path, body);

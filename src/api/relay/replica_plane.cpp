@@ -1,6 +1,7 @@
 #include "api/relay/replica_plane.h"
 
 #include "api/e2b/replies.h"
+#include "api/json_body.h"
 #include "api/native/errors.h"
 #include "api/planes.h"
 
@@ -39,11 +40,12 @@ Status ReplicaPlane::gather_metrics(http::Exchange& exchange, Passage& passage) 
   return exchange.reply(native::json_response(200, {{"sandboxes", all}}));
 }
 
-Status ReplicaPlane::deliver(const http::Exchange& exchange, Passage& passage,
+Status ReplicaPlane::deliver(http::Exchange& exchange, Passage& passage,
                              const std::function<Result<Destination>()>& find) {
   using Outcome = Passage::Outcome;
   for (Deadline deadline = after(kNodeWaitTime); Steady::now() < deadline && !exchange.client_gone();) {
     Destination to = TRY(find());
+    if (to.caller) TRY(exchange.count_for(*to.caller));
     if (!to.sandbox_id.empty()) to.nodes = TRY(destinations_.owner_of(to.sandbox_id));
     Outcome outcome = Outcome::unreachable;
     for (const cluster::PeerPtr& node : to.nodes) {
@@ -62,6 +64,37 @@ Status ReplicaPlane::deliver(const http::Exchange& exchange, Passage& passage,
   return fail(Code::unavailable, passage.obstacle().empty() ? kNoNodeServes : passage.obstacle());
 }
 
+Status ReplicaPlane::pass_create(http::Exchange& exchange, Passage& passage, const std::string& tenant) {
+  TRY(passage.hold_body(limits::kJsonBodyBytes));
+  const http::Shares::Part memory =
+      TRY(exchange.reserve(http::Memory::parsed, parsed_size_of(passage.body())));
+  // What is wrong with it is the node's to say.
+  const json::value body = parse_json(passage.body()).value_or(json::value());
+  return deliver(exchange, passage, [&] { return destinations_.of_create(tenant, body); });
+}
+
+Status ReplicaPlane::pass_control(http::Exchange& exchange, Passage& passage) {
+  using native::On;
+  const http::Request& request = exchange.request();
+  const bool for_e2b = is_for_e2b(request);
+  const native::Routes::Match match = find_control_route(request, for_e2b);
+  const On on = match.route != nullptr ? match.route->target.on : On::any_node;
+  if (on == On::own_node)
+    return fail(Code::not_found, "in a cluster, each node serves its own ", request.path);
+  std::string tenant;
+  if (match.route != nullptr && match.route->target.access != control::Access::keyless) {
+    const control::Principal asker = TRY(destinations_.owner_of_key(api_key_of(request, for_e2b)));
+    TRY(exchange.count_for({.name = asker.key_id}));
+    tenant = asker.tenant;
+  } else if (on == On::builder) {
+    tenant = request.query_value("tenant").value_or("");
+  }
+  if (on == On::new_home) return pass_create(exchange, passage, tenant);
+  TRY(passage.hold_small_body());
+  if (on == On::every_node && request.method == "GET") return gather_metrics(exchange, passage);
+  return deliver(exchange, passage, [&] { return destinations_.of_control(match, tenant); });
+}
+
 Status ReplicaPlane::dispatch(http::Exchange& exchange) {
   const http::Request& request = exchange.request();
   Passage passage(exchange, plane_, links_, directory_);
@@ -73,14 +106,7 @@ Status ReplicaPlane::dispatch(http::Exchange& exchange) {
       request.method == "GET" || request.method == "HEAD" ? route_path(request) : "";
   if (path == "/healthz") return exchange.reply(liveness_reply());
   if (path == "/readyz") return answer_readiness(exchange);
-  if (path == "/metrics") return fail(Code::not_found, "in a cluster, each node serves its own /metrics");
-  if (const std::optional<std::string> tenant = TRY(destinations_.tenant_of_create(request))) {
-    TRY(passage.hold_body(limits::kJsonBodyBytes));
-    return deliver(exchange, passage, [&] { return destinations_.of_create(*tenant, passage.body()); });
-  }
-  TRY(passage.hold_small_body());
-  if (path == "/sandboxes/metrics" && request.method == "GET") return gather_metrics(exchange, passage);
-  return deliver(exchange, passage, [&] { return destinations_.of_control(request); });
+  return pass_control(exchange, passage);
 }
 
 void ReplicaPlane::handle(http::Exchange& exchange) {

@@ -17,9 +17,11 @@ class ReplicaPlane final : public http::Handler {
 
  private:
   Status dispatch(http::Exchange& exchange);
+  Status pass_control(http::Exchange& exchange, Passage& passage);
+  Status pass_create(http::Exchange& exchange, Passage& passage, const std::string& tenant);
   Status answer_readiness(http::Exchange& exchange) const;
   Status gather_metrics(http::Exchange& exchange, Passage& passage) const;
-  Status deliver(const http::Exchange& exchange, Passage& passage,
+  Status deliver(http::Exchange& exchange, Passage& passage,
                  const std::function<Result<Destination>()>& find);
 
   const cluster::Plane plane_;
