@@ -61,18 +61,20 @@ Status Networks::check_policy(node::SandboxRecord record, std::optional<gateway:
 Result<node::NetworkSettings> Networks::change(node::Sandbox& sandbox, const Edit& edit) {
   std::shared_lock lock(lock_of(sandbox.tenant()));
   bool env_changed = false;
+  bool opened_tls = false;
   const node::SandboxRecord changed = TRY(sandbox.update(
       [&](node::SandboxRecord& record) -> Status {
         const node::SandboxRecord before = record;
         TRY(edit(record.network));
         TRY(settle(record, before.network));
         env_changed = record.origin.env != before.origin.env;
+        opened_tls = before.network.may_open_tls();
         return {};
       },
       Survives::host_crash));
   lock.unlock();
   TRY(egress_.gateways().refresh(sandbox.id()));
-  if (env_changed) sandbox.renew_environment();
+  if (env_changed || opened_tls != changed.network.may_open_tls()) sandbox.renew_environment(env_changed);
   return changed.network;
 }
 

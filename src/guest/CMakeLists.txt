@@ -1,6 +1,14 @@
 # The same sources with the host's flags, for the unit tests alone.
-space_library(guest LINK space_protocol archive)
+space_library(guest LINK space_protocol archive EXCEPT "/preload/")
 set_target_properties(space_guest PROPERTIES EXCLUDE_FROM_ALL ON)
+
+# The agent carries this, and guests' programs load it. It takes its symbols from whichever libc they have.
+add_library(trust_library MODULE preload/library.cpp)
+target_compile_options(trust_library PRIVATE -O2 -g0 -fno-exceptions -fno-rtti -fvisibility=hidden
+                       -U_GLIBCXX_ASSERTIONS -U_FORTIFY_SOURCE)
+target_link_options(trust_library PRIVATE -nostdlib -s)
+set_target_properties(trust_library PROPERTIES PREFIX "" OUTPUT_NAME trust)
+space_embed(space_guest trust_library ${CMAKE_CURRENT_BINARY_DIR}/trust.so trust_library)
 
 # The agent is static, so that it needs nothing from an image, and optimised whatever the preset.
 find_library(STATIC_ARCHIVE libarchive.a REQUIRED)

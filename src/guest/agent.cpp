@@ -118,7 +118,7 @@ class Agent::Conversation {
   }
 
   Status answer(const SetEnvironment& request) {
-    agent_.identity_.set_environment(request.env);
+    agent_.identity_.set_environment(request);
     return reply(Nothing());
   }
 

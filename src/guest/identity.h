@@ -4,6 +4,7 @@
 #include <memory>
 #include <mutex>
 
+#include "guest/trust.h"
 #include "protocol/messages.h"
 
 namespace space::guest {
@@ -18,7 +19,7 @@ class Identity {
  public:
   // Fails only if the clock, the random generator or the host name cannot be set: never for a full disk.
   Status adopt(const protocol::Greet& greet);
-  void set_environment(const protocol::Environment& env);
+  void set_environment(const protocol::SetEnvironment& request);
   std::shared_ptr<const Defaults> defaults() const;
 
  private:
@@ -28,8 +29,7 @@ class Identity {
   std::shared_ptr<const Defaults> defaults_ = std::make_shared<Defaults>();
   uint64_t clone_count_ = 0;
   std::string hostname_;
-  std::string trusted_cas_;
-  protocol::Environment trust_env_;
+  Trust trust_;
 };
 
 Status set_clock(Timestamp time);

@@ -17,7 +17,10 @@ namespace {
 using protocol::FileType;
 
 // Each greeting may rewrite these, so they would differ between any two machines.
-constexpr std::array<std::string_view, 5> kAgentsOwn = {"/etc/hostname", "/etc/hosts", "/etc/resolv.conf",
+constexpr std::array<std::string_view, 6> kAgentsOwn = {"/etc/hostname",
+                                                        "/etc/hosts",
+                                                        "/etc/resolv.conf",
+                                                        "/etc/ld.so.preload",
                                                         "/etc/ssl/certs/ca-certificates.crt",
                                                         "/usr/local/share/ca-certificates/spaceport.crt"};
 

@@ -108,7 +108,7 @@ Result<Machine*> Stage::machine() {
       TRY(booted ? services.machines.restore(TRY(services.snapshots.files(booted)), resources_, reservation)
                  : services.machines.boot(state_.disk, services.templates.kernel(), resources_, reservation));
   Machine& started = machine_.emplace(std::move(made), context_.job.stop).get();
-  TRY(started.greet("", {.default_user = "root"}));
+  TRY(started.greet("", {.default_user = "root"}, context_.job.network.policy.has_value()));
   TRY(started.connect(services.templates.host().backend(context_.job.network, context_.job.log)));
   return &started;
 }

@@ -83,7 +83,7 @@ Status Machine::restore(const vmm::SnapshotFiles& from, const std::optional<vmm:
   return vm_->restore(from, shared);
 }
 
-Status Machine::greet(const std::string& sandbox_id, const Origin& origin) {
+Status Machine::greet(const std::string& sandbox_id, const Origin& origin, bool opens_tls) {
   const Deadline deadline = after(kAgentStartTime);
   protocol::Greet request{.entropy_hex = to_hex(random_bytes(kGreetingEntropyBytes)),
                           .sandbox_id = sandbox_id,
@@ -91,7 +91,8 @@ Status Machine::greet(const std::string& sandbox_id, const Origin& origin) {
                           .env = variables_of(sandbox_id, origin),
                           .default_user = origin.default_user,
                           .default_cwd = origin.default_cwd,
-                          .trusted_cas_pem = network_.trusted_cas()};
+                          .trusted_cas_pem = network_.trusted_cas(),
+                          .opens_tls = opens_tls};
   // TCP retries ever more slowly, so a guest that is still booting is better dialled afresh.
   for (Duration patience = 500ms;; patience += 50ms) {
     request.time = now();
@@ -112,9 +113,11 @@ Status Machine::greet(const std::string& sandbox_id, const Origin& origin) {
   }
 }
 
-Status Machine::set_environment(const std::string& sandbox_id, const Origin& origin) {
-  const auto set = agent_.call(protocol::SetEnvironment{.env = variables_of(sandbox_id, origin)});
-  if (agent_is_too_old(set)) return greet(sandbox_id, origin);
+Status Machine::set_environment(const std::string& sandbox_id, const Origin& origin, bool opens_tls,
+                                bool has_new_variables) {
+  const auto set =
+      agent_.call(protocol::SetEnvironment{.env = variables_of(sandbox_id, origin), .opens_tls = opens_tls});
+  if (agent_is_too_old(set)) return has_new_variables ? greet(sandbox_id, origin, opens_tls) : Status();
   TRY(set);
   return {};
 }

@@ -41,10 +41,11 @@ class Machine {
   Status set_background(bool in_background) { return launcher_.set_background(id(), in_background); }
 
   // Gives the guest the time, fresh entropy and its identity. Waits for an agent that is still starting.
-  Status greet(const std::string& sandbox_id, const Origin& origin);
-  // Changes the variables of later commands. An agent too old for that is greeted, which cuts its
-  // connections.
-  Status set_environment(const std::string& sandbox_id, const Origin& origin);
+  Status greet(const std::string& sandbox_id, const Origin& origin, bool opens_tls = false);
+  // Changes what later commands start with. An agent too old for that is greeted if `origin` has new
+  // variables, which cuts its connections.
+  Status set_environment(const std::string& sandbox_id, const Origin& origin, bool opens_tls,
+                         bool has_new_variables = true);
   // A guest's clock stands still while it is frozen. The guest may refuse these two; that harms only itself.
   void set_clock();
   void sync();

@@ -84,11 +84,11 @@ Result<Differences> merge(Walk& then, Walk& present) {
 }
 
 // The guest's listing leaves these out, since its agent writes to them too. But so can its user.
-constexpr std::array<std::string_view, 2> kSharedWithTheAgent = {"/etc/hosts",
+constexpr std::array<std::string_view, 3> kSharedWithTheAgent = {"/etc/hosts", "/etc/ld.so.preload",
                                                                  "/etc/ssl/certs/ca-certificates.crt"};
 constexpr uint64_t kSharedFileBytes = 16 * kMiB;
 
-// None if it is no file. Both guests were greeted alike, but for the sandbox's own line among the hosts.
+// None if it has no line of the user's. Both guests were greeted alike, but for two lines of the agent's.
 Result<std::optional<std::string>> users_part_of(Machine& machine, std::string_view path) {
   const Deadline deadline = after(limits::kAgentCallTime);
   auto call = TRY(machine.agent().begin(
@@ -106,8 +106,10 @@ Result<std::optional<std::string>> users_part_of(Machine& machine, std::string_v
   }
   std::string kept;
   for (const std::string_view line : split(bytes, '\n')) {
-    if (!line.empty() && !line.ends_with(" # this sandbox")) kept += concat(line, '\n');
+    if (!line.empty() && !line.ends_with(" # this sandbox") && line != protocol::kTrustLibrary)
+      kept += concat(line, '\n');
   }
+  if (kept.empty()) return std::nullopt;
   return kept;
 }
 

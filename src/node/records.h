@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/json.h"
-#include "gateway/policy.h"
+#include "gateway/policy/policy.h"
 #include "node/lifecycle.h"
 #include "protocol/messages.h"
 #include "templates/build_plan.h"
@@ -127,6 +127,8 @@ BOOST_DESCRIBE_STRUCT(PortSettings, (), (is_public, reaches_loopback, tls_ports,
 struct NetworkSettings {
   std::optional<gateway::Policy> policy;  // Without one, the public internet.
   std::vector<std::string> secrets;
+
+  bool may_open_tls() const { return policy || !secrets.empty(); }
 };
 BOOST_DESCRIBE_STRUCT(NetworkSettings, (), (policy, secrets))
 

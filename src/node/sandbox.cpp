@@ -77,14 +77,16 @@ Result<SandboxRecord> Sandbox::update(const std::function<Status(SandboxRecord&)
   return record_;
 }
 
-void Sandbox::renew_environment() {
+void Sandbox::renew_environment(bool has_new_variables) {
   std::unique_lock lock(mutex_);
   environment_is_stale_ = record_.state != State::running;
   if (environment_is_stale_) return;
   const MachinePtr running = machine_;
   const Origin origin = record_.origin;
+  const bool opens_tls = record_.network.may_open_tls();
   lock.unlock();
-  log::if_failed(running->set_environment(id_, origin), id_, ": renew its variables");
+  log::if_failed(running->set_environment(id_, origin, opens_tls, has_new_variables), id_,
+                 ": renew its variables");
 }
 
 Failure Sandbox::not_here_locked() const {

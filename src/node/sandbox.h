@@ -48,8 +48,8 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   // Changes its settings. Nothing is changed if `edit` fails.
   Result<SandboxRecord> update(const std::function<Status(SandboxRecord&)>& edit,
                                Survives what = Survives::host_crash);
-  // Tells the guest of a change to its variables, at once or as soon as it runs.
-  void renew_environment();
+  // Tells the guest of a change to its variables or to whether TLS is opened, at once or as soon as it runs.
+  void renew_environment(bool has_new_variables = true);
 
   // Waits for a sandbox that is on its way up, and wakes one whose lifecycle says so. Otherwise it fails
   // with conflict, with the details reason=sandbox_not_running and state.

@@ -96,7 +96,11 @@ Status Sandbox::wake(const Turn& turn) {
       std::unique_lock lock(mutex_);
       const bool is_stale = std::exchange(environment_is_stale_, false);
       lock.unlock();
-      if (is_stale) log::if_failed(held->set_environment(id_, record().origin), id_, ": renew its variables");
+      if (is_stale) {
+        const SandboxRecord latest = record();
+        log::if_failed(held->set_environment(id_, latest.origin, latest.network.may_open_tls()), id_,
+                       ": renew its variables");
+      }
       Status woken = commit([](SandboxRecord& record) {
         record.state = State::running;
         record.last_use.note(Activity::command, now());

@@ -128,7 +128,10 @@ Result<SnapshotRef> TemplateCatalog::boot_and_capture(const Template& of, const 
   if (!of.disk) TRY(machine->run({"/bin/bash", "-l", "-c", std::string(kWarmUp)}));
   if (!of.startup.command.empty() || !of.startup.ready_check.empty()) {
     if (of.disk) TRY(machine->connect(host_->backend(of.network, log)));
+    // What it starts lives on in sandboxes of any policy.
+    TRY(machine->set_environment("", record.origin, true));
     TRY(start_up(*machine, of.startup, log));
+    TRY(machine->set_environment("", record.origin, false));
   }
   machine->sync();
   return snapshots_.add(std::move(record), [&](const vmm::SnapshotFiles& files) {

@@ -10,6 +10,8 @@ struct Greeting {
 };
 BOOST_DESCRIBE_STRUCT(Greeting, (), (version))
 
+inline constexpr const char* kTrustLibrary = "/usr/lib/spaceport/trust.so";
+
 // Sent after every boot and restore, before any user's request. Drops all other connections.
 struct Greet {
   SPACE_VERB("greet", Greeting);
@@ -21,17 +23,19 @@ struct Greet {
   std::string default_user;
   std::string default_cwd;      // Empty for the user's home.
   std::string trusted_cas_pem;  // Added to what the guest's tools trust.
+  bool opens_tls = false;       // The gateway may, so the guest preloads kTrustLibrary.
 };
 BOOST_DESCRIBE_STRUCT(Greet, (),
                       (time, entropy_hex, sandbox_id, hostname, env, default_user, default_cwd,
-                       trusted_cas_pem))
+                       trusted_cas_pem, opens_tls))
 
-// Replaces a greeting's `env`, and touches nothing else.
+// Replaces a greeting's `env` and `opens_tls`, and touches nothing else.
 struct SetEnvironment {
   SPACE_VERB("set_environment", Nothing);
   Environment env;
+  bool opens_tls = false;
 };
-BOOST_DESCRIBE_STRUCT(SetEnvironment, (), (env))
+BOOST_DESCRIBE_STRUCT(SetEnvironment, (), (env, opens_tls))
 
 // Sent after a pause.
 struct SetClock {

@@ -45,6 +45,8 @@ class ClientMethods(Generic[Kind]):
         ttl: float | None = None,
         idle_timeout: float | None = None,
         allow: Sequence[str] | None = None,
+        tls_interception: bool = True,
+        tls_exempt: Sequence[str] = (),
         network_policy: Mapping[str, Any] | None = None,
         secrets: Sequence[str] = (),
         recover_from: str | None = None,
@@ -52,7 +54,8 @@ class ClientMethods(Generic[Kind]):
         """A running sandbox, from a template ("base" by default) or a snapshot. Times are in seconds.
 
         `allow` names all that it may reach: domains, `*.domain`, addresses, ranges and profiles. With an
-        empty list that is only the hosts of its secrets; with none, it is the public internet.
+        empty list that is only the hosts of its secrets; with none, it is the public internet. The gateway
+        opens TLS to those names, unless `tls_interception` is false or `tls_exempt` lists them.
 
         After a crash it boots its disk, or with `recover_from="snapshot"` goes back to its newest snapshot.
         """
@@ -60,7 +63,14 @@ class ClientMethods(Generic[Kind]):
             if network_policy is not None:
                 raise ValueError("give only one of allow and network_policy")
             rules = {"default_action": "deny", "allow": [_destination(host) for host in _listed(allow)]}
-            network_policy = {"version": "v1", "egress": rules}
+            network_policy = given(
+                version="v1",
+                egress=rules,
+                tls_interception=None if tls_interception else "off",
+                tls_interception_exemptions=[_destination(host) for host in _listed(tls_exempt)] or None,
+            )
+        elif tls_exempt or not tls_interception:
+            raise ValueError("tls_interception and tls_exempt go with allow")
         body = given(
             template="base" if template is None and snapshot is None else template,
             snapshot=snapshot,

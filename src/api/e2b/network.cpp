@@ -48,6 +48,23 @@ Result<gateway::Egress> egress_of(const NetworkBody& body) {
   return egress;
 }
 
+Status add_interception(const NetworkBody& body, const json::object& metadata, gateway::Policy& policy) {
+  const auto label = [&](std::string_view key) -> std::optional<std::string> {
+    const json::value* value = metadata.if_contains(key);
+    if (value == nullptr || !value->is_string()) return std::nullopt;
+    return std::string(value->get_string());
+  };
+  if (const auto choice = body.tlsInterception ? body.tlsInterception : label("spaceport.tls_interception"))
+    policy.tls_interception = TRY(context(gateway::parse_switch(*choice), "tlsInterception"));
+  const std::string hosts = body.tlsInterceptionExemptions ? join(*body.tlsInterceptionExemptions, ",")
+                                                           : label("spaceport.tls_exempt").value_or("");
+  if (hosts.empty()) return {};
+  auto& exempt = policy.tls_interception_exemptions.emplace();
+  for (const std::string_view host : split(hosts, ','))
+    exempt.push_back(TRY(destination_of("tlsInterceptionExemptions", std::string(trim(host)))));
+  return {};
+}
+
 Result<std::string> header_value_of(const Call& call, const std::string& value) {
   const size_t mark = value.find(kSecretPlaceholder);
   if (mark == std::string::npos) return value;
@@ -95,12 +112,14 @@ Result<control::SecretRecord> secret_named(const Call& call, const std::string& 
   return secrets.get(call.principal.tenant, to_lower(name));
 }
 
-Result<std::optional<gateway::Policy>> NetworkBody::policy(const Call& call) const {
+Result<std::optional<gateway::Policy>> NetworkBody::policy(const Call& call,
+                                                           const json::object& metadata) const {
   if (egressProxy) return not_offered("a sandbox's own egress proxy");
   if (dnsServers) return not_offered("a sandbox's own DNS servers");
   if (!states_egress() && rules.empty()) return std::nullopt;
   gateway::Policy made;
   made.egress = TRY(egress_of(*this));
+  TRY(add_interception(*this, metadata, made));
   std::vector<gateway::HeaderRule> header_rules;
   for (const auto& [host, host_rules] : rules)
     header_rules.push_back(TRY(header_rule_of(call, host, host_rules)));
@@ -130,6 +149,9 @@ json::object network_view(const node::SandboxRecord& sandbox) {
   if (policy.egress.default_action == gateway::Action::deny) denied.emplace_back(kAllTraffic);
   if (!denied.empty()) view["denyOut"] = std::move(denied);
   if (!policy.egress.allow.empty()) view["allowOut"] = destinations_view(policy.egress.allow);
+  if (policy.tls_interception) view["tlsInterception"] = enum_name(*policy.tls_interception);
+  if (policy.tls_interception_exemptions)
+    view["tlsInterceptionExemptions"] = destinations_view(*policy.tls_interception_exemptions);
   if (!policy.header_rules) return view;
   std::map<std::string, std::vector<HostRule>> rules;
   for (gateway::HeaderRule rule : *policy.header_rules) {

@@ -22,6 +22,9 @@ struct NetworkBody {
   bool allow_internet_access = true;
   std::optional<json::value> egressProxy;
   std::optional<json::value> dnsServers;
+  // E2B has neither of these. Its SDKs cannot send them, so the sandbox's metadata can stand in.
+  std::optional<std::string> tlsInterception;
+  std::optional<std::vector<std::string>> tlsInterceptionExemptions;
   // Only a create has these.
   std::optional<bool> allowPublicTraffic;
   bool exposeLocalhostPorts = true;
@@ -31,12 +34,13 @@ struct NetworkBody {
   // E2B's clients always send allow_internet_access, so its default says nothing.
   bool states_egress() const { return !allow_internet_access || !allowOut.empty() || !denyOut.empty(); }
   // Nothing, if it asks for no more than the default.
-  Result<std::optional<gateway::Policy>> policy(const Call& call) const;
+  Result<std::optional<gateway::Policy>> policy(const Call& call, const json::object& metadata = {}) const;
   Result<node::PortSettings> ports() const;
 };
 BOOST_DESCRIBE_STRUCT(NetworkBody, (),
                       (allowOut, denyOut, rules, allow_internet_access, egressProxy, dnsServers,
-                       allowPublicTraffic, exposeLocalhostPorts, httpsPorts, maskRequestHost))
+                       tlsInterception, tlsInterceptionExemptions, allowPublicTraffic, exposeLocalhostPorts,
+                       httpsPorts, maskRequestHost))
 
 // How a header's value names a secret, before the name and "}".
 inline constexpr std::string_view kSecretPlaceholder = "${e2b.secrets.";

@@ -1,3 +1,0 @@
-#pragma once
-
-#include "gateway/policy/policy.h"
