@@ -174,7 +174,8 @@ def test_network_rules(online, world):
         headers = {"X-Plain": "text", "Authorization": f"Bearer ${{e2b.secrets.{secret.name}}}"}
         rules = {"api.mock.test": [{"transform": {"headers": headers}}]}
         network = {"allow_out": ["api.mock.test"], "deny_out": [e2b.ALL_TRAFFIC], "rules": rules}
-        box = e2b.Sandbox.create(allow_internet_access=False, **CALM)
+        exempt = {"spaceport.tls_exempt": "exempt.mock.test"}
+        box = e2b.Sandbox.create(allow_internet_access=False, metadata=exempt, **CALM)
         assert fetch(f"http://{WEB}/") == "refused"
         box.update_network(network)
         assert {name: box.get_info().network[name] for name in network} == network
@@ -186,6 +187,12 @@ def test_network_rules(online, world):
         assert world.requests[-1].headers["authorization"] == "Bearer the-secret-value"
         assert world.requests[-1].headers["x-plain"] == "text"
         assert fetch("http://other.mock.test/") == "refused"
+
+        box.update_network(
+            {"allow_out": ["api.mock.test", "exempt.mock.test"], "deny_out": [e2b.ALL_TRAFFIC]}
+        )
+        assert "the request is for other" in fetch("-H 'Host: other.mock.test' https://api.mock.test/")
+        assert fetch("-H 'Host: other.mock.test' https://exempt.mock.test/") == "hello from other.mock.test"
 
         # In E2B's order, the narrower allow beats the deny.
         box.update_network({"allow_out": [WEB], "deny_out": ["203.0.113.0/24"]})

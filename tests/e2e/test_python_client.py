@@ -147,8 +147,16 @@ def test_snapshots_rollback_fork_and_diff(client):
 
 def test_the_egress_log_and_what_a_rollback_cannot_undo(online, world):
     with client_of(online) as client:
-        sandbox = client.create(allow=[API, "*.example.test", "203.0.113.8/30", "203.0.113.66", "pypi"])
+        sandbox = client.create(
+            allow=[API, "*.example.test", "203.0.113.8/30", "203.0.113.66", "pypi"],
+            tls_interception=False,
+            tls_exempt=[OTHER],
+        )
         policy = client.request("GET", f"/v1/sandboxes/{sandbox.id}/network-policy")
+        assert (policy["tls_interception"], policy["tls_interception_exemptions"]) == (
+            "off",
+            [{"domain": OTHER}],
+        )
         kinds = ["domain", "wildcard_domain", "cidr", "ip", "profile"]
         assert all(rule[kind] for rule, kind in zip(policy["egress"]["allow"], kinds, strict=True))
         before = sandbox.snapshot()

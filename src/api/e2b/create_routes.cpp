@@ -111,7 +111,7 @@ Status create_sandbox(Call& call, uint32_t default_timeout) {
   if (body.autoResume.enabled) request.lifecycle.wake_on = {node::Activity::access};
   request.lease = TRY(lease_of(body, default_timeout));
   request.ports = TRY(body.network.ports());
-  request.network.policy = TRY(body.network.policy(call));
+  request.network.policy = TRY(body.network.policy(call, body.metadata));
   request.states_egress = body.network.states_egress();
   request.states_port_access = body.network.allowPublicTraffic.has_value();
   TRY(await_interpreter(call, request));

@@ -34,7 +34,7 @@ struct NetworkBody {
   // E2B's clients always send allow_internet_access, so its default says nothing.
   bool states_egress() const { return !allow_internet_access || !allowOut.empty() || !denyOut.empty(); }
   // Nothing, if it asks for no more than the default.
-  Result<std::optional<gateway::Policy>> policy(const Call& call, const json::object& metadata = {}) const;
+  Result<std::optional<gateway::Policy>> policy(const Call& call, const json::object& metadata) const;
   Result<node::PortSettings> ports() const;
 };
 BOOST_DESCRIBE_STRUCT(NetworkBody, (),

@@ -109,17 +109,18 @@ Status pause_sandbox(Call& call) {
 }
 
 Status replace_network(Call& call) {
-  const std::optional<gateway::Policy> policy = TRY(TRY(call.body<NetworkBody>()).policy(call));
+  const node::SandboxPtr sandbox = TRY(existing_sandbox(call));
+  const std::optional<gateway::Policy> policy =
+      TRY(TRY(call.body<NetworkBody>()).policy(call, sandbox->record().metadata));
   for (const std::string_view fixed :
        {"allowPublicTraffic", "exposeLocalhostPorts", "httpsPorts", "maskRequestHost"}) {
     if (call.body_has(fixed))
       return control::invalid_field(fixed, "can be set only when a sandbox is created");
   }
-  TRY(call.control.networks.change(*TRY(existing_sandbox(call)),
-                                   [&](node::NetworkSettings& settings) -> Status {
-                                     settings.policy = policy;
-                                     return {};
-                                   }));
+  TRY(call.control.networks.change(*sandbox, [&](node::NetworkSettings& settings) -> Status {
+    settings.policy = policy;
+    return {};
+  }));
   return call.reply_empty();
 }
 
