@@ -56,6 +56,15 @@ TEST(Lease, KeepsAFailedSandboxThatWasToPauseUntilItsRetentionEnds) {
   EXPECT_EQ(lease_action(failed, kLeaseStart + 2h), IdleAction::remove);
 }
 
+TEST(Lease, RunsOnWhenTheGuestPowersOff) {
+  const SandboxRecord restoring{.lease = Lease{.length = 1h, .ends_at = kLeaseStart + 1h},
+                                .state = State::restoring,
+                                .end_reason = EndReason::powered_off};
+  const SandboxRecord off = moved_to(restoring, State::stopped, kLeaseStart);
+  EXPECT_EQ(lease_action(off, kLeaseStart + 59min), std::nullopt);
+  EXPECT_EQ(lease_action(off, kLeaseStart + 1h), IdleAction::remove);
+}
+
 TEST(ShortId, GoesBothWaysAndLeavesOtherTextAlone) {
   const std::string id = "sbx_01900000-0000-7000-8000-0123456789ab";
   EXPECT_EQ(short_id(id), "019000000000700080000123456789ab");

@@ -1,5 +1,8 @@
 // Giving a sandbox a running VM: with a snapshot's memory wherever that can work, and else from its disk.
+#include <semaphore>
+
 #include "base/log.h"
+#include "base/undo.h"
 #include "node/admission.h"
 #include "node/build_commands.h"
 #include "node/crash_point.h"
@@ -13,6 +16,7 @@ namespace space::node {
 namespace {
 
 constexpr uint32_t kStartupPatienceSeconds = 180;
+constexpr Duration kBootQueueTime = 10min;
 
 std::string_view kind_of_start(const SandboxRecord& record) {
   if (record.state == State::creating) return record.forked_from ? "fork" : "create";
@@ -72,11 +76,7 @@ class Start {
   }
 
   Result<MachinePtr> from_disk() {
-    const vmm::SnapshotFiles files = TRY(fetch());
-    MachinePtr booted = TRY(services_.machines.boot(files.disk(), services_.templates.kernel(),
-                                                    record_.origin.resources, reservation_));
-    stopwatch.lap("boot");
-    MachinePtr machine = TRY(bring_up(std::move(booted)));
+    MachinePtr machine = TRY(boot(TRY(fetch()).disk()));
     log::if_failed(run_start_command(services_.templates, record_, *machine), record_.id);
     return machine;
   }
@@ -91,6 +91,19 @@ class Start {
   Metrics::Stopwatch stopwatch;
 
  private:
+  Result<MachinePtr> boot(const fs::path& disk) {
+    // After a host's crash every sandbox boots, and all at once none would answer in time.
+    static std::counting_semaphore<> places(std::ptrdiff_t{4} * std::thread::hardware_concurrency());
+    const bool has_place = places.try_acquire_for(kBootQueueTime);
+    const Undo leave([&] {
+      if (has_place) places.release();
+    });
+    MachinePtr booted = TRY(
+        services_.machines.boot(disk, services_.templates.kernel(), record_.origin.resources, reservation_));
+    stopwatch.lap("boot");
+    return bring_up(std::move(booted));
+  }
+
   Result<MachinePtr> bring_up(MachinePtr machine) {
     crash_point("run.started");
     Status settled;
