@@ -70,7 +70,8 @@ def test_run_interrupted_in_its_create_leaves_nothing(cli, server):
 
 
 def test_run_holds_its_sandbox_on_a_short_lease(cli, server):
-    with started(cli, "run", "--name", "leased", "sh", "-c", "echo ready; sleep 600"):
+    with started(cli, "run", "--name", "leased", "sh", "-c", "echo ready; sleep 600") as child:
+        child.send_signal(signal.SIGTSTP)
 
         def lease_end():
             return datetime.fromisoformat(json.loads(cli.output("inspect", "leased"))["ttl_expires_at"])

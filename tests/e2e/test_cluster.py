@@ -287,7 +287,10 @@ def test_a_node_that_is_killed_for_good_loses_its_sandboxes_to_the_other(cluster
     home.kill()
     beats.wait_for(heart, home.name)
 
-    assert wait_for_recovery(cluster, sandbox, other)["snapshot_id"] == newest
+    recovery = wait_for_recovery(cluster, sandbox, other)
+    assert recovery["snapshot_id"] == newest
+    assert recovery["files_lost_since"] == sandbox.get(f"/snapshots/{newest}").json["created_at"]
+    assert "was lost" in sandbox.get().headers["Spaceport-Recovery"]
     assert sandbox.read(MARK) == b"acknowledged"
     beats.wait_for(heart, other.name)
     assert cluster.state_of(home) == "lost"

@@ -229,3 +229,16 @@ def test_a_clone_has_the_state_but_draws_other_random_numbers(box, run):
         assert run_in(clone, "inherited").text == "42"
         numbers = draw(box) + draw(clone)
     assert len(set(numbers)) == 14, numbers
+
+
+def test_cells_run_again_after_the_guest_reboots(own_server, box):
+    (clone,) = box.fork(**CALM, timeout=3600)
+    with clone:
+        clone.files.write("kept.txt", "kept", **CALM)
+        reboot = {"command": ["sh", "-c", "echo b >/proc/sysrq-trigger"], "user": "root"}
+        assert (
+            "the guest rebooted"
+            in own_server.sandbox(clone.sandbox_id).post(":exec", reboot).error(409)["message"]
+        )
+        cell = run_in(clone, "import os; print(open('kept.txt').read(), os.environ['WHO'])")
+        assert printed(cell) == "kept it's é\n"

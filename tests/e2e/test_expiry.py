@@ -1,5 +1,8 @@
 """Idle timeouts, wake on use, and the hard end of a sandbox's life."""
 
+import contextlib
+import json
+import sqlite3
 import time
 
 from harness.events import exit_of
@@ -19,6 +22,21 @@ def test_an_idle_sandbox_is_suspended_and_use_wakes_it(server):
     assert sandbox.run("cat /dev/shm/file") == "in memory"
     sandbox.wait_for("suspended")
     assert sandbox.read("/dev/shm/file") == b"in memory"
+
+
+def test_use_ends_the_sleep_of_six_idle_hours_but_not_one_that_was_asked_for(server):
+    sandbox = server.create()
+    server.stop()
+    with contextlib.closing(sqlite3.connect(server.data_dir / "state/spaceport.db")) as database, database:
+        (text,) = database.execute("SELECT record FROM sandboxes WHERE id = ?", [sandbox.id]).fetchone()
+        record = json.loads(text)
+        record["last_use"] = {kind: at - 7 * 3600_000 for kind, at in record["last_use"].items()}
+        database.execute("UPDATE sandboxes SET record = ? WHERE id = ?", [json.dumps(record), sandbox.id])
+    server.start()
+    sandbox.wait_for("suspended")
+    assert sandbox.run("echo awake") == "awake"
+    sandbox.act("suspend")
+    sandbox.post(":exec", {"command": ["true"]}).error(409)
 
 
 def test_a_running_command_counts_as_activity(server):

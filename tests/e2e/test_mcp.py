@@ -55,6 +55,21 @@ def test_a_client_of_either_era_lists_and_calls_tools(server, mode, version):
     with_tools(server, scenario, mode=mode)
 
 
+def test_a_model_is_told_once_of_a_loss_even_if_another_client_was_told_first(server):
+    async def scenario(tools):
+        others = server.vmms()
+        box = await tools.create()
+        await tools.call("write_file", sandbox_id=box, path="file", content="kept")
+        (vmm,) = server.vmms() - others
+        vmm.kill()
+        eventually(lambda: b"SIGKILL" in server.cli.run("inspect", box).stderr, "its recovery")
+        first, second = [await tools.call("read_file", sandbox_id=box, path="file") for _ in range(2)]
+        assert "lost its processes, and kept its disk" in first.pop("notice")
+        assert first == second == {"content": "kept", "encoding": "utf-8"}
+
+    with_tools(server, scenario)
+
+
 def test_create_write_run_snapshot_roll_back_fork_and_delete(server):
     async def scenario(tools):
         box = await tools.create(name="by a model")

@@ -100,6 +100,20 @@ def test_a_secret_that_is_attached_during_a_boot_reaches_the_guest(online, token
     eventually(lambda: sandbox.run("echo $API_KEY") == "spaceport-placeholder", "the variable")
 
 
+def test_attaching_a_secret_cuts_no_upload(online, token):
+    sandbox = online.create(network_policy=only())
+
+    def pieces():
+        yield b"before "
+        eventually(lambda: ".spaceport-new-" in sandbox.run("ls -a"), "the upload to begin")
+        online.cli.output("policy", "set", sandbox.id, "--secret", "key")
+        assert sandbox.run("echo $API_KEY") == "spaceport-placeholder"
+        yield b"after"
+
+    sandbox.write("file", pieces())
+    assert sandbox.read("file") == b"before after"
+
+
 def test_a_running_sandbox_follows_its_secret(online, world, token):
     sandbox = online.create(network_policy=only())
     private = f"https://{API}/private"

@@ -1,7 +1,10 @@
 """Crashes, lost pools, damaged stores, full disks and an unreachable S3."""
 
 import contextlib
+import fcntl
+import json
 import os
+import re
 import shutil
 import signal
 import sqlite3
@@ -16,6 +19,8 @@ from harness.sandbox import NO_ROLLING
 from harness.server import Server
 from harness.timing import PATIENCE, eventually
 
+XFS_SHUT_DOWN = 0x8004587D
+WITHOUT_WRITING_THE_LOG = (2).to_bytes(4, "little")
 STARTING = ["run.fetched", "run.started", "run.greeted", "run.committed"]
 STEPS = {
     "suspend": [
@@ -133,15 +138,63 @@ def test_a_crash_at_each_step_loses_and_leaks_nothing(server, action):
     assert len(os.listdir(server.data_dir / "store/snapshots")) == 1
 
 
-def test_after_a_host_crash_a_sandbox_comes_back_from_its_newest_snapshot(server):
-    sandbox = marked(server)
-    saved = sandbox.checkpoint()
-    sandbox.write("/dev/shm/mark", b"never saved")
+def test_after_a_host_crash_a_sandbox_has_all_that_was_acknowledged(server):
+    if not (server.data_dir / "pool.img").exists():
+        pytest.skip("only a pool in an image of its own can be cut off as by a power failure")
+    synced, written = marked(server), marked(server)
+    saved = synced.checkpoint()
+    content = os.urandom(100_000)
+    written.write("new/folder/file", content, parents=True)
+    synced.run("echo synced | dd of=file conv=fsync")
     (server.pool / "boot_id").write_text("an earlier boot")
+    with (server.pool / "boot_id").open() as file:
+        os.fsync(file)
+        assert os.fstat(file.fileno()).st_dev != server.data_dir.stat().st_dev
+        fcntl.ioctl(file, XFS_SHUT_DOWN, WITHOUT_WRITING_THE_LOG)
     lose_power(server)
     server.start()
-    assert sandbox.read("/dev/shm/mark") == b"first"
-    assert sandbox.info()["recovery"]["snapshot_id"] == saved
+
+    assert (synced.read("file"), written.read("new/folder/file")) == (b"synced\n", content)
+    recovery = synced.info()["recovery"]
+    assert (recovery["cause"], recovery["files_lost_since"]) == ("the host crashed or restarted", None)
+    synced.act("rollback", {"snapshot": saved})
+    assert synced.read("/dev/shm/mark") == b"first"
+
+
+def test_memory_that_a_changed_host_cannot_run_is_kept_and_its_loss_told(server):
+    fits, foreign, rejected = sandboxes = [marked(server) for _ in range(3)]
+    for sandbox in sandboxes:
+        sandbox.write("file", b"on the disk")
+        sandbox.act("suspend")
+    saved = {sandbox.id: sandbox.info()["last_snapshot_id"] for sandbox in sandboxes}
+    devices = server.pool / "snapshots" / saved[rejected.id] / "devices"
+    state = devices.read_bytes()
+    devices.write_bytes(b"of a kind that this VMM does not know")
+    server.stop()
+    with contextlib.closing(sqlite3.connect(server.data_dir / "state/spaceport.db")) as database, database:
+        for sandbox in sandboxes:
+            query = "SELECT record FROM snapshots WHERE id = ?"
+            record = json.loads(database.execute(query, [saved[sandbox.id]]).fetchone()[0])
+            record["fingerprint"]["host_kernel"] += "-earlier"
+            if sandbox is foreign:
+                record["fingerprint"]["runtime"] = "another"
+            database.execute(
+                "UPDATE snapshots SET record = ? WHERE id = ?", [json.dumps(record), record["id"]]
+            )
+    server.start()
+
+    assert "recovery" not in fits.act("wake")
+    assert fits.read("/dev/shm/mark") == b"first"
+    for sandbox, cause in ((foreign, "another"), (rejected, "its memory did not run")):
+        woken = server.cli.run("exec", sandbox.id, "--", "sh", "-c", "cat file; ls /dev/shm")
+        assert woken.stdout == b"on the disk"
+        assert re.search(
+            f"lost its processes.*{cause}.*{saved[sandbox.id]}", woken.stderr.decode(), re.DOTALL
+        )
+        assert [one["retention_tier"] for one in sandbox.snapshots()] == ["sandbox"]
+    (server.pool / "snapshots" / saved[rejected.id] / "devices").write_bytes(state)
+    rejected.act("rollback", {"snapshot": saved[rejected.id]})
+    assert rejected.read("/dev/shm/mark") == b"first"
 
 
 def test_the_store_alone_wakes_a_sandbox_and_damage_is_named(server):

@@ -105,8 +105,10 @@ def test_rolling_snapshots_are_uploaded_behind_and_are_no_activity(server):
     assert not sandbox.info()["snapshots"]["enabled"]
 
 
-def test_a_dead_vmm_comes_back_from_the_snapshot_after_its_last_command(server):
-    sandbox, vmm = server.create_with_vmm(snapshots={"interval": "1h", "after_each_command": True})
+def test_a_dead_vmm_comes_back_from_the_snapshot_after_its_last_command_if_that_was_chosen(server):
+    sandbox, vmm = server.create_with_vmm(
+        snapshots={"interval": "1h", "after_each_command": True}, recover_from="snapshot"
+    )
     sandbox.run("echo saved > /dev/shm/file")
     (saved,) = eventually(sandbox.snapshots, "a snapshot after the command")
     sandbox.act("disable_snapshots")
@@ -116,9 +118,14 @@ def test_a_dead_vmm_comes_back_from_the_snapshot_after_its_last_command(server):
     recovery = eventually(lambda: sandbox.info()["recovery"], "its recovery")
     assert (recovery["snapshot_id"], recovery["memory_restored"]) == (saved["id"], True)
     assert "kill" in recovery["cause"].lower()
+    assert recovery["files_lost_since"] == saved["created_at"]
     assert sandbox.run("cat /dev/shm/file; ls") == "saved"
     crashed = sandbox.snapshots()[0]
-    assert (crashed["cause"], crashed["snapshot_type"]) == ("crash", "disk")
+    assert (crashed["cause"], crashed["snapshot_type"], crashed["retention_tier"]) == (
+        "crash",
+        "disk",
+        "sandbox",
+    )
     assert sandbox.get(f"/snapshots/{crashed['id']}/files/content", query={"path": "file"}).body == b"late\n"
 
 
@@ -142,6 +149,8 @@ def test_the_past_can_be_read_and_compared(server, cli):
     children = cli.output("fork", sandbox.id, "-n", 2).splitlines()
     assert [server.sandbox(child).read("edited") for child in children] == [b"old\n"] * 2
     assert cli.output("diff", children[0], snapshot, "/etc") == ""
+    server.sandbox(children[1]).run("echo 127.0.0.9 added.test >>/etc/hosts", user="root")
+    assert cli.output("diff", children[1], snapshot, "/etc") == "C /etc/hosts"
     assert cli.output("run", "--from", "before", "--", "cat", "edited") == "old"
     assert snapshot in cli.output("snapshots", sandbox.id)
     assert cli.output("snapshots", "--rm", "before") == snapshot

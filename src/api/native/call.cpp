@@ -3,6 +3,7 @@
 #include "api/json_body.h"
 #include "api/native/errors.h"
 #include "api/native/views.h"
+#include "node/recovery.h"
 
 namespace space::api::native {
 namespace {
@@ -106,8 +107,37 @@ bool Call::body_has(std::string_view member) const {
   return found != nullptr && !found->is_null();
 }
 
+Status Call::run() {
+  Status done = match_.route->target.endpoint(*this);
+  if (!done && !exchange.replied()) tell_of_loss();
+  return done;
+}
+
+void Call::tell_of_loss() const {
+  if (match_.parameters.contains("sandbox_id")) tell_of_loss(sandbox_id());
+}
+
+void Call::tell_of_loss(const std::string& sandbox_id) const {
+  constexpr std::string_view kHeader = "Spaceport-Recovery";
+  if (exchange.common_headers().get(kHeader)) return;
+  const node::SandboxPtr named = control.node.find(sandbox_id);
+  if (!named || named->tenant() != principal.tenant) return;
+  // A monitor, or a client that knows nothing of this header, must not use the news up.
+  const bool tells_user =
+      exchange.request().headers.has_token("Spaceport-Tells-User", "true") && !principal.is_read_only;
+  const std::optional<node::Recovery> loss = tells_user ? named->tell_recovery() : named->recovery();
+  if (!loss) return;
+  exchange.common_headers().set(kHeader, concat(to_rfc3339(loss->at), loss->is_untold ? " new" : " told",
+                                                " sandbox ", sandbox_id, ' ', node::describe_loss(*loss)));
+}
+
+Status Call::send(const http::Response& response) const {
+  tell_of_loss();
+  return exchange.reply(response);
+}
+
 Status Call::reply(int status, const json::object& body) const {
-  return exchange.reply(json_response(status, body));
+  return send(json_response(status, body));
 }
 
 control::Idempotency::Request Call::identity() const {
@@ -125,7 +155,7 @@ Status Call::reply_once(const std::function<Result<json::object>()>& act) const 
   http::Response response = json_response(200, {});
   response.body = TRY(control.idempotency.once(
       identity(), [&]() -> Result<std::string> { return json::serialize(TRY(act())); }));
-  return exchange.reply(response);
+  return send(response);
 }
 
 Result<control::Operation> Call::start_once(
@@ -155,6 +185,8 @@ Status Call::reply_operation(
   }
   json::object accepted{{"operation_id", operation.id}, {"sandbox_id", operation.sandbox_id}};
   if (operation.completed_at) accepted["operation"] = view(operation);
+  // A create's route names no sandbox.
+  tell_of_loss(operation.sandbox_id);
   return reply(202, accepted);
 }
 

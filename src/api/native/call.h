@@ -67,7 +67,7 @@ class Call {
   mutable Change change;
   Tether tether;
 
-  Status run() { return match_.route->target.endpoint(*this); }
+  Status run();
   Status tie_to_key(const std::string& key_id);
 
   const std::string& parameter(std::string_view name) const { return match_.parameters.find(name)->second; }
@@ -98,9 +98,12 @@ class Call {
   Status require(std::string_view member) const;
   Result<std::optional<std::string>> text_member(std::string_view member) const;
 
+  // Adds the latest loss of the route's sandbox to the reply that follows. The replies below do so
+  // themselves.
+  void tell_of_loss() const;
   Status reply(int status, const json::object& body) const;
   Status reply_ok() const { return reply(200, {{"ok", true}}); }
-  Status reply_empty() const { return exchange.reply({.status = 204}); }
+  Status reply_empty() const { return send({.status = 204}); }
   // A list that is short enough to have only one page.
   Status reply_list(const json::array& items) const {
     return reply(200, {{"data", items}, {"next_cursor", nullptr}});
@@ -117,6 +120,8 @@ class Call {
   Status reply_operation(const std::function<Result<control::Operation>(const control::Order&)>& start) const;
 
  private:
+  void tell_of_loss(const std::string& sandbox_id) const;
+  Status send(const http::Response& response) const;
   Status read_body(std::initializer_list<std::string_view> required, size_t limit);
 
   Routes::Match match_;

@@ -83,14 +83,26 @@ Result<typename Request::Reply> ask(const Call& call, const Request& request) {
 }
 
 template <typename Request>
+Status change(const Call& call, const Request& request, const std::string& path) {
+  TRY(about_a_path(node::change_files(*TRY(call.sandbox()), request, {path})));
+  return {};
+}
+
+// It returns once the host's disk has it all.
+template <typename Request>
 Result<Upload> put(const Call& call, const Request& request, const Source& source) {
   const node::Sandbox::Use use = TRY(TRY(call.sandbox())->use(node::Activity::access));
-  return about_a_path(upload(TRY(use.agent().begin(request)), source));
+  Upload done = TRY(about_a_path(upload(TRY(use.agent().begin(request)), source)));
+  protocol::Flush flush{.user = request.actor.user};
+  if constexpr (std::is_same_v<Request, protocol::WriteFile>) flush.paths = {request.path};
+  TRY(use.machine()->flush(flush));
+  return done;
 }
 
 template <typename Request>
 Status fetch(const Call& call, const Request& request, std::string_view content_type) {
   const node::Sandbox::Use use = TRY(TRY(call.sandbox())->use(node::Activity::access));
+  call.tell_of_loss();
   return about_a_path(download(TRY(use.agent().begin(request)), call.exchange, content_type));
 }
 
@@ -152,25 +164,27 @@ Status write_batch(Call& call) {
   if (total > limits::kBatchBytes)
     return invalid_field("entries", concat("must hold at most ", limits::kBatchBytes / kMiB, " MiB in all"));
   return call.reply_once([&]() -> Result<json::object> {
-    TRY(call.sandbox());
+    const node::Sandbox::Use use = TRY(TRY(call.sandbox())->use(node::Activity::access));
     for (size_t i = 0; i < contents.size(); ++i) {
       const protocol::WriteFile request{
           {body.user}, body.entries[i].path, body.entries[i].append, body.parents};
-      TRY(context(put(call, request, source_of(contents[i])), "after ", i, " files"));
+      TRY(context(about_a_path(upload(TRY(use.agent().begin(request)), source_of(contents[i]))), "after ", i,
+                  " files"));
     }
+    TRY(use.machine()->flush({}));
     return json::object{{"files_written", contents.size()}};
   });
 }
 
 Status make_folder(Call& call) {
   const FileBody body = TRY(file_body(call));
-  TRY(ask(call, protocol::MakeFolder{{body.user}, body.path, body.parents.value_or(true)}));
+  TRY(change(call, protocol::MakeFolder{{body.user}, body.path, body.parents.value_or(true)}, body.path));
   return call.reply_ok();
 }
 
 Status remove_file(Call& call) {
   const FileBody body = TRY(file_body(call));
-  TRY(ask(call, protocol::RemovePath{{body.user}, body.path, body.recursive}));
+  TRY(change(call, protocol::RemovePath{{body.user}, body.path, body.recursive}, body.path));
   return call.reply_ok();
 }
 
@@ -179,7 +193,7 @@ Status rename(Call& call) {
   TRY(check_path("old_path", body.old_path));
   TRY(check_path("new_path", body.new_path));
   return call.reply_once([&]() -> Result<json::object> {
-    TRY(ask(call, protocol::RenamePath{{body.user}, body.old_path, body.new_path}));
+    TRY(change(call, protocol::RenamePath{{body.user}, body.old_path, body.new_path}, body.new_path));
     return json::object{{"ok", true}};
   });
 }

@@ -84,6 +84,7 @@ Status output(Call& call) {
   request.follow = TRY(call.query_flag("follow"));
   const node::SandboxPtr sandbox = TRY(call.sandbox());
   node::ProcessStream stream = TRY(node::ProcessStream::attach(sandbox, request));
+  call.tell_of_loss();
   EventReply reply(call.exchange);
   TRY(reply.begin(200));
   if (call.exchange.request().method != "HEAD") TRY(send_process_events(*sandbox, stream, reply));

@@ -24,12 +24,14 @@ struct CreateBody {
   std::optional<std::string> idle_action;
   std::optional<LifecycleBody> auto_lifecycle;
   RollingBody snapshots;
+  node::RecoverFrom recover_from = node::RecoverFrom::disk;
   std::optional<json::value> network_policy;
   std::vector<std::string> secrets;
 };
 BOOST_DESCRIBE_STRUCT(CreateBody, (),
                       (snapshot, runtime, require_isolation, name, env, metadata, resources, ttl,
-                       idle_timeout, idle_action, auto_lifecycle, snapshots, network_policy, secrets))
+                       idle_timeout, idle_action, auto_lifecycle, snapshots, recover_from, network_policy,
+                       secrets))
 
 struct LifecycleChange {
   std::string mode;
@@ -112,6 +114,7 @@ Status create_sandbox(Call& call) {
   request.states_egress = request.network.policy.has_value();
   request.network.secrets = body.secrets;
   request.rolling = TRY(body.snapshots.translate());
+  request.recover_from = body.recover_from;
   request.ttl = TRY(duration_field("ttl", body.ttl));
   return call.reply_operation(
       [&](const Order& order) { return call.control.sandboxes.create(order, request); });

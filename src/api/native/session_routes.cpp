@@ -90,6 +90,7 @@ Status create_command(Call& call) {
   attachment.session.target.command.open_stdin = false;
   SessionEvents events =
       TRY(SessionEvents::open(call.control.sessions, attachment, TRY(last_event_id(call))));
+  call.tell_of_loss();
   EventReply reply(call.exchange);
   TRY(reply.begin(201));
   TRY(reply.emit("command", {{"command", command}}));
