@@ -53,6 +53,22 @@ TEST_F(Keys, ALostDataKeyIsNotReplaced) {
   EXPECT_THAT(must(open())->current("tenant"), FailsWith(Code::corrupt, "keys/tenant/1"));
 }
 
+TEST_F(Keys, ThatAreDestroyedLeaveTheStoreAndEveryRingAndAreNotMadeAgain) {
+  const auto ring = must(open());
+  const auto elsewhere = must(open());
+  const std::string id = must(ring->current("tenant")).id;
+  must(elsewhere->find("tenant", id));
+  const std::string other = key_of("other");
+  must(ring->destroy("tenant"));
+  elsewhere->renounce("tenant");
+  for (StoredKeyRing* each : {ring.get(), elsewhere.get()}) {
+    EXPECT_THAT(each->find("tenant", id), FailsWith(Code::not_found, "destroyed"));
+    EXPECT_THAT(each->current("tenant"), FailsWith(Code::not_found, "destroyed"));
+  }
+  EXPECT_FALSE(objects.objects.contains("keys/tenant/1"));
+  EXPECT_EQ(key_of("other"), other);
+}
+
 TEST_F(Keys, RacingMakersAgree) {
   const auto ring = must(open());
   for (int chosen = 0; chosen < 6; ++chosen) {

@@ -214,8 +214,9 @@ def test_private_ports_need_their_own_token_and_can_mask_the_host(server, box):
     private.call("process.Process/List", {}, **{"E2b-Sandbox-Id": box.id}).expect(401)
 
 
-def test_the_interpreters_port_needs_a_token_in_any_sandbox_however_it_is_named(box):
-    guest = box.server.sandbox(box.id)
+def test_the_interpreters_port_needs_a_token_in_any_sandbox_however_it_is_named(server):
+    box = create(server)
+    guest = server.sandbox(box.id)
     with guest.command(
         ["python3", "-c", SERVER.replace(str(PORT), str(INTERPRETER_PORT))]
     ).events() as stream:

@@ -1,13 +1,13 @@
 """Revoking an API key ends all that it obtained, and nothing of another key's."""
 
-import base64
-import hashlib
 import json
 import struct
 from contextlib import ExitStack
+from dataclasses import replace
 from http.client import IncompleteRead
 
 import pytest
+from harness.e2b import signed_download
 from harness.tenant import Tenant
 from harness.timing import PATIENCE, eventually
 from harness.websocket import Conversation, dial
@@ -48,7 +48,7 @@ class Holder:
         self.key = tenant.admin("key", "create", "--tenant", tenant.name, *options)
         self.data = tenant.server.data
         self.api = tenant.api.with_token(self.key["key"])
-        self.sandbox = type(sandbox)(sandbox.id, self.api, self.data)
+        self.sandbox = replace(sandbox, api=self.api)
         self.port = self.sandbox.session("port", port=PORT, protocol="http")
         self.proxy = f"/v1/sessions/{self.port.id}/proxy"
         tokens = self.api.post(f"/sandboxes/{sandbox.id}/connect", {"timeout": 3600}).expect().json
@@ -58,11 +58,7 @@ class Holder:
             "E2b-Sandbox-Port": str(PORT),
             "E2B-Traffic-Access-Token": tokens["trafficAccessToken"],
         }
-        digest = hashlib.sha256(f"/etc/passwd:read::{tokens['envdAccessToken']}".encode()).digest()
-        self.signed = {
-            "path": "/etc/passwd",
-            "signature": f"v1_{base64.b64encode(digest).decode().rstrip('=')}",
-        }
+        self.signed = signed_download("/etc/passwd", tokens["envdAccessToken"])
         self.api.post("/v3/templates", {"name": "unbuilt"}).expect(202)
         link = self.api.get(f"/templates/unbuilt/files/{'0' * 64}").expect(201).json["url"]
         self.upload = link.removeprefix(self.api.origin)

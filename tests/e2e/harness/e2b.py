@@ -1,6 +1,8 @@
 """E2B's real clients, pointed at a test's server by what `space env` prints."""
 
+import base64
 import functools
+import hashlib
 import importlib
 import json
 import os
@@ -31,6 +33,12 @@ def variables(server: Server) -> dict[str, str]:
     """All five, so that no client falls back to E2B's cloud."""
     printed = json.loads(server.cli.output("env", "--json", "--data-dir", server.data_dir))
     return {name: printed[name] for name in VARIABLES}
+
+
+def signed_download(path: str, access_token: str) -> dict[str, str]:
+    """The query of a URL for `/files`, as the SDKs sign it."""
+    digest = hashlib.sha256(f"{path}:read::{access_token}".encode()).digest()
+    return {"path": path, "signature": "v1_" + base64.b64encode(digest).decode().rstrip("=")}
 
 
 def _take_sdk_modules() -> dict[str, ModuleType]:
