@@ -10,7 +10,8 @@ import sys
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,7 @@ from harness.browser import Console, chromium
 from harness.builds import Build, run, stage
 from harness.cli import clean_environment
 from harness.cluster import CLUSTER_PORT, LEASE_SECONDS, NODES, Cluster
+from harness.e2b import signed_download
 from harness.egress import API, curl, only
 from harness.events import output_of
 from harness.key_services import Vault, VaultKey
@@ -480,6 +482,32 @@ def test_a_revoked_key_seals_a_tenant_on_every_node(cluster):
             eventually(lambda s=sandbox: s.post(":wake").status == 202, "the key to be known as back")
             sandbox.wait_for("running")
             assert sandbox.run(f"cat {MARK}; echo $PRIVATE") == "firstprivate-value"
+
+
+def test_a_revoked_key_loses_its_streams_and_tokens_on_every_node(cluster):
+    with Tenant(cluster.replicas[0]) as tenant, ExitStack() as stack:
+        first = tenant.create()
+        sandboxes = [first, *first.fork(2)]
+        assert {cluster.node_of(sandbox) for sandbox in sandboxes} == set(cluster.nodes)
+        key = tenant.admin("key", "create", "--tenant", tenant.name)
+        api, data = tenant.api.with_token(key["key"]), cluster.replicas[1].data
+        terminals, requests = [], []
+        for sandbox in sandboxes:
+            session = replace(sandbox, api=api, data=data).session("terminal")
+            terminals.append(Conversation(stack.enter_context(dial(session))))
+            terminals[-1].until("process_started")
+            token = api.post(f"/sandboxes/{sandbox.id}/connect", {"timeout": 3600}).json["envdAccessToken"]
+            requests.append({"query": {"path": "/etc/passwd"}, "headers": {"X-Access-Token": token}})
+            requests.append({"query": signed_download("/etc/passwd", token)})
+        assert {data.get("/files", **request).status for request in requests} == {200}
+
+        tenant.admin("key", "revoke", key["id"])
+        assert {data.get("/files", **request).status for request in requests} == {401}
+        assert {terminal.until("closed")["reason"] for terminal in terminals} == {"revoked"}
+        api.get("/v1/sandboxes").error(401)
+        first.checkpoint("stored")
+    # The deleted tenant's snapshot outlasts its keys by some minutes.
+    assert "are whole" in cluster.replicas[0].cli.output("admin", "verify")
 
 
 def test_the_database_refuses_every_write_of_a_lost_lease(cluster):

@@ -165,7 +165,7 @@ Command key_command() {
                .options = client_options({{"tenant", "NAME", "Only this tenant's"}}),
                .run = list_keys},
               {.name = "revoke",
-               .summary = "Refuse a key from now on",
+               .summary = "End a key, with its tokens and open streams",
                .operands = {{"KEY_ID", "The key's id"}},
                .options = client_options(),
                .run = revoke_key},
