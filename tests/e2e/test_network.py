@@ -206,7 +206,7 @@ def test_a_copy_of_a_snapshot_is_as_closed_as_its_source_was(online):
     source.delete()
 
     copy = online.create(snapshot=snapshot)
-    assert copy.get("/network-policy").expect().json() == only(API)
+    assert copy.get("/network-policy").expect().json == only(API)
     assert curl(copy, f"http://{OTHER}/").endswith("403")
     assert curl(copy, f"https://{API}/private").endswith("401")
     opened = online.create(snapshot=snapshot, network_policy=only(OTHER))
