@@ -4,6 +4,8 @@
 #include <openssl/pkcs12.h>
 
 #include "base/digest.h"
+#include "base/json.h"
+#include "base/limits.h"
 #include "base/testing.h"
 #include "guest/preload/key_store.h"
 #include "guest/preload/places.h"
@@ -111,7 +113,7 @@ TEST_F(Trusting, AJavaStoreHoldsWhatItWasGivenAndCanBeReadAgain) {
   EXPECT_EQ(sk_X509_num(certificates), 401);
   sk_X509_pop_free(certificates, X509_free);
 
-  TrustStore cramped(std::span(room).first(1000));
+  TrustStore cramped({room.data(), 1000});
   EXPECT_EQ(cramped.add_all(made), 401);
   EXPECT_EQ(cramped.finish(), "");
 }

@@ -113,7 +113,7 @@ class Start {
         settled = machine->connect(record_.tenant, record_.id);
         if (settled) settled = machine->make_durable();
       });
-      TRY(machine->greet(record_.id, record_.origin));
+      TRY(machine->greet(record_.id, record_.origin, record_.network.may_open_tls()));
       stopwatch.lap("greet");
     }
     TRY(settled);
@@ -183,7 +183,8 @@ Status Sandbox::run_from(const SnapshotRef& snapshot, Capacity::Reservation rese
   start.stopwatch.lap("commit");
   crash_point("run.committed");
   const std::scoped_lock lock(mutex_);
-  environment_is_stale_ = record_.origin.env != before.origin.env;
+  environment_is_stale_ = record_.origin.env != before.origin.env ||
+                          record_.network.may_open_tls() != before.network.may_open_tls();
   return {};
 }
 
