@@ -4,7 +4,7 @@
 #include "cli/load_settings.h"
 #include "cli/output.h"
 #include "cli/serve/serve.h"
-#include "templates/interpreter_image.h"
+#include "templates/image/interpreter_image.h"
 
 namespace space::cli {
 namespace {

@@ -3,7 +3,7 @@
 #include "cli/commands.h"
 #include "gateway/jailed/gateway.h"
 #include "launcher/gateway_jail.h"
-#include "templates/layer.h"
+#include "templates/image/layer.h"
 
 int main(int argc, char** argv) {
   if (argc == 1 && std::string_view(argv[0]) == space::launcher::kGatewayProgramName)

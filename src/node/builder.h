@@ -3,7 +3,7 @@
 
 #include "node/build_quota.h"
 #include "node/services.h"
-#include "templates/image_importer.h"
+#include "templates/image/importer.h"
 
 namespace space::node {
 

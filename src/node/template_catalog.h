@@ -7,7 +7,7 @@
 #include "node/built_in_template.h"
 #include "node/machine.h"
 #include "node/snapshots.h"
-#include "templates/base_image.h"
+#include "templates/image/base_image.h"
 
 namespace space::node {
 

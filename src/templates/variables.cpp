@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cctype>
 
-#include "templates/dockerfile_limits.h"
+#include "templates/dockerfile/limits.h"
 
 namespace space::templates {
 namespace {

@@ -10,7 +10,7 @@
 #include "base/ids.h"
 #include "base/subprocess.h"
 #include "launcher/cgroups.h"
-#include "templates/base_image.h"
+#include "templates/image/base_image.h"
 #include "vmm/memory_image.h"
 
 namespace space::conformance {

@@ -3,7 +3,7 @@
 #include <future>
 
 #include "base/log.h"
-#include "templates/interpreter_image.h"
+#include "templates/image/interpreter_image.h"
 
 namespace space::api::e2b {
 namespace {

@@ -1,6 +1,6 @@
 #include "cli/serve/image.h"
 
-#include "templates/interpreter_image.h"
+#include "templates/image/interpreter_image.h"
 
 namespace space::cli {
 

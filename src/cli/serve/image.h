@@ -2,7 +2,7 @@
 
 #include "cli/root_job.h"
 #include "node/built_in_template.h"
-#include "templates/base_image.h"
+#include "templates/image/base_image.h"
 
 namespace space::cli {
 

@@ -18,7 +18,7 @@
 #include "cli/serve/signals.h"
 #include "control/tenancy.h"
 #include "node/disk_guard.h"
-#include "templates/registries.h"
+#include "templates/image/registries.h"
 
 namespace space::cli {
 namespace {

@@ -6,7 +6,7 @@
 #include "cli/templates/build_context.h"
 #include "cli/templates/builds.h"
 #include "control/template_builds.h"
-#include "templates/dockerfile_limits.h"
+#include "templates/dockerfile/limits.h"
 
 namespace space::cli {
 namespace {

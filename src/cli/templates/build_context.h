@@ -4,8 +4,8 @@
 
 #include "base/files.h"
 #include "http/client.h"
-#include "templates/dockerfile.h"
-#include "templates/dockerignore.h"
+#include "templates/dockerfile/dockerfile.h"
+#include "templates/dockerfile/dockerignore.h"
 
 namespace space::cli {
 

@@ -8,7 +8,7 @@
 #include "cli/network.h"
 #include "cli/option_values.h"
 #include "cli/output.h"
-#include "templates/registries.h"
+#include "templates/image/registries.h"
 
 namespace space::cli {
 namespace {

@@ -8,7 +8,7 @@
 #include "cli/tar.h"
 #include "cli/templates/builds.h"
 #include "templates/archive.h"
-#include "templates/registries.h"
+#include "templates/image/registries.h"
 
 namespace space::cli {
 namespace {

@@ -7,8 +7,8 @@
 
 #include "templates/build_cache.h"
 #include "templates/cache.h"
-#include "templates/confined.h"
-#include "templates/registries.h"
+#include "templates/image/confined.h"
+#include "templates/image/registries.h"
 
 namespace space::templates {
 

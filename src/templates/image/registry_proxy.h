@@ -5,7 +5,7 @@
 #include <stop_token>
 
 #include "base/tasks.h"
-#include "templates/registries.h"
+#include "templates/image/registries.h"
 
 namespace space::templates {
 

@@ -1,4 +1,4 @@
-#include "templates/dockerfile_words.h"
+#include "templates/dockerfile/words.h"
 
 #include "templates/variables.h"
 

@@ -1,8 +1,8 @@
-#include "templates/dockerfile_stages.h"
+#include "templates/dockerfile/stages.h"
 
 #include <algorithm>
 
-#include "templates/dockerfile_limits.h"
+#include "templates/dockerfile/limits.h"
 #include "templates/e2b_base.h"
 
 namespace space::templates {

@@ -1,8 +1,8 @@
-#include "templates/base_image.h"
+#include "templates/image/base_image.h"
 
 #include "base/digest.h"
 #include "templates/archive.h"
-#include "templates/build_script.h"
+#include "templates/image/build_script.h"
 
 namespace space::embedded {
 std::string_view base_build_script();

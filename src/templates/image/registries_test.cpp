@@ -1,4 +1,4 @@
-#include "templates/registries.h"
+#include "templates/image/registries.h"
 
 #include "base/testing.h"
 

@@ -1,11 +1,11 @@
 // The importer's second half: from an OCI layout to a disk.
-#include "templates/image_importer.h"
+#include "templates/image/importer.h"
 
 #include <linux/openat2.h>
 #include <sys/syscall.h>
 
 #include "base/digest.h"
-#include "templates/image_disk.h"
+#include "templates/image/disk.h"
 #include "templates/limits.h"
 
 namespace space::templates {

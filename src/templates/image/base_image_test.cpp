@@ -1,4 +1,4 @@
-#include "templates/base_image.h"
+#include "templates/image/base_image.h"
 
 #include "base/testing.h"
 #include "templates/archive.h"

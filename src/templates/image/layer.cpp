@@ -1,4 +1,4 @@
-#include "templates/layer.h"
+#include "templates/image/layer.h"
 
 #include <archive.h>
 #include <archive_entry.h>
@@ -7,7 +7,7 @@
 
 #include "base/files.h"
 #include "launcher/syscall_filter.h"
-#include "templates/ext4_writer.h"
+#include "templates/image/ext4_writer.h"
 #include "templates/limits.h"
 
 namespace space::templates {

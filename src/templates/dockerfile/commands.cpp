@@ -1,7 +1,7 @@
-#include "templates/dockerfile_commands.h"
+#include "templates/dockerfile/commands.h"
 
 #include "base/json.h"
-#include "templates/dockerfile_words.h"
+#include "templates/dockerfile/words.h"
 
 namespace space::templates {
 namespace {

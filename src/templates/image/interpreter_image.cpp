@@ -1,8 +1,8 @@
-#include "templates/interpreter_image.h"
+#include "templates/image/interpreter_image.h"
 
 #include "base/digest.h"
 #include "base/subprocess.h"
-#include "templates/build_script.h"
+#include "templates/image/build_script.h"
 
 namespace space::embedded {
 std::string_view interpreter_recipe();

@@ -1,8 +1,8 @@
 // The stages of a Dockerfile: how they name each other, and which of them its target needs.
 #pragma once
 
-#include "templates/dockerfile.h"
-#include "templates/dockerfile_scope.h"
+#include "templates/dockerfile/dockerfile.h"
+#include "templates/dockerfile/scope.h"
 
 namespace space::templates {
 

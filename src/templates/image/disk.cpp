@@ -1,9 +1,9 @@
-#include "templates/image_disk.h"
+#include "templates/image/disk.h"
 
 #include "base/limits.h"
-#include "templates/confined.h"
-#include "templates/ext4_writer.h"
-#include "templates/layer.h"
+#include "templates/image/confined.h"
+#include "templates/image/ext4_writer.h"
+#include "templates/image/layer.h"
 
 namespace space::templates {
 namespace {

@@ -1,7 +1,7 @@
-#include "templates/registries.h"
+#include "templates/image/registries.h"
 
 #include "base/digest.h"
-#include "templates/layer.h"
+#include "templates/image/layer.h"
 #include "templates/limits.h"
 
 namespace space::templates {

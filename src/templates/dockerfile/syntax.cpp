@@ -1,12 +1,12 @@
-#include "templates/dockerfile_syntax.h"
+#include "templates/dockerfile/syntax.h"
 
 #include <algorithm>
 #include <cctype>
 
 #include "base/byte_order_mark.h"
 #include "base/json.h"
-#include "templates/dockerfile_limits.h"
-#include "templates/dockerfile_words.h"
+#include "templates/dockerfile/limits.h"
+#include "templates/dockerfile/words.h"
 
 namespace space::templates {
 namespace {

@@ -3,10 +3,10 @@
 
 #include "base/log.h"
 #include "base/undo.h"
-#include "templates/image_importer.h"
-#include "templates/layer.h"
+#include "templates/image/importer.h"
+#include "templates/image/layer.h"
+#include "templates/image/registry_proxy.h"
 #include "templates/limits.h"
-#include "templates/registry_proxy.h"
 
 namespace space::templates {
 namespace {

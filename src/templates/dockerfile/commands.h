@@ -1,7 +1,7 @@
 // The program and arguments that a RUN, CMD, ENTRYPOINT or HEALTHCHECK stands for.
 #pragma once
 
-#include "templates/dockerfile_syntax.h"
+#include "templates/dockerfile/syntax.h"
 
 namespace space::templates {
 

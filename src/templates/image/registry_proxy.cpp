@@ -1,4 +1,4 @@
-#include "templates/registry_proxy.h"
+#include "templates/image/registry_proxy.h"
 
 namespace space::templates {
 

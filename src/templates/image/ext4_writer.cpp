@@ -1,4 +1,4 @@
-#include "templates/ext4_writer.h"
+#include "templates/image/ext4_writer.h"
 
 #include <fcntl.h>
 #include <sys/sysmacros.h>

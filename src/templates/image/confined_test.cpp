@@ -1,4 +1,4 @@
-#include "templates/confined.h"
+#include "templates/image/confined.h"
 
 #include "base/testing.h"
 

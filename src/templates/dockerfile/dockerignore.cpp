@@ -1,4 +1,4 @@
-#include "templates/dockerignore.h"
+#include "templates/dockerfile/dockerignore.h"
 
 #include <fnmatch.h>
 
@@ -6,7 +6,7 @@
 #include <clocale>
 #include <ranges>
 
-#include "templates/dockerfile_syntax.h"
+#include "templates/dockerfile/syntax.h"
 
 namespace space::templates {
 namespace {

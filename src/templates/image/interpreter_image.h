@@ -1,7 +1,7 @@
 // The root disk of the `code-interpreter-v1` template: the base image, with images/code-interpreter added.
 #pragma once
 
-#include "templates/base_image.h"
+#include "templates/image/base_image.h"
 
 namespace space::templates {
 

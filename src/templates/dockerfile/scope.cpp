@@ -1,4 +1,4 @@
-#include "templates/dockerfile_scope.h"
+#include "templates/dockerfile/scope.h"
 
 #include "templates/variables.h"
 

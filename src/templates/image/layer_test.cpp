@@ -1,5 +1,5 @@
 // e2fsck and debugfs judge what the layers leave on a disk.
-#include "templates/layer.h"
+#include "templates/image/layer.h"
 
 #include <archive.h>
 #include <archive_entry.h>
@@ -9,7 +9,7 @@
 #include "base/limits.h"
 #include "base/subprocess.h"
 #include "base/testing.h"
-#include "templates/image_disk.h"
+#include "templates/image/disk.h"
 
 namespace space::templates {
 namespace {

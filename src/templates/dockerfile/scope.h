@@ -5,7 +5,7 @@
 #include <map>
 #include <optional>
 
-#include "templates/dockerfile_words.h"
+#include "templates/dockerfile/words.h"
 
 namespace space::templates {
 
