@@ -1,3 +1,4 @@
 find_package(spdlog REQUIRED)
-space_library(base LINK ${BOOST_JSON} Threads::Threads OpenSSL::Crypto)
+find_package(LibArchive REQUIRED)
+space_library(base LINK ${BOOST_JSON} Threads::Threads OpenSSL::Crypto LibArchive::LibArchive)
 target_link_libraries(space_base PRIVATE spdlog::spdlog)

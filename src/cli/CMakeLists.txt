@@ -1,5 +1,4 @@
-find_package(LibArchive REQUIRED)
-space_library(cli LINK space_api space_keys LibArchive::LibArchive)
+space_library(cli LINK space_api space_keys)
 target_compile_definitions(space_cli PRIVATE SPACE_VERSION="${PROJECT_VERSION}")
 
 add_executable(space main.cpp)

@@ -11,7 +11,7 @@
 #include "cli/output.h"
 #include "http/client.h"
 #include "launcher/cgroups.h"
-#include "templates/firecracker_release.h"
+#include "vmm/firecracker/release.h"
 #include "vmm/vmm.h"
 
 namespace space::cli {
@@ -40,9 +40,9 @@ void check_runtimes(const Settings& settings, Report& report) {
   const launcher::Options programs{
       .qemu =
           settings.qemu.empty() ? find_program("qemu-system-x86_64").value_or("") : fs::path(settings.qemu),
-      .firecracker =
-          templates::find_firecracker({.cache_dir = settings.cache_dir, .setting = settings.firecracker})
-              .value_or(settings.firecracker)};
+      .firecracker = vmm::firecracker::find_firecracker(
+                         {.cache_dir = settings.cache_dir, .setting = settings.firecracker})
+                         .value_or(settings.firecracker)};
   for (const std::string& name : vmm::runtime_names()) {
     const Status usable = vmm::check_runtime(name, programs);
     report.checks.push_back(

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "base/files.h"
+#include "base/user_text.h"
 
 namespace space::cli {
 
@@ -15,7 +15,7 @@ Result<std::optional<uint32_t>> count_from(const Arguments& arguments, const std
 }
 
 Result<std::string> read_file_or_stdin(const std::string& path, size_t limit) {
-  return path == "-" ? read_all(STDIN_FILENO, limit) : read_file(path, limit);
+  return path == "-" ? read_user_text(STDIN_FILENO, limit) : read_user_file(path, limit);
 }
 
 Result<json::object> resources_from(const Arguments& arguments) {

@@ -54,7 +54,7 @@ Result<std::shared_ptr<RootJob>> RootJob::fork(const Work& work) {
   return std::make_shared<RootJob>(child, std::move(ours));
 }
 
-Status RootJob::run(const templates::Progress& progress) {
+Status RootJob::run(const Progress& progress) {
   const std::scoped_lock lock(mutex_);
   if (!link_) return {};
   send_job_message(link_->get(), kJobBegin);

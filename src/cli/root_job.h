@@ -3,7 +3,7 @@
 #include <memory>
 #include <mutex>
 
-#include "templates/cache.h"
+#include "base/cache.h"
 
 namespace space::cli {
 
@@ -11,7 +11,7 @@ namespace space::cli {
 // the child is to begin. The child ends once the work has succeeded, or with the server.
 class RootJob {
  public:
-  using Work = std::function<Status(const templates::Progress& progress)>;
+  using Work = std::function<Status(const Progress& progress)>;
 
   // Call as root, before any thread starts.
   static Result<std::shared_ptr<RootJob>> fork(const Work& work);
@@ -19,7 +19,7 @@ class RootJob {
   ~RootJob() { dismiss(); }
 
   // May be repeated after a failure. Does nothing after a success, or once the job is dismissed.
-  Status run(const templates::Progress& progress);
+  Status run(const Progress& progress);
   void dismiss();
 
  private:

@@ -4,19 +4,16 @@
 
 #include <iostream>
 
-#include "base/byte_order_mark.h"
-#include "base/files.h"
 #include "base/undo.h"
+#include "base/user_text.h"
 #include "gateway/limits.h"
 
 namespace space::cli {
 
 Result<std::string> read_secret_input(std::string_view what) {
   termios shown{};
-  if (::tcgetattr(STDIN_FILENO, &shown) < 0) {
-    const std::string value = TRY(context(read_all(STDIN_FILENO, 2 * limits::kSecretBytes), "the ", what));
-    return std::string(without_byte_order_mark(value));
-  }
+  if (::tcgetattr(STDIN_FILENO, &shown) < 0)
+    return context(read_user_text(STDIN_FILENO, 2 * limits::kSecretBytes), "the ", what);
   termios hidden = shown;
   hidden.c_lflag = (hidden.c_lflag & ~ECHO) | ECHONL;
   TRY(check(::tcsetattr(STDIN_FILENO, TCSAFLUSH, &hidden), "hide what is typed"));

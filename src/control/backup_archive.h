@@ -1,13 +1,9 @@
 // A backup is a tar archive: a header, then files, then a digest of all that came before.
 #pragma once
 
-#include <functional>
-#include <memory>
-
+#include "base/archive.h"
+#include "base/digest.h"
 #include "base/files.h"
-
-struct archive;
-struct evp_md_ctx_st;
 
 namespace space::control {
 
@@ -17,24 +13,9 @@ inline constexpr std::string_view kMasterKeyFile = "master.key";
 inline constexpr std::string_view kBackupState = "state/";
 inline constexpr std::string_view kBackupStore = "store/";
 
-using ByteSink = std::function<Status(std::string_view)>;
-
-class RunningDigest {
- public:
-  RunningDigest();
-  void add(std::string_view bytes);
-  std::string finish_as_hex();
-
- private:
-  std::unique_ptr<evp_md_ctx_st, void (*)(evp_md_ctx_st*)> state_;
-};
-
 class BackupWriter {
  public:
-  explicit BackupWriter(ByteSink sink);
-  BackupWriter(const BackupWriter&) = delete;
-  BackupWriter& operator=(const BackupWriter&) = delete;
-  ~BackupWriter();
+  explicit BackupWriter(ByteSink sink) : archive_(std::move(sink)) {}
 
   Status begin();
   Status add(std::string_view name, std::string_view bytes);
@@ -44,12 +25,9 @@ class BackupWriter {
  private:
   Status begin_entry(std::string_view name, uint64_t size);
   Status write(std::string_view bytes);
-  Status outcome(long returned);
 
-  ByteSink sink_;
-  Status sent_;
+  ArchiveWriter archive_;
   RunningDigest digest_;
-  archive* archive_;
 };
 
 // Passes the present file's bytes to a sink. It must be called, once.

@@ -1,5 +1,5 @@
 # The same sources with the host's flags, for the unit tests alone.
-space_library(guest LINK space_protocol archive EXCEPT "/preload/")
+space_library(guest LINK space_protocol EXCEPT "/preload/")
 set_target_properties(space_guest PROPERTIES EXCLUDE_FROM_ALL ON)
 
 # The agent carries this, and guests' programs load it. It takes its symbols from whichever libc they have.
@@ -14,7 +14,7 @@ space_embed(space_guest trust_library ${CMAKE_CURRENT_BINARY_DIR}/trust.so trust
 find_library(STATIC_ARCHIVE libarchive.a REQUIRED)
 get_target_property(agent_sources space_guest SOURCES)
 list(FILTER agent_sources INCLUDE REGEX "\\.cpp$")
-foreach(name files json result socket stream tasks text)
+foreach(name archive files json result socket stream tasks text)
   list(APPEND agent_sources ../base/${name}.cpp)
 endforeach()
 add_library(guest_static OBJECT ${agent_sources} ../protocol/channel.cpp)

@@ -1,75 +1,27 @@
 #include "guest/tar.h"
 
-#include <archive.h>
-#include <archive_entry.h>
 #include <linux/openat2.h>
 #include <sys/syscall.h>
 
 #include <array>
-#include <memory>
 
-#include "base/limits.h"
+#include "base/archive.h"
 
 namespace space::guest {
 namespace {
 
-using Archive = std::unique_ptr<archive, int (*)(archive*)>;
-
-// Carries a stream's own failure past libarchive, which knows only that a callback failed.
-template <typename Function>
-struct Callback {
-  // A warning is about a name that is not in the C locale. Its bytes are kept.
-  Status verdict(archive* tar, la_ssize_t returned, Code code) const {
-    if (returned >= ARCHIVE_OK || returned == ARCHIVE_WARN) return {};
-    if (!status) return status;
-    const char* reason = ::archive_error_string(tar);
-    return fail(code, "bad tar archive: ", reason != nullptr ? reason : "it is damaged");
-  }
-
-  const Function& function;
-  Status status;
-};
-
-la_ssize_t send_piece(archive* /*tar*/, void* state, const void* bytes, size_t size) {
-  auto& callback = *static_cast<Callback<Sink>*>(state);
-  if (callback.status) callback.status = callback.function({static_cast<const char*>(bytes), size});
-  return callback.status ? static_cast<la_ssize_t>(size) : -1;
-}
-
-la_ssize_t fetch_piece(archive* /*tar*/, void* state, const void** bytes) {
-  auto& callback = *static_cast<Callback<Source>*>(state);
-  const Result<std::string_view> piece = callback.function();
-  if (!piece) {
-    callback.status = Failure(piece.error());
-    return -1;
-  }
-  *bytes = piece->data();
-  return std::ssize(*piece);
-}
-
 class Packer {
  public:
-  explicit Packer(const Sink& sink) : callback_{sink} {}
+  explicit Packer(const Sink& sink) : tar_(std::cref(sink)) {}
 
   Status pack(const std::vector<TarTree>& trees) {
     // The GNU format takes names as bytes, of any length.
-    TRY(verdict(::archive_write_set_format_gnutar(tar_.get())));
-    TRY(verdict(::archive_write_set_bytes_per_block(tar_.get(), 64 * kKiB)));
-    TRY(verdict(::archive_write_set_bytes_in_last_block(tar_.get(), 512)));
-    TRY(verdict(::archive_write_open(tar_.get(), &callback_, nullptr, send_piece, nullptr)));
-    for (const TarTree& tree : trees) {
-      // Kept in the callback, so that a failed archive gets no ending that would make it look whole.
-      callback_.status = add_tree(tree);
-      TRY(callback_.status);
-    }
-    return verdict(::archive_write_close(tar_.get()));
+    TRY(tar_.open(::archive_write_set_format_gnutar));
+    for (const TarTree& tree : trees) TRY(add_tree(tree));
+    return tar_.finish();
   }
 
  private:
-  Status verdict(la_ssize_t returned) const {
-    return callback_.verdict(tar_.get(), returned, Code::internal);
-  }
-
   // One with no name gives only what it holds.
   Status add_tree(const TarTree& tree) {
     if (!tree.name.empty()) {
@@ -88,10 +40,8 @@ class Packer {
   }
 
   Status add(const fs::path& path, const fs::path& name, const struct stat& status) {
-    const std::unique_ptr<archive_entry, void (*)(archive_entry*)> entry(::archive_entry_new(),
-                                                                         ::archive_entry_free);
+    const ArchiveHeader entry = make_archive_header(name);
     ::archive_entry_copy_stat(entry.get(), &status);
-    ::archive_entry_copy_pathname(entry.get(), name.c_str());
     Fd file;
     if (S_ISREG(status.st_mode)) {
       Result<Fd> opened = open_regular(path, O_RDONLY | O_NOFOLLOW);
@@ -104,21 +54,17 @@ class Packer {
     } else if (!S_ISDIR(status.st_mode)) {
       return {};
     }
-    TRY(verdict(::archive_write_header(tar_.get(), entry.get())));
+    TRY(tar_.begin_member(entry));
     if (!file) return {};
-    TRY(copy_out(file, 0, status.st_size, [&](std::string_view piece) {
-      return verdict(::archive_write_data(tar_.get(), piece.data(), piece.size()));
-    }));
+    TRY(copy_out(file, 0, status.st_size, [&](std::string_view piece) { return tar_.write(piece); }));
     return {};
   }
 
-  Callback<Sink> callback_;
-  Archive tar_{::archive_write_new(), ::archive_write_free};
+  ArchiveWriter tar_;
 };
 
 // Without a leading slash, as tar reads it. Empty for the folder itself.
 Result<fs::path> member_path(const char* name) {
-  if (name == nullptr) return fail(Code::invalid, "bad tar archive: a member has no name");
   fs::path path;
   for (const std::string_view part : split(name, '/')) {
     if (part == "..") return fail(Code::invalid, "the archive's member ", name, " leads outside the folder");
@@ -132,39 +78,29 @@ std::array<timespec, 2> times_of(archive_entry* entry) {
           timespec{.tv_sec = ::archive_entry_mtime(entry), .tv_nsec = ::archive_entry_mtime_nsec(entry)}};
 }
 
-// Reads an archive once, member by member.
-class TarReader {
- public:
-  explicit TarReader(const Source& source) : callback_{source} {}
+ArchiveReader tar_reader() {
+  return {{::archive_read_support_format_tar}, {Code::invalid, "bad tar archive"}};
+}
 
-  // While `visit` runs, the member's bytes can be read from get().
-  Status for_each(const std::function<Status(const fs::path&, archive_entry*)>& visit) {
-    TRY(verdict(::archive_read_support_format_tar(get())));
-    TRY(verdict(::archive_read_open(get(), &callback_, nullptr, fetch_piece, nullptr)));
-    archive_entry* entry = nullptr;
-    for (int read = 0; (read = ::archive_read_next_header(get(), &entry)) != ARCHIVE_EOF;) {
-      TRY(verdict(read));
-      const fs::path path = TRY(member_path(::archive_entry_pathname(entry)));
-      if (!path.empty()) TRY(visit(path, entry));
-    }
-    return {};
+// While `visit` runs, the member's bytes can be read from `tar`.
+Status for_each_entry(ArchiveReader& tar, const Source& source,
+                      const std::function<Status(const fs::path&, archive_entry*)>& visit) {
+  // By reference, since a source may keep state.
+  TRY(tar.open(std::cref(source)));
+  while (archive_entry* entry = TRY(tar.next())) {
+    const fs::path path = TRY(member_path(::archive_entry_pathname(entry)));
+    if (!path.empty()) TRY(visit(path, entry));
   }
-
-  archive* get() const { return tar_.get(); }
-  Status verdict(la_ssize_t returned) const { return callback_.verdict(get(), returned, Code::invalid); }
-
- private:
-  Callback<Source> callback_;
-  Archive tar_{::archive_read_new(), ::archive_read_free};
-};
+  return {};
+}
 
 // libarchive's own unpacker changes the umask and working folder, which all threads share.
 class Unpacker {
  public:
-  Unpacker(Fd root, const Source& source) : root_(std::move(root)), tar_(source) {}
+  explicit Unpacker(Fd root) : root_(std::move(root)) {}
 
-  Status unpack() {
-    TRY(tar_.for_each([&](const fs::path& path, archive_entry* entry) {
+  Status unpack(const Source& source) {
+    TRY(for_each_entry(tar_, source, [&](const fs::path& path, archive_entry* entry) {
       return context(extract(path, entry), "unpack ", path);
     }));
     // Last, as a folder's mode may forbid filling it, and filling it changes its time.
@@ -253,7 +189,7 @@ class Unpacker {
   }
 
   Fd root_;
-  TarReader tar_;
+  ArchiveReader tar_ = tar_reader();
   std::vector<Folder> folders_;
 };
 
@@ -268,11 +204,11 @@ Status pack_trees(const std::vector<TarTree>& trees, const Sink& sink) {
 }
 
 Status for_each_member(const Source& source, const std::function<Status(const TarMember&)>& visit) {
-  TarReader tar(source);
+  ArchiveReader tar = tar_reader();
   TarMember member{.write_to = [&](const Fd& file) {
     return context(tar.verdict(::archive_read_data_into_fd(tar.get(), file.get())), "write it");
   }};
-  return tar.for_each([&](const fs::path& path, archive_entry* entry) -> Status {
+  return for_each_entry(tar, source, [&](const fs::path& path, archive_entry* entry) -> Status {
     const char* linked = ::archive_entry_hardlink(entry);
     const char* target = ::archive_entry_symlink(entry);
     member.path = path;
@@ -286,7 +222,7 @@ Status for_each_member(const Source& source, const std::function<Status(const Ta
 
 Status unpack_into(const fs::path& folder, const Source& source) {
   Fd root = TRY(open_file(folder, O_PATH | O_DIRECTORY));
-  return Unpacker(std::move(root), source).unpack();
+  return Unpacker(std::move(root)).unpack(source);
 }
 
 }  // namespace space::guest

@@ -1,2 +1,3 @@
 find_library(BOOST_URL libboost_url.a REQUIRED)
-space_library(http LINK space_base ${BOOST_URL} OpenSSL::SSL)
+pkg_check_modules(CURL REQUIRED IMPORTED_TARGET libcurl)
+space_library(http LINK space_base ${BOOST_URL} OpenSSL::SSL PkgConfig::CURL)

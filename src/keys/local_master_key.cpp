@@ -2,11 +2,11 @@
 
 #include <sys/stat.h>
 
-#include "base/byte_order_mark.h"
 #include "base/digest.h"
 #include "base/ids.h"
 #include "base/limits.h"
 #include "base/undo.h"
+#include "base/user_text.h"
 #include "storage/envelope.h"
 
 namespace space::keys {
@@ -77,8 +77,8 @@ Result<Secret> read_key_file(const fs::path& file) {
   TRY(check(::fstat(opened.get(), &status), "stat ", file));
   if ((status.st_mode & S_IRWXO) != 0)
     return fail(Code::failed_precondition, file, " is open to every user; run chmod 600 on it");
-  const Secret text(TRY(read_all(opened.get(), kKiB)));
-  return Secret(std::string(trim(without_byte_order_mark(text.reveal()))));
+  const Secret text(TRY(read_user_text(opened.get(), kKiB)));
+  return Secret(std::string(trim(text.reveal())));
 }
 
 Result<std::unique_ptr<StoredKeyRing>> open_local_key_ring(const fs::path& file,

@@ -1,6 +1,6 @@
 #include "node/build_copy.h"
 
-#include "templates/archive.h"
+#include "base/archive_files.h"
 #include "templates/limits.h"
 
 namespace space::node {
@@ -11,7 +11,7 @@ constexpr size_t kCopiedPieceBytes = 256 * kKiB;
 constexpr Duration kCopyStallTime = 5min;
 
 Status send_archive(Machine& to, const protocol::CopyIn& request,
-                    const std::function<Status(const templates::ByteSink&)>& produce) {
+                    const std::function<Status(const ByteSink&)>& produce) {
   auto call = TRY(to.agent().begin(request));
   protocol::Channel& channel = call.channel();
   TRY(channel.receive_message<protocol::Nothing>(after(limits::kAgentCallTime)));
@@ -38,19 +38,17 @@ Status send_archive(Machine& to, const protocol::CopyIn& request,
 }  // namespace
 
 Status copy_from_upload(const fs::path& archive, Machine& to, const protocol::CopyIn& request) {
-  return send_archive(to, request, [&](const templates::ByteSink& sink) {
-    return templates::read_decompressed(archive, sink);
-  });
+  return send_archive(to, request, [&](const ByteSink& sink) { return read_decompressed(archive, sink); });
 }
 
 Status copy_from_bytes(std::string_view archive, Machine& to, const protocol::CopyIn& request) {
-  return send_archive(to, request, [&](const templates::ByteSink& sink) { return sink(archive); });
+  return send_archive(to, request, [&](const ByteSink& sink) { return sink(archive); });
 }
 
 Status copy_between(Machine& from, Machine& to, protocol::CopyIn request) {
   auto call = TRY(from.agent().begin(protocol::CopyOut{std::exchange(request.sources, {"*/*"})}));
   TRY(call.channel().receive_message<protocol::Nothing>(after(limits::kAgentCallTime)));
-  return send_archive(to, request, [&](const templates::ByteSink& sink) -> Status {
+  return send_archive(to, request, [&](const ByteSink& sink) -> Status {
     for (protocol::Frame frame;
          (frame = TRY(call.channel().receive(after(kCopyStallTime)))).kind == protocol::FrameKind::data;) {
       TRY(sink(frame.bytes));

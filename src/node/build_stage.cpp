@@ -4,11 +4,11 @@
 
 #include <thread>
 
+#include "base/archive_files.h"
 #include "base/digest.h"
 #include "base/ids.h"
 #include "node/build_commands.h"
 #include "node/build_copy.h"
-#include "templates/archive.h"
 
 namespace space::node {
 namespace {
@@ -207,14 +207,13 @@ Status Stage::copy(const BuildStep& step, Stage* source) {
   if (step.content) {
     const std::string name = fs::path(request.sources.at(0)).filename();
     const std::string text = TRY(expand(*step.content));
-    const std::string archive =
-        TRY(templates::write_tar(std::array{templates::ArchiveEntry{.path = name, .bytes = text}}));
+    const std::string archive = TRY(write_tar(std::array{ArchiveEntry{.path = name, .bytes = text}}));
     request.sources = {"*"};
     return change_disk(json::array{asked, to_hex(sha256(archive))},
                        [&](Machine& guest) { return copy_from_bytes(archive, guest, request); });
   }
   const fs::path upload = TRY(context_.job.upload(step.upload.value()));
-  const std::string digest = TRY(templates::digest_of_file(upload));
+  const std::string digest = TRY(digest_of_file(upload));
   return change_disk(json::array{asked, digest},
                      [&](Machine& guest) { return copy_from_upload(upload, guest, request); });
 }

@@ -1,8 +1,8 @@
 #pragma once
 
+#include "base/cache.h"
 #include "base/files.h"
 #include "node/template_records.h"
-#include "templates/cache.h"
 
 namespace space::node {
 
@@ -17,7 +17,7 @@ struct BuiltInTemplate {
   templates::Startup startup;  // Runs with no network.
   // Gives an ext4 image that the server's user can read. Called on first use, and may take minutes; after a
   // failure, the next use calls it again.
-  std::function<Result<fs::path>(const templates::Progress&)> make_disk;
+  std::function<Result<fs::path>(const Progress&)> make_disk;
 };
 
 }  // namespace space::node

@@ -35,7 +35,7 @@ Node::Node(const NodeOptions& options, launcher::Launcher& launcher, Network& ne
                 templates_, tasks_, *warm_pools_, *metrics_,    *admission_, options.shared},
       next_collection_(after(kCollectionPeriod)) {}
 
-Status Node::start(const templates::BaseImage& image, const templates::Progress& progress) {
+Status Node::start(const templates::BaseImage& image, const Progress& progress) {
   std::vector<SandboxRecord> records = TRY(services_.ledger.undeleted_sandboxes());
   const bool vms_may_live = !TRY(services_.pool.host_restarted());
   std::set<std::string> wanted;
@@ -86,7 +86,7 @@ Status Node::try_runtime(vmm::Runtime& runtime) {
   return machine->greet("", base.origin);
 }
 
-Status Node::choose_runtime(const templates::Progress& progress) {
+Status Node::choose_runtime(const Progress& progress) {
   std::vector<std::string> failures;
   for (vmm::Runtime* runtime : machines_.runtimes().candidates) {
     const std::string_view name = runtime->name();

@@ -19,7 +19,7 @@ class Node {
        const storage::Pool& pool, storage::SnapshotStore& store, Ledger& ledger);
 
   // Picks a runtime that really boots, and adopts or removes all that an earlier server left.
-  Status start(const templates::BaseImage& image, const templates::Progress& progress);
+  Status start(const templates::BaseImage& image, const Progress& progress);
   // Stops working, and leaves every VM running.
   void abandon();
   // For a host that is shutting down.
@@ -43,7 +43,7 @@ class Node {
   const Services& services() const { return services_; }
 
  private:
-  Status choose_runtime(const templates::Progress& progress);
+  Status choose_runtime(const Progress& progress);
   Status try_runtime(vmm::Runtime& runtime);
   Status adopt_all(const std::vector<SandboxRecord>& records);
   void tend_sandboxes();

@@ -69,7 +69,7 @@ Status TemplateCatalog::install(const templates::BaseImage& image) {
                 .origin = {.template_name = "base",
                            .template_digest = concat("sha256:", image.digest),
                            .default_user = "user"},
-                .make_disk = [disk = image.disk](const templates::Progress&) { return disk; }});
+                .make_disk = [disk = image.disk](const Progress&) { return disk; }});
 
   struct stat status{};
   TRY(check(::stat(image.disk.c_str(), &status), "stat ", image.disk));

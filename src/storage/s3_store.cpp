@@ -1,12 +1,11 @@
 #include "storage/s3_store.h"
 
-#include <curl/curl.h>
-
 #include <algorithm>
 #include <boost/property_tree/xml_parser.hpp>
 #include <sstream>
 
 #include "base/limits.h"
+#include "http/message.h"
 #include "storage/s3_client.h"
 
 namespace space::storage {
@@ -32,12 +31,6 @@ Xml parse_xml(const std::string& text, const char* root) {
 std::string text_of(const Xml& parent, const char* child) {
   const auto found = parent.find(child);
   return found == parent.not_found() ? std::string() : found->second.data();
-}
-
-std::string escape(std::string_view text) {
-  const std::unique_ptr<char, decltype(&curl_free)> escaped(
-      curl_easy_escape(nullptr, text.data(), static_cast<int>(text.size())), curl_free);
-  return escaped.get();
 }
 
 // A missing bucket, or a 404 from something that is not S3, must never pass for a missing object.
@@ -120,9 +113,10 @@ class S3Store final : public ObjectStore {
   // Gives the token of the next page, which is empty after the last.
   Result<std::string> list_page(std::string_view folder, const std::string& token,
                                 std::vector<ObjectInfo>& found) {
-    const std::string target =
-        concat('/', bucket_, '?', token.empty() ? "" : concat("continuation-token=", escape(token), '&'),
-               "list-type=2&max-keys=", page_size_, "&prefix=", escape(concat(prefix_, folder, '/')));
+    const std::string target = concat(
+        '/', bucket_, '?',
+        token.empty() ? "" : concat("continuation-token=", http::percent_encode(token), '&'),
+        "list-type=2&max-keys=", page_size_, "&prefix=", http::percent_encode(concat(prefix_, folder, '/')));
     const S3Request request{.method = "GET", .target = target, .reply_limit = kListPageBytes};
     const Xml page = parse_xml(TRY(expect(request, {200})).body, "ListBucketResult");
     for (const auto& [tag, entry] : page) {

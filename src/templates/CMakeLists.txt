@@ -1,6 +1,5 @@
-find_package(LibArchive REQUIRED)
 pkg_check_modules(EXT2FS REQUIRED IMPORTED_TARGET ext2fs com_err)
-space_library(templates LINK space_vmm space_storage space_gateway PkgConfig::EXT2FS LibArchive::LibArchive)
+space_library(templates LINK space_vmm space_storage space_gateway PkgConfig::EXT2FS)
 space_embed(space_templates base_build_script ${PROJECT_SOURCE_DIR}/images/base/build.sh)
 space_embed(space_templates base_customize_script ${PROJECT_SOURCE_DIR}/images/base/customize.sh)
 space_embed(space_templates guest_agent ${PROJECT_BINARY_DIR}/space-guest space-guest)

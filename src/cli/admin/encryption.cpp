@@ -1,4 +1,5 @@
 #include "base/files.h"
+#include "base/user_text.h"
 #include "cli/admin/commands.h"
 #include "cli/admin/table.h"
 
@@ -36,11 +37,10 @@ Result<int> set_encryption(const Arguments& arguments) {
     if (const auto value = arguments.get(option)) body[member] = *value;
   }
   if (const auto file = arguments.get("ca-file")) {
-    // What comes before the first certificate, such as a byte-order mark, is no part of it.
-    const std::string text = TRY(context(read_file(*file, kMiB), "--ca-file"));
+    // What comes before the first certificate is no part of it.
+    const std::string text = TRY(context(read_user_file(*file, kMiB), "--ca-file"));
     const size_t first = text.find("-----BEGIN CERTIFICATE-----");
-    if (first == std::string::npos)
-      return fail(Code::invalid, *file, " has no certificate in PEM, as UTF-8 text");
+    if (first == std::string::npos) return fail(Code::invalid, *file, " has no certificate in PEM");
     body["ca_pem"] = to_valid_utf8(text.substr(first));
   }
   if (provider == "vault") body["token"] = TRY(read_credential("Vault token"));

@@ -26,12 +26,6 @@ Result<std::unique_ptr<storage::ObjectStore>> open_target_store(const Arguments&
   return open_store(settings, {});
 }
 
-// An older server does not say.
-bool is_in_cluster(const json::value& node) {
-  const json::value* said = node.as_object().if_contains("in_cluster");
-  return said != nullptr && said->as_bool();
-}
-
 Result<control::MigrationReport> carry_over(const Arguments& arguments, control::MigrationTarget& target,
                                             const fs::path& key_file) {
   const fs::path scratch = fs::temp_directory_path() / new_id("space-migration-");
@@ -63,7 +57,7 @@ Result<int> migrate_to_cluster(const Arguments& arguments) {
   const fs::path key_file = fs::absolute(arguments.get("write-master-key").value_or("master.key"));
   if (!path_exists(key_file)) TRY(check(::access(key_file.parent_path().c_str(), W_OK), "write ", key_file));
   const json::array nodes = TRY(admin_list(arguments, "/nodes"));
-  if (nodes.size() != 1 || is_in_cluster(nodes.at(0)))
+  if (nodes.size() != 1 || value_at(nodes.at(0), "/in_cluster") != false)
     return fail(Code::failed_precondition, "this server is part of a cluster already");
   const std::string node(nodes.at(0).at("id").as_string());
   const auto database =

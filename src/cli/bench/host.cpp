@@ -11,7 +11,7 @@
 #include "base/undo.h"
 #include "cli/command.h"
 #include "cli/settings.h"
-#include "templates/firecracker_release.h"
+#include "vmm/firecracker/release.h"
 #include "vmm/qemu/arguments.h"
 
 namespace space::cli::bench {
@@ -31,7 +31,7 @@ Result<fs::path> find_baseline() {
 
 Result<fs::path> find_vmm(const std::string& runtime, const std::string& given) {
   if (runtime == "firecracker") {
-    return templates::find_firecracker(
+    return vmm::firecracker::find_firecracker(
         {.cache_dir = variable("SPACE_CACHE_DIR").value_or(Settings().cache_dir), .setting = given});
   }
   if (const auto found = find_program(given.empty() ? "qemu-system-x86_64" : given)) return *found;

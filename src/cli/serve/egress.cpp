@@ -1,6 +1,6 @@
 #include "cli/serve/egress.h"
 
-#include "base/byte_order_mark.h"
+#include "base/user_text.h"
 #include "cli/command.h"
 #include "http/tls.h"
 
@@ -9,14 +9,9 @@ namespace {
 
 constexpr const char* kSystemAuthorities = "/etc/ssl/certs/ca-certificates.crt";
 
-Result<std::string> read_text(const fs::path& file) {
-  const std::string text = TRY(read_file(file, kMiB));
-  return std::string(without_byte_order_mark(text));
-}
-
 Result<gateway::Profiles> load_profiles(const std::string& file) {
   gateway::RuleSet trial;
-  trial.profiles = TRY(gateway::read_profiles(file.empty() ? "{}" : TRY(read_text(file))));
+  trial.profiles = TRY(gateway::read_profiles(file.empty() ? "{}" : TRY(read_user_file(file, kMiB))));
   for (const auto& [name, profile] : trial.profiles) {
     trial.policy.egress.allow = profile.destinations;
     TRY(context(gateway::Rules::compile(trial), "profile ", name));
@@ -27,7 +22,7 @@ Result<gateway::Profiles> load_profiles(const std::string& file) {
 // Guests are given this text, so nothing but certificates may be in it.
 Result<std::string> load_authorities(const std::string& file) {
   if (file.empty()) return "";
-  std::string pem = TRY(read_text(file)) + '\n';
+  std::string pem = TRY(read_user_file(file, kMiB)) + '\n';
   if (pem.contains("PRIVATE KEY")) return fail(Code::invalid, file, " holds a private key");
   TRY(http::TlsContext::client(pem));
   return pem;

@@ -3,7 +3,7 @@
 #include "base/log.h"
 #include "base/subprocess.h"
 #include "cli/serve/cluster.h"
-#include "templates/firecracker_release.h"
+#include "vmm/firecracker/release.h"
 #include "vmm/host.h"
 
 namespace space::cli {
@@ -11,12 +11,13 @@ namespace {
 
 // Empty where it cannot be had and was not asked for.
 Result<fs::path> find_firecracker(const Settings& settings) {
-  const templates::FirecrackerSearch search{.cache_dir = settings.cache_dir, .setting = settings.firecracker};
+  const vmm::firecracker::FirecrackerSearch search{.cache_dir = settings.cache_dir,
+                                                   .setting = settings.firecracker};
   const bool is_named = settings.runtime == "firecracker";
   const bool is_wanted = (is_named || settings.runtime == "auto") && vmm::check_kvm();
-  Result<fs::path> program =
-      is_wanted ? templates::find_or_fetch_firecracker(search, [](std::string_view step) { log::info(step); })
-                : templates::find_firecracker(search);
+  Result<fs::path> program = is_wanted ? vmm::firecracker::find_or_fetch_firecracker(
+                                             search, [](std::string_view step) { log::info(step); })
+                                       : vmm::firecracker::find_firecracker(search);
   if (program || !settings.firecracker.empty() || (is_named && is_wanted)) return program;
   if (is_wanted) log::warning("falling back to qemu-kvm: ", program.error().message);
   return fs::path();

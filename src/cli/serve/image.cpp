@@ -6,7 +6,7 @@ namespace space::cli {
 
 Result<ImageBuild> ImageBuild::begin(const templates::ImageOptions& options) {
   const auto job = [&](auto ensure) {
-    return RootJob::fork([&](const templates::Progress& progress) -> Status {
+    return RootJob::fork([&](const Progress& progress) -> Status {
       TRY(ensure(options, progress));
       return {};
     });
@@ -18,7 +18,7 @@ Result<ImageBuild> ImageBuild::begin(const templates::ImageOptions& options) {
   return build;
 }
 
-Result<templates::BaseImage> ImageBuild::finish(const templates::Progress& progress) {
+Result<templates::BaseImage> ImageBuild::finish(const Progress& progress) {
   TRY(context(base_job_->run(progress), "the base image could not be made"));
   return context(templates::ensure_base_image(options_, progress), "the user spaceport must be able to read ",
                  options_.cache_dir);
@@ -28,7 +28,7 @@ node::BuiltInTemplate ImageBuild::interpreter(const templates::BaseImage& base) 
   const templates::InterpreterImage image = templates::locate_interpreter_image(options_, base);
   if (path_exists(image.disk)) interpreter_job_->dismiss();
   const auto make_disk = [options = options_,
-                          job = interpreter_job_](const templates::Progress& progress) -> Result<fs::path> {
+                          job = interpreter_job_](const Progress& progress) -> Result<fs::path> {
     TRY(context(job->run(progress), "the interpreter's image could not be made"));
     return TRY(templates::ensure_interpreter_image(options, progress)).disk;
   };

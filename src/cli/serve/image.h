@@ -13,7 +13,7 @@ class ImageBuild {
   // Call as root, before any thread starts.
   static Result<ImageBuild> begin(const templates::ImageOptions& options);
 
-  Result<templates::BaseImage> finish(const templates::Progress& progress);
+  Result<templates::BaseImage> finish(const Progress& progress);
   // Its image is made on first use.
   node::BuiltInTemplate interpreter(const templates::BaseImage& base);
 

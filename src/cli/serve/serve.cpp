@@ -47,7 +47,7 @@ bool host_is_shutting_down() {
 }
 
 Status start_node(const Settings& settings, ImageBuild& build, api::Site& site, cluster::Member* member) {
-  const templates::Progress progress = [&](std::string_view step) {
+  const Progress progress = [&](std::string_view step) {
     log::info(step);
     site.set_step(step);
   };

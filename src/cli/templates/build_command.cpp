@@ -1,6 +1,7 @@
 #include "cli/templates/build_command.h"
 
 #include "base/ids.h"
+#include "base/user_text.h"
 #include "cli/option_values.h"
 #include "cli/output.h"
 #include "cli/templates/build_context.h"
@@ -27,7 +28,7 @@ Result<fs::path> find_dockerfile(const Arguments& arguments, const fs::path& fol
 Result<templates::IgnoreRules> read_ignore_rules(const fs::path& dockerfile, const fs::path& folder) {
   for (const fs::path& path : {fs::path(concat(dockerfile, ".dockerignore")), folder / ".dockerignore"}) {
     if (!path_exists(path)) continue;
-    return context(templates::IgnoreRules::parse(TRY(read_file(path, limits::kDockerfileBytes))), path);
+    return context(templates::IgnoreRules::parse(TRY(read_user_file(path, limits::kDockerfileBytes))), path);
   }
   return templates::IgnoreRules();
 }

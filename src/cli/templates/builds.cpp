@@ -2,9 +2,9 @@
 
 #include <csignal>
 
-#include "base/byte_order_mark.h"
 #include "base/digest.h"
 #include "base/files.h"
+#include "base/user_text.h"
 #include "cli/network.h"
 #include "cli/option_values.h"
 #include "cli/output.h"
@@ -31,8 +31,7 @@ Result<std::optional<RegistryLogin>> login_from(const Arguments& arguments) {
     return fail(Code::invalid, "--username and --password-stdin go together");
   if (!username && arguments.get("registry")) return fail(Code::invalid, "--registry needs --username");
   if (!username) return std::nullopt;
-  std::string password =
-      std::string(without_byte_order_mark(TRY(context(read_all(STDIN_FILENO, 64 * kKiB), "the password"))));
+  std::string password = TRY(context(read_user_text(STDIN_FILENO, 64 * kKiB), "the password"));
   while (password.ends_with('\n') || password.ends_with('\r')) password.pop_back();
   return RegistryLogin{arguments.text("registry"), *username, password};
 }

@@ -1,13 +1,11 @@
 #include "cli/templates/import.h"
 
-#include "base/byte_order_mark.h"
 #include "base/digest.h"
 #include "base/tasks.h"
 #include "cli/option_values.h"
 #include "cli/output.h"
 #include "cli/tar.h"
 #include "cli/templates/builds.h"
-#include "templates/archive.h"
 #include "templates/image/registries.h"
 
 namespace space::cli {
@@ -65,9 +63,6 @@ std::string with_tag(const std::string& name) {
 // Each line is an image and, after spaces, may be a name for it. Paths start at the list's own folder.
 Result<std::vector<ImageSource>> read_image_list(const std::string& file) {
   std::string text = TRY(read_file_or_stdin(file, kImageListBytes));
-  if (text.contains('\0')) return fail(Code::invalid, file, " is not UTF-8 text; save it as UTF-8");
-  text = std::string(without_byte_order_mark(text));
-  if (!text.contains('\n')) std::ranges::replace(text, '\r', '\n');
   std::ranges::replace(text, '\t', ' ');
   std::vector<ImageSource> sources;
   size_t number = 0;
@@ -126,7 +121,7 @@ Result<templates::BuildBase> base_of(const ImageSource& source) {
     const std::string blobs = join(TRY(list_folder(source.path / "blobs/sha256")), " ");
     base.reference = to_hex(sha256(concat(TRY(read_file(source.path / "index.json")), blobs)));
   } else {
-    base.reference = TRY(templates::digest_of_file(source.path));
+    base.reference = TRY(digest_of_file(source.path));
   }
   return base;
 }

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cctype>
 
-#include "base/byte_order_mark.h"
 #include "base/json.h"
 #include "templates/dockerfile/limits.h"
 #include "templates/dockerfile/words.h"
@@ -175,9 +174,7 @@ Status require_utf8(std::string_view text) {
 Result<std::vector<std::string_view>> text_lines(std::string_view text) {
   if (text.size() > limits::kDockerfileBytes)
     return fail(Code::too_large, "the file is limited to ", limits::kDockerfileBytes, " bytes");
-  if (text.contains('\0')) return fail(Code::invalid, kNotUtf8);
-  text = without_byte_order_mark(text);
-  std::vector<std::string_view> lines = split(text, text.contains('\n') ? '\n' : '\r');
+  std::vector<std::string_view> lines = split(text, '\n');
   for (std::string_view& line : lines) line = line.substr(0, line.find_last_not_of('\r') + 1);
   return lines;
 }

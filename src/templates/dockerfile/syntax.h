@@ -27,8 +27,8 @@ struct Instruction {
 
 Status require_utf8(std::string_view text);
 
-// The lines of a file, without a byte order mark or line ends of either kind. Refuses UTF-16, but leaves it
-// to the caller to require UTF-8, so that a comment may be in any other encoding.
+// Without their LF or CRLF. It is left to the caller to require UTF-8, so that a comment may be in any other
+// encoding.
 Result<std::vector<std::string_view>> text_lines(std::string_view text);
 
 // Errors begin with "line N: ".

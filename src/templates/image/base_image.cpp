@@ -1,7 +1,7 @@
 #include "templates/image/base_image.h"
 
+#include "base/archive_files.h"
 #include "base/digest.h"
-#include "templates/archive.h"
 #include "templates/image/build_script.h"
 
 namespace space::embedded {

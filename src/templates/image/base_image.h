@@ -3,8 +3,8 @@
 
 #include <string>
 
+#include "base/cache.h"
 #include "base/files.h"
-#include "templates/cache.h"
 
 namespace space::templates {
 

@@ -1,7 +1,7 @@
 #include "templates/image/base_image.h"
 
+#include "base/archive_files.h"
 #include "base/testing.h"
-#include "templates/archive.h"
 
 namespace space::templates {
 namespace {

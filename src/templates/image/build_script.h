@@ -1,8 +1,8 @@
 // The built-in images are made by shell scripts, which run as root.
 #pragma once
 
+#include "base/cache.h"
 #include "base/subprocess.h"
-#include "templates/cache.h"
 
 namespace space::templates {
 

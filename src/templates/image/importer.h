@@ -5,8 +5,8 @@
 #include <condition_variable>
 #include <set>
 
+#include "base/cache.h"
 #include "templates/build_cache.h"
-#include "templates/cache.h"
 #include "templates/image/confined.h"
 #include "templates/image/registries.h"
 

@@ -6,7 +6,7 @@
 
 #include "base/files.h"
 
-namespace space::templates {
+namespace space {
 
 using Progress = std::function<void(std::string_view step)>;
 
@@ -15,4 +15,4 @@ using Progress = std::function<void(std::string_view step)>;
 Status ensure_cached(const fs::path& entry, const std::function<Status(const fs::path& folder)>& fill,
                      const Progress& progress);
 
-}  // namespace space::templates
+}  // namespace space

@@ -3,9 +3,9 @@
 
 #include <string>
 
-#include "templates/cache.h"
+#include "base/cache.h"
 
-namespace space::templates {
+namespace space::vmm::firecracker {
 
 struct FirecrackerRelease {
   std::string version;
@@ -28,4 +28,4 @@ Result<fs::path> find_firecracker(const FirecrackerSearch& search);
 // The same, but where there is none it downloads the release into the cache. Call it only where KVM works.
 Result<fs::path> find_or_fetch_firecracker(const FirecrackerSearch& search, const Progress& progress);
 
-}  // namespace space::templates
+}  // namespace space::vmm::firecracker

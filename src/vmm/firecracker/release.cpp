@@ -1,46 +1,30 @@
-#include "templates/firecracker_release.h"
+#include "vmm/firecracker/release.h"
 
-#include <curl/curl.h>
-
-#include <array>
-#include <memory>
-
+#include "base/archive_files.h"
 #include "base/digest.h"
 #include "base/limits.h"
 #include "base/log.h"
 #include "base/subprocess.h"
-#include "storage/curl_body.h"
-#include "templates/archive.h"
+#include "http/remote.h"
 #include "vmm/firecracker/driver.h"
 
-namespace space::templates {
+namespace space::vmm::firecracker {
 namespace {
 
 // The release is under 10 MiB, and the server's first start waits for it.
 constexpr size_t kLargestArchive = 64 * kMiB;
-constexpr long kStallSeconds = 20;
-constexpr long kTotalSeconds = 600;
+constexpr Duration kDownloadStallTime = 20s;
+constexpr Duration kDownloadTime = 10min;
 
-// libcurl, for its handling of redirects and of the host's proxy variables.
 Result<std::string> download(const std::string& url) {
-  const std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> curl(curl_easy_init(), curl_easy_cleanup);
-  storage::CurlBody body(curl.get(), kLargestArchive);
-  std::array<char, CURL_ERROR_SIZE> reason{};
-  curl_easy_setopt(curl.get(), CURLOPT_URL, url.c_str());
-  curl_easy_setopt(curl.get(), CURLOPT_FOLLOWLOCATION, 1L);
-  curl_easy_setopt(curl.get(), CURLOPT_MAXREDIRS, 10L);
-  curl_easy_setopt(curl.get(), CURLOPT_FAILONERROR, 1L);
-  curl_easy_setopt(curl.get(), CURLOPT_NOSIGNAL, 1L);
-  curl_easy_setopt(curl.get(), CURLOPT_CONNECTTIMEOUT, kStallSeconds);
-  curl_easy_setopt(curl.get(), CURLOPT_LOW_SPEED_LIMIT, 1L);
-  curl_easy_setopt(curl.get(), CURLOPT_LOW_SPEED_TIME, kStallSeconds);
-  curl_easy_setopt(curl.get(), CURLOPT_TIMEOUT, kTotalSeconds);
-  curl_easy_setopt(curl.get(), CURLOPT_ERRORBUFFER, reason.data());
-  const CURLcode outcome = curl_easy_perform(curl.get());
-  if (outcome == CURLE_WRITE_ERROR)
-    return fail(Code::too_large, "it is over ", kLargestArchive / kMiB, " MiB");
-  if (outcome != CURLE_OK) return fail(Code::unavailable, reason.data());
-  return body.take();
+  http::RemoteReply reply = TRY(http::Remote().call({.url = url,
+                                                     .follows_redirects = true,
+                                                     .reply_limit = kLargestArchive,
+                                                     .connect_time = kDownloadStallTime,
+                                                     .stall_time = kDownloadStallTime,
+                                                     .deadline = after(kDownloadTime)}));
+  if (reply.status != 200) return fail(Code::unavailable, "the server answered ", reply.status);
+  return std::move(reply.body);
 }
 
 Status fetch(const FirecrackerRelease& release, const fs::path& into) {
@@ -61,7 +45,7 @@ fs::path cached_program(const FirecrackerSearch& search) {
 }
 
 Result<fs::path> supported(const fs::path& program) {
-  TRY(vmm::firecracker::check_program(program));
+  TRY(check_program(program));
   return fs::absolute(program);
 }
 
@@ -103,4 +87,4 @@ Result<fs::path> find_or_fetch_firecracker(const FirecrackerSearch& search, cons
   return supported(program);
 }
 
-}  // namespace space::templates
+}  // namespace space::vmm::firecracker

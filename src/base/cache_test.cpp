@@ -1,4 +1,4 @@
-#include "templates/cache.h"
+#include "base/cache.h"
 
 #include <sys/stat.h>
 
@@ -10,7 +10,7 @@
 #include "base/testing.h"
 #include "base/undo.h"
 
-namespace space::templates {
+namespace space {
 namespace {
 
 using ::testing::ElementsAre;
@@ -77,4 +77,4 @@ TEST_F(CacheTest, AnyUserCanEnterItWhateverTheUmask) {
 }
 
 }  // namespace
-}  // namespace space::templates
+}  // namespace space

@@ -1,16 +1,16 @@
-// Archives and compressed files, over libarchive.
+// Archives that fit in memory, and compressed files.
 #pragma once
 
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 
-#include <functional>
 #include <span>
 #include <string>
 
+#include "base/archive.h"
 #include "base/files.h"
 
-namespace space::templates {
+namespace space {
 
 struct ArchiveEntry {
   std::string path;
@@ -27,12 +27,7 @@ Result<std::string> write_tar(std::span<const ArchiveEntry> entries);
 // The bytes of one file in a tar or cpio archive, which may be gzipped.
 Result<std::string> read_from_archive(std::string_view archive_bytes, std::string_view path);
 
-using ByteSink = std::function<Status(std::string_view bytes)>;
-
 // A file's bytes, less its gzip, zstd, xz or bzip2 if it has one.
 Status read_decompressed(const fs::path& file, const ByteSink& sink);
 
-// The SHA-256 of a file of any size, in hex.
-Result<std::string> digest_of_file(const fs::path& file);
-
-}  // namespace space::templates
+}  // namespace space

@@ -1,4 +1,4 @@
-#include "templates/firecracker_release.h"
+#include "vmm/firecracker/release.h"
 
 #include <sys/stat.h>
 
@@ -12,7 +12,7 @@
 #include "base/subprocess.h"
 #include "base/testing.h"
 
-namespace space::templates {
+namespace space::vmm::firecracker {
 namespace {
 
 using testing::FailsWith;
@@ -116,7 +116,7 @@ TEST_F(FirecrackerReleaseTest, KeepsNothingOfABadDownloadAndTriesAgain) {
   server_.answer_with(whole.substr(0, whole.size() - 10));
   EXPECT_THAT(get(), FailsWith(Code::unavailable, server_.url()));
   server_.answer_with(reply("200 OK", std::string(size_t{65} << 20, 'x')));
-  EXPECT_THAT(get(), FailsWith(Code::too_large, "64 MiB"));
+  EXPECT_THAT(get(), FailsWith(Code::too_large, "67108864 bytes"));
   EXPECT_THAT(must(list_folder(search_.cache_dir / "firecracker")), ::testing::ElementsAre("lock"));
 
   server_.answer_with(whole);
@@ -145,4 +145,4 @@ TEST_F(FirecrackerReleaseTest, NeverReplacesWhatTheSettingNames) {
 }
 
 }  // namespace
-}  // namespace space::templates
+}  // namespace space::vmm::firecracker

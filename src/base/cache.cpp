@@ -1,4 +1,4 @@
-#include "templates/cache.h"
+#include "base/cache.h"
 
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -6,7 +6,7 @@
 #include "base/log.h"
 #include "base/undo.h"
 
-namespace space::templates {
+namespace space {
 namespace {
 
 // Whatever the umask: the server reads the cache after it has dropped root.
@@ -52,4 +52,4 @@ Status ensure_cached(const fs::path& entry, const std::function<Status(const fs:
   return rename_path(unfinished, entry);
 }
 
-}  // namespace space::templates
+}  // namespace space
