@@ -46,6 +46,18 @@ Result<Socket> connect_to(Fd descriptor, const addrinfo& address, Deadline deadl
   return Socket(std::move(descriptor));
 }
 
+Endpoint endpoint_of(int socket, int (*ask)(int, sockaddr*, socklen_t*)) {
+  sockaddr_storage storage{};
+  auto* address = reinterpret_cast<sockaddr*>(&storage);
+  socklen_t size = sizeof storage;
+  ask(socket, address, &size);
+  std::array<char, NI_MAXHOST> host{};
+  std::array<char, NI_MAXSERV> port{};
+  ::getnameinfo(address, size, host.data(), host.size(), port.data(), port.size(),
+                NI_NUMERICHOST | NI_NUMERICSERV);
+  return {.host = host.data(), .port = parse_integer<uint16_t>(port.data()).value_or(0)};
+}
+
 }  // namespace
 
 int poll_timeout(Deadline deadline) {
@@ -77,6 +89,18 @@ Result<Endpoint> Endpoint::parse(std::string_view text) {
 
 std::string Endpoint::to_string() const {
   return host.contains(':') ? concat('[', host, "]:", port) : concat(host, ':', port);
+}
+
+bool Endpoint::is_loopback() const {
+  constexpr std::string_view kMapped = "::ffff:";
+  const std::string_view plain =
+      std::string_view(host).substr(host.starts_with(kMapped) ? kMapped.size() : 0);
+  return host == "localhost" || host == "::1" ||
+         (plain.starts_with("127.") && plain.find_first_not_of("0123456789.") == std::string_view::npos);
+}
+
+Endpoint Socket::peer() const {
+  return endpoint_of(descriptor(), ::getpeername);
 }
 
 Result<Socket> Socket::connect(const Endpoint& to, Deadline deadline) {
@@ -161,20 +185,7 @@ void Listener::stop() {
 }
 
 Endpoint Listener::endpoint() const {
-  sockaddr_storage storage{};
-  auto* address = reinterpret_cast<sockaddr*>(&storage);
-  socklen_t size = sizeof storage;
-  ::getsockname(descriptor(), address, &size);
-  std::array<char, NI_MAXHOST> host{};
-  std::array<char, NI_MAXSERV> port{};
-  ::getnameinfo(address, size, host.data(), host.size(), port.data(), port.size(),
-                NI_NUMERICHOST | NI_NUMERICSERV);
-  return {.host = host.data(), .port = parse_integer<uint16_t>(port.data()).value_or(0)};
-}
-
-bool Listener::is_loopback() const {
-  const std::string host = endpoint().host;
-  return host.starts_with("127.") || host == "::1";
+  return endpoint_of(descriptor(), ::getsockname);
 }
 
 }  // namespace space

@@ -23,6 +23,8 @@ struct Endpoint {
 
   static Result<Endpoint> parse(std::string_view text);
   std::string to_string() const;
+  // By its spelling alone: "localhost", or an address of loopback.
+  bool is_loopback() const;
 };
 
 // A connected stream socket. Writing never raises SIGPIPE.
@@ -42,6 +44,8 @@ class Socket final : public Stream {
   void abort() override;
   bool peer_closed() const override;
 
+  // Empty once the connection has been reset.
+  Endpoint peer() const;
   int descriptor() const { return descriptor_.get(); }
   Fd release() { return std::move(descriptor_); }
 
@@ -62,7 +66,6 @@ class Listener {
   void stop();
 
   Endpoint endpoint() const;
-  bool is_loopback() const;
   int descriptor() const { return descriptor_.get(); }
 
  private:

@@ -5,9 +5,9 @@
 #include <cmath>
 #include <sstream>
 
-#include "base/files.h"
 #include "base/json.h"
 #include "base/limits.h"
+#include "base/user_text.h"
 
 namespace space::cli {
 namespace {
@@ -25,7 +25,8 @@ std::string help_for(std::string_view key) {
       {"domain", "The domain below which sandboxes' ports get host names"},
       {"tls_cert_file", "A PEM certificate chain for both listeners, with *.DOMAIN among its names"},
       {"tls_key_file", "Its PEM key"},
-      {"tls_only", "Refuse plain HTTP on both listeners"},
+      {"tls_only", "Refuse plain HTTP from loopback too"},
+      {"allow_plain_http", "Serve plain HTTP beyond loopback, as behind a proxy that ends TLS"},
       {"log_format", "text or json"},
       {"key_cache_seconds", "How long an unwrapped key is used before its provider is asked again"},
       {"role", "all for one machine; api or node for a part of a cluster"},
@@ -121,8 +122,7 @@ Status apply(std::string_view key, const json::value& value, Settings& settings)
 }
 
 Status apply_file(const std::string& path, Settings& settings) {
-  const std::string text = TRY(read_file(path, kMiB));
-  if (text.contains('\0')) return fail(Code::invalid, path, " is not UTF-8 text; save it as UTF-8");
+  const std::string text = TRY(read_user_file(path, kMiB));
   toml::table table;
   try {
     table = toml::parse(text);

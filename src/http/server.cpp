@@ -52,6 +52,10 @@ Result<bool> opens_with_tls(const Socket& socket) {
   return ::recv(socket.descriptor(), &first, 1, MSG_PEEK | MSG_DONTWAIT) == 1 && first == kHandshakeRecord;
 }
 
+bool takes_plain_http(PlainHttp from, const Socket& socket) {
+  return from == PlainHttp::anybody || (from == PlainHttp::loopback && socket.peer().is_loopback());
+}
+
 }  // namespace
 
 class Server::State {
@@ -94,7 +98,7 @@ class Server::State {
       const auto secure = TRY(TlsStream::accept(std::make_unique<BufferedStream>(socket), tls_->context,
                                                 {"http/1.1"}, after(limits::kHeaderTime)));
       serve_connection(*secure, occupant, handler_);
-    } else if (tls_ && tls_->required) {
+    } else if (tls_ && !takes_plain_http(tls_->plain, socket)) {
       refuse_connection(socket, handler_, {.code = Code::invalid, .message = "this port takes only https"});
     } else {
       serve_connection(socket, occupant, handler_);

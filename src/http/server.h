@@ -79,9 +79,12 @@ class Handler {
   virtual Response refuse(const Error& error) = 0;
 };
 
+// Who may speak plain HTTP to a port that takes TLS. A connection's first byte tells the two apart.
+enum class PlainHttp : uint8_t { anybody, loopback, nobody };
+
 struct ServerTls {
   TlsContext context;
-  bool required = false;  // Otherwise a connection's first byte tells TLS from plain HTTP.
+  PlainHttp plain = PlainHttp::nobody;
 };
 
 // Serves from the moment it is made. Dropping it cuts every connection and waits for the handlers.

@@ -1,9 +1,12 @@
 """TLS, the log, and draining a node."""
 
 import json
+import subprocess
 import uuid
+from urllib.parse import urlsplit
 
 from harness.cli import Cli
+from harness.client import Client
 from harness.timing import eventually
 
 
@@ -28,6 +31,29 @@ def test_both_listeners_serve_tls_and_can_refuse_all_else(server, sandbox, certi
         secure.terminate()
         assert secure.wait() == 0
     assert b"needs tls_cert_file" in Cli().run(*server.arguments(), "--tls-only").stderr
+
+
+def test_with_a_certificate_plain_http_is_for_loopback_alone(server, certificate):
+    def status(origin):
+        curl = ["curl", "-ksS", "--output", "/dev/null", "--write-out", "%{http_code}"]
+        return subprocess.check_output([*curl, f"{origin}/healthz"], text=True)
+
+    ports = [urlsplit(client.origin).port for client in (server.api, server.data)]
+    exposed = {"listen": f"0.0.0.0:{ports[0]}", "data_listen": f"0.0.0.0:{ports[1]}"} | certificate
+    # An address of the tests' own network namespace that is not of loopback.
+    own = "192.0.2.99"
+    subprocess.run(["ip", "address", "add", own, "dev", "lo"], check=True)
+    try:
+        server.restart(**exposed)
+        for port in ports:
+            assert "only https" in Client(f"http://{own}:{port}").get("/healthz").error(400)["message"]
+            assert status(f"https://{own}:{port}") == status(f"http://127.0.0.1:{port}") != "400"
+        server.restart(**exposed, allow_plain_http="true")
+        for port in ports:
+            assert status(f"http://{own}:{port}") != "400"
+    finally:
+        subprocess.run(["ip", "address", "delete", f"{own}/32", "dev", "lo"], check=True)
+        server.stop()
 
 
 def test_the_log_is_json_and_names_each_request(server, sandbox):

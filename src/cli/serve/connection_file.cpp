@@ -8,9 +8,10 @@ namespace space::cli {
 namespace {
 
 // The URL at which a client on this host reaches a listener.
-Result<std::string> local_url(const std::string& listen, bool secure) {
+Result<std::string> local_url(const std::string& listen, const Settings& settings) {
   Endpoint endpoint = TRY(Endpoint::parse(listen));
   if (endpoint.host == "0.0.0.0" || endpoint.host == "::") endpoint.host = "127.0.0.1";
+  const bool secure = settings.tls_only || (!settings.allow_plain_http && !endpoint.is_loopback());
   return concat(secure ? "https://" : "http://", endpoint.to_string());
 }
 
@@ -33,9 +34,9 @@ Status ConnectionFile::write(const Settings& settings, control::ApiKeys& keys) {
   Connection connection = decode_json<Connection>(old_text).value_or(Connection{});
   if (!keys.authenticate(connection.token)) connection.token = TRY(keys.create_operator_key());
   connection.api_url =
-      settings.public_url.empty() ? TRY(local_url(settings.listen, settings.tls_only)) : settings.public_url;
+      settings.public_url.empty() ? TRY(local_url(settings.listen, settings)) : settings.public_url;
   connection.data_plane_url = settings.public_data_url.empty()
-                                  ? TRY(local_url(settings.data_listen, settings.tls_only))
+                                  ? TRY(local_url(settings.data_listen, settings))
                                   : settings.public_data_url;
   connection.domain = settings.domain;
 

@@ -33,6 +33,22 @@ Result<launcher::Options> find_programs(const Settings& settings) {
 
 }  // namespace
 
+Status check_plain_http(const Settings& settings) {
+  if (settings.tls_only && settings.tls_cert_file.empty())
+    return fail(Code::invalid, "tls_only needs tls_cert_file and tls_key_file");
+  if (settings.tls_only && settings.allow_plain_http)
+    return fail(Code::invalid, "tls_only and allow_plain_http contradict each other");
+  if (settings.allow_plain_http || !settings.tls_cert_file.empty()) return {};
+  // A node has no data listener, and its listener for the cluster takes only TLS.
+  for (const std::string& address :
+       {settings.listen, settings.role == "node" ? settings.listen : settings.data_listen}) {
+    if (const Result<Endpoint> at = Endpoint::parse(address); !at || at->is_loopback()) continue;
+    return fail(Code::invalid, "on ", address, ", keys and data would cross the network in the clear. Give ",
+                "tls_cert_file and tls_key_file or, behind a proxy that ends TLS, set allow_plain_http");
+  }
+  return {};
+}
+
 Status check_settings(const Settings& settings) {
   TRY(check_role(settings));
   std::vector<std::string> runtimes = vmm::runtime_names();
@@ -47,8 +63,7 @@ Status check_settings(const Settings& settings) {
     return fail(Code::invalid, "log_format must be text or json");
   if (settings.key_cache_seconds < 1 || settings.key_cache_seconds > 3600)
     return fail(Code::invalid, "key_cache_seconds must be from 1 to 3600");
-  if (settings.tls_only && settings.tls_cert_file.empty())
-    return fail(Code::invalid, "tls_only needs tls_cert_file and tls_key_file");
+  TRY(check_plain_http(settings));
   if (!settings.store.empty() && !settings.store.starts_with("s3://")) {
     return fail(Code::invalid, "store must be s3://BUCKET[/PREFIX], or empty for the data folder");
   }
@@ -95,7 +110,7 @@ Result<Host> claim_host(Settings settings) {
       lacks.push_back(concat(name, ": ", runtime.error().message));
       continue;
     }
-    const bool is_exposed = !control.is_loopback() || !data.is_loopback();
+    const bool is_exposed = !control.endpoint().is_loopback() || !data.endpoint().is_loopback();
     if (is_auto && is_exposed && (*runtime)->isolation() == vmm::Isolation::emulated) {
       lacks.push_back(concat(
           name, ": it is no security boundary, so it serves beyond loopback only with --runtime ", name));

@@ -15,6 +15,8 @@ struct Host {
   node::Runtimes runtimes;
 };
 
+// Beyond loopback, it is served only if it was asked for.
+Status check_plain_http(const Settings& settings);
 Status check_settings(const Settings& settings);
 // Leaves in `address` the port that it really got.
 Result<Listener> listen_on(std::string& address, std::string_view flag);

@@ -1,5 +1,6 @@
 #include "cli/serve/ingress.h"
 
+#include "base/user_text.h"
 #include "gateway/policy/address.h"
 #include "http/client.h"
 
@@ -28,9 +29,14 @@ Result<std::optional<http::TlsContext>> load_certificate(const Settings& setting
   if (settings.tls_cert_file.empty() != settings.tls_key_file.empty())
     return fail(Code::invalid, "tls_cert_file and tls_key_file go together");
   if (settings.tls_cert_file.empty()) return std::nullopt;
-  const std::string chain = TRY(context(read_file(settings.tls_cert_file, kMiB), "tls_cert_file"));
-  const std::string key = TRY(context(read_file(settings.tls_key_file, kMiB), "tls_key_file"));
+  const std::string chain = TRY(context(read_user_file(settings.tls_cert_file, kMiB), "tls_cert_file"));
+  const std::string key = TRY(context(read_user_file(settings.tls_key_file, kMiB), "tls_key_file"));
   return TRY(context(http::TlsContext::server(chain, key), "tls_cert_file and tls_key_file"));
+}
+
+http::PlainHttp plain_http_of(const Settings& settings) {
+  if (settings.tls_only) return http::PlainHttp::nobody;
+  return settings.allow_plain_http ? http::PlainHttp::anybody : http::PlainHttp::loopback;
 }
 
 }  // namespace
@@ -47,7 +53,11 @@ Result<control::IngressOptions> settle_ingress(Settings& settings) {
 
 std::optional<http::ServerTls> control_tls(const control::IngressOptions& options, const Settings& settings) {
   if (!options.certificate) return std::nullopt;
-  return http::ServerTls{*options.certificate, settings.tls_only};
+  return http::ServerTls{*options.certificate, plain_http_of(settings)};
+}
+
+http::ServerTls data_tls(const control::Ingress& ingress, const Settings& settings) {
+  return {ingress.tls(), plain_http_of(settings)};
 }
 
 }  // namespace space::cli

@@ -13,5 +13,6 @@ Result<control::IngressOptions> settle_ingress(Settings& settings);
 
 // Nothing without the operator's certificate.
 std::optional<http::ServerTls> control_tls(const control::IngressOptions& options, const Settings& settings);
+http::ServerTls data_tls(const control::Ingress& ingress, const Settings& settings);
 
 }  // namespace space::cli

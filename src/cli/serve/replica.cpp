@@ -64,8 +64,7 @@ Status serve_replica(Settings settings) {
   Counted counted_data(data_plane, under_way);
   const http::Server control_server(std::move(control_listener), counted_control,
                                     control_tls(ingress_options, settings));
-  const http::Server data_server(std::move(data_listener), counted_data,
-                                 http::ServerTls{ingress.tls(), settings.tls_only});
+  const http::Server data_server(std::move(data_listener), counted_data, data_tls(ingress, settings));
   log::info("ready on ", settings.listen, " as an API replica");
 
   await_stop_signal(signals.get(), -1);

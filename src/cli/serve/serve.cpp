@@ -160,7 +160,7 @@ Status serve(const Settings& settings) {
   if (!backing.membership) {
     const http::Server control_server(std::move(host.control_listener), control_plane, tls);
     const http::Server data_server(std::move(host.data_listener), data_plane,
-                                   http::ServerTls{ingress.tls(), host.settings.tls_only});
+                                   data_tls(ingress, host.settings));
     run_until_stopped(host, build, site, nullptr, signals.get());
   }
   cluster::Member member(*backing.membership, control, tenancy);
@@ -168,7 +168,7 @@ Status serve(const Settings& settings) {
   api::relay::NodePlane node_plane(site, member, control_plane, data_plane);
   const http::Server probe_server(std::move(host.control_listener), probe_plane, tls);
   const http::Server cluster_server(std::move(host.data_listener), node_plane,
-                                    http::ServerTls{backing.membership->links->tls(), true});
+                                    http::ServerTls{backing.membership->links->tls()});
   run_until_stopped(host, build, site, &member, signals.get());
 }
 

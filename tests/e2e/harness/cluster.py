@@ -29,7 +29,7 @@ class Member(Server):
     """A server of either role. As a context manager it does not start, but leaves nothing behind."""
 
     def __init__(self, name: str, host: Host, token: str, env: dict[str, str], **settings: object) -> None:
-        super().__init__(env, **settings)
+        super().__init__(env | {"SPACE_ALLOW_PLAIN_HTTP": "true"}, **settings)
         self.name, self.host = name, host
         origins = {"api_url": f"http://{host.address}:8080", "data_plane_url": f"http://{host.address}:8090"}
         self._connect(origins | {"token": token})
