@@ -9,7 +9,7 @@ settings: {}
 
 keys:
   # A Secret with `master-key` (32 bytes in base64) and `operator-key` (spk_ and 40 hex digits).
-  # Without one the chart makes both, and keeps them across upgrades and an uninstall.
+  # Without one, a Job makes both once. Nothing in the chart replaces or deletes them.
   existingSecret: ""
 
 postgresql:
@@ -73,6 +73,9 @@ node:
   extraEnv: []
   extraVolumes: []
   extraVolumeMounts: []
+
+# Lets plain HTTP leave Kubernetes: through an Ingress with no tlsSecret, or a Service of another type than ClusterIP.
+allowPlainHttp: false
 
 service:
   type: ClusterIP

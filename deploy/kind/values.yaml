@@ -1,6 +1,7 @@
 # For `make kind`. The bundled servers are on the control plane, so that either worker can be drained.
 image: {tag: kind, pullPolicy: Never}
 service: {type: NodePort, controlNodePort: 30080, dataNodePort: 30090}
+allowPlainHttp: true # Those ports are published only on this host's loopback.
 postgresql:
   bundled: &bundled
     enabled: true

@@ -157,13 +157,21 @@ def test_external_servers_make_valid_objects_and_no_others():
         "postgresql.url=postgresql://space@db.test/space,postgresql.existingSecret=db,keys.existingSecret=keys,"
         "s3.store=s3://bucket,s3.endpoint=https://s3.test,s3.existingSecret=s3,service.type=NodePort,"
         "networkPolicy.clients[0].ipBlock.cidr=192.0.2.0/24,networkPolicy.monitoring[0].ipBlock.cidr=192.0.2.0/24,"
-        "ingress.enabled=true,ingress.apiHost=a.test,ingress.domain=b.test,ingress.tlsSecret=tls"
+        "ingress.enabled=true,ingress.apiHost=a.test,ingress.domain=b.test,ingress.tlsSecret=tls,allowPlainHttp=true"
     )
     objects = subprocess.check_output(["helm", "template", "other", CHART, "--set", values], text=True)
     names = kubectl("create", "--dry-run=server", "--output=name", "--filename=-", stdin=objects).split()
     kinds = {name.partition("/")[0].partition(".")[0] for name in names}
     assert kinds >= {"daemonset", "deployment", "ingress", "networkpolicy", "poddisruptionbudget"}
-    assert not kinds & {"secret", "statefulset"}
+    assert not kinds & {"job", "secret", "statefulset"}
+
+
+def test_no_render_holds_a_secret_that_data_depends_on():
+    values = "postgresql.bundled.enabled=true,s3.store=s3://bucket,s3.endpoint=https://s3.test,s3.existingSecret=s3"
+    command = ["helm", "template", CHART, "--set", values]
+    first, second = (subprocess.check_output(command, text=True) for _ in range(2))
+    assert first == second
+    assert "kind: Secret" not in first
 
 
 @pytest.mark.parametrize(
@@ -176,6 +184,8 @@ def test_external_servers_make_valid_objects_and_no_others():
         ("settings.role=all", "role"),
         ("postgresql.url=postgresql://me:secret@db.test", "url"),
         ("ingress.enabled=true", "set ingress.apiHost"),
+        ("ingress.enabled=true,ingress.apiHost=a.test,ingress.domain=b.test", "allowPlainHttp"),
+        ("service.type=LoadBalancer", "allowPlainHttp"),
     ],
 )
 def test_bad_values_are_refused_by_name(value, cause):

@@ -5,4 +5,5 @@ postgresql:
   bundled: {enabled: true, image: "servers:lab", nodeSelector: {kubernetes.io/hostname: node-a}}
 s3:
   bundled: {enabled: true, image: "servers:lab", nodeSelector: {kubernetes.io/hostname: node-a}}
+allowPlainHttp: true
 ingress: {enabled: true, apiHost: api.spaceport.test, domain: sandboxes.spaceport.test}

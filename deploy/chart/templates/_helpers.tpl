@@ -22,18 +22,19 @@ labels:
 {{- .Values.keys.existingSecret | default (printf "%s-keys" (include "spaceport.name" .)) -}}
 {{- end -}}
 
-{{/* (list $ COMPONENT KEY FRESH): what the component's Secret has under that key, or else FRESH. In base64. */}}
-{{- define "spaceport.kept" -}}
-{{- $root := first . -}}
-{{- $secret := lookup "v1" "Secret" $root.Release.Namespace (printf "%s-%s" (include "spaceport.name" $root) (index . 1)) -}}
-{{- dig "data" (index . 2) (last . | b64enc) $secret -}}
+{{- define "spaceport.image" -}}
+image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end -}}
 
 {{/* JSON's strings, numbers and lists are TOML's too, and toToml would make 30.0 of 30. */}}
 {{- define "spaceport.settings" -}}
 {{- $name := include "spaceport.name" . -}}
 {{- $settings := dict "listen" "0.0.0.0:8080" "data_listen" "0.0.0.0:8090" "log_format" "json" -}}
-{{- $_ := set $settings "master_key_file" "/etc/spaceport-keys/master-key" -}}
+{{- /* Pods speak plain HTTP. It leaves Kubernetes only if it is asked for. */ -}}
+{{- $isExposed := or (ne .Values.service.type "ClusterIP") (and .Values.ingress.enabled (not .Values.ingress.tlsSecret)) -}}
+{{- $_ := set $settings "allow_plain_http" true -}}
+{{- $_ = set $settings "master_key_file" "/etc/spaceport-keys/master-key" -}}
 {{- $_ = set $settings "operator_key_file" "/etc/spaceport-keys/operator-key" -}}
 {{- with .Values.postgresql -}}
   {{- if eq .bundled.enabled (not (empty .url)) -}}
@@ -57,6 +58,9 @@ labels:
     {{- $_ = set $settings "public_data_url" (printf "%s://%s" $scheme (required "set ingress.domain" .domain)) -}}
     {{- $_ = set $settings "domain" .domain -}}
   {{- end -}}
+{{- end -}}
+{{- if and $isExposed (not .Values.allowPlainHttp) -}}
+  {{- fail "keys would cross the network in the clear: use ingress.tlsSecret and a Service of the type ClusterIP, or set allowPlainHttp" -}}
 {{- end -}}
 {{- range $key, $value := .Values.settings -}}
   {{- $_ = set $settings $key $value -}}
@@ -90,8 +94,7 @@ affinity: {{ toJson $role.affinity }}
 {{- define "spaceport.container" -}}
 {{- $root := first . -}}
 name: {{ last . }}
-image: {{ printf "%s:%s" $root.Values.image.repository ($root.Values.image.tag | default $root.Chart.AppVersion) | quote }}
-imagePullPolicy: {{ $root.Values.image.pullPolicy }}
+{{ include "spaceport.image" $root }}
 resources: {{ toJson (index $root.Values (last .)).resources }}
 envFrom:
   - secretRef:

@@ -22,15 +22,5 @@ lifecycle:
 {{- end -}}
 
 {{- if .Values.postgresql.bundled.enabled -}}
-apiVersion: v1
-kind: Secret
-metadata:
-  {{- include "spaceport.metadata" (list . "postgresql") | nindent 2 }}
-  annotations:
-    # As Kubernetes keeps its volume.
-    helm.sh/resource-policy: keep
-data:
-  password: {{ include "spaceport.kept" (list . "postgresql" "password" (randAlphaNum 32)) }}
----
 {{ include "spaceport.bundled" (dict "root" . "component" "postgresql" "port" 5432 "container" (include "spaceport.postgresql" .)) }}
 {{- end }}
