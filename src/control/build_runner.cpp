@@ -20,7 +20,6 @@ std::string owner_of(const Build& build) {
   return build.target.shared ? "" : build.tenant;
 }
 
-// Older versions that no tag names make room for it.
 Status add_version(node::TemplateRecord& record, const BuildTarget& target, node::TemplateVersion version) {
   const std::string digest = version.origin.template_digest;
   if (const node::TemplateVersion* same = record.version(node::TemplateReference(concat('@', digest)))) {
@@ -34,12 +33,9 @@ Status add_version(node::TemplateRecord& record, const BuildTarget& target, node
   if (target.description) record.description = *target.description;
   TRY(point_tags(record, target.tags, digest));
   TRY(add_aliases(record, target.aliases));
-  const auto is_untagged = [&](const auto& other) {
-    return !is_tagged(record, other.origin.template_digest);
-  };
-  while (std::cmp_greater(std::ranges::count_if(record.versions, is_untagged), limits::kUntaggedVersions))
-    record.versions.erase(std::ranges::find_if(record.versions, is_untagged));
-  return {};
+  if (record.versions.size() <= limits::kTemplateVersions) return {};
+  return fail(Code::quota_exceeded, "a template is limited to ", limits::kTemplateVersions,
+              " versions: delete some with `space template rm ", record.name, "@DIGEST`");
 }
 
 }  // namespace

@@ -6,7 +6,6 @@
 #include "guest/console.h"
 #include "guest/copy_step.h"
 #include "guest/links.h"
-#include "guest/run_folder.h"
 #include "guest/tar.h"
 #include "guest/walk.h"
 #include "protocol/channel.h"
@@ -59,7 +58,8 @@ class Agent::Conversation {
                     ListProcesses, SignalProcess, WriteInput, CloseInput, ResizeTerminal, StatFile,
                     ListFolder, ReadFile, WriteFile, ReadArchive, WriteArchive, MakeFolder, RemovePath,
                     RenamePath, WatchFolder, KeepWatch, PollWatch, DropWatch, TrackChanges, ListChanges,
-                    WalkFiles, CopyIn, CopyOut, EndStep, Flush, SetEnvironment>(verb->get_string(), *body);
+                    WalkFiles, CopyIn, CopyOut, BeginStep, EndStep, Flush, SetEnvironment>(verb->get_string(),
+                                                                                           *body);
   } catch (const std::exception& error) {
     // If the first process ends, the whole machine does.
     over_ = true;
@@ -270,12 +270,8 @@ class Agent::Conversation {
     return send_end();
   }
 
-  Status answer(const EndStep& /*request*/) {
-    if (::getpid() != 1) return fail(Code::forbidden, "only a sandbox's first process ends all the others");
-    ::kill(-1, SIGKILL);
-    TRY(save_run_folder());
-    return answer(Sync());
-  }
+  Status answer(const BeginStep& request) { return reply(agent_.build_step_.begin(request)); }
+  Status answer(const EndStep& /*request*/) { return reply(agent_.build_step_.end()); }
 
   Status send_end() { return channel_.send({.kind = FrameKind::end}, kNever); }
 

@@ -5,6 +5,7 @@
 
 #include "base/socket.h"
 #include "base/tasks.h"
+#include "guest/build_step.h"
 #include "guest/kept_watches.h"
 #include "guest/open_sockets.h"
 #include "guest/processes.h"
@@ -31,6 +32,7 @@ class Agent {
 
   Processes& processes_;
   Identity identity_;
+  BuildStep build_step_;
   Tracker tracker_;
   KeptWatches watches_;
   OpenSockets sockets_;

@@ -48,13 +48,14 @@ constexpr uint64_t kWhole = 0xffffffff;
 constexpr uint64_t kIoctlType = 0xff00;
 constexpr Conditional kThreadsOnly{SCMP_SYS(clone), 0, CLONE_THREAD | CLONE_NEWNET | CLONE_NEWNS,
                                    CLONE_THREAD};
+// Other modes can take space beyond the limit on a file's size.
+constexpr Conditional kHolesOnly{SCMP_SYS(fallocate), 1, kWhole, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE};
 
 constexpr std::array kVmmConditionals = {
     Conditional{SCMP_SYS(socket), 0, kWhole, AF_UNIX},
     Conditional{SCMP_SYS(ioctl), 1, kIoctlType, KVMIO << 8},
     Conditional{SCMP_SYS(ioctl), 1, kIoctlType, 'T' << 8},
-    // Other modes can take space beyond the limit on a file's size.
-    Conditional{SCMP_SYS(fallocate), 1, kWhole, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE},
+    kHolesOnly,
 };
 
 Status check_seccomp(int returned, std::string_view what) {
@@ -88,9 +89,9 @@ Result<std::vector<sock_filter>> compile(std::string_view more, std::vector<Cond
 
 }  // namespace
 
-Result<SyscallFilter> SyscallFilter::allowing(const std::vector<std::string>& more) {
+Result<SyscallFilter> SyscallFilter::for_disk_editor() {
   SyscallFilter filter;
-  filter.program_ = TRY(compile(concat(kSendAndCloseCalls, join(more, " ")), {}));
+  filter.program_ = TRY(compile("close fdatasync fsync uname", {kHolesOnly}));
   return filter;
 }
 

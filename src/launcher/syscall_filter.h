@@ -13,8 +13,9 @@ namespace space::launcher {
 // fails with ENOSYS.
 class SyscallFilter {
  public:
-  // Allows threads, memory, signals, time, and reading and writing open descriptors; and `more`, by name.
-  static Result<SyscallFilter> allowing(const std::vector<std::string>& more);
+  // Each allows threads, memory, signals, time, and reading and writing open descriptors. This one adds
+  // syncing a file, and punching holes in it.
+  static Result<SyscallFilter> for_disk_editor();
   // No new process, namespace or network socket, and no ioctl but those of KVM and taps.
   static Result<SyscallFilter> for_vmm();
   // A gateway is handed sockets of the host's network, so it must never give one a new peer. It may name a

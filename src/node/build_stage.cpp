@@ -20,6 +20,9 @@ using Shelf = templates::BuildCache::Shelf;
 // A step that runs again may write other bytes, so its disk gets a new name, from which later steps' keys
 // come.
 constexpr const char* kIdentityAttribute = "user.identity";
+// Names the state in which a step leaves its disk. Change it with that.
+constexpr int kStepRecipe = 2;
+constexpr std::string_view kStepCachesFolder = "/.build-caches";
 constexpr Duration kStepEndTime = 10min;
 constexpr int kAdmissionTries = 20;
 constexpr const char* kAgentsPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -113,9 +116,11 @@ Result<Machine*> Stage::machine() {
   return &started;
 }
 
-Status Stage::change_disk(const json::value& what, const Action& action) {
+Status Stage::change_disk(const json::value& what, const Action& action,
+                          const protocol::BeginStep& beginning) {
   const BuildJob& job = context_.job;
-  const std::string key = json::serialize(json::array{state_.identity, resources_.disk_mib, what});
+  const std::string key = json::serialize(
+      json::array{kStepRecipe, state_.identity, resources_.disk_mib, what, to_json(beginning)});
   const fs::path disk = context_.scratch.new_path();
   if (!is_forced_ && !job.plan.no_cache && context_.cache.take(job.network.tenant, Shelf::disks, key, disk)) {
     job.log("cached");
@@ -127,6 +132,7 @@ Status Stage::change_disk(const json::value& what, const Action& action) {
 
   TRY(context_.cache.require_room());
   Machine& guest = *TRY(machine());
+  TRY(guest.agent().call(beginning));
   TRY(action(guest));
   TRY(guest.agent().call(protocol::EndStep{}, after(kStepEndTime)));
   TRY(guest.vm().pause());
@@ -156,8 +162,29 @@ Status Stage::run(const BuildStep& step) {
   protocol::Command command{.argv = step.command, .cwd = state_.workdir, .env = state_.env};
   command.env.insert(arguments_.begin(), arguments_.end());
   command.user = step.user.empty() ? state_.user : TRY(expand(step.user));
-  return change_disk(to_json(command),
-                     [&](Machine& guest) { return run_logged(guest, command, context_.job.log); });
+  protocol::BeginStep beginning;
+  for (const auto& [path, id] : step.caches) {
+    const std::string target = fs::path(in_workdir(TRY(expand(path)))).lexically_normal();
+    if (!target.starts_with('/') || target == "/" || target.size() > limits::kPathBytes)
+      return fail(Code::invalid, "a cache needs a whole path below /, or a WORKDIR before it");
+    const std::string name = to_hex(sha256(id.empty() ? target : TRY(expand(id))));
+    beginning.caches[target] = concat(kStepCachesFolder, '/', name);
+    has_caches_ = true;
+  }
+  return change_disk(
+      to_json(command), [&](Machine& guest) { return run_logged(guest, command, context_.job.log); },
+      beginning);
+}
+
+Status Stage::drop_caches() {
+  if (!has_caches_) return {};
+  context_.job.log("removing the caches");
+  const protocol::RemovePath request{
+      .actor = {.user = "0:0"}, .path = std::string(kStepCachesFolder), .recursive = true};
+  return change_disk(to_json(request), [&](Machine& guest) -> Status {
+    TRY(guest.agent().call(request, after(kStepEndTime)));
+    return {};
+  });
 }
 
 Status Stage::set_user(const BuildStep& step) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "node/builder.h"
+#include "protocol/build_steps.h"
 
 namespace space::node {
 
@@ -56,6 +57,8 @@ class Stage {
 
   // `source` is the stage that it copies from, if it does.
   Status perform(const templates::BuildStep& step, Stage* source);
+  // After its last step.
+  Status drop_caches();
   // Ends its VM. Another is started if one is needed.
   void rest() { machine_.reset(); }
 
@@ -70,7 +73,8 @@ class Stage {
   Status set_workdir(const templates::BuildStep& step);
   Status copy(const templates::BuildStep& step, Stage* source);
   // Takes from the cache the disk that `action` made of this one. `what` is all that decides its effect.
-  Status change_disk(const json::value& what, const Action& action);
+  Status change_disk(const json::value& what, const Action& action,
+                     const protocol::BeginStep& beginning = {});
   Result<Machine*> machine();
 
   const BuildContext& context_;
@@ -78,6 +82,7 @@ class Stage {
   const Resources resources_;
   protocol::Environment arguments_;
   bool is_forced_ = false;
+  bool has_caches_ = false;
   std::optional<StageMachine> machine_;
 };
 

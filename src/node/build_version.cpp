@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/undo.h"
 #include "node/build_commands.h"
+#include "templates/image/disk.h"
 
 namespace space::node {
 namespace {
@@ -32,13 +33,14 @@ class VersionMaker {
       return job_.publish(*same);
     }
 
+    const fs::path disk = TRY(without_deleted_files(state));
     const Relative relative = TRY(await_relative(state));
-    made.disk = TRY(
-        snapshots.add({.tenant = job_.owner,
-                       .parent_id = relative.snapshot ? relative.snapshot->id() : "",
-                       .cause = SnapshotCause::of_template,
-                       .origin = made.origin},
-                      [&](const vmm::SnapshotFiles& files) { return reflink(state.disk, files.disk()); }));
+    made.disk =
+        TRY(snapshots.add({.tenant = job_.owner,
+                           .parent_id = relative.snapshot ? relative.snapshot->id() : "",
+                           .cause = SnapshotCause::of_template,
+                           .origin = made.origin},
+                          [&](const vmm::SnapshotFiles& files) { return reflink(disk, files.disk()); }));
     made.disk_snapshot_id = made.disk->id();
     SnapshotRef booted;
     // Another build may have published the same version meanwhile.
@@ -62,6 +64,14 @@ class VersionMaker {
     size_t shared_layers = 0;
     templates::ImageImporter::Claim on_the_others;
   };
+
+  Result<fs::path> without_deleted_files(const StageState& state) const {
+    if (state.from && state.identity == state.from->origin.template_digest) return state.disk;
+    fs::path disk = context_.scratch.new_path();
+    TRY(reflink(state.disk, disk));
+    TRY(context(templates::erase_deleted_from_disk(disk, job_.stop), "erase deleted files from the disk"));
+    return disk;
+  }
 
   Relative nearest_relative(const StageState& state) const {
     if (state.from && (state.from->tenant.empty() || state.from->tenant == job_.owner)) {

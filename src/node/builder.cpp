@@ -56,6 +56,7 @@ class Builder::Run {
           return stages_.at(index).perform(step, copies ? &stages_.at(*step.stage) : nullptr);
         }));
       }
+      TRY(stages_.at(index).drop_caches());
       // The quota counts one VM. A later stage that copies from this one starts it again.
       stages_.at(index).rest();
     }

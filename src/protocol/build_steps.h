@@ -27,7 +27,17 @@ struct CopyOut {
 };
 BOOST_DESCRIBE_STRUCT(CopyOut, (), (sources))
 
-// Kills every process but the agent, and then writes /run and the page cache to the disk.
+// Thaws the disk, and mounts the step's caches.
+struct BeginStep {
+  SPACE_VERB("begin_step", Nothing);
+
+  std::map<std::string, std::string>
+      caches;  // By where it is mounted, a folder that is made if it is missing.
+};
+BOOST_DESCRIBE_STRUCT(BeginStep, (), (caches))
+
+// Kills every process but the agent, unmounts the caches, writes /run to the disk, and freezes that. A copy
+// of it then needs no recovery, and can be read without a kernel.
 struct EndStep {
   SPACE_VERB("end_step", Nothing);
 };

@@ -33,6 +33,9 @@ Status check_step(const BuildStep& step, size_t stage) {
   switch (step.kind) {
     case StepKind::run:
       if (step.command.empty() || step.command[0].empty()) return fail(Code::invalid, "it needs a command");
+      if (step.caches.size() > limits::kStepCaches)
+        return fail(Code::invalid, "a step is limited to ", limits::kStepCaches, " caches");
+      for (const auto& [path, id] : step.caches) TRY(check_words("a cache", {path, id}));
       return check_words("a command", step.command);
     case StepKind::copy:
       return check_copy(step, stage);

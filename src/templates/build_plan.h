@@ -25,6 +25,9 @@ struct BuildStep {
 
   // run: the program and its arguments, with no shell unless it names one.
   std::vector<std::string> command;
+  // run: folders that keep their contents from one step of the stage to the next, and are no part of its
+  // result. By their expanded path, the id under which steps share them: by default that path.
+  std::map<std::string, std::string> caches;
   // run: who runs it, if not the current user. user: the current user from now on. "name[:group]", expanded.
   std::string user;
   // user: adds the account, with a home and the right to sudo, if it is missing.
@@ -50,8 +53,8 @@ struct BuildStep {
   std::optional<uint32_t> mode;  // copy: of every file and folder, in place of their own.
 };
 BOOST_DESCRIBE_STRUCT(BuildStep, (),
-                      (kind, label, force, command, user, create, variables, path, sources, upload, stage,
-                       content, owner, keep_owners, mode))
+                      (kind, label, force, command, caches, user, create, variables, path, sources, upload,
+                       stage, content, owner, keep_owners, mode))
 
 enum class BaseKind : uint8_t {
   image,              // In a registry.

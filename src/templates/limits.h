@@ -10,7 +10,8 @@ inline constexpr size_t kTemplateWordBytes = 128;  // A name, an alias or a tag.
 inline constexpr size_t kTemplateDescriptionBytes = kKiB;
 inline constexpr size_t kTemplateTags = 256;
 inline constexpr size_t kTemplateAliases = 32;
-inline constexpr size_t kUntaggedVersions = 5;
+inline constexpr size_t kTemplateVersions = 1000;
+inline constexpr size_t kUntaggedVersionsReady = 5;  // Older ones boot once more when they are asked for.
 inline constexpr size_t kBuildsOfVersion = 100;
 
 // Images
@@ -23,6 +24,7 @@ inline constexpr Duration kImageProgramTime = 2h;
 // Builds
 inline constexpr size_t kBuildStages = 128;
 inline constexpr size_t kBuildSteps = 2048;
+inline constexpr size_t kStepCaches = 64;
 inline constexpr size_t kCopySources = 1024;
 inline constexpr size_t kUnfinishedBuilds = 1000;
 inline constexpr size_t kUploadHashBytes = 256;

@@ -18,6 +18,7 @@ RUN --mount=type=cache,target=/cache <<END
 #!/usr/bin/python3
 open("/cache/made", "w").write("by tools")
 END
+RUN --mount=type=cache,id=/cache,target=/again/inner cp /again/inner/made /code
 
 FROM base
 USER root
@@ -26,7 +27,8 @@ ENV GREETING="héllo $WORD" \\
     PATH=/srv/bin:$PATH
 WORKDIR /srv
 COPY --chown=user . site
-COPY --from=tools --chmod=600 /cache/made ./
+COPY --from=tools --chmod=600 /code/made ./
+RUN --mount=type=cache,target=/var/tmp/cache touch /var/tmp/cache/token
 ADD bundle.tgz unpacked
 COPY --chmod=755 <<END bin/greet
 #!/bin/sh
@@ -92,6 +94,7 @@ def test_a_dockerfile_becomes_a_running_template_however_it_was_saved(server, cl
     ]
     shown = sandbox.run("stat -c '%a %u' made unpacked/inner/file; cat made unpacked/inner/file; ls /tmp")
     assert shown == "600 1000\n644 7\nby toolspacked"
+    assert sandbox.run("ls -A /var/tmp; ls -A / | grep -c cache || true") == "0"
 
     typed = re.sub(r"(?m)^(?!END)[A-Z]+ ", lambda word: word[0].lower(), DOCKERFILE)
     typed = typed.replace("\\\n", "\\ \n  # where greet is\n\n")

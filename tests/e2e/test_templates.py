@@ -4,6 +4,7 @@ import gzip
 import json
 import random
 import signal
+import socket
 import subprocess
 import tarfile
 import urllib.request
@@ -13,6 +14,7 @@ from harness.builds import Build, copy, run, stage, upload
 from harness.egress import API, OTHER, only
 from harness.images import BUSYBOX, PASSWORD, USER, Image, Registry, busybox_layer, member, tar
 from harness.registry_mirror import Mirror
+from harness.search import found_in_any
 from harness.timing import PATIENCE, eventually
 from harness.world import UNOPENED
 
@@ -237,6 +239,40 @@ def test_names_tags_aliases_and_digests(server, cli, api, small):
     api.post("/v1/template-builds", {"name": "x", "plan": {"stages": [stage(small)], "step": []}}).error(422)
     cli.output("template", "rm", "other")
     api.get("/v1/templates/named").error(404)
+
+
+def test_old_versions_stay_until_they_are_deleted(api, small):
+    steps = ({"kind": "env", "variables": {"V": str(number)}} for number in range(8))
+    builds = [Build.start(api, "many", stage(small, step), lazy=True).end() for step in steps]
+    assert version(api, f"many@{builds[0]['digest']}")["env"]["V"] == "0"
+    api.delete("/v1/templates/many").expect(204)
+
+
+def test_what_a_layer_or_a_step_deleted_is_not_on_the_disk(server, api, registry):
+    kept, whited_out, removed = (random.Random(seed).randbytes(32) for seed in range(3))
+    layers = [BASE_LAYER, tar(member("kept", kept), member("key", whited_out * 4096)), tar(member(".wh.key"))]
+    image = registry.push("wiped:1", Image(layers))
+    Build.start(api, "imported", stage(image), lazy=True).end()
+    # As under Firecracker, whose disk takes no discards.
+    steps = (
+        copy(["key"], "/", upload=upload(api, tar(member("key", removed)))),
+        run("mount -o remount,nodiscard / && rm /key"),
+    )
+    Build.start(api, "built", stage(image, *steps), lazy=True).end()
+    assert found_in_any(server.pool.glob("snapshots/*/disk"), {kept, whited_out, removed}) == {kept}
+
+
+def test_a_redirect_reaches_no_other_listener_of_the_host(api, mirror, small):
+    # It has the registry's own port, so a limit on ports would let it through.
+    with socket.create_server(("127.0.0.2", mirror.server_port)) as other:
+        mirror.moved_to = f"http://127.0.0.2:{mirror.server_port}"
+        try:
+            assert "permission denied" in Build.start(api, "moved", stage(f"{mirror.host}/small:1")).failure()
+        finally:
+            mirror.moved_to = ""
+        other.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            other.accept()
 
 
 def test_steps_are_run_cached_and_started(server, api, small):

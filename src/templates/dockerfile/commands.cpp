@@ -29,16 +29,18 @@ std::vector<std::string> command_of(const Instruction& instruction, const std::v
   return command;
 }
 
-Result<std::vector<std::string>> cache_folder_command(std::string_view flag) {
-  for (const std::string_view option : split(flag.substr(flag.find('=') + 1), ',')) {
+Result<std::pair<std::string, std::string>> cache_of(std::string_view flag) {
+  std::pair<std::string, std::string> cache;
+  const Word options = TRY(unquote(flag.substr(flag.find('=') + 1)));
+  for (const std::string_view option : split(options.text, ',')) {
     const std::string_view name = option.substr(0, option.find('='));
-    if (name == option || (name != "target" && name != "dst" && name != "destination")) continue;
-    // The shell expands its variables.
-    const std::string script =
-        concat('d', option.substr(name.size()), R"(; [ -d "$d" ] || mkdir -p -m 777 "$d")");
-    return std::vector<std::string>{"/bin/sh", "-c", script};
+    if (name == option) continue;
+    if (name == "target" || name == "dst" || name == "destination")
+      cache.first = option.substr(name.size() + 1);
+    if (name == "id") cache.second = option.substr(name.size() + 1);
   }
-  return fail(Code::invalid, "--", flag, " needs a target");
+  if (cache.first.empty()) return fail(Code::invalid, "--", flag, " needs a target");
+  return cache;
 }
 
 Result<std::vector<std::string>> health_check_of(const Instruction& instruction,

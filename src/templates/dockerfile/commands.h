@@ -8,8 +8,8 @@ namespace space::templates {
 // `shell` runs whatever is not a JSON array.
 std::vector<std::string> command_of(const Instruction& instruction, const std::vector<std::string>& shell);
 
-// Makes the target of a "mount=type=cache,…", if it is missing, for any user to write.
-Result<std::vector<std::string>> cache_folder_command(std::string_view flag);
+// The target and the id of a "mount=type=cache,…", as BuildStep::caches has them.
+Result<std::pair<std::string, std::string>> cache_of(std::string_view flag);
 
 // Empty for HEALTHCHECK NONE.
 Result<std::vector<std::string>> health_check_of(const Instruction& instruction,

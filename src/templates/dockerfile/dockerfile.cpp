@@ -230,18 +230,18 @@ class DockerfileReader {
   }
 
   Status run(const Instruction& instruction) {
+    BuildStep step{.kind = StepKind::run};
     for (const std::string& flag : instruction.flags) {
       if (flag.starts_with("mount=") && flag.contains("type=cache") && !flag.contains("from=")) {
-        std::vector<std::string> make_folder = TRY(cache_folder_command(flag));
-        add_step({.kind = StepKind::run, .command = std::move(make_folder), .user = "0:0"});
-        note("RUN has no cache mounts, so what it writes there stays in the template");
+        step.caches.insert(TRY(cache_of(flag)));
       } else if (flag != "network=default" && flag != "network=host" && flag != "security=sandbox" &&
                  flag != "security=insecure") {
         return unsupported_flag(instruction, flag);
       }
     }
     if (instruction.list && instruction.list->empty()) return fail(Code::invalid, "RUN needs a command");
-    add_step({.kind = StepKind::run, .command = command_of(instruction, stage_.shell)});
+    step.command = command_of(instruction, stage_.shell);
+    add_step(std::move(step));
     return {};
   }
 

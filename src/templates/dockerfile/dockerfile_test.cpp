@@ -44,6 +44,13 @@ TEST(Dockerfile, GivesEachInstructionItsStep) {
   EXPECT_THAT(steps[4].command, ElementsAre("bash", "-ec", "[ -f x ]"));
 }
 
+TEST(Dockerfile, GivesAStepItsCaches) {
+  const auto steps =
+      steps_of("RUN --mount=type=cache,target=\"$HOME/.npm\" --mount=id=a,dst=b,type=cache make");
+  ASSERT_EQ(steps.size(), 1U);
+  EXPECT_THAT(steps[0].caches, ElementsAre(Pair("${HOME}/.npm", ""), Pair("b", "a")));
+}
+
 TEST(Dockerfile, ReadsTheSameHoweverItWasSaved) {
   const std::string clean = plan_without_labels("FROM a AS b\nRUN x  && y\nCOPY <<E /é\nz\nE\n");
   for (const std::string_view saved : {

@@ -11,9 +11,9 @@
 #include <csignal>
 #include <thread>
 
-#include "base/socket.h"
 #include "base/subprocess.h"
 #include "base/undo.h"
+#include "templates/image/connect_guard.h"
 #include "templates/limits.h"
 
 namespace space::templates {
@@ -69,8 +69,8 @@ Status confine_thread(const ConfinedProgram& program, const fs::path& executable
   TRY(allow_path(rules, executable, kReadRights));
   TRY(allow_path(rules, "/dev/null", handled.files));
   TRY(allow_path(rules, program.writable, handled.files));
-  for (const uint16_t port : handled.network != 0 ? program.ports : std::vector<uint16_t>()) {
-    const LandlockPort rule{.access = kLandlockConnect, .port = port};
+  for (const Endpoint& peer : handled.network != 0 ? program.peers : std::vector<Endpoint>()) {
+    const LandlockPort rule{.access = kLandlockConnect, .port = peer.port};
     TRY(check(::syscall(SYS_landlock_add_rule, rules.get(), kLandlockPortRule, &rule, 0), "allow a port"));
   }
   TRY(check(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "forbid new privileges"));
@@ -85,13 +85,19 @@ std::vector<char*> c_strings(const std::vector<std::string>& strings) {
   return pointers;
 }
 
+struct ConfinedChild {
+  pid_t id = 0;
+  ConnectGuard guard;
+};
+
 // Confines the calling thread for good. `descriptors` become the program's, from 0 on.
-Result<pid_t> spawn_confined(const ConfinedProgram& program, const std::vector<int>& descriptors) {
+Result<ConfinedChild> spawn_confined(const ConfinedProgram& program, const std::vector<int>& descriptors) {
   const std::optional<fs::path> executable =
       program.program.empty() ? find_program(program.argv.at(0)) : program.program;
   if (!executable)
     return fail(Code::failed_precondition, "the program ", program.argv[0], " is not installed");
   TRY(confine_thread(program, *executable));
+  ConfinedChild child{.guard = TRY(ConnectGuard::install())};
 
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
@@ -116,8 +122,7 @@ Result<pid_t> spawn_confined(const ConfinedProgram& program, const std::vector<i
 
   std::vector<std::string> variables = program.variables;
   variables.emplace_back("PATH=/usr/bin:/bin");
-  pid_t child = 0;
-  const int error = posix_spawn(&child, executable->c_str(), &actions, &attributes,
+  const int error = posix_spawn(&child.id, executable->c_str(), &actions, &attributes,
                                 c_strings(program.argv).data(), c_strings(variables).data());
   if (error != 0) return os_failure(error, concat("start ", program.argv[0]));
   return child;
@@ -137,13 +142,20 @@ Result<std::string> read_output(const Fd& file) {
   return text;
 }
 
-Status supervise(const ConfinedProgram& program, pid_t child, const std::stop_token& stop) {
-  const Fd process = TRY(own(::syscall(SYS_pidfd_open, child, 0), "watch ", program.argv[0]));
-  const std::stop_callback cut_short(stop, [&] { ::kill(-child, SIGKILL); });
+Status supervise(const ConfinedProgram& program, const ConfinedChild& child, const std::stop_token& stop) {
+  const Fd process = TRY(own(::syscall(SYS_pidfd_open, child.id, 0), "watch ", program.argv[0]));
+  const std::stop_callback cut_short(stop, [&] { ::kill(-child.id, SIGKILL); });
   const Deadline deadline = after(limits::kImageProgramTime);
-  while (!wait_for(process.get(), POLLIN, after(1s))) {
+  for (Deadline next_look = after(1s);;) {
+    std::array watched{pollfd{.fd = process.get(), .events = POLLIN},
+                       pollfd{.fd = child.guard.descriptor(), .events = POLLIN}};
+    ::poll(watched.data(), watched.size(), poll_timeout(next_look));
+    if (watched[0].revents != 0) break;
+    if ((watched[1].revents & POLLIN) != 0) TRY(child.guard.answer(program.peers));
+    if (Steady::now() < next_look) continue;
     if (Steady::now() > deadline) return fail(Code::timed_out, program.argv[0], " took too long");
     if (program.watch) TRY(program.watch());
+    next_look = after(1s);
   }
   if (stop.stop_requested()) return fail(Code::conflict, "it was cancelled");
   return {};
@@ -157,14 +169,14 @@ Result<std::string> run_confined(const ConfinedProgram& program, const std::stop
   const Fd errors = TRY(make_output_file());
   std::vector<int> descriptors{nothing.get(), output.get(), errors.get()};
   descriptors.insert(descriptors.end(), program.descriptors.begin(), program.descriptors.end());
-  Result<pid_t> spawned;
+  Result<ConfinedChild> spawned;
   std::jthread([&] { spawned = spawn_confined(program, descriptors); }).join();
-  const pid_t child = TRY(spawned);
+  const ConfinedChild child = TRY(std::move(spawned));
 
   const Status supervised = supervise(program, child, stop);
-  ::kill(-child, SIGKILL);
+  ::kill(-child.id, SIGKILL);
   int status = 0;
-  TRY(check(TEMP_FAILURE_RETRY(::waitpid(child, &status, 0)), "wait for ", program.argv[0]));
+  TRY(check(TEMP_FAILURE_RETRY(::waitpid(child.id, &status, 0)), "wait for ", program.argv[0]));
   TRY(supervised);
   if (status == 0) return read_output(output);
   if (WIFSIGNALED(status))

@@ -5,6 +5,7 @@
 #include <stop_token>
 
 #include "base/files.h"
+#include "base/socket.h"
 
 namespace space::templates {
 
@@ -15,7 +16,7 @@ struct ConfinedProgram {
   std::vector<int> descriptors;        // Become its own, from 3 on.
   std::vector<fs::path> readable;      // Beside the system's folders.
   fs::path writable;
-  std::vector<uint16_t> ports;    // That it may connect to. Kernels before 6.7 cannot limit these.
+  std::vector<Endpoint> peers;    // All that it may connect to with TCP.
   std::function<Status()> watch;  // Called each second. A failure kills it.
 };
 

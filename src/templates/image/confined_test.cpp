@@ -21,6 +21,23 @@ TEST(Confined, ReadsAndWritesOnlyWhatItIsGiven) {
   EXPECT_EQ(must(read_file(other.path() / "key")), "secret");
 }
 
+// Both listen on one port, so Landlock cannot tell them apart on any kernel.
+TEST(Confined, ConnectsOnlyToItsPeers) {
+  const Listener peer = must(Listener::bind({.host = "127.0.0.1"}));
+  const uint16_t port = peer.endpoint().port;
+  Listener other = must(Listener::bind({.host = "127.0.0.2", .port = port}));
+  const auto connect = [&](const std::string& host, std::vector<Endpoint> peers) {
+    return run_confined(
+        {.argv = {"bash", "-c", concat(": >/dev/tcp/", host, '/', port)}, .peers = std::move(peers)}, {});
+  };
+  for (const char* name : {"127.0.0.1", "localhost"}) {
+    must(connect("127.0.0.1", {{name, port}}));
+    EXPECT_THAT(connect("127.0.0.2", {{name, port}}), FailsWith(Code::invalid, "Permission denied"));
+  }
+  EXPECT_THAT(connect("127.0.0.2", {}), FailsWith(Code::invalid, "Permission denied"));
+  EXPECT_THAT(other.accept(Steady::now()), FailsWith(Code::timed_out, ""));
+}
+
 TEST(Confined, EndsWhenStopped) {
   std::stop_source stop;
   stop.request_stop();

@@ -66,4 +66,10 @@ Status add_folder_to_disk(const fs::path& disk, const std::string& path, const s
   return {};
 }
 
+Status erase_deleted_from_disk(const fs::path& disk, const std::stop_token& stop) {
+  const Fd image = TRY(open_file(disk, O_RDWR));
+  TRY(run_confined(unpacker({"erase-deleted"}, {image.get()}), stop));
+  return {};
+}
+
 }  // namespace space::templates

@@ -14,5 +14,7 @@ Status grow_disk(const fs::path& disk, uint64_t bytes, const std::stop_token& st
 Status apply_layer(const fs::path& disk, const Fd& layer, uint64_t max_bytes,
                    const std::function<Status()>& watch, const std::stop_token& stop);
 Status add_folder_to_disk(const fs::path& disk, const std::string& path, const std::stop_token& stop);
+// For a disk that a guest or a layer may have deleted files from: see deleted_data.h.
+Status erase_deleted_from_disk(const fs::path& disk, const std::stop_token& stop);
 
 }  // namespace space::templates

@@ -1,18 +1,13 @@
 #include "templates/image/ext4_writer.h"
 
-#include <fcntl.h>
 #include <sys/sysmacros.h>
-
-extern "C" {
-#include <ext2fs/ext2fs.h>
-}
 
 #include <array>
 #include <cstring>
 #include <deque>
 
-#include "base/fd.h"
 #include "base/limits.h"
+#include "templates/image/ext4_library.h"
 
 namespace space::templates {
 namespace {
@@ -22,11 +17,6 @@ constexpr size_t kDirentHeaderBytes = 8;
 // By the type's number in a folder's entry.
 constexpr std::array<mode_t, 8> kEntryTypes{0,       S_IFREG, S_IFDIR,  S_IFCHR,
                                             S_IFBLK, S_IFIFO, S_IFSOCK, S_IFLNK};
-
-Status check_ext2(errcode_t code) {
-  if (code == 0) return {};
-  return fail(Code::invalid, error_message(code));
-}
 
 using Ext2File = std::unique_ptr<ext2_file, decltype(&ext2fs_file_close)>;
 
@@ -81,12 +71,8 @@ class FolderBytes {
 }  // namespace
 
 Result<std::unique_ptr<Ext4Writer>> Ext4Writer::open(int descriptor) {
-  initialize_ext2_error_table();
   std::unique_ptr<Ext4Writer> writer(new Ext4Writer());
-  // The library closes the descriptor that it is given.
-  const int copy = TRY(own(::fcntl(descriptor, F_DUPFD_CLOEXEC, 0), "copy a descriptor")).release();
-  TRY(check_ext2(ext2fs_open(concat(copy).c_str(), EXT2_FLAG_RW | EXT2_FLAG_64BITS, 0, 0, unixfd_io_manager,
-                             &writer->system_)));
+  writer->system_ = TRY(open_ext2(descriptor, EXT2_FLAG_RW)).release();
   // The same layers then give the same bytes, which the store keeps once.
   writer->system_->now = writer->system_->super->s_mkfs_time;
   TRY(check_ext2(ext2fs_read_bitmaps(writer->system_)));

@@ -145,9 +145,9 @@ Result<ImportedImage> ImageImporter::from_registry(const ImportJob& job, std::st
                            concat("HTTP_PROXY=", address)});
   if (registries_.is_direct(reference)) {
     skopeo.variables.push_back(concat("NO_PROXY=", join(registries_.named(), ",")));
-    skopeo.ports = registries_.ports();
+    skopeo.peers = registries_.endpoints();
   }
-  skopeo.ports.push_back(proxy->endpoint().port);
+  skopeo.peers.push_back(proxy->endpoint());
 
   Status fetched = fetch(job, skopeo, concat("docker://", reference.text));
   if (!fetched && !proxy->last_refusal().empty())

@@ -1,12 +1,12 @@
 #include "templates/image/layer.h"
 
-#include <archive.h>
-#include <archive_entry.h>
-
 #include <unordered_set>
 
+#include "base/archive.h"
 #include "base/files.h"
+#include "launcher/confine.h"
 #include "launcher/syscall_filter.h"
+#include "templates/image/deleted_data.h"
 #include "templates/image/ext4_writer.h"
 #include "templates/limits.h"
 
@@ -15,6 +15,7 @@ namespace {
 
 constexpr std::string_view kWhiteout = ".wh.";
 constexpr std::string_view kOpaqueWhiteout = ".wh..wh..opq";
+constexpr uint64_t kUnpackerDescriptors = 16;
 // What a block group has left for files.
 constexpr uint64_t kGroupBlocks = 32200;
 constexpr uint64_t kGroupInodes = 8192;
@@ -55,36 +56,20 @@ class LayerReader {
 
   Status for_each(int layer, const Visit& visit) {
     TRY(check(::lseek(layer, 0, SEEK_SET), "read the layer"));
-    archive_read_support_filter_gzip(tar_.get());
-    archive_read_support_filter_zstd(tar_.get());
-    archive_read_support_format_tar(tar_.get());
-    archive_read_support_format_empty(tar_.get());
-    TRY(verdict(archive_read_open_fd(tar_.get(), layer, 256 * kKiB)));
-    archive_entry* entry = nullptr;
-    for (int read = 0; (read = archive_read_next_header(tar_.get(), &entry)) != ARCHIVE_EOF;) {
-      TRY(verdict(read));
+    TRY(tar_.open(layer));
+    while (archive_entry* entry = TRY(tar_.next())) {
       const MemberPath path = TRY(MemberPath::parse(archive_entry_pathname(entry)));
       if (Status done = visit(path, entry); !done) return context(done, path.folder(), '/', path.name);
     }
     return {};
   }
 
-  Result<size_t> read(std::span<char> buffer) {
-    const la_ssize_t size = archive_read_data(tar_.get(), buffer.data(), buffer.size());
-    TRY(verdict(size < 0 ? ARCHIVE_FATAL : ARCHIVE_OK));
-    return size;
-  }
+  Result<size_t> read(std::span<char> buffer) { return tar_.read(buffer); }
 
  private:
-  // A warning is about a name that is not in the C locale. Its bytes are kept.
-  Status verdict(int returned) const {
-    if (returned == ARCHIVE_OK || returned == ARCHIVE_WARN) return {};
-    const char* reason = archive_error_string(tar_.get());
-    return fail(Code::invalid,
-                "it is not a sound tar archive: ", reason != nullptr ? reason : "it is damaged");
-  }
-
-  std::unique_ptr<archive, decltype(&archive_free)> tar_{archive_read_new(), archive_free};
+  ArchiveReader tar_{{archive_read_support_filter_gzip, archive_read_support_filter_zstd,
+                      archive_read_support_format_tar, archive_read_support_format_empty},
+                     {Code::invalid, "it is not a sound tar archive"}};
 };
 
 // What a layer will take of a disk, at the most.
@@ -185,15 +170,19 @@ Status write_member(Ext4Writer& disk, LayerReader& reader, const MemberPath& pat
 Result<std::string> run_unpacker(std::span<const std::string> arguments) {
   constexpr int kDisk = 3;
   constexpr int kLayer = 4;
-  TRY(TRY(launcher::SyscallFilter::allowing({"fsync", "fdatasync", "uname"})).install());
+  TRY(launcher::limit_resources(kUnpackerDescriptors, TRY(file_size(kDisk))));
+  TRY(TRY(launcher::SyscallFilter::for_disk_editor()).install());
   if (arguments.size() == 2 && arguments[0] == "make-way")
     return concat(TRY(make_way_for_layer(kLayer, kDisk, parse_integer<uint64_t>(arguments[1]).value_or(0))));
   if (arguments.size() == 2 && arguments[0] == "folder") {
     TRY(make_folder_in_disk(kDisk, arguments[1]));
   } else if (arguments.size() == 1 && arguments[0] == "write") {
     TRY(write_layer(kLayer, kDisk));
+  } else if (arguments.size() == 1 && arguments[0] == "erase-deleted") {
+    TRY(erase_deleted_data(kDisk));
   } else {
-    return fail(Code::invalid, kUnpackerProgramName, " takes make-way LIMIT, write or folder PATH");
+    return fail(Code::invalid, kUnpackerProgramName,
+                " takes make-way LIMIT, write, folder PATH or erase-deleted");
   }
   return "";
 }

@@ -22,8 +22,9 @@ Result<uint64_t> make_way_for_layer(int layer, int disk, uint64_t limit);
 Status write_layer(int layer, int disk);
 Status make_folder_in_disk(int disk, std::string_view path);
 
-// Run under this name, the program does one of the three above, able to use nothing but its descriptors: the
-// disk is 3 and the layer 4. Its arguments are "make-way LIMIT", "write" or "folder PATH".
+// Run under this name, the program does one of the three above or erase_deleted_data, able to use nothing but
+// its descriptors: the disk is 3 and the layer 4. Its arguments are "make-way LIMIT", "write", "folder PATH"
+// or "erase-deleted".
 inline constexpr std::string_view kUnpackerProgramName = "space-unpacker";
 [[noreturn]] void unpacker_main(std::span<const std::string> arguments);
 

@@ -9,6 +9,7 @@
 #include "base/limits.h"
 #include "base/subprocess.h"
 #include "base/testing.h"
+#include "templates/image/deleted_data.h"
 #include "templates/image/disk.h"
 
 namespace space::templates {
@@ -137,6 +138,44 @@ TEST_F(Layers, PathsAndLinksStayWithinTheImage) {
   EXPECT_THAT(must(list_folder(outside)), ::testing::IsEmpty());
   EXPECT_THAT(apply({{.path = "stolen", .bytes = "../layer", .is_hard_link = true}}),
               FailsWith(Code::invalid, "the image lacks"));
+}
+
+TEST_F(Layers, WhatWasDeletedCanBeErased) {
+  must(apply({{"kept", "KEPT"},
+              {"whited-out", "SECRET-1"},
+              {"removed", "SECRET-2"},
+              {"open", "SECRET-3"},
+              {"link", "SECRET-4", S_IFLNK | 0777},
+              {"reserved-anew", "SECRET-5"}}));
+  must(apply({{".wh.whited-out"}}));
+  const auto edit = [&](const std::string& request) {
+    must(run_program({"debugfs", "-w", "-R", request, disk_}));
+  };
+  // The last marks its one extent as unwritten.
+  for (const char* request :
+       {"rm /removed", "rm /link", "sif /open links_count 0", "sif /reserved-anew block[4] 0x8001"})
+    edit(request);
+  const Fd disk = must(open_file(disk_, O_RDWR));
+  const uint64_t in_journal = parse_integer<uint64_t>(trim(ask("bmap <8> 1"))).value();
+  must(write_at(disk.get(), "SECRET-6", in_journal * 4096));
+  const auto secrets = [&] {
+    return run_program({"grep", "--text", "--only-matching", "SECRET-.", disk_}).value_or("");
+  };
+  ASSERT_EQ(std::ranges::count(secrets(), '\n'), 6);
+
+  must(erase_deleted_data(disk.get()));
+  EXPECT_EQ(secrets(), "");
+  edit("sif /open links_count 1");
+  must(run_program({"e2fsck", "-fn", disk_}));
+  EXPECT_EQ(ask("cat /kept"), "KEPT");
+}
+
+TEST_F(Layers, NothingIsErasedFromADiskThatCannotBeTrusted) {
+  const Fd disk = must(open_file(disk_, O_RDWR));
+  must(run_program({"debugfs", "-w", "-R", "feature needs_recovery", disk_}));
+  EXPECT_THAT(erase_deleted_data(disk.get()), FailsWith(Code::invalid, "needs recovery"));
+  fs::resize_file(disk_, kMiB);
+  EXPECT_THAT(erase_deleted_data(disk.get()), FailsWith(Code::invalid, "not the one that it was given"));
 }
 
 TEST_F(Layers, LoopsAreRefused) {

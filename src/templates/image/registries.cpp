@@ -51,9 +51,11 @@ Status Registries::add_named(std::string_view registry) {
   if (!is_reference_text(registry) || registry.contains('/') || !gateway::parse_authority(registry))
     return fail(Code::invalid, "'", printable(registry), "' is not HOST or HOST:PORT");
   named_.push_back(to_lower(registry));
-  const Result<Endpoint> with_port = Endpoint::parse(registry);
-  for (const uint16_t port : with_port ? std::vector{with_port->port} : std::vector<uint16_t>{80, 443})
-    ports_.push_back(port);
+  if (const Result<Endpoint> with_port = Endpoint::parse(named_.back())) {
+    endpoints_.push_back(*with_port);
+  } else {
+    for (const char* port : {":80", ":443"}) endpoints_.push_back(TRY(Endpoint::parse(named_.back() + port)));
+  }
   return {};
 }
 

@@ -41,7 +41,7 @@ class Registries {
   bool is_direct(const ImageReference& reference) const;
   bool is_named(const Endpoint& endpoint) const;
   const std::vector<std::string>& named() const { return named_; }
-  const std::vector<uint16_t>& ports() const { return ports_; }
+  const std::vector<Endpoint>& endpoints() const { return endpoints_; }
   const std::string& extra_cas_pem() const { return extra_cas_pem_; }
   const gateway::Dialer& dialer() const { return dialer_; }
 
@@ -51,7 +51,7 @@ class Registries {
   std::string configuration_;
   std::vector<std::string> named_;
   std::vector<std::string> mirrored_;
-  std::vector<uint16_t> ports_;
+  std::vector<Endpoint> endpoints_;
   std::string extra_cas_pem_;
   gateway::Dialer dialer_;
 };

@@ -17,6 +17,9 @@ class _Handler(BaseHTTPRequestHandler):
         if "/manifests/" in self.path and self.server.take_refusal():
             self.reply(429, {"Retry-After": "1"}, b"")
             return
+        if self.server.moved_to and "/manifests/" in self.path:
+            self.reply(307, {"Location": self.server.moved_to + self.path}, b"")
+            return
         self.server.served.append(self.path)
         accept = {"Accept": ", ".join(self.headers.get_all("Accept", []))}
         try:
@@ -47,6 +50,7 @@ class Mirror(ThreadingHTTPServer):
         self.host = f"127.0.0.1:{self.server_port}"
         self.mirrored = f"127.0.0.1:{free_port()}"
         self.refusals = 0  # So many of the next requests for a manifest get a 429.
+        self.moved_to = ""  # The origin that it redirects requests for a manifest to.
         self.served: list[str] = []
         self._lock = threading.Lock()
 
