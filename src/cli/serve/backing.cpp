@@ -1,10 +1,15 @@
 #include "cli/serve/backing.h"
 
 #include "cli/serve/store.h"
+#include "control/migration_target.h"
 #include "keys/local_master_key.h"
+#include "storage/claimed_store.h"
+#include "storage/envelope.h"
 
 namespace space::cli {
 namespace {
+
+constexpr std::string_view kStoreClaimFile = "store-claim";
 
 cluster::LeaseOptions lease_options(const Host& host) {
   const Settings& settings = host.settings;
@@ -16,6 +21,27 @@ cluster::LeaseOptions lease_options(const Host& host) {
   if (address.host == "0.0.0.0" || address.host == "::") address.host = control::host_name();
   options.report.address = settings.cluster_address.empty() ? address.to_string() : settings.cluster_address;
   return options;
+}
+
+// A server deletes the snapshots that its database does not know, so it must be its store's only one.
+Result<SharedServices> open_own_store(const Settings& settings, const launcher::Folders& folders) {
+  SharedServices store;
+  store.objects = TRY(open_store(settings, folders));
+  store.key_ring = TRY(keys::open_local_key_ring(folders.state / control::kMasterKeyFile, *store.objects,
+                                                 key_ring_options(settings)));
+  if (!path_exists(folders.state / control::kDatabaseFile) &&
+      !TRY(store.objects->list(storage::kRootsFolder)).empty()) {
+    return fail(Code::failed_precondition,
+                "the store has snapshots, and the data folder has no database that knows ", "them: put ",
+                control::kDatabaseFile, " back, or name an empty store");
+  }
+  // The data folder's lock covers a store inside it.
+  if (settings.store.empty()) return store;
+  if (store.objects->get(control::kClusterMark, 0, 1))
+    return fail(Code::failed_precondition, "the store belongs to a cluster");
+  store.objects =
+      TRY(storage::claim_for_one_server(std::move(store.objects), folders.state / kStoreClaimFile));
+  return store;
 }
 
 }  // namespace
@@ -37,11 +63,9 @@ Result<Backing> Backing::open(const Host& host, std::optional<SharedServices> sh
   if (path_exists(folders.state / launcher::kLeaseFile))
     return fail(Code::failed_precondition,
                 "data_dir is that of a cluster's node; give role node, or another folder");
+  backing.store = TRY(open_own_store(host.settings, folders));
   backing.own_database_ = TRY(control::Database::open(database_file));
   backing.own_ledger_ = std::make_unique<control::SqlLedger>(*backing.own_database_);
-  backing.store.objects = TRY(open_store(host.settings, folders));
-  backing.store.key_ring = TRY(keys::open_local_key_ring(
-      folders.state / control::kMasterKeyFile, *backing.store.objects, key_ring_options(host.settings)));
   return backing;
 }
 

@@ -5,6 +5,7 @@
 #include "cluster/shared_store.h"
 #include "control/api_keys.h"
 #include "keys/local_master_key.h"
+#include "storage/claimed_store.h"
 
 namespace space::cli {
 namespace {
@@ -20,6 +21,11 @@ Result<SharedServices> try_services(const Settings& settings, const ClusterKeys&
   TRY(cluster::migrate(*database));
   SharedServices services;
   services.objects = TRY(open_store(settings, {}));
+  if (services.objects->get(storage::kOwnerMark, 0, 1)) {
+    return fail(Code::failed_precondition,
+                "the store belongs to one machine: name an empty one, or carry that ",
+                "installation over with `space admin migrate-to`");
+  }
   TRY(cluster::claim_store(*database, *services.objects));
   services.key_ring = TRY(context(
       keys::open_key_ring(keys.master, *services.objects, key_ring_options(settings)), "master_key_file"));
