@@ -47,9 +47,9 @@ refuse_beside_package() {
 wait_until_ready() {
   local url reply message shown=""
   while "$1"; do
-    # A file that is older than this start may name another server's address.
+    # A file that is older than this start may name another server's address. A new one is empty at first.
     if [[ ! $launch_file -nt $data_dir/connection.json ]] &&
-      url=$(jq -er .api_url "$data_dir/connection.json" 2>/dev/null); then
+      url=$(jq -r '.api_url // empty' "$data_dir/connection.json" 2>/dev/null) && [[ -n $url ]]; then
       # The probe carries no key, so a private authority's certificate need not hold it up.
       reply=$(curl --silent --insecure --noproxy '*' --max-time 10 --fail-with-body --write-out '\n%{errormsg}' \
         "$url/readyz") && return
