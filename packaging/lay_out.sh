@@ -23,5 +23,5 @@ lay_out() {
   # The console's terminal is built into the program.
   local xterm=/usr/share/doc/node-xterm/copyright
   [[ ! -f $xterm ]] || put "$top/share/doc/spaceport/copyright.xterm" <"$xterm"
-  cp -r --no-preserve=mode README.md CONTRIBUTING.md SECURITY.md api docs examples "$top/share/doc/spaceport"
+  cp -r --no-preserve=mode README.md CHANGELOG.md CONTRIBUTING.md SECURITY.md api docs examples "$top/share/doc/spaceport"
 }

@@ -6,13 +6,16 @@
 #include "base/subprocess.h"
 #include "cli/commands.h"
 #include "cli/doctor_isolation.h"
+#include "cli/doctor_upgrades.h"
 #include "cli/find_connection.h"
 #include "cli/load_settings.h"
 #include "cli/output.h"
+#include "cli/serve/host.h"
 #include "http/client.h"
 #include "launcher/cgroups.h"
+#include "node/runtime_choice.h"
 #include "vmm/firecracker/release.h"
-#include "vmm/vmm.h"
+#include "vmm/host.h"
 
 namespace space::cli {
 namespace {
@@ -36,7 +39,32 @@ struct Report {
 };
 BOOST_DESCRIBE_STRUCT(Report, (), (data_dir, runtime, server, checks))
 
+void check_upgrades(const std::optional<vmm::Fingerprint>& last, const launcher::Options& programs,
+                    Report& report) {
+  const std::string& runtime = *report.runtime;
+  const auto version =
+      vmm::Version::of_program(runtime == "firecracker" ? programs.firecracker : programs.qemu);
+  const auto isolation = runtime == "emulated" ? vmm::Isolation::emulated : vmm::Isolation::hardware;
+  const auto installed =
+      version ? vmm::make_fingerprint(runtime, *version, isolation) : Failure(version.error());
+  if (!installed) return report.checks.push_back({"upgrades", Verdict::note, installed.error().message});
+  Upgrades upgrades{.last_served = last, .installed = *installed};
+  upgrades.look_at_host();
+  const std::vector<std::string> warnings = warnings_of(upgrades);
+  for (const std::string& warning : warnings) report.checks.push_back({"upgrades", Verdict::note, warning});
+  if (!warnings.empty()) return;
+  report.checks.push_back(
+      {"upgrades", Verdict::ok,
+       concat("none in sight would cost saved memory",
+              ::geteuid() == 0 ? "" : "; with sudo, this also checks what the server last ran with")});
+}
+
 void check_runtimes(const Settings& settings, Report& report) {
+  // Only root may read it.
+  const std::optional<vmm::Fingerprint> last =
+      node::read_last_runtime(fs::path(settings.data_dir) / "state" / node::kLastRuntimeFile)
+          .value_or(std::nullopt);
+  const std::string wanted = settings.runtime == "auto" && last ? last->runtime : settings.runtime;
   const launcher::Options programs{
       .qemu =
           settings.qemu.empty() ? find_program("qemu-system-x86_64").value_or("") : fs::path(settings.qemu),
@@ -47,20 +75,23 @@ void check_runtimes(const Settings& settings, Report& report) {
     const Status usable = vmm::check_runtime(name, programs);
     report.checks.push_back(
         {name, usable ? Verdict::ok : Verdict::note, usable ? "usable" : usable.error().message});
-    if (usable && !report.runtime && (settings.runtime == "auto" || settings.runtime == name))
-      report.runtime = name;
+    if (usable && !report.runtime && (wanted == "auto" || wanted == name)) report.runtime = name;
   }
   if (!report.runtime) {
-    report.checks.push_back({"runtime", Verdict::problem,
-                             concat("none fits the setting runtime = '", settings.runtime,
-                                    "': mend one of the above, or change the setting")});
+    report.checks.push_back(
+        {"runtime", Verdict::problem,
+         concat("none fits the setting runtime = '", settings.runtime, "'",
+                wanted == settings.runtime ? "" : concat(", which keeps to ", wanted, " here"),
+                ": mend one of the above, or change the setting")});
   } else if (report.runtime == "emulated") {
-    report.checks.push_back({"runtime", Verdict::note,
-                             "this host gets emulated, which is slow and makes no security promise: use a "
-                             "host with KVM for untrusted code"});
+    report.checks.push_back(
+        {"runtime", Verdict::note,
+         "this host gets emulated, which is slow and makes no security promise: use a "
+         "host with KVM for untrusted code, and if it has been emulated so far, name a runtime"});
   } else {
     report.checks.push_back({"runtime", Verdict::ok, concat("this host gets ", *report.runtime)});
   }
+  if (report.runtime) check_upgrades(last, programs, report);
 }
 
 Finding check_cgroups() {
@@ -198,6 +229,8 @@ Result<int> doctor(const Arguments& arguments) {
   // Only building the base image needs these.
   report.checks.push_back(check_program("mmdebstrap", "mmdebstrap", Verdict::note));
   report.checks.push_back(check_program("mkfs.ext4", "e2fsprogs", Verdict::note));
+  if (const Status safe = check_plain_http(settings); !safe)
+    report.checks.push_back({"tls", Verdict::problem, safe.error().message});
   check_server(arguments, settings, report);
 
   std::vector<std::vector<std::string>> rows;

@@ -63,7 +63,7 @@ Demand Moves::demand_of(const node::Sandbox& sandbox, bool to_run) const {
   Demand demand{.memory_mib = to_run ? record.origin.resources.memory_mib : 0,
                 .needs_hardware = record.isolation == vmm::Isolation::hardware};
   if (const node::MachinePtr machine = sandbox.machine()) {
-    demand.fingerprint = machine->runtime().fingerprint();
+    demand.fingerprint = machine->fingerprint();
   } else if (const node::SnapshotRef head = sandbox.head()) {
     demand.fingerprint = head->record().fingerprint;
   }
@@ -74,8 +74,8 @@ PeerPtr Moves::choose_better_place_to_wake(const node::Sandbox& sandbox) {
   if (!sleeps_without_vm(sandbox.record()) || sandbox.transitions_waiting() > 0) return nullptr;
   const node::Services& services = node_.services();
   const Demand demand = demand_of(sandbox, true);
-  const bool restores =
-      !demand.fingerprint || demand.fingerprint == services.machines.runtime().fingerprint();
+  const bool restores = !demand.fingerprint ||
+                        vmm::check_restorable(*demand.fingerprint, services.machines.runtime().fingerprint());
   if (restores && !services.admission.is_drained() &&
       services.capacity.check_spare(demand.memory_mib, node::Capacity::Spare::keep))
     return nullptr;
@@ -163,7 +163,7 @@ Status Moves::check_memory_is_kept() {
   if (losers.empty()) return {};
   const size_t count = losers.size();
   losers.resize(std::min(count, kLosersNamed));
-  return fail(Code::failed_precondition, "no other node has this one's processor and VMM, so ", count,
+  return fail(Code::failed_precondition, "no other node can restore this one's memory, so ", count,
               " of its sandboxes would lose their memory and boot from their disks: ", join(losers, ", "),
               count > kLosersNamed ? " and more" : "", ". Add such a node, or use force");
 }

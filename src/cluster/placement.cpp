@@ -28,7 +28,7 @@ double cost(const Peer& node, const Demand& demand, const Sent& sent) {
 }  // namespace
 
 bool can_run(const Peer& node, const Demand& demand) {
-  return (!demand.fingerprint || demand.fingerprint == node.report.fingerprint) &&
+  return (!demand.fingerprint || vmm::check_restorable(*demand.fingerprint, node.report.fingerprint)) &&
          (!demand.needs_hardware || node.report.isolation == vmm::Isolation::hardware);
 }
 

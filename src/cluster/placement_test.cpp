@@ -63,13 +63,14 @@ TEST_F(Placement, ANodeThatHasTheSnapshotIsPreferred) {
 }
 
 TEST_F(Placement, KeepingMemoryComesBeforeRoomAndRoomBeforeSilence) {
-  const vmm::Fingerprint wanted{.runtime = "firecracker", .cpu = "one"};
-  add("other-cpu", 0).report.fingerprint = {.runtime = "firecracker", .cpu = "two"};
+  const vmm::Fingerprint wanted{.runtime = "firecracker", .cpu = "one-0", .host_kernel = "6.8.0-1"};
+  add("other-cpu", 0).report.fingerprint = {
+      .runtime = "firecracker", .cpu = "two-0", .host_kernel = "6.8.0-1"};
   add("full", 9900).report.fingerprint = wanted;
   Peer& silent = add("silent", 0);
   silent.report.fingerprint = wanted;
   silent.silence = 10s;
-  add("fit", 9000).report.fingerprint = wanted;
+  add("fit", 9000).report.fingerprint = {.runtime = "firecracker", .cpu = "one-0", .host_kernel = "6.8.0-2"};
   EXPECT_THAT(order({.memory_mib = 512, .fingerprint = wanted}),
               ElementsAre("fit", "silent", "full", "other-cpu"));
 }

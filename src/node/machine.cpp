@@ -63,6 +63,13 @@ Machine::Machine(launcher::Launcher& launcher, Network& network, vmm::Runtime& r
       agent_([&launcher, id = spec_.id](Deadline deadline) { return launcher.dial_agent(id, deadline); }),
       reservation_(std::move(reservation)) {}
 
+vmm::Fingerprint Machine::fingerprint() const {
+  vmm::Fingerprint own = runtime_.fingerprint();
+  if (std::string version = vm_ ? vm_->vmm_version() : ""; !version.empty())
+    own.vmm_version = std::move(version);
+  return own;
+}
+
 Capacity::Reservation Machine::reservation() const {
   const std::scoped_lock lock(mutex_);
   return reservation_;

@@ -30,6 +30,8 @@ class Machine {
   const std::string& id() const { return spec_.id; }
   const vmm::MachineSpec& spec() const { return spec_; }
   const vmm::Runtime& runtime() const { return runtime_; }
+  // Of the memory that it saves.
+  vmm::Fingerprint fingerprint() const;
   Capacity::Reservation reservation() const;
   // For one from a warm pool, which was made without.
   void hold(Capacity::Reservation reservation);

@@ -5,6 +5,7 @@
 #include "node/crash_point.h"
 #include "node/disk_guard.h"
 #include "node/metrics.h"
+#include "node/runtime_choice.h"
 #include "node/warm_pools.h"
 
 namespace space::node {
@@ -23,7 +24,8 @@ void for_each_in_parallel(const std::vector<SandboxPtr>& sandboxes,
 
 Node::Node(const NodeOptions& options, launcher::Launcher& launcher, Network& network, Runtimes runtimes,
            const storage::Pool& pool, storage::SnapshotStore& store, Ledger& ledger)
-    : admission_(std::make_shared<Admission>(store)),
+    : options_(options),
+      admission_(std::make_shared<Admission>(store)),
       capacity_(pool, options.memory_overcommit),
       disk_guard_(std::make_shared<DiskGuard>(pool, capacity_)),
       machines_(launcher, network, pool, std::move(runtimes)),
@@ -60,9 +62,16 @@ Status Node::start(const templates::BaseImage& image, const Progress& progress) 
     TRY(services_.ledger.save(record, Survives::host_crash));
   }
 
+  // Before the catalog lets go of the snapshots that no runtime here can restore.
+  const std::vector<vmm::Runtime*> candidates = TRY(runtimes_to_try(!records.empty()));
   progress("copying the base image into the pool");
   TRY(templates_.install(image));
-  TRY(choose_runtime(progress));
+  TRY(choose_runtime(candidates, progress));
+  if (!options_.last_runtime_file.empty()) {
+    // A server must start on a full disk too.
+    log::if_failed(save_last_runtime(options_.last_runtime_file, machines_.runtime().fingerprint()),
+                   "remember the runtime");
+  }
   progress("adopting sandboxes");
   TRY(adopt_all(records));
 
@@ -75,20 +84,55 @@ Status Node::start(const templates::BaseImage& image, const Progress& progress) 
   return {};
 }
 
+Result<std::vector<vmm::Runtime*>> Node::runtimes_to_try(bool has_sandboxes) {
+  std::vector<vmm::Runtime*> candidates = machines_.runtimes().candidates;
+  if (!options_.runtime_is_auto) return candidates;
+  const std::string own_node = services_.shared != nullptr ? services_.shared->node_id() : "";
+  bool has_memory_to_keep = has_sandboxes;
+  SnapshotRecord newest;
+  for (const SnapshotRef& snapshot : snapshots_.select([&](const SnapshotRecord& record) {
+         return record.fingerprint && !record.released && record.node_id == own_node;
+       })) {
+    SnapshotRecord record = snapshot->record();
+    has_memory_to_keep = has_memory_to_keep || record.cause != SnapshotCause::of_template;
+    if (record.created_at >= newest.created_at) newest = std::move(record);
+  }
+  // A folder that was restored from a backup, or is older than that file, tells it by its snapshots.
+  std::optional<vmm::Fingerprint> last = TRY(read_last_runtime(options_.last_runtime_file));
+  if (!last) last = newest.fingerprint;
+  if (!last) return candidates;
+  std::erase_if(candidates, [&](const vmm::Runtime* runtime) {
+    return !may_choose_runtime(runtime->name(), last->runtime, has_memory_to_keep);
+  });
+  if (!candidates.empty()) return candidates;
+  return fail(
+      Code::failed_precondition, "this data folder has run on ", last->runtime,
+      ", which auto cannot take now; ",
+      "`space doctor` says why. Mend that, or name a runtime once with --runtime: under another one, ",
+      "suspended sandboxes boot from their disks");
+}
+
 Status Node::try_runtime(vmm::Runtime& runtime) {
   machines_.choose(runtime);
   if (disk_guard_->holds_guests()) return fail(Code::disk_full, "the disk is full");
   const Template base = TRY(templates_.resolve("base"));
   const Resources& size = base.origin.resources;
-  // Making the snapshot is the proof that it boots. A changed host has another fingerprint, so is tried anew.
+  const auto restore = [&](const SnapshotRef& snapshot) -> Status {
+    const MachinePtr machine = TRY(machines_.restore(TRY(snapshots_.files(snapshot)), size, nullptr));
+    return machine->greet("", base.origin);
+  };
   const SnapshotRef snapshot = TRY(templates_.snapshot(base, size));
-  const MachinePtr machine = TRY(machines_.restore(TRY(snapshots_.files(snapshot)), size, nullptr));
-  return machine->greet("", base.origin);
+  Status restored = restore(snapshot);
+  if (restored || snapshot->record().fingerprint == runtime.fingerprint()) return restored;
+  log::warning("templates will boot anew, as a snapshot from before this host changed did not run: ",
+               restored.error().message);
+  templates_.distrust_other_hosts();
+  return restore(TRY(templates_.snapshot(base, size)));
 }
 
-Status Node::choose_runtime(const Progress& progress) {
+Status Node::choose_runtime(const std::vector<vmm::Runtime*>& candidates, const Progress& progress) {
   std::vector<std::string> failures;
-  for (vmm::Runtime* runtime : machines_.runtimes().candidates) {
+  for (vmm::Runtime* runtime : candidates) {
     const std::string_view name = runtime->name();
     progress(concat("starting the base template with the runtime ", name));
     const Status works = try_runtime(*runtime);

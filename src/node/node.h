@@ -11,6 +11,8 @@ namespace space::node {
 struct NodeOptions {
   double memory_overcommit = 1;
   SharedLedger* shared = nullptr;  // In a cluster.
+  bool runtime_is_auto = false;
+  fs::path last_runtime_file;
 };
 
 class Node {
@@ -43,12 +45,15 @@ class Node {
   const Services& services() const { return services_; }
 
  private:
-  Status choose_runtime(const Progress& progress);
+  // Those that may be tried, best first.
+  Result<std::vector<vmm::Runtime*>> runtimes_to_try(bool has_sandboxes);
+  Status choose_runtime(const std::vector<vmm::Runtime*>& candidates, const Progress& progress);
   Status try_runtime(vmm::Runtime& runtime);
   Status adopt_all(const std::vector<SandboxRecord>& records);
   void tend_sandboxes();
   void tend_snapshots();
 
+  const NodeOptions options_;
   std::shared_ptr<Admission> admission_;
   Capacity capacity_;
   std::shared_ptr<DiskGuard> disk_guard_;

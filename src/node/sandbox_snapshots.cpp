@@ -27,7 +27,7 @@ SnapshotRecord Sandbox::describe_snapshot(SnapshotCause cause) const {
 
 Result<SnapshotRef> Sandbox::capture(Machine& machine, SnapshotCause cause, vmm::AfterCapture then) {
   SnapshotRecord description = describe_snapshot(cause);
-  description.fingerprint = machine.runtime().fingerprint();
+  description.fingerprint = machine.fingerprint();
   return services_.snapshots.add(std::move(description), [&](const vmm::SnapshotFiles& files) {
     return machine.vm().capture(files, then);
   });

@@ -3,8 +3,11 @@
 
 #include <sys/stat.h>
 
+#include <ranges>
+
 #include "base/digest.h"
 #include "base/log.h"
+#include "templates/limits.h"
 
 namespace space::node {
 namespace {
@@ -120,7 +123,7 @@ Status TemplateCatalog::release_outdated() {
   const auto is_wanted = [&](const SnapshotRecord& record) {
     if (!record.fingerprint) return disks.contains(record.id);
     const auto restores = [&](const auto& runtime) {
-      return record.fingerprint == runtime.second->fingerprint();
+      return vmm::check_restorable(*record.fingerprint, runtime.second->fingerprint()).has_value();
     };
     return record.guest_digest == guest_digest_ && std::ranges::any_of(machines_.runtimes().all, restores) &&
            has_version({record.tenant, record.origin.template_name}, record.origin.template_digest);
@@ -247,10 +250,29 @@ Status TemplateCatalog::change(const std::string& tenant, const std::string& nam
   lock.unlock();
 
   for (const TemplateVersion& version : before.versions) {
-    if (!has_digest(record, version.origin.template_digest))
-      log::if_failed(release_snapshots(open(before, version)), name);
+    if (has_digest(record, version.origin.template_digest)) continue;
+    const Template gone = open(before, version);
+    log::if_failed(release_snapshots(gone), name);
+    if (gone.disk) log::if_failed(snapshots_.release(gone.disk), name);
   }
+  keep_few_versions_ready(record);
   return {};
+}
+
+// Each build pushes one version out of the newest few, which then costs only its disk.
+void TemplateCatalog::keep_few_versions_ready(const TemplateRecord& record) {
+  size_t untagged = 0;
+  for (const TemplateVersion& version : std::views::reverse(record.versions)) {
+    const auto names_it = [&](const auto& tag) { return tag.second == version.origin.template_digest; };
+    if (std::ranges::none_of(record.tags, names_it) && ++untagged > limits::kUntaggedVersionsReady)
+      return log::if_failed(release_snapshots(open(record, version)), record.name);
+  }
+}
+
+void TemplateCatalog::distrust_other_hosts() {
+  distrusts_other_hosts_ = true;
+  const std::scoped_lock lock(mutex_);
+  slots_.clear();
 }
 
 Status TemplateCatalog::release_snapshots(const Template& of) {
@@ -261,7 +283,7 @@ Status TemplateCatalog::release_snapshots(const Template& of) {
       SnapshotScope::of(SnapshotScope::By::template_digest, of.origin.template_digest);
   for (const SnapshotRef& snapshot : TRY(snapshots_.query(scope, is_booted)))
     TRY(snapshots_.release(snapshot));
-  return of.disk ? snapshots_.release(of.disk) : Status();
+  return {};
 }
 
 std::optional<std::string> TemplateCatalog::progress(const std::string& name,

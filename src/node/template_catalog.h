@@ -60,6 +60,8 @@ class TemplateCatalog {
   // The same at the default size, for a version that is not in the catalog yet.
   Result<SnapshotRef> first_snapshot(const Template& of, const BuildLog& log, const std::stop_token& stop);
   std::vector<SnapshotRef> snapshots(const Template& of) const;
+  // From now on it uses only snapshots with exactly this host's fingerprint.
+  void distrust_other_hosts();
   // What is being done to make a snapshot of the template, if anything.
   std::optional<std::string> progress(const std::string& name, const std::string& tenant = "") const;
 
@@ -83,7 +85,9 @@ class TemplateCatalog {
   Result<std::map<Name, TemplateRecord>> read_stored();
   Status reload_while_changing();
   Status release_outdated();
+  // Of its booted VMs, which can be made again.
   Status release_snapshots(const Template& of);
+  void keep_few_versions_ready(const TemplateRecord& record);
   Status keep_few_sizes(const Template& of);
   Result<SnapshotRef> boot_and_capture(const Template& of, const Resources& resources, const BuildLog& log,
                                        const std::stop_token& stop);
@@ -96,6 +100,7 @@ class TemplateCatalog {
   std::string guest_digest_;
   std::map<std::string, BuiltInTemplate> built_ins_;
   Deadline next_upload_;
+  std::atomic<bool> distrusts_other_hosts_ = false;
 
   std::mutex changing_;
   std::mutex making_disk_;

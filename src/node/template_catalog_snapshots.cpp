@@ -32,10 +32,12 @@ Result<fs::path> TemplateCatalog::disk(const Template& of, const BuildLog& log) 
 std::vector<SnapshotRef> TemplateCatalog::snapshots(const Template& of) const {
   const vmm::Fingerprint here = machines_.runtime().fingerprint();
   return snapshots_.select([&](const SnapshotRecord& record) {
-    return record.cause == SnapshotCause::of_template && !record.released && record.fingerprint == here &&
+    return record.cause == SnapshotCause::of_template && !record.released && record.fingerprint &&
            record.guest_digest == guest_digest_ && (record.durable || snapshots_.was_made_here(record)) &&
            record.tenant == of.tenant && record.origin.template_name == of.name &&
-           record.origin.template_digest == of.origin.template_digest;
+           record.origin.template_digest == of.origin.template_digest &&
+           (distrusts_other_hosts_ ? record.fingerprint == here
+                                   : vmm::check_restorable(*record.fingerprint, here).has_value());
   });
 }
 

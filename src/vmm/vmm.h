@@ -78,6 +78,9 @@ class Vm {
   // After a failure the VM runs or is paused as before, and a later capture is whole.
   virtual Status capture(const SnapshotFiles& into, AfterCapture then) = 0;
 
+  // That of an adopted VM may be older than its runtime's. Empty if it was not asked.
+  virtual std::string vmm_version() const { return {}; }
+
   // Readable once the VMM has ended.
   virtual int exit_descriptor() const = 0;
   // Why it ended, as a sentence.

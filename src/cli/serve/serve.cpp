@@ -18,6 +18,7 @@
 #include "cli/serve/signals.h"
 #include "control/tenancy.h"
 #include "node/disk_guard.h"
+#include "node/runtime_choice.h"
 #include "templates/image/registries.h"
 
 namespace space::cli {
@@ -144,7 +145,10 @@ Status serve(const Settings& settings) {
   storage::SnapshotStore store(*backing.store.objects, key_ring);
   const auto egress =
       TRY(control::Egress::open(egress_options, database, backing.ledger(), key_ring, *host.launcher));
-  node::Node node({.memory_overcommit = host.settings.memory_overcommit, .shared = backing.shared_ledger()},
+  node::Node node({.memory_overcommit = host.settings.memory_overcommit,
+                   .shared = backing.shared_ledger(),
+                   .runtime_is_auto = host.settings.runtime == "auto",
+                   .last_runtime_file = folders.state / node::kLastRuntimeFile},
                   *host.launcher, *egress, std::move(host.runtimes), pool, store, backing.ledger());
   control::Control control(database, backing.ledger(), *egress, node, backing.fleet());
   TRY(control.builds.load(import_options));

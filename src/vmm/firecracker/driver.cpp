@@ -20,8 +20,9 @@ constexpr size_t kReplyBytes = 64 * kKiB;
 struct Reply {
   std::string state;
   std::string fault_message;
+  std::string vmm_version;
 };
-BOOST_DESCRIBE_STRUCT(Reply, (), (state, fault_message))
+BOOST_DESCRIBE_STRUCT(Reply, (), (state, fault_message, vmm_version))
 
 // Client::call is patient anew with each piece of a body, which a hostile VMM could send for weeks.
 Result<http::Response> call_by(Deadline deadline, Socket& socket, const http::Outgoing& call) {
@@ -59,9 +60,13 @@ class FirecrackerVm final : public JailedVm {
     return launcher().confine_timer_thread(spec().id);
   }
 
+  std::string vmm_version() const override { return version_; }
+
   Status take_over() {
     TRY(explained(attach()));
-    if (TRY(explained(send(state_request()))).state == "Not started") {
+    const Reply reply = TRY(explained(send(state_request())));
+    if (const Result<Version> version = Version::find_in(reply.vmm_version)) version_ = version->to_string();
+    if (reply.state == "Not started") {
       return fail(Code::not_found, "the VM has ended: its server stopped before it had started");
     }
     return launcher().confine_timer_thread(spec().id);
@@ -126,6 +131,7 @@ class FirecrackerVm final : public JailedVm {
   }
 
   RateLimits rate_limits_;
+  std::string version_;
   Fd changes_;
   SnapshotKind next_kind_ = SnapshotKind::diff;
 };

@@ -58,9 +58,10 @@ uint64_t measure_tsc_khz() {
 // long, and they are copied ahead instead.
 class QemuVm final : public JailedVm {
  public:
-  QemuVm(launcher::Launcher& launcher, MachineSpec spec, bool can_copy_ahead)
-      : JailedVm(launcher, launcher::Program::qemu, std::move(spec)), can_copy_ahead_(can_copy_ahead) {}
+  QemuVm(launcher::Launcher& launcher, MachineSpec spec, Isolation isolation)
+      : JailedVm(launcher, launcher::Program::qemu, std::move(spec)), isolation_(isolation) {}
 
+  std::string vmm_version() const override { return monitor_.version().to_string(); }
   Status connect() { return explained(open_monitor()); }
   Status await_loading() { return explained(wait_out_migration(after(kCommandTime))); }
 
@@ -145,7 +146,8 @@ class QemuVm final : public JailedVm {
     const auto pages = TRY(private_pages(address_space_.pagemap.get(), base_, memory.size()));
     TRY(memory.expect(pages));
     copied_ahead_ = false;
-    if (!can_copy_ahead_ || !is_worth_copying_ahead(pages, memory.size()) || !TRY(is_running()))
+    const bool can_copy_ahead = isolation_ == Isolation::hardware || monitor_.version() >= kOldestToCopyAhead;
+    if (!can_copy_ahead || !is_worth_copying_ahead(pages, memory.size()) || !TRY(is_running()))
       return memory.warm(pages);
     // The guest runs on, and dirties its disk anew.
     const Periodic writing_back(kWriteBackPeriod, [this] { (void)write_back_disk(); });
@@ -170,16 +172,15 @@ class QemuVm final : public JailedVm {
   Monitor monitor_;
   launcher::AddressSpace address_space_;
   uint64_t base_ = 0;
-  bool can_copy_ahead_;
+  Isolation isolation_;
   bool copied_ahead_ = false;
 };
 
 class QemuRuntime final : public Runtime {
  public:
-  QemuRuntime(Isolation isolation, Version version, Fingerprint fingerprint, RateLimits rate_limits,
+  QemuRuntime(Isolation isolation, Fingerprint fingerprint, RateLimits rate_limits,
               launcher::Launcher& launcher)
       : isolation_(isolation),
-        can_copy_ahead_(isolation == Isolation::hardware || version >= kOldestToCopyAhead),
         fingerprint_(std::move(fingerprint)),
         rate_limits_(rate_limits),
         tsc_khz_(isolation == Isolation::emulated ? measure_tsc_khz() : 0),
@@ -217,7 +218,7 @@ class QemuRuntime final : public Runtime {
 
  private:
   Result<std::unique_ptr<QemuVm>> connect(const MachineSpec& spec) {
-    auto vm = std::make_unique<QemuVm>(launcher_, spec, can_copy_ahead_);
+    auto vm = std::make_unique<QemuVm>(launcher_, spec, isolation_);
     TRY(vm->connect());
     return vm;
   }
@@ -244,7 +245,6 @@ class QemuRuntime final : public Runtime {
   }
 
   Isolation isolation_;
-  bool can_copy_ahead_;
   Fingerprint fingerprint_;
   RateLimits rate_limits_;
   uint64_t tsc_khz_;
@@ -271,8 +271,7 @@ Result<std::unique_ptr<Runtime>> make_runtime(Isolation isolation, const Runtime
   const Version version = TRY(check_program(options.programs.qemu));
   Fingerprint fingerprint =
       TRY(make_fingerprint(isolation == Isolation::hardware ? "qemu-kvm" : "emulated", version, isolation));
-  return std::make_unique<QemuRuntime>(isolation, version, std::move(fingerprint), options.rate_limits,
-                                       launcher);
+  return std::make_unique<QemuRuntime>(isolation, std::move(fingerprint), options.rate_limits, launcher);
 }
 
 }  // namespace space::vmm::qemu

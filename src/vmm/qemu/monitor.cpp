@@ -18,13 +18,25 @@ struct Complaint {
 };
 BOOST_DESCRIBE_STRUCT(Complaint, (), (desc))
 
+struct GreetedVersion {
+  int major = 0;
+  int minor = 0;
+  int micro = 0;
+};
+BOOST_DESCRIBE_STRUCT(GreetedVersion, (), (major, minor, micro))
+
 }  // namespace
 
 Result<Monitor> Monitor::open(Socket socket, Deadline deadline) {
   Monitor monitor;
   monitor.socket_ = std::move(socket);
   // What is sent before the greeting may be dropped.
-  while (!TRY(monitor.receive(deadline)).contains("QMP")) {
+  json::value greeting = json::object();
+  while (!greeting.get_object().contains("QMP")) greeting = TRY(monitor.receive(deadline));
+  json::error_code missing;
+  if (const json::value* said = greeting.find_pointer("/QMP/version/qemu", missing)) {
+    const auto version = TRY(from_json<GreetedVersion>(*said));
+    monitor.version_ = {version.major, version.minor, version.micro};
   }
   TRY(monitor.execute("qmp_capabilities", {}, deadline));
   return monitor;

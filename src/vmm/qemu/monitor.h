@@ -5,6 +5,7 @@
 
 #include "base/json.h"
 #include "base/socket.h"
+#include "vmm/host.h"
 
 namespace space::vmm::qemu {
 
@@ -12,6 +13,8 @@ class Monitor {
  public:
   Monitor() = default;
   static Result<Monitor> open(Socket socket, Deadline deadline);
+
+  Version version() const { return version_; }
 
   // Gives what it returned. A late reply to an earlier command, or to an earlier server, is passed over.
   Result<json::value> execute(std::string_view command, json::object arguments, Deadline deadline);
@@ -26,6 +29,7 @@ class Monitor {
   Result<json::object> receive(Deadline deadline);
 
   Socket socket_;
+  Version version_;
   std::string unread_;
   bool has_disk_error_ = false;
 };

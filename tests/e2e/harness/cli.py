@@ -4,7 +4,7 @@ import os
 import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from harness.timing import PATIENCE
 
@@ -20,6 +20,7 @@ def clean_environment() -> dict[str, str]:
 @dataclass
 class Cli:
     env: dict[str, str] = field(default_factory=dict)
+    wrapper: ClassVar[list[str]] = []  # The command under which `spawn` starts it.
 
     def run(self, *arguments: object, stdin: bytes = b"") -> subprocess.CompletedProcess[bytes]:
         command = [PROGRAM, *map(str, arguments)]
@@ -36,5 +37,5 @@ class Cli:
 
     def spawn(self, *arguments: object, **options: Any) -> subprocess.Popen[bytes]:
         return subprocess.Popen(
-            [PROGRAM, *map(str, arguments)], env=clean_environment() | self.env, **options
+            [*self.wrapper, PROGRAM, *map(str, arguments)], env=clean_environment() | self.env, **options
         )
