@@ -98,8 +98,9 @@ Status attach(Call& call) {
   if (token.empty()) attachment = authorize_by_first_frame(call, *socket);
   if (!attachment) return refuse(*socket, attachment.error(), attach_error_code(attachment.error()));
   const CutOff cut_off(call.exchange, attachment->revoked());
-  if (attachment->session.target.kind == control::SessionKind::port) return serve_port(*socket, *attachment);
-  return serve_events(*socket, call.control.sessions, *attachment, after_seq);
+  if (attachment->session.target.kind == control::SessionKind::port)
+    return serve_port(call.exchange, *socket, *attachment);
+  return serve_events(call.exchange, *socket, call.control.sessions, *attachment, after_seq);
 }
 
 Status as_upstream_failure(Status result) {

@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "api/json_body.h"
 #include "api/native/errors.h"
 #include "base/digest.h"
 #include "base/undo.h"
@@ -19,6 +20,11 @@ struct ClientFrame {
   int64_t rows = 0;
 };
 BOOST_DESCRIBE_STRUCT(ClientFrame, (), (type, seq, data_base64, signal, cols, rows))
+
+Result<ClientFrame> read_client_frame(http::Exchange& exchange, std::string_view text) {
+  http::Shares::Part memory;
+  return from_json<ClientFrame>(TRY(parse_body(exchange, text, memory)));
+}
 
 class SocketSink final : public EventSink {
  public:
@@ -52,8 +58,11 @@ class SocketSink final : public EventSink {
 // read can still be signalled.
 class ClientFrames {
  public:
-  ClientFrames(http::WebSocket& socket, SocketSink& sink, const Attachment& attachment)
-      : socket_(socket), sink_(sink), attachment_(attachment), reader_([this] { read(); }) {}
+  ClientFrames(http::Exchange& exchange, http::WebSocket& socket, SocketSink& sink,
+               const Attachment& attachment)
+      : exchange_(exchange), socket_(socket), sink_(sink), attachment_(attachment), reader_([this] {
+          read();
+        }) {}
 
   ~ClientFrames() {
     end();
@@ -76,7 +85,7 @@ class ClientFrames {
         (void)sink_.report({Code::invalid, "frames must be JSON text"}, "binary_client_frames_not_supported");
         continue;
       }
-      Result<ClientFrame> frame = decode_json<ClientFrame>((*message)->bytes);
+      Result<ClientFrame> frame = read_client_frame(exchange_, (*message)->bytes);
       if (!frame) {
         (void)sink_.report(frame.error(), "attach_frame_invalid");
       } else if (frame->type == "close") {
@@ -169,6 +178,7 @@ class ClientFrames {
   const std::string& id() const { return attachment_.session.id; }
   bool is_revoked() const { return attachment_.revoked().stop_requested(); }
 
+  http::Exchange& exchange_;
   http::WebSocket& socket_;
   SocketSink& sink_;
   const Attachment& attachment_;
@@ -179,11 +189,12 @@ class ClientFrames {
   std::jthread reader_;
 };
 
-Status copy_to_guest(http::WebSocket& socket, Stream& guest, std::atomic<int>& open_halves) {
+Status copy_to_guest(http::Exchange& exchange, http::WebSocket& socket, Stream& guest,
+                     std::atomic<int>& open_halves) {
   while (const auto message = TRY(socket.receive(kNever))) {
     if (message->binary) {
       TRY(guest.write(message->bytes, kNever));
-    } else if (TRY(decode_json<ClientFrame>(message->bytes)).type == "close_stdin") {
+    } else if (TRY(read_client_frame(exchange, message->bytes)).type == "close_stdin") {
       guest.close_write();
       if (--open_halves <= 0) return {};
     }
@@ -216,16 +227,16 @@ Status refuse(http::WebSocket& socket, const Error& error, std::string_view code
   return sink.emit("closed", {{"reason", "error"}});
 }
 
-Status serve_events(http::WebSocket& socket, control::Sessions& sessions, const Attachment& attachment,
-                    uint64_t after_seq) {
+Status serve_events(http::Exchange& exchange, http::WebSocket& socket, control::Sessions& sessions,
+                    const Attachment& attachment, uint64_t after_seq) {
   Result<SessionEvents> events = SessionEvents::open(sessions, attachment, after_seq);
   if (!events) return refuse(socket, events.error());
   SocketSink sink(socket);
-  const ClientFrames frames(socket, sink, attachment);
+  const ClientFrames frames(exchange, socket, sink, attachment);
   return events->send_to(sink);
 }
 
-Status serve_port(http::WebSocket& socket, const Attachment& attachment) {
+Status serve_port(http::Exchange& exchange, http::WebSocket& socket, const Attachment& attachment) {
   const Result<control::PortConnection> port =
       control::connect_port(*attachment.sandbox, attachment.session.target.port);
   if (!port) return refuse(socket, port.error());
@@ -236,7 +247,7 @@ Status serve_port(http::WebSocket& socket, const Attachment& attachment) {
   std::condition_variable_any changed;
   bool client_is_done = false;
   const std::jthread inward([&] {
-    if (!copy_to_guest(socket, *port->stream, open_halves)) port->stream->abort();
+    if (!copy_to_guest(exchange, socket, *port->stream, open_halves)) port->stream->abort();
     const std::scoped_lock lock(mutex);
     client_is_done = true;
     changed.notify_all();
