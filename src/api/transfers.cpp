@@ -23,7 +23,7 @@ Source body_of(http::Exchange& exchange) {
   return [&exchange](std::span<char> buffer) { return exchange.read_some(buffer); };
 }
 
-Result<Upload> upload(protocol::AgentClient::Call call, const Source& source) {
+Result<Upload> upload(protocol::AgentClient::Dialogue call, const Source& source) {
   protocol::Channel& channel = call.channel();
   TRY(channel.receive_message<protocol::Nothing>(after(limits::kAgentCallTime)));
   Upload done;
@@ -45,7 +45,8 @@ Result<Upload> upload(protocol::AgentClient::Call call, const Source& source) {
   return done;
 }
 
-Status download(protocol::AgentClient::Call call, http::Exchange& exchange, std::string_view content_type) {
+Status download(protocol::AgentClient::Dialogue call, http::Exchange& exchange,
+                std::string_view content_type) {
   return download(std::move(call), exchange,
                   [&](const protocol::FileEntry&, bool) { return download_head(content_type); });
 }
@@ -54,7 +55,7 @@ http::Response download_head(std::string_view content_type) {
   return {.headers = {{"Content-Type", std::string(content_type)}, {"X-Content-Type-Options", "nosniff"}}};
 }
 
-Status download(protocol::AgentClient::Call call, http::Exchange& exchange,
+Status download(protocol::AgentClient::Dialogue call, http::Exchange& exchange,
                 const DescribeDownload& describe) {
   protocol::Channel& channel = call.channel();
   const auto entry = TRY(channel.receive_message<protocol::FileEntry>(after(limits::kAgentCallTime)));

@@ -19,12 +19,14 @@ struct Upload {
 };
 
 // Each takes a call that has just been begun: a WriteFile or WriteArchive, then a ReadFile or ReadArchive.
-Result<Upload> upload(protocol::AgentClient::Call call, const Source& source);
+Result<Upload> upload(protocol::AgentClient::Dialogue call, const Source& source);
 // A failure after the first bytes cuts the connection, so that part of a file is never taken for all of it.
-Status download(protocol::AgentClient::Call call, http::Exchange& exchange, std::string_view content_type);
+Status download(protocol::AgentClient::Dialogue call, http::Exchange& exchange,
+                std::string_view content_type);
 // The same, with the status and headers that `describe` gives once the first bytes have come.
 using DescribeDownload = std::function<http::Response(const protocol::FileEntry&, bool is_empty)>;
-Status download(protocol::AgentClient::Call call, http::Exchange& exchange, const DescribeDownload& describe);
+Status download(protocol::AgentClient::Dialogue call, http::Exchange& exchange,
+                const DescribeDownload& describe);
 http::Response download_head(std::string_view content_type);
 
 }  // namespace space::api

@@ -12,7 +12,7 @@ using testing::must;
 struct Files : AgentTest {
   template <typename Request>
   Result<FileEntry> upload(const Request& request, std::string_view bytes) {
-    AgentClient::Call call = TRY(open(request));
+    AgentClient::Dialogue call = TRY(open(request));
     TRY(call.channel().send({.kind = FrameKind::data, .bytes = bytes}, soon()));
     TRY(call.channel().send({.kind = FrameKind::end}, soon()));
     return call.channel().receive_message<FileEntry>(soon());
@@ -20,7 +20,7 @@ struct Files : AgentTest {
 
   template <typename Request>
   Result<std::string> download(const Request& request) {
-    AgentClient::Call call = TRY(open(request));
+    AgentClient::Dialogue call = TRY(open(request));
     std::string bytes;
     for (Frame frame; (frame = TRY(call.channel().receive(soon()))).kind != FrameKind::end;)
       bytes += frame.bytes;
@@ -36,14 +36,15 @@ struct Files : AgentTest {
   // Through the agent, which reaps every child of this program.
   std::string sh(const std::string& script) {
     const Command command{.argv = {"sh", "-ec", script}, .cwd = folder, .user = me};
-    AgentClient::Call call = must(open(StartProcess{.id = new_id(""), .command = command, .attach = true}));
+    AgentClient::Dialogue call =
+        must(open(StartProcess{.id = new_id(""), .command = command, .attach = true}));
     std::string output;
     Frame frame;
     while ((frame = must(call.channel().receive(soon()))).kind != FrameKind::message) output += frame.bytes;
     EXPECT_EQ(must(Channel::decode<Exit>(frame)).code, 0) << script << ": " << output;
     return output;
   }
-  std::string next_event(AgentClient::Call& watch) const {
+  std::string next_event(AgentClient::Dialogue& watch) const {
     const auto event = must(watch.channel().receive_message<FileEvent>(soon()));
     return concat(enum_name(event.kind), ' ', fs::path(event.path).lexically_relative(folder));
   }
@@ -69,7 +70,7 @@ TEST_F(Files, AreReplacedThroughLinksAndKeepTheirMode) {
 
 TEST_F(Files, SurviveABrokenUpload) {
   must(write("a", "old"));
-  AgentClient::Call call = must(open(WriteFile{.actor = actor, .path = folder / "a"}));
+  AgentClient::Dialogue call = must(open(WriteFile{.actor = actor, .path = folder / "a"}));
   must(call.channel().send({.kind = FrameKind::data, .bytes = "half"}, soon()));
   call.channel().socket().close_write();
   EXPECT_THAT(call.channel().receive(soon()), FailsWith(Code::unavailable, ""));
@@ -141,7 +142,7 @@ TEST_F(Files, ADamagedArchiveIsInvalid) {
 }
 
 TEST_F(Files, AWatchFollowsNewFoldersAndHidesDrafts) {
-  AgentClient::Call watch = must(open(WatchFolder{.actor = actor, .path = folder, .recursive = true}));
+  AgentClient::Dialogue watch = must(open(WatchFolder{.actor = actor, .path = folder, .recursive = true}));
   sh("mkdir a");
   EXPECT_EQ(next_event(watch), "created a");
   must(write("a/f", "1"));

@@ -19,7 +19,7 @@ struct Transcript {
   Exit exit;
 
   // False after the last frame.
-  bool read_frame(AgentClient::Call& call) {
+  bool read_frame(AgentClient::Dialogue& call) {
     const Frame frame = must(call.channel().receive(soon()));
     exited = frame.kind == FrameKind::message;
     if (exited) exit = must(Channel::decode<Exit>(frame));
@@ -29,7 +29,7 @@ struct Transcript {
     return true;
   }
 
-  Transcript& read_rest(AgentClient::Call call) {
+  Transcript& read_rest(AgentClient::Dialogue call) {
     while (read_frame(call)) {
     }
     return *this;
@@ -40,7 +40,7 @@ struct Commands : AgentTest {
   Command shell(const std::string& script) const {
     return {.argv = {"sh", "-c", script}, .cwd = folder, .user = me};
   }
-  AgentClient::Call start(const std::string& id, const Command& command) {
+  AgentClient::Dialogue start(const std::string& id, const Command& command) {
     return must(open(StartProcess{.id = id, .command = command, .attach = true}));
   }
   Transcript run(const Command& command) {
@@ -50,7 +50,7 @@ struct Commands : AgentTest {
     return eventually([&] { return must(client.call(GetProcess{.id = id})).exit.has_value(); });
   }
   Status type(const std::string& id, std::string_view bytes) {
-    AgentClient::Call call = TRY(client.begin(WriteInput{.id = id}));
+    AgentClient::Dialogue call = TRY(client.begin(WriteInput{.id = id}));
     TRY(call.channel().send({.kind = FrameKind::data, .bytes = bytes}, soon()));
     TRY(call.channel().receive(soon()));
     return {};
@@ -111,7 +111,7 @@ TEST_F(Commands, TimeOut) {
 }
 
 TEST_F(Commands, AreSignalledAsAGroup) {
-  AgentClient::Call call = start("a", shell("sleep 600 & echo $!; wait"));
+  AgentClient::Dialogue call = start("a", shell("sleep 600 & echo $!; wait"));
   Transcript result;
   result.read_frame(call);
   must(client.call(SignalProcess{.id = "a", .signal = SIGKILL}));
@@ -125,7 +125,7 @@ TEST_F(Commands, AreSignalledAsAGroup) {
 TEST_F(Commands, TakeInputUntilItIsClosed) {
   Command command = shell("wc -c");
   command.open_stdin = true;
-  AgentClient::Call call = start("a", command);
+  AgentClient::Dialogue call = start("a", command);
   must(type("a", std::string(1000000, 'x')));
   must(client.call(CloseInput{.id = "a"}));
   EXPECT_EQ(Transcript().read_rest(std::move(call)).output, "1000000\n");
@@ -134,7 +134,7 @@ TEST_F(Commands, TakeInputUntilItIsClosed) {
 TEST_F(Commands, GetATerminalThatResizes) {
   Command command = shell("read x; stty size < /dev/tty");
   command.terminal = {.cols = 80, .rows = 24};
-  AgentClient::Call call = start("a", command);
+  AgentClient::Dialogue call = start("a", command);
   must(client.call(ResizeTerminal{.id = "a", .size = {.cols = 100, .rows = 30}}));
   must(type("a", "go\n"));
   EXPECT_EQ(Transcript().read_rest(std::move(call)).output, "go\r\n30 100\r\n");
@@ -143,7 +143,7 @@ TEST_F(Commands, GetATerminalThatResizes) {
 TEST_F(Commands, ResumeWithNoGapAfterAReaderDrops) {
   Transcript result;
   {
-    AgentClient::Call dropped = start("a", shell("head -c 40000000 /dev/zero"));
+    AgentClient::Dialogue dropped = start("a", shell("head -c 40000000 /dev/zero"));
     result.read_frame(dropped);
   }
   run(shell("head -c 40000000 /dev/zero"));  // Long enough for the first to have ended, were it not held.
@@ -154,15 +154,15 @@ TEST_F(Commands, ResumeWithNoGapAfterAReaderDrops) {
 }
 
 TEST_F(Commands, AreNotStalledByOneStuckReader) {
-  const AgentClient::Call stuck = start("a", shell("head -c 30000000 /dev/zero"));
+  const AgentClient::Dialogue stuck = start("a", shell("head -c 30000000 /dev/zero"));
   EXPECT_EQ(Transcript().read_rest(must(open(AttachProcess{.id = "a"}))).output.size(), 30000000);
 }
 
 TEST_F(Commands, LoseNothingWhenTheirReadersTogetherPassTheTotalLimit) {
-  std::vector<AgentClient::Call> calls;
+  std::vector<AgentClient::Dialogue> calls;
   calls.reserve(12);
   while (calls.size() < 12) calls.push_back(start(concat(calls.size()), shell("head -c 6000000 /dev/zero")));
-  for (AgentClient::Call& call : calls)
+  for (AgentClient::Dialogue& call : calls)
     EXPECT_EQ(Transcript().read_rest(std::move(call)).output.size(), 6000000);
 }
 
@@ -183,7 +183,7 @@ TEST_F(Commands, AreForgottenOldestFirst) {
 }
 
 TEST_F(Commands, AnUnknownVerbIsAFailedPrecondition) {
-  AgentClient::Call call = must(open(ListProcesses()));
+  AgentClient::Dialogue call = must(open(ListProcesses()));
   must(call.channel().send({.kind = FrameKind::message, .bytes = R"({"verb":"fly","body":{}})"}, soon()));
   EXPECT_THAT(call.channel().receive(soon()), FailsWith(Code::failed_precondition, "fly"));
 }

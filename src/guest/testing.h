@@ -14,8 +14,8 @@ inline Deadline soon() {
 struct AgentTest : ::testing::Test {
   // Gives the call once its first reply has come.
   template <typename Request>
-  Result<protocol::AgentClient::Call> open(const Request& request) {
-    protocol::AgentClient::Call call = TRY(client.begin(request));
+  Result<protocol::AgentClient::Dialogue> open(const Request& request) {
+    protocol::AgentClient::Dialogue call = TRY(client.begin(request));
     TRY(call.channel().receive(soon()));
     return call;
   }

@@ -21,7 +21,7 @@ class OutputLines {
   explicit OutputLines(BuildLog log) : log_(std::move(log)) {}
 
   // Reads output frames, and gives the Exit that follows them, or nothing if an end frame does.
-  Result<std::optional<protocol::Exit>> read(protocol::AgentClient::Call call, Deadline deadline) {
+  Result<std::optional<protocol::Exit>> read(protocol::AgentClient::Dialogue call, Deadline deadline) {
     TRY(call.channel().receive_message<protocol::Process>(deadline));
     protocol::Frame frame = TRY(call.channel().receive(deadline));
     for (; frame.kind != protocol::FrameKind::message && frame.kind != protocol::FrameKind::end;

@@ -45,9 +45,9 @@ class Walk {
   }
 
  private:
-  explicit Walk(protocol::AgentClient::Call call) : call_(std::move(call)) {}
+  explicit Walk(protocol::AgentClient::Dialogue call) : call_(std::move(call)) {}
 
-  protocol::AgentClient::Call call_;
+  protocol::AgentClient::Dialogue call_;
   std::string_view unread_;
   std::string_view entry_;
   size_t entries_ = 0;

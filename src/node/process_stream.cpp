@@ -31,8 +31,8 @@ Result<ProcessStream> ProcessStream::attach(const SandboxPtr& sandbox,
   return stream;
 }
 
-Status ProcessStream::open(Result<protocol::AgentClient::Call> begun) {
-  protocol::AgentClient::Call call = TRY(std::move(begun));
+Status ProcessStream::open(Result<protocol::AgentClient::Dialogue> begun) {
+  protocol::AgentClient::Dialogue call = TRY(std::move(begun));
   process_ = TRY(call.channel().receive_message<protocol::Process>(after(limits::kAgentCallTime)));
   // A rollback can take the journal back to before what this reader has seen.
   position_.after_seq = std::min(position_.after_seq, process_.last_seq);

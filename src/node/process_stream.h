@@ -39,14 +39,14 @@ class ProcessStream {
   ProcessStream(SandboxPtr sandbox, protocol::AttachProcess position)
       : sandbox_(std::move(sandbox)), position_(std::move(position)) {}
 
-  Status open(Result<protocol::AgentClient::Call> begun);
+  Status open(Result<protocol::AgentClient::Dialogue> begun);
   Result<Event> reconnect(Deadline deadline);
   Result<Event> interpret(const protocol::Frame& frame);
 
   SandboxPtr sandbox_;
   protocol::AttachProcess position_;
   protocol::Process process_;
-  std::optional<protocol::AgentClient::Call> call_;
+  std::optional<protocol::AgentClient::Dialogue> call_;
   std::optional<protocol::Frame> after_gap_;
   Timestamp opened_at_ = now();
   int failures_ = 0;

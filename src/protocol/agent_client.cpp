@@ -61,9 +61,9 @@ struct AgentClient::Connections {
 };
 
 // Keeps its call, so that disconnect() still reaches it.
-class AgentClient::Call::RawStream final : public Stream {
+class AgentClient::Dialogue::RawStream final : public Stream {
  public:
-  explicit RawStream(Call call) : call_(std::move(call)), unread_(call_.channel().take_unread()) {}
+  explicit RawStream(Dialogue call) : call_(std::move(call)), unread_(call_.channel().take_unread()) {}
 
   Result<size_t> read(std::span<char> buffer, Deadline deadline) override {
     if (unread_.empty()) return socket().read(buffer, deadline);
@@ -79,32 +79,32 @@ class AgentClient::Call::RawStream final : public Stream {
  private:
   Socket& socket() const { return call_.channel_->socket(); }
 
-  Call call_;
+  Dialogue call_;
   std::string unread_;
 };
 
-AgentClient::Call::Call(std::shared_ptr<Connections> connections, std::unique_ptr<Channel> channel)
+AgentClient::Dialogue::Dialogue(std::shared_ptr<Connections> connections, std::unique_ptr<Channel> channel)
     : connections_(std::move(connections)), channel_(std::move(channel)) {}
 
-AgentClient::Call::Call(Call&&) noexcept = default;
+AgentClient::Dialogue::Dialogue(Dialogue&&) noexcept = default;
 
-AgentClient::Call& AgentClient::Call::operator=(Call&& other) noexcept {
-  Call taken(std::move(other));
+AgentClient::Dialogue& AgentClient::Dialogue::operator=(Dialogue&& other) noexcept {
+  Dialogue taken(std::move(other));
   std::swap(connections_, taken.connections_);
   std::swap(channel_, taken.channel_);
   std::swap(finished_, taken.finished_);
   return *this;
 }
 
-AgentClient::Call::~Call() {
+AgentClient::Dialogue::~Dialogue() {
   if (channel_) connections_->give_back(std::move(channel_), finished_);
 }
 
-void AgentClient::Call::finish() {
+void AgentClient::Dialogue::finish() {
   finished_ = true;
 }
 
-std::unique_ptr<Stream> AgentClient::Call::into_stream() && {
+std::unique_ptr<Stream> AgentClient::Dialogue::into_stream() && {
   finished_ = false;
   return std::make_unique<RawStream>(std::move(*this));
 }
@@ -123,7 +123,7 @@ bool AgentClient::is_disconnected() const {
   return connections_->disconnected;
 }
 
-Result<AgentClient::Call> AgentClient::begin(std::string_view verb, json::value body, Deadline deadline) {
+Result<AgentClient::Dialogue> AgentClient::begin(std::string_view verb, json::value body, Deadline deadline) {
   json::object request;
   request["verb"] = verb;
   request["body"] = std::move(body);
@@ -134,7 +134,7 @@ Result<AgentClient::Call> AgentClient::begin(std::string_view verb, json::value 
     connections_->retire_all();
     connections_->reusable_by_live[channel.get()] = true;
   }
-  Call call(connections_, std::move(channel));
+  Dialogue call(connections_, std::move(channel));
   TRY(call.channel().send({.kind = FrameKind::message, .bytes = json::serialize(request)}, deadline));
   return call;
 }

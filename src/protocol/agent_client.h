@@ -15,12 +15,12 @@ class AgentClient {
 
  public:
   // A request that is under way. It may outlive its client.
-  class Call {
+  class Dialogue {
    public:
-    Call(Call&&) noexcept;
-    Call& operator=(Call&&) noexcept;
+    Dialogue(Dialogue&&) noexcept;
+    Dialogue& operator=(Dialogue&&) noexcept;
     // Hangs up, unless finished.
-    ~Call();
+    ~Dialogue();
 
     Channel& channel() { return *channel_; }
     // Says that the request's last frame has been read, so that its connection can serve another.
@@ -30,7 +30,7 @@ class AgentClient {
 
    private:
     friend AgentClient;
-    Call(std::shared_ptr<Connections> connections, std::unique_ptr<Channel> channel);
+    Dialogue(std::shared_ptr<Connections> connections, std::unique_ptr<Channel> channel);
 
     class RawStream;
 
@@ -47,7 +47,7 @@ class AgentClient {
 
   // Sends a request, and leaves its reply and all that follows to the caller.
   template <typename Request>
-  Result<Call> begin(const Request& request, Deadline deadline = after(limits::kAgentCallTime)) {
+  Result<Dialogue> begin(const Request& request, Deadline deadline = after(limits::kAgentCallTime)) {
     return begin(Request::kVerb, to_json(request), deadline);
   }
 
@@ -55,7 +55,7 @@ class AgentClient {
   template <typename Request>
   Result<typename Request::Reply> call(const Request& request,
                                        Deadline deadline = after(limits::kAgentCallTime)) {
-    Call pending = TRY(begin(request, deadline));
+    Dialogue pending = TRY(begin(request, deadline));
     auto reply = pending.channel().template receive_message<typename Request::Reply>(deadline);
     if (reply) pending.finish();
     return reply;
@@ -66,7 +66,7 @@ class AgentClient {
   bool is_disconnected() const;
 
  private:
-  Result<Call> begin(std::string_view verb, json::value body, Deadline deadline);
+  Result<Dialogue> begin(std::string_view verb, json::value body, Deadline deadline);
 
   std::shared_ptr<Connections> connections_;
 };

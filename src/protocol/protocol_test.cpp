@@ -82,8 +82,8 @@ TEST(Channel, BreaksOnAMalformedHeader) {
 // The test plays the agent, on the far end of each connection that was dialled.
 struct ClientTest : ::testing::Test {
   template <typename Request>
-  AgentClient::Call answered(const Request& request) {
-    AgentClient::Call call = must(client.begin(request));
+  AgentClient::Dialogue answered(const Request& request) {
+    AgentClient::Dialogue call = must(client.begin(request));
     EXPECT_EQ(must(agents.back().receive_message<json::object>(soon())).at("verb").as_string(),
               Request::kVerb);
     must(agents.back().send_message(Nothing(), soon()));
@@ -117,7 +117,7 @@ TEST_F(ClientTest, SkipsAConnectionThatTheAgentClosed) {
 
 TEST_F(ClientTest, KeepsOnlyTheGreetingsConnection) {
   {
-    AgentClient::Call earlier = answered(Sync());
+    AgentClient::Dialogue earlier = answered(Sync());
     answered(Greet()).finish();
     earlier.finish();
   }
@@ -127,7 +127,7 @@ TEST_F(ClientTest, KeepsOnlyTheGreetingsConnection) {
 }
 
 TEST_F(ClientTest, AStreamStartsWithWhatWasReadAhead) {
-  AgentClient::Call call = must(client.begin(ConnectPort{.port = 80}));
+  AgentClient::Dialogue call = must(client.begin(ConnectPort{.port = 80}));
   must(agents[0].socket().write("\1\2\0\0\0{}hello"sv, soon()));
   must(call.channel().receive(soon()));
   const std::unique_ptr<Stream> stream = std::move(call).into_stream();
@@ -137,7 +137,7 @@ TEST_F(ClientTest, AStreamStartsWithWhatWasReadAhead) {
 }
 
 TEST_F(ClientTest, DisconnectBreaksCallsAndStreams) {
-  AgentClient::Call call = answered(Sync());
+  AgentClient::Dialogue call = answered(Sync());
   const std::unique_ptr<Stream> stream = answered(ConnectPort()).into_stream();
   client.disconnect();
   EXPECT_THAT(call.channel().receive(soon()), FailsWith(Code::unavailable, ""));

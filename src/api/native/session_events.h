@@ -20,7 +20,7 @@ class SessionEvents {
  private:
   struct Watch {
     node::Sandbox::Use use;
-    protocol::AgentClient::Call call;
+    protocol::AgentClient::Dialogue call;
   };
 
   SessionEvents(control::Sessions& sessions, Attachment attachment)
