@@ -70,7 +70,7 @@ vm_processes() {
 has_started() {
   local url
   url=$(jq -er .api_url "$data_dir/connection.json" 2>/dev/null) &&
-    curl --silent --insecure --noproxy '*' --max-time 5 --fail "$url/readyz" >/dev/null
+    curl --silent --insecure --noproxy '*' --max-time 5 "$url/readyz" | jq -e .runtime >/dev/null
 }
 
 # VMs outlive their server, so one may have to be started for this.

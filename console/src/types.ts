@@ -27,6 +27,7 @@ export interface Sandbox {
   forked_from: string | null;
   last_snapshot_id: string | null;
   failure_message: string | null;
+  held: string | null;
   end_reason: string | null;
   snapshots: { enabled: boolean; interval: string };
 }

@@ -92,7 +92,12 @@ http::Response control_plane_refusal(const Error& error) {
 Status ControlPlane::answer_probe(http::Exchange& exchange) const {
   if (!site_.is_ready()) return exchange.reply(unreadiness_reply(site_.step()));
   const vmm::Runtime& runtime = site_.control.node.services().machines.runtime();
-  return exchange.reply(readiness_reply(runtime.name(), runtime.isolation()));
+  const Status room = site_.control.node.services().pool.require_room();
+  if (room) return exchange.reply(readiness_reply(runtime.name(), runtime.isolation()));
+  return exchange.reply(native::json_response(503, {{"ready", false},
+                                                    {"message", to_json(room.error().message)},
+                                                    {"runtime", to_json(runtime.name())},
+                                                    {"isolation", to_json(runtime.isolation())}}));
 }
 
 Status ControlPlane::dispatch(http::Exchange& exchange, bool for_e2b) {

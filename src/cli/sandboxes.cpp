@@ -37,12 +37,17 @@ Result<int> list_sandboxes(const Arguments& arguments) {
   const bool quiet = arguments.flag("quiet");
   std::vector<std::vector<std::string>> rows;
   if (!quiet) rows.push_back({"ID", "NAME", "STATE", "TEMPLATE", "RUNTIME", "AGE"});
+  std::string cause_of_holds;
   for (const json::value& sandbox : sandboxes) {
-    rows.push_back({text_at(sandbox, "/id"), text_at(sandbox, "/name"), text_at(sandbox, "/state"),
-                    text_at(sandbox, "/template"), text_at(sandbox, "/runtime"), age_of(sandbox)});
+    const std::string hold = text_at(sandbox, "/held");
+    if (!hold.empty()) cause_of_holds = hold;
+    rows.push_back({text_at(sandbox, "/id"), text_at(sandbox, "/name"),
+                    hold.empty() ? text_at(sandbox, "/state") : "held", text_at(sandbox, "/template"),
+                    text_at(sandbox, "/runtime"), age_of(sandbox)});
     if (quiet) rows.back().resize(1);
   }
   TRY(print_table(rows));
+  if (!quiet && !cause_of_holds.empty()) say(concat("a sandbox is held while ", cause_of_holds));
   return 0;
 }
 

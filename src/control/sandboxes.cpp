@@ -107,9 +107,13 @@ Result<SandboxRecord> Sandboxes::describe(const Principal& principal, const std:
 
 Result<std::vector<SandboxRecord>> Sandboxes::list(const Principal& principal, const SandboxFilter& filter) {
   std::vector<SandboxRecord> records = TRY(ledger_.list(principal.tenant, filter));
-  // The time of last use is saved only now and then.
+  // The time of last use is saved only now and then, and a hold perhaps not at all.
   for (SandboxRecord& record : records) {
-    if (const node::SandboxPtr live = node_.find(record.id)) record.last_use = live->record().last_use;
+    const node::SandboxPtr live = node_.find(record.id);
+    if (!live) continue;
+    const SandboxRecord present = live->record();
+    record.last_use = present.last_use;
+    record.held = present.held;
   }
   return records;
 }

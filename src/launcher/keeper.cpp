@@ -13,6 +13,7 @@
 #include "base/limits.h"
 #include "launcher/last_words.h"
 #include "launcher/network.h"
+#include "launcher/room_watch.h"
 #include "launcher/spawn.h"
 
 namespace space::launcher {
@@ -116,10 +117,12 @@ Status run_keeper(const KeeperPlan& plan, const SyscallFilter& filter, int repor
     report_and_exit(report, exec_vmm(plan, program, user, filter, taps, vmm_output.get()).error());
 
   if (plan.lease) TRY(plan.lease->end_process_with_lease());
+  const Fd disk = TRY(open_file(jail_path(JailFile::disk), O_PATH));
   TRY(become(user));
-  close_all_except({output.get(), console.get(), wait_status.get(), report});
+  close_all_except({output.get(), console.get(), wait_status.get(), disk.get(), report});
   TRY(filter.install());
   ::close(report);
+  watch_room_in_background(vmm, console.get(), disk.get());
   // A halted guest would keep its VMM for ever, and Firecracker has no power switch. It ends with this
   // process.
   const bool has_halted = keep_output(output.get(), console.get());

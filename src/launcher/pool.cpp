@@ -96,22 +96,21 @@ Result<Fd> attach_loop(const fs::path& image, const fs::path& node) {
   }
 }
 
-// A pool that VMs of an earlier version still use keeps that version's option `discard`, by which XFS would
-// punch free blocks out of the image again.
-Status refuse_discards(const fs::path& pool, int loop) {
+}  // namespace
+
+Status pass_discards(const PoolImage& image, bool pass) {
   const std::string mounts = TRY(read_file("/proc/self/mounts"));
   const auto discards = [&](std::string_view line) {
-    return line.contains(concat(' ', pool, " xfs ")) && line.contains(",discard");
+    return line.starts_with(concat(image.device(), ' ')) && line.contains(",discard");
   };
   if (std::ranges::none_of(split(mounts, '\n'), discards)) return {};
   struct stat device{};
-  TRY(check(::fstat(loop, &device), "stat the pool's device"));
-  return write_file(concat("/sys/dev/block/", major(device.st_rdev), ':', minor(device.st_rdev),
-                           "/queue/discard_max_bytes"),
-                    "0");
+  TRY(check(::stat(image.device().c_str(), &device), "stat the pool's device"));
+  const fs::path queue =
+      concat("/sys/dev/block/", major(device.st_rdev), ':', minor(device.st_rdev), "/queue");
+  const auto most = parse_integer<uint64_t>(trim(TRY(read_file(queue / "discard_max_hw_bytes"))));
+  return write_file(queue / "discard_max_bytes", concat(pass ? most.value_or(0) / kMiB * kMiB : 0));
 }
-
-}  // namespace
 
 Result<std::optional<PoolImage>> open_pool(const fs::path& pool, const fs::path& image,
                                            const fs::path& devices) {
@@ -127,8 +126,9 @@ Result<std::optional<PoolImage>> open_pool(const fs::path& pool, const fs::path&
   if (!loop) loop = TRY(attach_loop(image, node));
   TRY(check(::mount(node.c_str(), pool.c_str(), "xfs", MS_NOATIME | MS_NOSUID | MS_NODEV, "nouuid"),
             "mount the pool, which needs XFS in the kernel or a data folder that can reflink"));
-  log::if_failed(refuse_discards(pool, loop->get()), image);
-  return PoolImage(pool, image, node);
+  PoolImage mounted(pool, image, node);
+  log::if_failed(pass_discards(mounted, false), image);
+  return mounted;
 }
 
 }  // namespace space::launcher

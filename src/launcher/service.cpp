@@ -73,7 +73,7 @@ void serve(const Machines& machines, int requests, int launcher_lock) {
       log::warning("the launcher dropped a request: ", packet.error().message);
     }
   }
-  machines.cgroups().close();
+  machines.close();
   ::_exit(0);
 }
 

@@ -32,6 +32,12 @@ DiskGuard::DiskGuard(const storage::Pool& pool, Capacity& capacity)
       adjusting_(kAdjustmentPeriod, [this] { adjust_pool(); }),
       looking_(kDiskLookPeriod, [this] { look(); }) {}
 
+Failure DiskGuard::refusal(const std::string& sandbox_id) {
+  return Failure(Error{.code = Code::no_capacity,
+                       .message = concat("sandbox ", sandbox_id, " is held: ", kCause),
+                       .details = {{"reason", "sandbox_held"}, {"sandbox_id", sandbox_id}}});
+}
+
 void DiskGuard::watch(const std::shared_ptr<vmm::Vm>& vm, std::function<void()> ran_on) {
   auto watched = std::make_shared<Watched>();
   watched->vm = vm;
@@ -44,9 +50,7 @@ Status DiskGuard::await_release(const std::string& sandbox_id) {
   if (!holds_) return {};
   std::unique_lock lock(mutex_);
   if (released_.wait_until(lock, held_since_ + kShortHoldTime, [&] { return !holds_; })) return {};
-  return Failure(Error{.code = Code::no_capacity,
-                       .message = concat("sandbox ", sandbox_id, " is held: ", kCause),
-                       .details = {{"reason", "sandbox_held"}, {"sandbox_id", sandbox_id}}});
+  return refusal(sandbox_id);
 }
 
 void DiskGuard::look() {

@@ -23,10 +23,12 @@ class DiskGuard final : public vmm::Room {
 
   DiskGuard(const storage::Pool& pool, Capacity& capacity);
 
+  // no_capacity, with the details reason=sandbox_held.
+  static Failure refusal(const std::string& sandbox_id);
+
   // For as long as the VM lives. `ran_on` is called after each hold.
   void watch(const std::shared_ptr<vmm::Vm>& vm, std::function<void()> ran_on);
-  // Waits out a short hold, as when the pool is growing. Otherwise it fails with no_capacity, and the details
-  // reason=sandbox_held.
+  // Waits out a short hold, as when the pool is growing, and otherwise refuses.
   Status await_release(const std::string& sandbox_id);
 
   bool holds_guests() const override { return holds_; }

@@ -8,6 +8,7 @@
 
 #include "base/ids.h"
 #include "base/log.h"
+#include "node/disk_guard.h"
 #include "node/sandbox_id.h"
 
 namespace space::node {
@@ -40,6 +41,20 @@ bool agent_is_too_old(const Result<protocol::Nothing>& reply) {
   return !reply && reply.error().code == Code::failed_precondition;
 }
 
+protocol::AgentClient::Dial agent_dialer(launcher::Launcher& launcher, const std::string& id) {
+  return [&launcher, id](Deadline deadline) { return launcher.dial_agent(id, deadline); };
+}
+
+void set_clock_through(protocol::AgentClient& agent, const std::string& id) {
+  // A request that took long may have left the clock that far behind.
+  for (int tries = 0; tries < kClockTries; ++tries) {
+    const protocol::SetClock request{.time = now()};
+    const auto set = agent.call(request, after(kClockTime));
+    log::if_failed(set, id, ": set the clock");
+    if (!set || now() - request.time <= kClockSlack) return;
+  }
+}
+
 Status size_disk(const Machine& machine, const Resources& resources) {
   const auto size = static_cast<off_t>(resources.disk_mib * kMiB);
   return check(::truncate(machine.spec().disk().c_str(), size), "size the disk");
@@ -60,7 +75,7 @@ Machine::Machine(launcher::Launcher& launcher, Network& network, vmm::Runtime& r
       network_(network),
       runtime_(runtime),
       spec_(std::move(spec)),
-      agent_([&launcher, id = spec_.id](Deadline deadline) { return launcher.dial_agent(id, deadline); }),
+      agent_(agent_dialer(launcher, spec_.id)),
       reservation_(std::move(reservation)) {}
 
 vmm::Fingerprint Machine::fingerprint() const {
@@ -156,13 +171,7 @@ std::optional<gateway::Tally> Machine::traffic() const {
 }
 
 void Machine::set_clock() {
-  // A request that took long may have left the clock that far behind.
-  for (int tries = 0; tries < kClockTries; ++tries) {
-    const protocol::SetClock request{.time = now()};
-    const auto set = agent_.call(request, after(kClockTime));
-    log::if_failed(set, id(), ": set the clock");
-    if (!set || now() - request.time <= kClockSlack) return;
-  }
+  if (!spec_.room->holds_guests()) set_clock_through(agent_, id());
 }
 
 Status Machine::thaw() {
@@ -172,7 +181,7 @@ Status Machine::thaw() {
 }
 
 void Machine::sync() {
-  log::if_failed(agent_.call(protocol::Sync{}), id(), ": sync the disk");
+  if (!spec_.room->holds_guests()) log::if_failed(agent_.call(protocol::Sync{}), id(), ": sync the disk");
 }
 
 Status Machine::flush(const protocol::Flush& request) {
@@ -229,6 +238,7 @@ Status Machine::kill() {
   if (finished_) return {};
   TRY(launcher_.destroy(id()));
   reservation_.reset();
+  if (vm_) vm_->let_go();
   return {};
 }
 
@@ -245,7 +255,19 @@ void Machine::abandon() {
 }
 
 vmm::MachineSpec Machines::spec_for(const std::string& id, const Resources& resources) const {
-  return {.id = id, .size = {resources.vcpu, resources.memory_mib}, .folder = pool_.machines() / id};
+  return {.id = id,
+          .size = {resources.vcpu, resources.memory_mib},
+          .folder = pool_.machines() / id,
+          .room = &guard_};
+}
+
+void Machines::give_vm(Machine& machine, std::unique_ptr<vmm::Vm> vm) {
+  machine.vm_ = std::move(vm);
+  // The guard may outlive the machine.
+  guard_.watch(machine.vm_, [&launcher = launcher_, id = machine.id()] {
+    protocol::AgentClient agent(agent_dialer(launcher, id));
+    set_clock_through(agent, id);
+  });
 }
 
 Result<MachinePtr> Machines::prepare(const Resources& resources, Capacity::Reservation reservation) {
@@ -261,7 +283,7 @@ Result<MachinePtr> Machines::boot(const fs::path& disk, const vmm::Kernel& kerne
   MachinePtr machine = TRY(prepare(resources, std::move(reservation)));
   TRY(reflink(disk, machine->spec().disk()));
   TRY(size_disk(*machine, resources));
-  machine->vm_ = TRY(runtime().boot(machine->spec(), kernel));
+  give_vm(*machine, TRY(runtime().boot(machine->spec(), kernel)));
   return machine;
 }
 
@@ -269,7 +291,7 @@ Result<MachinePtr> Machines::restore(const vmm::SnapshotFiles& from, const Resou
                                      Capacity::Reservation reservation) {
   MachinePtr machine = TRY(prepare(resources, std::move(reservation)));
   TRY(reflink(from.disk(), machine->spec().disk()));
-  machine->vm_ = TRY(runtime().restore(machine->spec(), from));
+  give_vm(*machine, TRY(runtime().restore(machine->spec(), from)));
   return machine;
 }
 
@@ -277,7 +299,7 @@ Result<MachinePtr> Machines::make_slot(const Resources& resources) {
   MachinePtr machine = TRY(prepare(resources, nullptr));
   TRY(open_file(machine->spec().disk(), O_WRONLY | O_CREAT | O_EXCL));
   TRY(size_disk(*machine, resources));
-  machine->vm_ = TRY(runtime().prepare(machine->spec()));
+  give_vm(*machine, TRY(runtime().prepare(machine->spec())));
   return machine;
 }
 
@@ -297,7 +319,7 @@ MachinePtr Machines::adopt(const SandboxRecord& record, Capacity::Reservation re
     std::this_thread::sleep_for(1s);
     vm = maker.adopt(machine->spec());
   }
-  if (vm) machine->vm_ = std::move(*vm);
+  if (vm) give_vm(*machine, std::move(*vm));
   if (vm) return machine;
   if (vm.error().code != Code::not_found) log::if_failed(vm, "adopt ", record.id);
   machine->ending_ = ending_of(launcher_, machine->id(),

@@ -15,6 +15,8 @@
 
 namespace space::node {
 
+class DiskGuard;
+
 // One VM with its disk and its agent. It is destroyed when dropped, so a failure at any step leaves nothing.
 class Machine {
  public:
@@ -91,7 +93,7 @@ class Machine {
   vmm::Runtime& runtime_;
   vmm::MachineSpec spec_;
   protocol::AgentClient agent_;
-  std::unique_ptr<vmm::Vm> vm_;
+  std::shared_ptr<vmm::Vm> vm_;
   std::atomic<bool> killed_ = false;
   std::atomic<bool> is_durable_ = false;
   mutable std::mutex mutex_;
@@ -111,10 +113,12 @@ struct Runtimes {
 // Makes machines.
 class Machines {
  public:
-  Machines(launcher::Launcher& launcher, Network& network, const storage::Pool& pool, Runtimes runtimes)
+  Machines(launcher::Launcher& launcher, Network& network, const storage::Pool& pool, DiskGuard& guard,
+           Runtimes runtimes)
       : launcher_(launcher),
         network_(network),
         pool_(pool),
+        guard_(guard),
         runtimes_(std::move(runtimes)),
         host_restarted_(pool.host_restarted().value_or(false)) {}
 
@@ -138,10 +142,12 @@ class Machines {
  private:
   vmm::MachineSpec spec_for(const std::string& id, const Resources& resources) const;
   Result<MachinePtr> prepare(const Resources& resources, Capacity::Reservation reservation);
+  void give_vm(Machine& machine, std::unique_ptr<vmm::Vm> vm);
 
   launcher::Launcher& launcher_;
   Network& network_;
   const storage::Pool& pool_;
+  DiskGuard& guard_;
   Runtimes runtimes_;
   bool host_restarted_;  // Since the last server ran.
   vmm::Runtime* chosen_ = nullptr;

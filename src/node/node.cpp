@@ -28,7 +28,7 @@ Node::Node(const NodeOptions& options, launcher::Launcher& launcher, Network& ne
       admission_(std::make_shared<Admission>(store)),
       capacity_(pool, options.memory_overcommit),
       disk_guard_(std::make_shared<DiskGuard>(pool, capacity_)),
-      machines_(launcher, network, pool, std::move(runtimes)),
+      machines_(launcher, network, pool, *disk_guard_, std::move(runtimes)),
       snapshots_(ledger, pool, store, *admission_, options.shared),
       templates_(pool, machines_, snapshots_),
       warm_pools_(std::make_shared<WarmPools>(capacity_, machines_, snapshots_, templates_)),

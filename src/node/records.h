@@ -163,7 +163,8 @@ struct SandboxRecord {
   std::optional<EndReason> end_reason;
   std::optional<std::string> failure_message;
   std::optional<Recovery> recovery;
-  std::string node_id;  // Empty on one machine, and between two nodes.
+  std::optional<std::string> held;  // Why it stands still, though it is `running`.
+  std::string node_id;              // Empty on one machine, and between two nodes.
   ComeBack come_back = ComeBack::no;
   bool wakes_on_use = false;  // Nobody asked for its sleep, so nobody need ask for its end.
 
@@ -174,7 +175,7 @@ struct SandboxRecord {
 BOOST_DESCRIBE_STRUCT(SandboxRecord, (),
                       (id, tenant, name, metadata, origin, requested, forked_from, lifecycle, ttl_expires_at,
                        lease, rolling, exposures, ports, network, state, machine_id, snapshot_id, runtime,
-                       isolation, end_reason, failure_message, recovery, node_id, come_back, last_use,
+                       isolation, end_reason, failure_message, recovery, held, node_id, come_back, last_use,
                        created_at, updated_at, startup, recover_from, wakes_on_use))
 
 // How closed a sandbox was. Its snapshots carry this on, so that a copy is no more open unless it asks to be.

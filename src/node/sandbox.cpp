@@ -3,6 +3,7 @@
 
 #include "base/log.h"
 #include "node/admission.h"
+#include "node/disk_guard.h"
 #include "node/lease.h"
 
 namespace space::node {
@@ -60,6 +61,7 @@ MachinePtr Sandbox::machine() const {
 Result<MachinePtr> Sandbox::observe() const {
   const std::scoped_lock lock(mutex_);
   if (record_.state != State::running) return not_running(record_);
+  if (record_.held) return DiskGuard::refusal(id_);
   return machine_;
 }
 
@@ -171,6 +173,8 @@ Failure Sandbox::wrong_state(std::string_view action) const {
 
 Result<Sandbox::Use> Sandbox::use(Activity activity) {
   TRY(services_.admission.check_key(tenant_, Work::under_way));
+  if (services_.disk_guard.holds_guests() && state() == State::running)
+    TRY(services_.disk_guard.await_release(id_));
   const Deadline deadline = after(kComingUpTime);
   std::unique_lock lock(mutex_);
   while (true) {
@@ -195,7 +199,9 @@ Result<Sandbox::Use> Sandbox::use(Activity activity) {
 
 Result<MachinePtr> Sandbox::await_running(Deadline deadline) {
   std::unique_lock lock(mutex_);
-  const auto runs = [&] { return record_.state == State::running && !machine_->has_ended(); };
+  const auto runs = [&] {
+    return record_.state == State::running && !record_.held && !machine_->has_ended();
+  };
   const auto has_ended = [&] {
     return record_.state != State::running && !is_coming_up(record_.state) && !is_asleep(record_.state);
   };

@@ -145,6 +145,7 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   bool can_come_back_locked() const;
   Failure not_here_locked() const;
   void save_again_locked();
+  void note_hold_locked();
   void schedule_first_rolling_locked();
 
   const Services services_;

@@ -2,6 +2,7 @@
 #include "base/log.h"
 #include "node/admission.h"
 #include "node/crash_point.h"
+#include "node/disk_guard.h"
 #include "node/sandbox.h"
 
 namespace space::node {
@@ -13,7 +14,8 @@ Status Sandbox::pause(const Turn& turn, Duration sync_time) {
   if (!running || state() != State::running) return wrong_state("pause");
   return transition(State::pausing, [&]() -> Status {
     // A frozen guest cannot sync, and may yet be suspended or stopped.
-    log::if_failed(running->agent().call(protocol::Sync{}, after(sync_time)), id_, ": sync the disk");
+    if (!services_.disk_guard.holds_guests())
+      log::if_failed(running->agent().call(protocol::Sync{}, after(sync_time)), id_, ": sync the disk");
     TRY(running->vm().pause());
     Status paused = enter(State::paused);
     if (!paused) log::if_failed(running->thaw(), id_);
@@ -72,6 +74,7 @@ Status Sandbox::stop(const Turn& turn, EndReason reason) {
   if (!held && !head()) return wrong_state("stop");
   return transition(State::stopping, [&]() -> Status {
     if (held && before == State::running && reason != EndReason::killed) {
+      TRY(services_.disk_guard.await_release(id_));
       TRY(context(held->agent().call(protocol::Sync{}),
                   "the guest did not sync, so only a kill can stop it"));
     }

@@ -2,6 +2,7 @@
 #include "base/log.h"
 #include "base/undo.h"
 #include "node/admission.h"
+#include "node/disk_guard.h"
 #include "node/lease.h"
 #include "node/sandbox.h"
 
@@ -79,6 +80,15 @@ void Sandbox::save_again_locked() {
   changed_.notify_all();
 }
 
+void Sandbox::note_hold_locked() {
+  const bool is_held = record_.state == State::running && services_.disk_guard.holds_guests();
+  if (is_held == record_.held.has_value()) return;
+  // Users are told even if the database cannot be.
+  record_.held = is_held ? std::optional<std::string>(DiskGuard::kCause) : std::nullopt;
+  changed_.notify_all();
+  if (record_.state != State::deleting) save_again_locked();
+}
+
 std::optional<IdleAction> Sandbox::idle_action_locked(Timestamp at) const {
   LastUse last = record_.last_use;
   for (const auto& [activity, count] : uses_) {
@@ -99,7 +109,9 @@ void Sandbox::tend(Timestamp at) {
     log::if_failed(begin_removal(EndReason::ttl), id_);
     lock.lock();
   }
-  if (chore_running_ || at < next_chore_) return;
+  note_hold_locked();
+  // Every chore needs the guest or the disk, and a recovery that failed for room would give the sandbox up.
+  if (record_.held || chore_running_ || at < next_chore_) return;
 
   const bool has_vm = record_.state == State::running || record_.state == State::paused;
   if (record_.state == State::deleting) {

@@ -234,7 +234,8 @@ def test_a_full_disk_fails_a_suspend_and_nothing_else(server):
     inside = ["nsenter", f"--target={server.pid}", "--mount"]
     store = "/run/spaceport/data/store"
     # The shell stays in the real folder, and copies it into a file system with no room to spare.
-    fill = 'cd "$0"; mount -t tmpfs -o size=$(($(du -sk . | cut -f1) + 64))k full "$0"; cp -a ./. "$0"'
+    size = "$(($(du -sk --exclude=.reserve . | cut -f1) + 64))k"
+    fill = f'cd "$0"; mount -t tmpfs -o size={size} full "$0"; cp -a ./. "$0"'
     subprocess.run([*inside, "sh", "-ec", fill, store], check=True)
     try:
         assert "No space left" in failure_of(sandbox, "suspend")

@@ -42,6 +42,7 @@ function drawFacts(sandbox: Sandbox, latest?: Sample): HTMLElement {
     ["Forked from", forked_from && h("a", { href: linkTo(forked_from), class: "mono" }, shortId(forked_from))],
     [sandbox.idle_action === "delete" ? "Deleted if idle" : "Suspends if idle", expires_at && when(expires_at)],
     ["Ends", ttl_expires_at && when(ttl_expires_at)],
+    ["Held", sandbox.held],
     ["Why it ended", sandbox.end_reason !== sandbox.state && sandbox.end_reason],
     ["Rolling snapshots", snapshots.enabled ? `every ${snapshots.interval}` : "off"],
     ["Secrets", tags(secrets)],

@@ -47,6 +47,7 @@ class SandboxInfo:
     forked_from: str | None
     end_reason: str | None
     failure_message: str | None
+    held: str | None  # Why it stands still, though it is running.
     created_at: datetime
     ttl_expires_at: datetime | None
     recovery: Recovery | None = None

@@ -19,14 +19,20 @@ json::value view_of(const std::optional<node::Recovery>& recovery) {
           {"message", concat("the sandbox ", node::describe_loss(*recovery))}};
 }
 
+std::optional<std::string> hold_of(const node::SandboxRecord& sandbox) {
+  return sandbox.state == State::running ? sandbox.held : std::nullopt;
+}
+
 json::array conditions_of(const node::SandboxRecord& sandbox) {
-  const bool runs = sandbox.state == State::running;
+  const std::optional<std::string> hold = hold_of(sandbox);
+  const bool runs = sandbox.state == State::running && !hold;
+  const json::value reason = hold ? json::value("held") : to_json(sandbox.state);
   json::array conditions;
   for (const char* type : {"ready", "network_ready"}) {
     conditions.push_back({{"condition_type", type},
                           {"status", runs ? "true" : "false"},
-                          {"reason", runs ? json::value() : to_json(sandbox.state)},
-                          {"message", to_json(sandbox.failure_message)}});
+                          {"reason", runs ? json::value() : reason},
+                          {"message", to_json(hold ? hold : sandbox.failure_message)}});
   }
   return conditions;
 }
@@ -104,6 +110,7 @@ json::object view(const node::SandboxRecord& sandbox) {
       {"state", to_json(sandbox.state)},
       {"failure_code", sandbox.state == State::failed ? json::value("runtime_failure") : json::value()},
       {"failure_message", to_json(sandbox.failure_message)},
+      {"held", to_json(hold_of(sandbox))},
       {"end_reason", to_json(sandbox.end_reason)},
       {"conditions", conditions_of(sandbox)},
       {"template", sandbox.origin.template_name},

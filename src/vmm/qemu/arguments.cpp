@@ -59,10 +59,11 @@ Arguments common_arguments(const Hardware& hardware) {
   arguments.add("-chardev", "socket,id=monitor,server=on,wait=off,fd=", launcher::kFirstInheritedDescriptor);
   arguments.add("-mon", "monitor,mode=control");
 
+  // A write that finds no room stops the guest, and is made again when it runs on.
   const RateLimits& limits = hardware.rate_limits;
   arguments.add(
       "-drive", "id=disk,if=none,format=raw,file=", jail_path(JailFile::disk),
-      ",file.locking=off,file.drop-cache=off,aio=threads,cache=writeback,discard=unmap,werror=report,"
+      ",file.locking=off,file.drop-cache=off,aio=threads,cache=writeback,discard=unmap,werror=enospc,"
       "rerror=report",
       ",throttling.bps-total=", limits.disk_mib * kMiB, ",throttling.iops-total=", limits.disk_operations);
   arguments.add("-device", "virtio-blk-device,drive=disk");

@@ -32,12 +32,11 @@ class Server:
 
     def __init__(self, env: dict[str, str] | None = None, **settings: object) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="spaceport-test-"))
-        self.data_dir = self.folder / "data"
         self.log_file = self.folder / "server.log"
         self.log_file.touch()
         self.env = env or {}
         self.settings: dict[str, object] = {
-            "data_dir": self.data_dir,
+            "data_dir": self.folder / "data",
             "listen": "127.0.0.1:0",
             "data_listen": "127.0.0.1:0",
             "runtime": RUNTIME,
@@ -47,6 +46,7 @@ class Server:
         if cache_dir := os.environ.get("SPACE_CACHE_DIR"):
             self.settings["cache_dir"] = cache_dir
         self.settings |= settings
+        self.data_dir = Path(str(self.settings["data_dir"]))
         self._child: subprocess.Popen[bytes] | None = None
         # Sandboxes that outlive a test.
         self.lasting_ids: set[str] = set()
@@ -102,7 +102,8 @@ class Server:
             if not written or written.st_size == 0 or written.st_mtime_ns == stale:
                 return False
             self._connect(json.loads(connection_file.read_text()))
-            return self.api.get("/readyz").status == 200
+            # One that has started names its runtime, even if it has no room for a create.
+            return self.api.get("/readyz").json["runtime"] is not None
 
         eventually(is_ready, "the server to be ready", 3 * PATIENCE)
         self._was_ready = True
