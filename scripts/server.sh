@@ -53,6 +53,10 @@ wait_until_ready() {
       # The probe carries no key, so a private authority's certificate need not hold it up.
       reply=$(curl --silent --insecure --noproxy '*' --max-time 10 --fail-with-body --write-out '\n%{errormsg}' \
         "$url/readyz") && return
+      if [[ $reply == *'"runtime":"'* ]]; then
+        echo "    The server runs, but has too little disk for new sandboxes. See \`space doctor\`." >&2
+        return
+      fi
       message=$(jq -r 'first(.. | .message? | strings)' <<<"$reply" 2>/dev/null || true)
       [[ -n $message ]] || message="waiting for $url: $(sed -nE '$ { s/ after [0-9]+ m[a-z]*//; p }' <<<"$reply")"
     else
