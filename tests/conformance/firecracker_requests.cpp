@@ -7,8 +7,12 @@
 int main() {
   using namespace space::vmm;
   using namespace space::vmm::firecracker;
-  std::vector<Request> all = {state_request(), pause_request(), resume_request(),
-                              snapshot_request(SnapshotKind::full), snapshot_request(SnapshotKind::diff)};
+  std::vector<Request> all = {state_request(),
+                              configuration_request(),
+                              pause_request(),
+                              resume_request(),
+                              snapshot_request(SnapshotKind::full),
+                              snapshot_request(SnapshotKind::diff)};
   const Size largest{.vcpus = space::limits::kMaxVcpus, .memory_mib = space::limits::kMaxMemoryMib};
   for (const RateLimits limits :
        {RateLimits{}, RateLimits{.disk_mib = 8000, .disk_operations = 500, .network_mib = 50}}) {

@@ -26,6 +26,9 @@ def test_an_idle_sandbox_is_suspended_and_use_wakes_it(server):
 
 def test_use_ends_the_sleep_of_six_idle_hours_but_not_one_that_was_asked_for(server):
     sandbox = server.create()
+    # A guest that has just booted remembers no command, which would count as recent use.
+    sandbox.act("stop")
+    sandbox.act("start")
     server.stop()
     with contextlib.closing(sqlite3.connect(server.data_dir / "state/spaceport.db")) as database, database:
         (text,) = database.execute("SELECT record FROM sandboxes WHERE id = ?", [sandbox.id]).fetchone()

@@ -1,8 +1,11 @@
 #include "vmm/firecracker/driver.h"
 
+#include <linux/fs.h>
 #include <poll.h>
+#include <sys/ioctl.h>
 
 #include "base/limits.h"
+#include "base/log.h"
 #include "http/client.h"
 #include "vmm/firecracker/requests.h"
 #include "vmm/jailed_vm.h"
@@ -17,12 +20,18 @@ constexpr Version kOldestVersion{1, 16, 1};
 constexpr Version kFirstUnknownVersion{1, 17, 0};
 constexpr size_t kReplyBytes = 64 * kKiB;
 
+struct Drive {
+  std::string cache_type;
+};
+BOOST_DESCRIBE_STRUCT(Drive, (), (cache_type))
+
 struct Reply {
   std::string state;
   std::string fault_message;
   std::string vmm_version;
+  std::vector<Drive> drives;
 };
-BOOST_DESCRIBE_STRUCT(Reply, (), (state, fault_message, vmm_version))
+BOOST_DESCRIBE_STRUCT(Reply, (), (state, fault_message, vmm_version, drives))
 
 // Client::call is patient anew with each piece of a body, which a hostile VMM could send for weeks.
 Result<http::Response> call_by(Deadline deadline, Socket& socket, const http::Outgoing& call) {
@@ -57,6 +66,7 @@ class FirecrackerVm final : public JailedVm {
   Status start(const std::vector<Request>& requests) {
     for (const Request& request : requests) TRY(explained(send(request)));
     TRY(note_running());
+    TRY(write_through_if_unflushed());
     return launcher().confine_timer_thread(spec().id);
   }
 
@@ -69,6 +79,7 @@ class FirecrackerVm final : public JailedVm {
     if (reply.state == "Not started") {
       return fail(Code::not_found, "the VM has ended: its server stopped before it had started");
     }
+    log::if_failed(write_through_if_unflushed(), spec().id);
     return launcher().confine_timer_thread(spec().id);
   }
 
@@ -76,6 +87,19 @@ class FirecrackerVm final : public JailedVm {
   Status set_running(bool running) override {
     TRY(send(running ? resume_request() : pause_request()));
     return {};
+  }
+
+  // The oldest snapshots have a disk that offers no flush, and Firecracker cannot change that. Their guests
+  // take each write for durable once it has completed, so the host's file must make it so.
+  Status write_through_if_unflushed() const {
+    const std::vector<Drive> drives = TRY(explained(send(configuration_request()))).drives;
+    if (!drives.empty() && drives.front().cache_type == "Writeback") return {};
+    const Fd disk = TRY(open_file(spec().disk(), O_RDONLY));
+    int flags = 0;
+    TRY(check(::ioctl(disk.get(), FS_IOC_GETFLAGS, &flags), "read the disk's flags"));
+    flags |= FS_SYNC_FL;
+    TRY(check(::ioctl(disk.get(), FS_IOC_SETFLAGS, &flags), "make the disk's writes synchronous"));
+    return check(::fsync(disk.get()), "sync the disk");
   }
 
   Result<Socket> connect(Deadline deadline) const {

@@ -96,6 +96,10 @@ Request state_request() {
   return {"GET", "/", std::nullopt};
 }
 
+Request configuration_request() {
+  return {"GET", "/vm/config", std::nullopt};
+}
+
 Request pause_request() {
   return set_state("Paused");
 }

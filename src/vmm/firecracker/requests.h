@@ -28,6 +28,7 @@ std::vector<Request> boot_requests(Size size, const RateLimits& limits);
 std::vector<Request> restore_requests(const RateLimits& limits);
 
 Request state_request();
+Request configuration_request();
 Request pause_request();
 Request resume_request();
 Request snapshot_request(SnapshotKind kind);
