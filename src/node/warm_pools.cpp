@@ -16,7 +16,7 @@ constexpr Duration kStopTime = 15s;
 
 // The second time round, the code and the pages that a claim and a first command need are already in place.
 Status rehearse(Machine& machine, const Origin& origin) {
-  TRY(machine.greet(machine.id(), origin));
+  TRY(machine.greet(machine.id(), origin, /*opens_tls=*/true));
   // An image need have neither of these programs.
   (void)machine.run({"/bin/sh", "-c", "/bin/echo"});
   TRY(machine.greet("", origin));

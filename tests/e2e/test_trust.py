@@ -84,5 +84,8 @@ def test_a_build_and_its_start_command(online, tmp_path):
         sandbox.run("cat /home/user/built /tmp/started; ls /etc/ld.so.pre* || true")
         == f"{GREETING}\n{GREETING}"
     )
-    sandbox.delete()
+    restricted = online.create(template="trusting", network_policy=only(API))
+    assert restricted.run(fetch) == GREETING
+    for each in (sandbox, restricted):
+        each.delete()
     online.cli.output("template", "rm", "trusting")
