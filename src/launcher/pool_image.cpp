@@ -95,7 +95,7 @@ class OpenImage {
   static Result<OpenImage> lock(const fs::path& image, const fs::path& withheld) {
     OpenImage opened;
     opened.image_ = TRY(open_file(image, O_RDWR));
-    flock whole{.l_type = F_WRLCK};
+    struct flock whole{.l_type = F_WRLCK};
     TRY(check(::fcntl(opened.image_.get(), F_OFD_SETLKW, &whole), "lock ", image));
     opened.withheld_ = TRY(open_file(withheld, O_RDWR | O_CREAT | O_NOFOLLOW | O_NONBLOCK));
     // The folder is the server's, which must not be able to choose what is punched out.

@@ -15,12 +15,12 @@ constexpr uint64_t kStopBelowBytes = 256 * kMiB;
 constexpr Duration kRoomLookPeriod = 50ms;
 
 int lock_whole(int file, int command, short type) {
-  flock whole{.l_type = type};
+  struct flock whole{.l_type = type};
   return TEMP_FAILURE_RETRY(::fcntl(file, command, &whole));
 }
 
 bool is_relieved(int console) {
-  flock whole{.l_type = F_WRLCK};
+  struct flock whole{.l_type = F_WRLCK};
   return ::fcntl(console, F_OFD_GETLK, &whole) == 0 && whole.l_type != F_UNLCK;
 }
 
