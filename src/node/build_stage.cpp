@@ -7,6 +7,7 @@
 #include "base/archive_files.h"
 #include "base/digest.h"
 #include "base/ids.h"
+#include "base/log.h"
 #include "node/build_commands.h"
 #include "node/build_copy.h"
 
@@ -16,6 +17,19 @@ namespace {
 using templates::BuildStep;
 using templates::StepKind;
 using Shelf = templates::BuildCache::Shelf;
+
+// A crash fails the build anyway, so its guest is told that its disk needs no flush.
+Status stop_flushing(Machine& machine) {
+  const Deadline deadline = after(limits::kAgentCallTime);
+  auto call = TRY(
+      machine.agent().begin(protocol::WriteFile{.path = "/sys/block/vda/queue/write_cache", .append = true}));
+  TRY(call.channel().receive_message<protocol::Nothing>(deadline));
+  TRY(call.channel().send({.kind = protocol::FrameKind::data, .bytes = "write through"}, deadline));
+  TRY(call.channel().send({.kind = protocol::FrameKind::end}, deadline));
+  TRY(call.channel().receive_message<protocol::FileEntry>(deadline));
+  call.finish();
+  return {};
+}
 
 // A step that runs again may write other bytes, so its disk gets a new name, from which later steps' keys
 // come.
@@ -112,6 +126,7 @@ Result<Machine*> Stage::machine() {
                  : services.machines.boot(state_.disk, services.templates.kernel(), resources_, reservation));
   Machine& started = machine_.emplace(std::move(made), context_.job.stop).get();
   TRY(started.greet("", {.default_user = "root"}, context_.job.network.policy.has_value()));
+  log::if_failed(stop_flushing(started), context_.job.id);
   TRY(started.connect(services.templates.host().backend(context_.job.network, context_.job.log)));
   return &started;
 }

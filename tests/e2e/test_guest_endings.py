@@ -3,7 +3,7 @@
 import warnings
 
 import pytest
-from harness.builds import Build, stage
+from harness.builds import Build, run, stage
 from harness.sandbox import NO_ROLLING
 from harness.timing import eventually
 from spaceport import Client, RecoveryWarning, SpaceportError
@@ -86,8 +86,11 @@ def test_a_start_command_runs_again_even_if_its_template_is_gone(server, api):
         ],
         "ready_check": ["test", "-e", "/dev/shm/up"],
     }
-    Build.start(api, "restarted", stage("base"), startup=startup).end()
+    cache = "/sys/block/vda/queue/write_cache"
+    Build.start(api, "restarted", stage("base", run(f"cat {cache} >/tmp/in-build")), startup=startup).end()
     sandbox = server.create(template="restarted", snapshots=NO_ROLLING)
+    # Only the build skipped its flushes.
+    assert sandbox.run(f"cat /tmp/in-build {cache}") == "write through\nwrite back"
     assert api.delete("/v1/templates/restarted").status < 300
     end_with(sandbox, REBOOT)
     assert sandbox.run("cat log") == "started\nstarted"
