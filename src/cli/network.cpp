@@ -27,9 +27,7 @@ std::vector<Option> policy_options() {
 
 Result<json::value> read_policy_file(const std::string& path) {
   // The limit is on a policy without its indentation.
-  const std::string text = TRY(read_file_or_stdin(path, 8 * limits::kPolicyBytes));
-  if (text.contains('\0')) return fail(Code::invalid, "it must be saved as UTF-8");
-  return parse_json(text);
+  return parse_json(TRY(read_file_or_stdin(path, 8 * limits::kPolicyBytes)));
 }
 
 Result<std::vector<gateway::Destination>> destinations_from(const Arguments& arguments, const char* option) {

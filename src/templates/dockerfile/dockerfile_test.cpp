@@ -212,6 +212,7 @@ TEST(Dockerignore, ExcludesAsDockerDoes) {
 
 TEST(Dockerignore, RefusesARuleThatCouldMiss) {
   EXPECT_THAT(IgnoreRules::parse("a\n[b\n"), FailsWith(Code::invalid, "line 2"));
+  EXPECT_THAT(IgnoreRules::parse("# keys\r.env\r"), FailsWith(Code::invalid, "LF or CRLF"));
   EXPECT_THAT(IgnoreRules::parse("caf\xE9\n"), FailsWith(Code::invalid, "UTF-8"));
 }
 

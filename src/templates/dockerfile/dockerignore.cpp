@@ -63,6 +63,7 @@ Result<IgnoreRules> IgnoreRules::parse(std::string_view text) {
   size_t number = 0;
   for (const std::string_view line : TRY(text_lines(text))) {
     ++number;
+    if (line.contains('\r')) return fail(Code::invalid, "line ", number, ": lines must end in LF or CRLF");
     std::string_view pattern = trim(line);
     if (pattern.empty() || line.starts_with('#')) continue;
     Rule rule{.is_exception = pattern.starts_with('!')};
