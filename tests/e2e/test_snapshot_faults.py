@@ -13,6 +13,7 @@ import time
 
 import pytest
 from harness.beats import Beats
+from harness.cli import Cli
 from harness.folders import files_under
 from harness.s3 import S3
 from harness.sandbox import NO_ROLLING
@@ -281,7 +282,7 @@ def test_a_wake_that_cannot_be_recorded_leaves_the_guest_paused(server):
         beats.wait_for(heart, "local")
 
 
-def test_s3_keeps_snapshots_and_its_outage_loses_nothing():
+def test_s3_keeps_snapshots_and_its_outage_loses_nothing(tmp_path):
     with S3() as s3, Server(s3.credentials, **s3.settings) as server:
         sandbox = marked(server)
         sandbox.checkpoint()
@@ -296,6 +297,12 @@ def test_s3_keeps_snapshots_and_its_outage_loses_nothing():
         server.restart()
         sandbox.act("suspend")
         assert not stored_files(server)
+        # A copy of its data folder that is out of date would delete what it does not know.
+        server.stop()
+        shutil.copytree(server.data_dir / "state", tmp_path / "state")
+        server.start()
+        second = server.arguments(data_dir=tmp_path, listen="127.0.0.1:0", data_listen="127.0.0.1:0")
+        assert b"another data folder" in Cli(s3.credentials).run(*second).stderr
         wipe_pool(server)
         server.start()
         sandbox.act("wake")
