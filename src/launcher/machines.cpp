@@ -12,7 +12,6 @@
 #include "launcher/egress.h"
 #include "launcher/keeper.h"
 #include "launcher/late_files.h"
-#include "launcher/pool.h"
 
 namespace space::launcher {
 namespace {
@@ -121,12 +120,6 @@ Result<Descriptors> Machines::perform(const Request& request, Descriptors descri
       break;
   }
   return fail(Code::invalid, "unknown verb");
-}
-
-void Machines::close() const {
-  cgroups_.close();
-  const auto remaining = list_folder(records_);
-  if (pool_image_ && remaining && remaining->empty()) std::ignore = pass_discards(*pool_image_, true);
 }
 
 Status Machines::change_pool(const Request& request) const {

@@ -21,9 +21,6 @@ class Machines {
   // Only for a process with one thread.
   Result<Descriptors> perform(const Request& request, Descriptors descriptors) const;
 
-  // Undoes what no remaining machine needs.
-  void close() const;
-
   const Cgroups& cgroups() const { return cgroups_; }
   const SpareNetworks& networks() const { return networks_; }
 

@@ -96,21 +96,21 @@ Result<Fd> attach_loop(const fs::path& image, const fs::path& node) {
   }
 }
 
-}  // namespace
-
-Status pass_discards(const PoolImage& image, bool pass) {
+// A pool that VMs of an earlier version still use keeps that version's mount option `discard`, by which XFS
+// would punch free blocks out of the image. Recent kernels keep this setting until the device is removed.
+Status refuse_discards(const fs::path& node) {
   const std::string mounts = TRY(read_file("/proc/self/mounts"));
   const auto discards = [&](std::string_view line) {
-    return line.starts_with(concat(image.device(), ' ')) && line.contains(",discard");
+    return line.starts_with(concat(node, ' ')) && line.contains(",discard");
   };
   if (std::ranges::none_of(split(mounts, '\n'), discards)) return {};
   struct stat device{};
-  TRY(check(::stat(image.device().c_str(), &device), "stat the pool's device"));
-  const fs::path queue =
-      concat("/sys/dev/block/", major(device.st_rdev), ':', minor(device.st_rdev), "/queue");
-  const auto most = parse_integer<uint64_t>(trim(TRY(read_file(queue / "discard_max_hw_bytes"))));
-  return write_file(queue / "discard_max_bytes", concat(pass ? most.value_or(0) / kMiB * kMiB : 0));
+  TRY(check(::stat(node.c_str(), &device), "stat the pool's device"));
+  const fs::path folder = concat("/sys/dev/block/", major(device.st_rdev), ':', minor(device.st_rdev));
+  return write_file(folder / "queue/discard_max_bytes", "0");
 }
+
+}  // namespace
 
 Result<std::optional<PoolImage>> open_pool(const fs::path& pool, const fs::path& image,
                                            const fs::path& devices) {
@@ -126,9 +126,8 @@ Result<std::optional<PoolImage>> open_pool(const fs::path& pool, const fs::path&
   if (!loop) loop = TRY(attach_loop(image, node));
   TRY(check(::mount(node.c_str(), pool.c_str(), "xfs", MS_NOATIME | MS_NOSUID | MS_NODEV, "nouuid"),
             "mount the pool, which needs XFS in the kernel or a data folder that can reflink"));
-  PoolImage mounted(pool, image, node);
-  log::if_failed(pass_discards(mounted, false), image);
-  return mounted;
+  log::if_failed(refuse_discards(node), image);
+  return PoolImage(pool, image, node);
 }
 
 }  // namespace space::launcher

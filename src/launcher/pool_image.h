@@ -16,8 +16,6 @@ class PoolImage {
   PoolImage(fs::path pool, fs::path image, fs::path device)
       : pool_(std::move(pool)), image_(std::move(image)), device_(std::move(device)) {}
 
-  const fs::path& device() const { return device_; }
-
   // Of the blocks that the pool may use, what the host has not allocated. Needs no root.
   Result<uint64_t> unbacked_bytes() const;
 

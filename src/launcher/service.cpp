@@ -73,7 +73,7 @@ void serve(const Machines& machines, int requests, int launcher_lock) {
       log::warning("the launcher dropped a request: ", packet.error().message);
     }
   }
-  machines.close();
+  machines.cgroups().close();
   ::_exit(0);
 }
 
