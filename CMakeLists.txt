@@ -4,8 +4,11 @@ project(spaceport VERSION 0.1.0 LANGUAGES CXX)
 include(cmake/toolchain.cmake)
 include(cmake/targets.cmake)
 
-# Each folder depends only on those before it.
-foreach(folder base http protocol guest launcher vmm storage keys gateway templates node control cluster api cli)
+# Each folder depends only on those before it, and the build refuses an include that does not.
+set(layers base http protocol guest launcher storage runtime db keys tenants gateway snapshots machines templates
+    sandboxes custody backup cluster api server cli)
+include(cmake/layers.cmake)
+foreach(folder ${layers})
   add_subdirectory(src/${folder})
 endforeach()
 add_subdirectory(bench/baseline)

@@ -71,8 +71,8 @@ def add_records(cluster: Cluster, count: int) -> None:
     """Copies of a real sandbox's record, in one tenant. A team has a hundred; one team's are paused."""
     model = cluster.replicas[0].create(**CREATE)
     cluster.postgres.sql(f"""
-        INSERT INTO sandboxes (id, tenant, name, state, epoch, record)
-        SELECT copy.id, model.tenant, copy.name, copy.state, lease.epoch,
+        INSERT INTO sandboxes (id, tenant, name, state, epoch, node_id, record)
+        SELECT copy.id, model.tenant, copy.name, copy.state, lease.epoch, copy.node_id,
             model.record::jsonb || to_jsonb(copy)
         FROM sandboxes AS model, generate_series(1, {count}) AS number, LATERAL (SELECT
             left(model.id, -8) || lpad(to_hex(number), 8, '0') AS id,

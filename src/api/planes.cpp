@@ -8,7 +8,6 @@
 #include "api/native/routes.h"
 #include "base/ids.h"
 #include "base/log_context.h"
-#include "control/tenancy.h"
 
 namespace space::api {
 namespace {
@@ -34,19 +33,23 @@ void report(const http::Exchange& exchange, const Error& error) {
 }
 
 Status run_past_gate(http::Exchange& exchange, Site& site, native::Routes::Match match,
-                     control::Principal caller) {
+                     tenants::Principal caller) {
   const native::Routes::Route& route = *match.route;
   const bool names_sandbox = match.parameters.contains("sandbox_id");
   native::Call call(exchange, site, std::move(match), std::move(caller));
   TRY(call.tie_to_key(call.principal.key_id));
-  const control::Access access = route.target.access;
-  const control::Gate::Request request{.principal = call.principal,
+  const tenants::Access access = route.target.access;
+  const tenants::Gate::Request request{.principal = call.principal,
                                        .access = access,
-                                       .changes = route.method != "GET" && access != control::Access::read,
+                                       .changes = route.method != "GET" && access != tenants::Access::read,
                                        .method = exchange.request().method,
-                                       .path = exchange.request().path,
-                                       .sandbox_id = names_sandbox ? call.sandbox_id() : ""};
-  return site.tenancy.gate.pass(request, [&](control::AuditEntry& entry) {
+                                       .path = exchange.request().path};
+  return site.control.gate.pass(request, [&](tenants::AuditEntry& entry) -> Status {
+    // Each route looks for its sandbox among its caller's too. This covers one that would forget.
+    const sandboxes::SandboxPtr named =
+        names_sandbox ? site.control.local.node.find(call.sandbox_id()) : nullptr;
+    if (named && named->tenant() != call.principal.tenant)
+      TRY(site.control.sandboxes.find(call.principal, named->id()));
     Status done = call.run();
     if (!call.change.tenant.empty()) entry.tenant = call.change.tenant;
     entry.detail = call.change.detail;
@@ -72,7 +75,7 @@ http::Response liveness_reply() {
   return native::json_response(200, {{"ok", true}});
 }
 
-http::Response readiness_reply(std::string_view runtime, vmm::Isolation isolation) {
+http::Response readiness_reply(std::string_view runtime, runtime::Isolation isolation) {
   return native::json_response(
       200, {{"ready", true}, {"message", "ready"}, {"runtime", runtime}, {"isolation", to_json(isolation)}});
 }
@@ -91,8 +94,8 @@ http::Response control_plane_refusal(const Error& error) {
 
 Status ControlPlane::answer_probe(http::Exchange& exchange) const {
   if (!site_.is_ready()) return exchange.reply(unreadiness_reply(site_.step()));
-  const vmm::Runtime& runtime = site_.control.node.services().machines.runtime();
-  const Status room = site_.control.node.services().pool.require_room();
+  const runtime::Runtime& runtime = site_.control.local.machines.runtime();
+  const Status room = site_.control.pool.require_room();
   if (room) return exchange.reply(readiness_reply(runtime.name(), runtime.isolation()));
   return exchange.reply(native::json_response(503, {{"ready", false},
                                                     {"message", to_json(room.error().message)},
@@ -116,11 +119,11 @@ Status ControlPlane::dispatch(http::Exchange& exchange, bool for_e2b) {
     }
   }
   native::Routes::Match match = find_control_route(request, for_e2b);
-  if (match.route != nullptr && match.route->target.access == control::Access::keyless) {
+  if (match.route != nullptr && match.route->target.access == tenants::Access::keyless) {
     TRY(site_.require_ready());
     return native::Call(exchange, site_, std::move(match), {}).run();
   }
-  control::Principal principal = TRY(authenticate());
+  tenants::Principal principal = TRY(authenticate());
   TRY(require_route(match, exchange));
   TRY(site_.require_ready());
   return run_past_gate(exchange, site_, std::move(match), std::move(principal));

@@ -10,7 +10,7 @@ std::string request_id_of(const http::Request& request);
 
 // A cluster's API replicas give these too.
 http::Response liveness_reply();
-http::Response readiness_reply(std::string_view runtime, vmm::Isolation isolation);
+http::Response readiness_reply(std::string_view runtime, runtime::Isolation isolation);
 http::Response unreadiness_reply(std::string_view why);
 http::Response control_plane_refusal(const Error& error);
 

@@ -3,7 +3,7 @@
 #include "api/admin/routes.h"
 #include "api/e2b/routes.h"
 #include "api/native/routes.h"
-#include "control/gate.h"
+#include "tenants/gate.h"
 
 namespace space::api {
 namespace {
@@ -36,7 +36,7 @@ Status list_routes(native::Call& call) {
           json::object{{"method", route.method},
                        {"path", route.pattern.text()},
                        {"dialect", for_e2b ? "e2b" : "native"},
-                       {"least_role", control::role_name(control::least_role(route.target.access))}});
+                       {"least_role", tenants::role_name(tenants::least_role(route.target.access))}});
     }
   }
   return call.reply_list(listed);

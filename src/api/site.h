@@ -3,31 +3,24 @@
 #include <atomic>
 #include <mutex>
 
-#include "control/control.h"
-#include "control/ingress.h"
-#include "control/usage_history.h"
-
-namespace space::control {
-class Tenancy;
-}
+#include "api/control.h"
+#include "sandboxes/guest/ingress.h"
+#include "sandboxes/guest/usage_history.h"
 
 namespace space::api {
 
 // What every API of one server shares.
 class Site {
  public:
-  Site(control::Control& served, control::Tenancy& tenants, const control::Ingress& way_in,
-       std::string data_plane_url)
+  Site(Control& served, const sandboxes::Ingress& way_in, std::string data_plane_url)
       : control(served),
-        tenancy(tenants),
         ingress(way_in),
-        usage(served.node),
+        usage(served.local.node),
         public_data_url(std::move(data_plane_url)) {}
 
-  control::Control& control;
-  control::Tenancy& tenancy;
-  const control::Ingress& ingress;
-  control::UsageHistory usage;
+  Control& control;
+  const sandboxes::Ingress& ingress;
+  sandboxes::UsageHistory usage;
   const std::string public_data_url;  // Empty unless the operator gave one.
 
   // Until then only the probe and the API's description are served.

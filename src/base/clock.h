@@ -1,6 +1,7 @@
 // Two clocks: wall time for what is stored and shown, and steady time for every wait.
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <string>
 #include <string_view>
@@ -18,8 +19,11 @@ using Deadline = Steady::time_point;
 
 inline constexpr Deadline kNever = Deadline::max();
 
+// Only tests change it: they move the wall clock on, where they would otherwise wait.
+inline constinit std::atomic<Duration> wall_clock_lead{};
+
 inline Timestamp now() {
-  return std::chrono::floor<Duration>(std::chrono::system_clock::now());
+  return std::chrono::floor<Duration>(std::chrono::system_clock::now()) + wall_clock_lead.load();
 }
 
 inline Deadline after(Duration wait) {

@@ -35,7 +35,8 @@ std::optional<Enum> enum_from_name(std::string_view name) {
 
 namespace detail {
 template <typename T>
-using Members = boost::describe::describe_members<T, boost::describe::mod_public>;
+using Members =
+    boost::describe::describe_members<T, boost::describe::mod_public | boost::describe::mod_inherited>;
 template <typename T>
 concept Optional = std::same_as<T, std::optional<typename T::value_type>>;
 template <typename T>

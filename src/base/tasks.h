@@ -35,6 +35,14 @@ class Tasks {
   Threads retired_;
 };
 
+// Runs both, at once if a thread can be had, and waits for both.
+inline void side_by_side(const std::function<void()>& here, const std::function<void()>& beside) {
+  Tasks helper;
+  const bool has_thread = helper.spawn(beside).has_value();
+  here();
+  if (!has_thread) beside();
+}
+
 // Calls `work` with each index below `count`, on up to `width` threads, and waits for all.
 void in_parallel(size_t count, size_t width, const std::function<void(size_t)>& work);
 

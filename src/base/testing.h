@@ -1,6 +1,10 @@
 // What the unit tests share.
 #pragma once
 
+#include <sched.h>
+
+#include <future>
+
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
@@ -52,5 +56,15 @@ class TempFolder {
  private:
   fs::path path_;
 };
+
+// Runs `body` on a thread that has the namespaces `flags` to itself. Gives false if that is not allowed.
+inline bool run_unshared(int flags, const std::function<void()>& body) {
+  const auto run = [&] {
+    if (::unshare(flags) < 0) return false;
+    body();
+    return true;
+  };
+  return std::async(std::launch::async, run).get();
+}
 
 }  // namespace space::testing

@@ -4,7 +4,7 @@
 
 #include "base/ids.h"
 #include "cli/output.h"
-#include "node/sandbox_id.h"
+#include "machines/sandbox_id.h"
 
 namespace space::cli {
 namespace {
@@ -72,7 +72,7 @@ Error error_from(const json::value& body) {
   return error;
 }
 
-Api::Api(Connection connection, http::Client client)
+Api::Api(server::Connection connection, http::Client client)
     : connection_(std::move(connection)), client_(std::move(client)), on_loss_(say_if_new) {}
 
 Result<Api> Api::another() const {
@@ -85,7 +85,7 @@ Result<Api> Api::connect(const Arguments& arguments) {
   return connect(TRY(find_connection(arguments)));
 }
 
-Result<Api> Api::connect(const Connection& connection) {
+Result<Api> Api::connect(const server::Connection& connection) {
   http::Client client = TRY(http::Client::for_url(connection.api_url));
   return Api(connection, std::move(client));
 }
@@ -204,7 +204,7 @@ Result<std::unique_ptr<http::WebSocket>> Api::attach(const json::value& attach,
 }
 
 Result<std::string> Api::resolve(const std::string& id_or_name) {
-  if (std::string id = node::full_id(id_or_name); is_id("sbx_", id)) return id;
+  if (std::string id = machines::full_id(id_or_name); is_id("sbx_", id)) return id;
   if (id_or_name.empty()) return fail(Code::invalid, "the sandbox's name is empty");
   const json::array found = TRY(list(concat("/v1/sandboxes?name=", http::percent_encode(id_or_name))));
   std::vector<std::string> ids;

@@ -22,7 +22,7 @@ using LossListener = std::function<void(const Loss&)>;
 class Api {
  public:
   static Result<Api> connect(const Arguments& arguments);
-  static Result<Api> connect(const Connection& connection);
+  static Result<Api> connect(const server::Connection& connection);
   // It leaves losses to this one.
   Result<Api> another() const;
   // In place of saying each new one on stderr. With no listener, they stay new for another client.
@@ -58,11 +58,11 @@ class Api {
   Result<std::string> resolve(const std::string& id_or_name);
 
  private:
-  Api(Connection connection, http::Client client);
+  Api(server::Connection connection, http::Client client);
 
   Status open_once(http::Outgoing call);
 
-  Connection connection_;
+  server::Connection connection_;
   http::Client client_;
   LossListener on_loss_;
 };

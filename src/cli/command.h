@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/environment.h"
 #include "base/result.h"
 
 namespace space::cli {
@@ -65,8 +66,5 @@ struct Command {
 
 // Parses, runs, reports any error on stderr, and gives the exit code: 1 for a failure, 2 for wrong usage.
 int run_command_line(const Command& root, std::vector<std::string> words);
-
-// An empty variable counts as unset.
-std::optional<std::string> variable(const std::string& name);
 
 }  // namespace space::cli

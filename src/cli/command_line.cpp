@@ -161,10 +161,4 @@ std::optional<std::string> Arguments::get(const std::string& name) const {
   return given.back();
 }
 
-std::optional<std::string> variable(const std::string& name) {
-  const char* value = std::getenv(name.c_str());
-  if (value == nullptr || *value == '\0') return std::nullopt;
-  return value;
-}
-
 }  // namespace space::cli

@@ -75,7 +75,7 @@ TEST(Sizes, AreReadAsPeopleTypeThem) {
 
 class LoadSettings : public ::testing::Test {
  protected:
-  Result<Settings> load(std::string_view file, std::vector<std::string> words = {}) {
+  Result<server::Settings> load(std::string_view file, std::vector<std::string> words = {}) {
     const fs::path path = folder_.path() / "config.toml";
     must(write_file(path, file));
     words.push_back(concat("--config=", path));
@@ -89,7 +89,7 @@ class LoadSettings : public ::testing::Test {
 TEST_F(LoadSettings, FlagsBeatVariablesWhichBeatTheFile) {
   const auto domain = with_variable("SPACE_DOMAIN", "variable");
   const auto role = with_variable("SPACE_ROLE", "variable");
-  const Settings settings =
+  const server::Settings settings =
       must(load("domain='file'\nrole='file'\npublic_url='file'\nqemu='file'\nmemory_overcommit=3",
                 {"--qemu=", "--domain", "flag", "--min-free-disk-mib=7"}));
   EXPECT_EQ(settings.domain, "flag");
@@ -101,7 +101,7 @@ TEST_F(LoadSettings, FlagsBeatVariablesWhichBeatTheFile) {
 }
 
 TEST_F(LoadSettings, AFileSavedOnWindowsReadsTheSame) {
-  const Settings settings =
+  const server::Settings settings =
       must(load("\xEF\xBB\xBF"
                 "domain = \"a.test\"\r\n# note\r\nmemory_overcommit = 1.5\r\n"));
   EXPECT_EQ(settings.domain, "a.test");
@@ -119,9 +119,9 @@ TEST_F(LoadSettings, AMistakeIsNamed) {
 
 TEST(Connections, AStoredKeyGoesOnlyToItsOwnServer) {
   const testing::TempFolder folder;
-  const Connection stored{
+  const server::Connection stored{
       .api_url = "http://127.0.0.1:1", .data_plane_url = "http://127.0.0.1:2", .token = "key"};
-  must(write_file(folder.path() / kConnectionFile, encode_json(stored)));
+  must(write_file(folder.path() / server::kConnectionFile, encode_json(stored)));
   const auto no_token = with_variable("SPACE_API_TOKEN", "");
   const auto find = [&](const std::string& url) {
     return find_connection(Arguments({{"data-dir", {folder.path()}}, {"api-url", {url}}}));

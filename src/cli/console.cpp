@@ -2,7 +2,7 @@
 #include "cli/commands.h"
 #include "cli/option_values.h"
 #include "cli/output.h"
-#include "control/console_sign_ins.h"
+#include "tenants/console_sign_ins.h"
 
 namespace space::cli {
 namespace {
@@ -13,7 +13,7 @@ std::string in_words(Duration time) {
 }
 
 Result<int> print_console_link(const Arguments& arguments) {
-  const Connection connection = TRY(find_connection(arguments));
+  const server::Connection connection = TRY(find_connection(arguments));
   Duration life = limits::kConsoleLinkTime;
   if (arguments.get("expires-in")) life = TRY(duration_from(arguments, "expires-in"));
   const json::object request{{"expires_in", format_duration(life)}};

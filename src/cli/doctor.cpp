@@ -10,12 +10,12 @@
 #include "cli/find_connection.h"
 #include "cli/load_settings.h"
 #include "cli/output.h"
-#include "cli/serve/host.h"
 #include "http/client.h"
 #include "launcher/cgroups.h"
-#include "node/runtime_choice.h"
-#include "vmm/firecracker/release.h"
-#include "vmm/host.h"
+#include "machines/runtime_choice.h"
+#include "runtime/firecracker/release.h"
+#include "runtime/host.h"
+#include "server/host.h"
 
 namespace space::cli {
 namespace {
@@ -39,14 +39,14 @@ struct Report {
 };
 BOOST_DESCRIBE_STRUCT(Report, (), (data_dir, runtime, server, checks))
 
-void check_upgrades(const std::optional<vmm::Fingerprint>& last, const launcher::Options& programs,
+void check_upgrades(const std::optional<runtime::Fingerprint>& last, const launcher::Options& programs,
                     Report& report) {
   const std::string& runtime = *report.runtime;
   const auto version =
-      vmm::Version::of_program(runtime == "firecracker" ? programs.firecracker : programs.qemu);
-  const auto isolation = runtime == "emulated" ? vmm::Isolation::emulated : vmm::Isolation::hardware;
+      runtime::Version::of_program(runtime == "firecracker" ? programs.firecracker : programs.qemu);
+  const auto isolation = runtime == "emulated" ? runtime::Isolation::emulated : runtime::Isolation::hardware;
   const auto installed =
-      version ? vmm::make_fingerprint(runtime, *version, isolation) : Failure(version.error());
+      version ? runtime::make_fingerprint(runtime, *version, isolation) : Failure(version.error());
   if (!installed) return report.checks.push_back({"upgrades", Verdict::note, installed.error().message});
   Upgrades upgrades{.last_served = last, .installed = *installed};
   upgrades.look_at_host();
@@ -59,20 +59,20 @@ void check_upgrades(const std::optional<vmm::Fingerprint>& last, const launcher:
               ::geteuid() == 0 ? "" : "; with sudo, this also checks what the server last ran with")});
 }
 
-void check_runtimes(const Settings& settings, Report& report) {
+void check_runtimes(const server::Settings& settings, Report& report) {
   // Only root may read it.
-  const std::optional<vmm::Fingerprint> last =
-      node::read_last_runtime(fs::path(settings.data_dir) / "state" / node::kLastRuntimeFile)
+  const std::optional<runtime::Fingerprint> last =
+      machines::read_last_runtime(fs::path(settings.data_dir) / "state" / machines::kLastRuntimeFile)
           .value_or(std::nullopt);
   const std::string wanted = settings.runtime == "auto" && last ? last->runtime : settings.runtime;
   const launcher::Options programs{
       .qemu =
           settings.qemu.empty() ? find_program("qemu-system-x86_64").value_or("") : fs::path(settings.qemu),
-      .firecracker = vmm::firecracker::find_firecracker(
+      .firecracker = runtime::firecracker::find_firecracker(
                          {.cache_dir = settings.cache_dir, .setting = settings.firecracker})
                          .value_or(settings.firecracker)};
-  for (const std::string& name : vmm::runtime_names()) {
-    const Status usable = vmm::check_runtime(name, programs);
+  for (const std::string& name : runtime::runtime_names()) {
+    const Status usable = runtime::check_runtime(name, programs);
     report.checks.push_back(
         {name, usable ? Verdict::ok : Verdict::note, usable ? "usable" : usable.error().message});
     if (usable && !report.runtime && (wanted == "auto" || wanted == name)) report.runtime = name;
@@ -131,7 +131,7 @@ struct statfs filesystem_of(const fs::path& folder) {
   return status;
 }
 
-void check_disk(const Settings& settings, std::vector<Finding>& checks) {
+void check_disk(const server::Settings& settings, std::vector<Finding>& checks) {
   const struct statfs disk = filesystem_of(settings.data_dir);
   const uint64_t free_mib = disk.f_bavail * disk.f_bsize / kMiB;
   const std::string free = concat(free_mib, " MiB free for ", settings.data_dir);
@@ -155,11 +155,11 @@ void check_disk(const Settings& settings, std::vector<Finding>& checks) {
   checks.push_back(check_program("mkfs.xfs", "xfsprogs", Verdict::problem));
 }
 
-void check_memory(const Settings& settings, std::vector<Finding>& checks) {
+void check_memory(const server::Settings& settings, std::vector<Finding>& checks) {
   struct sysinfo host{};
   ::sysinfo(&host);
   const uint64_t mib = host.totalram * host.mem_unit / kMiB;
-  const uint32_t each = vmm::Size().memory_mib;
+  const uint32_t each = runtime::Size().memory_mib;
   const auto fit = static_cast<int64_t>(static_cast<double>(mib) * settings.memory_overcommit / each);
   checks.push_back({"memory", fit > 0 ? Verdict::ok : Verdict::problem,
                     concat(mib, " MiB, for at most ", fit, " sandboxes of ", each, " MiB",
@@ -174,8 +174,8 @@ void check_memory(const Settings& settings, std::vector<Finding>& checks) {
   }
 }
 
-Result<json::value> ask_server(const Arguments& arguments, const Settings& settings) {
-  Result<Connection> connection = read_connection(settings.data_dir);
+Result<json::value> ask_server(const Arguments& arguments, const server::Settings& settings) {
+  Result<server::Connection> connection = read_connection(settings.data_dir);
   if (!connection) connection = find_connection(arguments);
   // /readyz needs no key.
   const std::string url = connection ? connection->api_url : concat("http://", settings.listen);
@@ -196,7 +196,7 @@ Finding check_port(const std::string& setting, const std::string& address) {
           concat(bound.error().message, ": free it, or change the setting ", setting)};
 }
 
-void check_server(const Arguments& arguments, const Settings& settings, Report& report) {
+void check_server(const Arguments& arguments, const server::Settings& settings, Report& report) {
   const Result<json::value> reply = ask_server(arguments, settings);
   if (!reply) {
     report.checks.push_back(
@@ -219,7 +219,7 @@ void check_server(const Arguments& arguments, const Settings& settings, Report& 
 
 Result<int> doctor(const Arguments& arguments) {
   if (arguments.flag("isolation")) return check_isolation(arguments);
-  const Settings settings = TRY(load_settings(arguments));
+  const server::Settings settings = TRY(load_settings(arguments));
   Report report{.data_dir = settings.data_dir};
   check_runtimes(settings, report);
   report.checks.push_back(check_cgroups());
@@ -229,7 +229,7 @@ Result<int> doctor(const Arguments& arguments) {
   // Only building the base image needs these.
   report.checks.push_back(check_program("mmdebstrap", "mmdebstrap", Verdict::note));
   report.checks.push_back(check_program("mkfs.ext4", "e2fsprogs", Verdict::note));
-  if (const Status safe = check_plain_http(settings); !safe)
+  if (const Status safe = server::check_plain_http(settings); !safe)
     report.checks.push_back({"tls", Verdict::problem, safe.error().message});
   check_server(arguments, settings, report);
 

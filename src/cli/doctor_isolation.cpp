@@ -108,7 +108,7 @@ class IsolationTrial {
 }  // namespace
 
 Result<int> check_isolation(const Arguments& arguments) {
-  const Connection connection = TRY(find_connection(arguments));
+  const server::Connection connection = TRY(find_connection(arguments));
   const Result<gateway::IpAddress> server =
       gateway::IpAddress::parse(TRY(http::Url::parse(connection.api_url)).endpoint.host);
   if (!server || (gateway::special_range(*server) != "loopback" && !host_addresses().contains(*server))) {

@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "base/subprocess.h"
-#include "vmm/host.h"
+#include "runtime/host.h"
 
 namespace space::cli {
 
@@ -19,17 +19,18 @@ void Upgrades::look_at_host() {
                             [&](std::string_view line) {
                               if (!line.starts_with("Version: ")) return;
                               // As in "Version: 1:10.0.2+ds-2".
-                              const auto version = vmm::Version::find_in(line.substr(line.rfind(':') + 1));
+                              const auto version =
+                                  runtime::Version::find_in(line.substr(line.rfind(':') + 1));
                               if (version) qemu_candidate = version->to_string();
                             });
 }
 
 std::vector<std::string> warnings_of(const Upgrades& upgrades) {
-  const vmm::Fingerprint& installed = upgrades.installed;
+  const runtime::Fingerprint& installed = upgrades.installed;
   std::vector<std::string> warnings;
-  const auto compare = [&](const vmm::Fingerprint& before, const vmm::Fingerprint& later,
+  const auto compare = [&](const runtime::Fingerprint& before, const runtime::Fingerprint& later,
                            std::string_view event, std::string_view remedy) {
-    if (const Status kept = vmm::check_restorable(before, later); !kept) {
+    if (const Status kept = runtime::check_restorable(before, later); !kept) {
       warnings.push_back(concat("after ", event,
                                 ", a suspended sandbox or a checkpoint would boot from its disk (",
                                 kept.error().message, "). To keep memory, ", remedy));
@@ -42,12 +43,12 @@ std::vector<std::string> warnings_of(const Upgrades& upgrades) {
   };
   if (const auto newest = std::ranges::max_element(upgrades.kernels, is_older);
       newest != upgrades.kernels.end() && is_older(installed.host_kernel, *newest)) {
-    vmm::Fingerprint rebooted = installed;
+    runtime::Fingerprint rebooted = installed;
     rebooted.host_kernel = *newest;
     compare(installed, rebooted, "a reboot", "boot a kernel of the present series");
   }
   if (upgrades.qemu_candidate && is_older(installed.vmm_version, *upgrades.qemu_candidate)) {
-    vmm::Fingerprint upgraded = installed;
+    runtime::Fingerprint upgraded = installed;
     upgraded.vmm_version = *upgrades.qemu_candidate;
     compare(installed, upgraded, "apt's next upgrade", "run 'sudo apt-mark hold qemu-system-x86'");
   }

@@ -6,7 +6,7 @@ namespace space::cli {
 namespace {
 
 Upgrades up_to_date(std::string runtime) {
-  const vmm::Fingerprint host{
+  const runtime::Fingerprint host{
       .runtime = std::move(runtime), .vmm_version = "10.0.2", .host_kernel = "6.8.0-99-generic"};
   return {.last_served = host,
           .installed = host,

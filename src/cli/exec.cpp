@@ -67,7 +67,7 @@ Result<int> shell(const Arguments& arguments) {
 // A sandbox that ends soon after this program does, however this program ends. Safe from any thread.
 class Lease {
  public:
-  Lease(Connection connection, json::object body, std::optional<Duration> ttl)
+  Lease(server::Connection connection, json::object body, std::optional<Duration> ttl)
       : connection_(std::move(connection)), end_(ttl ? after(*ttl) : kNever) {
     body["ttl"] = format_duration(std::min(ttl.value_or(kLeaseTime), kLeaseTime));
     request_ = Api::request("POST", "/v1/sandboxes", body);
@@ -112,7 +112,7 @@ class Lease {
     return sandbox_path(id_);
   }
 
-  Connection connection_;
+  server::Connection connection_;
   Deadline end_;
   http::Outgoing request_;
   std::mutex mutex_;
@@ -127,7 +127,7 @@ Result<int> run(const Arguments& arguments) {
   body.emplace("snapshots", json::object{{"enabled", false}});
   std::optional<Duration> ttl;
   if (arguments.get("ttl")) ttl = TRY(duration_from(arguments, "ttl"));
-  const Connection connection = TRY(find_connection(arguments));
+  const server::Connection connection = TRY(find_connection(arguments));
   Api api = TRY(Api::connect(connection));
 
   // Stopped, this program would let the lease run out, and the command's work would go with the sandbox.

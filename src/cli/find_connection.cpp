@@ -2,7 +2,7 @@
 
 #include "base/files.h"
 #include "base/json.h"
-#include "cli/settings.h"
+#include "server/settings.h"
 
 namespace space::cli {
 namespace {
@@ -20,7 +20,7 @@ std::string connection_folder(const Arguments& arguments) {
   std::string named = flag_or_variable(arguments, "data-dir", "SPACE_DATA_DIR");
   if (!named.empty()) return named;
   const fs::path own = fs::path(variable("HOME").value_or("/")) / ".config/spaceport";
-  return path_exists(own / kConnectionFile) ? own.string() : Settings().data_dir;
+  return path_exists(own / server::kConnectionFile) ? own.string() : server::Settings().data_dir;
 }
 
 }  // namespace
@@ -33,12 +33,12 @@ std::vector<Option> client_options(std::vector<Option> own) {
   return own;
 }
 
-Result<Connection> read_connection(const std::string& folder) {
-  const fs::path path = fs::path(folder) / kConnectionFile;
+Result<server::Connection> read_connection(const std::string& folder) {
+  const fs::path path = fs::path(folder) / server::kConnectionFile;
   const Result<std::string> text = read_file(path);
   if (text && text->empty())
     return fail(Code::unavailable, "the server of ", folder, " has not finished its first start");
-  if (text) return context(decode_json<Connection>(*text), path);
+  if (text) return context(decode_json<server::Connection>(*text), path);
   const std::string_view remedy =
       text.error().code == Code::forbidden
           ? "Take a key with: eval \"$(sudo space env)\""
@@ -47,13 +47,14 @@ Result<Connection> read_connection(const std::string& folder) {
               ", or set SPACE_API_URL, SPACE_DATA_PLANE_URL and SPACE_API_TOKEN.");
 }
 
-Result<Connection> find_connection(const Arguments& arguments) {
-  Connection given{.api_url = without_final_slash(flag_or_variable(arguments, "api-url", "SPACE_API_URL")),
-                   .data_plane_url = without_final_slash(
-                       flag_or_variable(arguments, "data-plane-url", "SPACE_DATA_PLANE_URL")),
-                   .token = flag_or_variable(arguments, "api-token", "SPACE_API_TOKEN"),
-                   .domain = variable("SPACE_DOMAIN").value_or(Settings().domain)};
-  const Result<Connection> stored = read_connection(connection_folder(arguments));
+Result<server::Connection> find_connection(const Arguments& arguments) {
+  server::Connection given{
+      .api_url = without_final_slash(flag_or_variable(arguments, "api-url", "SPACE_API_URL")),
+      .data_plane_url =
+          without_final_slash(flag_or_variable(arguments, "data-plane-url", "SPACE_DATA_PLANE_URL")),
+      .token = flag_or_variable(arguments, "api-token", "SPACE_API_TOKEN"),
+      .domain = variable("SPACE_DOMAIN").value_or(server::Settings().domain)};
+  const Result<server::Connection> stored = read_connection(connection_folder(arguments));
   if (given.api_url.empty()) given.api_url = TRY(stored).api_url;
   if (stored && stored->api_url == given.api_url) {
     if (given.data_plane_url.empty()) given.data_plane_url = stored->data_plane_url;

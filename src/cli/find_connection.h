@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/command.h"
-#include "cli/connection.h"
+#include "server/connection.h"
 
 namespace space::cli {
 
@@ -10,9 +10,9 @@ namespace space::cli {
 std::vector<Option> client_options(std::vector<Option> own = {});
 
 // Flags, then SPACE_* variables, then a connection file. The file's key goes only to the file's own server.
-Result<Connection> find_connection(const Arguments& arguments);
+Result<server::Connection> find_connection(const Arguments& arguments);
 
 // What the server with this data folder wrote there.
-Result<Connection> read_connection(const std::string& folder);
+Result<server::Connection> read_connection(const std::string& folder);
 
 }  // namespace space::cli

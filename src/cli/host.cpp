@@ -3,19 +3,19 @@
 #include "cli/find_connection.h"
 #include "cli/load_settings.h"
 #include "cli/output.h"
-#include "cli/serve/serve.h"
+#include "server/serve.h"
 #include "templates/image/interpreter_image.h"
 
 namespace space::cli {
 namespace {
 
 Result<int> run_server(const Arguments& arguments) {
-  TRY(serve(TRY(load_settings(arguments))));
+  TRY(server::serve(TRY(load_settings(arguments))));
   return 0;
 }
 
 Result<int> prepare(const Arguments& arguments) {
-  const Settings settings = TRY(load_settings(arguments));
+  const server::Settings settings = TRY(load_settings(arguments));
   const templates::ImageOptions options{.cache_dir = settings.cache_dir,
                                         .debian_mirror = settings.debian_mirror};
   const std::vector<std::string> wanted = arguments.all("template");
@@ -37,7 +37,7 @@ Result<int> print_env(const Arguments& arguments) {
   // Variables from an earlier `space env` must not hide the folder that is asked for.
   const bool by_folder = arguments.get("data-dir") && !arguments.get("api-url") &&
                          !arguments.get("api-token") && !arguments.get("data-plane-url");
-  const Connection connection =
+  const server::Connection connection =
       TRY(by_folder ? read_connection(arguments.text("data-dir")) : find_connection(arguments));
   const std::string& token = connection.token;
   const json::object variables{{"SPACE_API_URL", connection.api_url},

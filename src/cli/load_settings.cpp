@@ -72,7 +72,7 @@ std::string help_for(std::string_view key) {
 
 // The keys of the settings. Each default tells its setting's type.
 const json::object& defaults() {
-  static const json::value kDefaults = to_json(Settings());
+  static const json::value kDefaults = to_json(server::Settings());
   return kDefaults.get_object();
 }
 
@@ -115,13 +115,13 @@ json::value from_toml(const toml::node& node) {
   return items;
 }
 
-Status apply(std::string_view key, const json::value& value, Settings& settings) {
+Status apply(std::string_view key, const json::value& value, server::Settings& settings) {
   if (value.is_double() && !std::isfinite(value.get_double()))
     return fail(Code::invalid, key, " must be finite");
   return read_json(json::object{{key, value}}, settings);
 }
 
-Status apply_file(const std::string& path, Settings& settings) {
+Status apply_file(const std::string& path, server::Settings& settings) {
   const std::string text = TRY(read_user_file(path, kMiB));
   toml::table table;
   try {
@@ -159,8 +159,8 @@ std::vector<Option> setting_options() {
   return options;
 }
 
-Result<Settings> load_settings(const Arguments& arguments) {
-  Settings settings;
+Result<server::Settings> load_settings(const Arguments& arguments) {
+  server::Settings settings;
   std::optional<std::string> file = arguments.get("config");
   if (!file) file = variable("SPACE_CONFIG");
   if (!file && path_exists(kUsualConfig)) file = kUsualConfig;

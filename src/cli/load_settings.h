@@ -3,13 +3,13 @@
 #pragma once
 
 #include "cli/command.h"
-#include "cli/settings.h"
+#include "server/settings.h"
 
 namespace space::cli {
 
 // One for each setting, and --config.
 std::vector<Option> setting_options();
 
-Result<Settings> load_settings(const Arguments& arguments);
+Result<server::Settings> load_settings(const Arguments& arguments);
 
 }  // namespace space::cli

@@ -1,1 +1,1 @@
-space_library(cluster LINK space_control space_http)
+space_library(cluster LINK space_custody space_backup)

@@ -5,19 +5,13 @@ namespace space::cluster {
 Status Directory::refresh() {
   const std::scoped_lock refreshing(refreshing_);
   std::map<int64_t, PeerPtr> found;
-  for (const Row& row : TRY(database_.query(
-           "SELECT epoch, node_id, lost::int, (record::jsonb->>'drained')::boolean::int, renewed_at, "
-           "clock_ms() - renewed_at, expires_at - renewed_at, report "
-           "FROM node_leases LEFT JOIN nodes ON nodes.id = node_id"))) {
-    NodeReport report = TRY(decode_json<NodeReport>(row.at(7)));
-    found[number_in(row, 0)] = std::make_shared<Peer>(Peer{.epoch = number_in(row, 0),
-                                                           .id = row.at(1),
-                                                           .lost = number_in(row, 2) != 0,
-                                                           .drained = number_in(row, 3) != 0,
-                                                           .renewed_at = number_in(row, 4),
-                                                           .silence = Duration(number_in(row, 5)),
-                                                           .lease = Duration(number_in(row, 6)),
-                                                           .report = std::move(report)});
+  for (auto& [epoch, id, lost, record, renewed_at, silence, lease, report] :
+       TRY(database_.rows<int64_t, std::string, bool, std::optional<NodeRecord>, int64_t, Duration, Duration,
+                          NodeReport>("SELECT epoch, node_id, lost, record, renewed_at, clock_ms() - "
+                                      "renewed_at, expires_at - renewed_at, report "
+                                      "FROM node_leases LEFT JOIN nodes ON nodes.id = node_id"))) {
+    found[epoch] = std::make_shared<Peer>(Peer{epoch, std::move(id), lost, record && record->drained,
+                                               renewed_at, silence, lease, std::move(report)});
   }
   const std::scoped_lock lock(mutex_);
   // A new report counts what was sent before it.
@@ -83,11 +77,14 @@ PeerPtr Directory::choose_other(const Demand& demand, int64_t except) {
   return others.front();
 }
 
+Result<std::optional<int64_t>> Directory::builder_of(const std::string& build_id) {
+  return database_.first<int64_t>("SELECT epoch FROM template_builds WHERE id = $1 AND ended_at = 0",
+                                  {build_id});
+}
+
 Result<std::optional<int64_t>> Directory::owner_of(const std::string& sandbox_id) {
-  const std::vector<Row> rows =
-      TRY(database_.query("SELECT epoch FROM sandboxes WHERE id = $1 AND deleted_at IS NULL", {sandbox_id}));
-  if (rows.empty()) return std::nullopt;
-  return number_in(rows.front(), 0);
+  return database_.first<int64_t>("SELECT epoch FROM sandboxes WHERE id = $1 AND deleted_at IS NULL",
+                                  {sandbox_id});
 }
 
 }  // namespace space::cluster

@@ -1,14 +1,14 @@
 #pragma once
 
 #include "cluster/placement.h"
-#include "cluster/schema.h"
+#include "db/database.h"
 
 namespace space::cluster {
 
 // The nodes as the database last showed them, which lasts through its outages. Safe from any thread.
 class Directory {
  public:
-  explicit Directory(Database& database) : database_(database) {}
+  explicit Directory(db::Database& database) : database_(database) {}
 
   Status refresh();
   // One for each lease, lost ones too, oldest first.
@@ -27,11 +27,13 @@ class Directory {
 
   // The epoch of a sandbox's owner: 0 if it has none yet, and nothing if there is no such sandbox.
   Result<std::optional<int64_t>> owner_of(const std::string& sandbox_id);
+  // The same for a build that has not ended.
+  Result<std::optional<int64_t>> builder_of(const std::string& build_id);
 
  private:
   void note_sent_locked(const Peer& node, const Demand& demand);
 
-  Database& database_;
+  db::Database& database_;
   std::mutex refreshing_;
   mutable std::mutex mutex_;
   std::map<int64_t, PeerPtr> nodes_;  // By epoch, as the next is.

@@ -17,14 +17,6 @@ constexpr Duration kLeaseOutlastsVmsBy = launcher::kLeaseLookPeriod + 1500ms;
 // A server that keeps failing as it starts must not keep its sandboxes from the other nodes.
 constexpr int64_t kUnfinishedStarts = 10;
 
-Result<std::string> read_node_id(const fs::path& state_folder) {
-  const fs::path file = state_folder / "node-id";
-  if (!path_exists(file)) TRY(replace_file(file, new_id(control::kNodeIdPrefix) + '\n'));
-  std::string id(trim(TRY(read_file(file, kKiB))));
-  if (!is_id(control::kNodeIdPrefix, id)) return fail(Code::corrupt, file, " does not hold a node's id");
-  return id;
-}
-
 // A copy of the data folder has the node's id, but not this.
 Result<std::string> name_holder(const fs::path& state_folder) {
   struct stat folder{};
@@ -35,6 +27,14 @@ Result<std::string> name_holder(const fs::path& state_folder) {
 
 }  // namespace
 
+Result<std::string> read_node_id(const fs::path& state_folder) {
+  const fs::path file = state_folder / "node-id";
+  if (!path_exists(file)) TRY(replace_file(file, new_id(kNodeIdPrefix) + '\n'));
+  std::string id(trim(TRY(read_file(file, kKiB))));
+  if (!is_id(kNodeIdPrefix, id)) return fail(Code::corrupt, file, " does not hold a node's id");
+  return id;
+}
+
 Result<std::unique_ptr<Lease>> Lease::take(const LeaseOptions& options) {
   auto lease = std::make_unique<Lease>();
   lease->node_id_ = TRY(read_node_id(options.state_folder));
@@ -42,23 +42,23 @@ Result<std::unique_ptr<Lease>> Lease::take(const LeaseOptions& options) {
   lease->outage_ = options.outage;
   lease->report_ = options.report;
   lease->clock_ = TRY(launcher::LeaseClock::open_to_write(options.state_folder / launcher::kLeaseFile));
-  lease->database_ =
-      TRY(Database::open_postgres({.url = options.database_url, .connections = 1, .patience = kRenewalTime}));
+  lease->database_ = TRY(
+      db::Database::open_postgres({.url = options.database_url, .connections = 1, .patience = kRenewalTime}));
   TRY(lease->acquire());
   TRY(lease->renew());
   lease->renewals_.emplace(kRenewalPeriod, [self = lease.get()] { std::ignore = self->renew(); });
   return lease;
 }
 
-Result<bool> declare_lost(Database& database, int64_t epoch, int64_t renewed_at) {
+Result<bool> declare_lost(db::Database& database, int64_t epoch, int64_t renewed_at) {
   bool was_held = false;
-  TRY(database.transaction(Survives::host_crash, [&]() -> Status {
-    // Waits for the writes that have passed check_lease(), in schema.cpp.
+  TRY(database.transaction(db::Survives::host_crash, [&]() -> Status {
+    // Waits for the writes that have passed check_lease(), of the migrations.
     TRY(database.execute("SELECT pg_advisory_xact_lock(1, $1::int)", {epoch}));
-    was_held = !TRY(database.query("UPDATE node_leases SET lost = TRUE WHERE epoch = $1 AND renewed_at = $2 "
-                                   "AND NOT lost RETURNING epoch",
-                                   {epoch, renewed_at}))
-                    .empty();
+    was_held =
+        TRY(database.any("UPDATE node_leases SET lost = TRUE WHERE epoch = $1 AND renewed_at = $2 "
+                         "AND NOT lost RETURNING epoch",
+                         {epoch, renewed_at}));
     return {};
   }));
   return was_held;
@@ -68,27 +68,27 @@ Status Lease::give_up(int64_t epoch, int64_t renewed_at, Duration length) {
   log::info("waiting ", format_duration(length), " for this node's earlier lease to run out");
   std::this_thread::sleep_for(length);
   TRY(declare_lost(*database_, epoch, renewed_at));
-  if (TRY(database_->query("SELECT 1 FROM node_leases WHERE epoch = $1 AND NOT lost", {epoch})).empty())
-    return {};
+  if (!TRY(database_->any("SELECT 1 FROM node_leases WHERE epoch = $1 AND NOT lost", {epoch}))) return {};
   return fail(Code::conflict, "another server runs as ", node_id_,
               ": give each node a data folder of its own, and not a copy");
 }
 
 Status Lease::acquire() {
-  for (const Row& held : TRY(database_->query(
+  for (const auto& [epoch, holder, renewed_at, length, starts] :
+       TRY(database_->rows<int64_t, std::string, int64_t, Duration, int64_t>(
            "UPDATE node_leases SET unfinished_starts = unfinished_starts + 1 WHERE node_id = $1 AND NOT lost "
            "RETURNING epoch, holder, renewed_at, expires_at - renewed_at, unfinished_starts",
            {node_id_}))) {
-    epoch_ = number_in(held, 0);
-    if (held.at(1) == holder_ && number_in(held, 4) <= kUnfinishedStarts) return {};
-    TRY(give_up(epoch_, number_in(held, 2), Duration(number_in(held, 3))));
+    epoch_ = epoch;
+    if (holder == holder_ && starts <= kUnfinishedStarts) return {};
+    TRY(give_up(epoch_, renewed_at, length));
   }
-  const std::vector<Row> made =
-      TRY(database_->query("INSERT INTO node_leases (node_id, holder, renewed_at, expires_at, report) "
-                           "VALUES ($1, $2, clock_ms(), clock_ms() + $3, $4) RETURNING epoch",
-                           {node_id_, holder_, (outage_ + kVmsOutlastOutageBy + kLeaseOutlastsVmsBy).count(),
-                            encode_json(report_)}));
-  epoch_ = number_in(made.at(0), 0);
+  epoch_ = TRY(database_->one<int64_t>(
+      "lease",
+      "INSERT INTO node_leases (node_id, holder, renewed_at, expires_at, report) "
+      "VALUES ($1, $2, clock_ms(), clock_ms() + $3, $4) RETURNING epoch",
+      {node_id_, holder_, (outage_ + kVmsOutlastOutageBy + kLeaseOutlastsVmsBy).count(),
+       encode_json(report_)}));
   return {};
 }
 
@@ -101,11 +101,11 @@ Status Lease::renew() {
   const std::scoped_lock renewing(renewing_);
   std::unique_lock lock(mutex_);
   const std::string report = encode_json(report_);
-  const int64_t is_starting = report_.status.state == control::NodeState::starting ? 1 : 0;
+  const int64_t is_starting = report_.status.state == NodeState::starting ? 1 : 0;
   lock.unlock();
   const Duration sent_at = launcher::LeaseClock::uptime();
   const Duration vms_last = outage_ + kVmsOutlastOutageBy;
-  const Result<std::vector<Row>> renewed = database_->query(
+  const Result<bool> renewed = database_->any(
       "UPDATE node_leases SET renewed_at = clock_ms(), expires_at = clock_ms() + $3, report = $4, "
       "unfinished_starts = unfinished_starts * $5 "
       "WHERE epoch = $1 AND holder = $2 AND NOT lost RETURNING epoch",
@@ -116,7 +116,7 @@ Status Lease::renew() {
     log::if_failed(renewed, "renew the lease; this node's VMs end unless that works within ",
                    format_duration(outage_));
   }
-  if (TRY(renewed).empty()) {
+  if (!TRY(renewed)) {
     clock_.extend_to(Duration::zero());
     log::error("this node's lease is lost, and its sandboxes are other nodes' now; start the server again");
     std::_Exit(kLeaseLostExitCode);

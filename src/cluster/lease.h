@@ -6,7 +6,7 @@
 
 #include "base/tasks.h"
 #include "cluster/peer.h"
-#include "cluster/schema.h"
+#include "db/database.h"
 #include "launcher/lease_clock.h"
 
 namespace space::cluster {
@@ -22,7 +22,7 @@ struct LeaseOptions {
 };
 
 // For a lease whose VMs have ended. Gives false if it has been renewed since, or was lost already.
-Result<bool> declare_lost(Database& database, int64_t epoch, int64_t renewed_at);
+Result<bool> declare_lost(db::Database& database, int64_t epoch, int64_t renewed_at);
 
 // Safe from any thread.
 class Lease {
@@ -43,7 +43,7 @@ class Lease {
   // Waits out a lease of this node that cannot be taken up, and declares it lost.
   Status give_up(int64_t epoch, int64_t renewed_at, Duration length);
 
-  std::unique_ptr<Database> database_;  // Its own, so that no other work can hold a renewal up.
+  std::unique_ptr<db::Database> database_;  // Its own, so that no other work can hold a renewal up.
   launcher::LeaseClock clock_;
   std::string node_id_;
   std::string holder_;
@@ -56,5 +56,8 @@ class Lease {
   NodeReport report_;
   std::optional<Periodic> renewals_;
 };
+
+// A new folder is given one.
+Result<std::string> read_node_id(const fs::path& state_folder);
 
 }  // namespace space::cluster

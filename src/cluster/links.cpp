@@ -1,7 +1,7 @@
 #include "cluster/links.h"
 
 #include "cluster/watched_link.h"
-#include "control/server_secret.h"
+#include "gateway/host/server_authority.h"
 
 namespace space::cluster {
 namespace {
@@ -35,10 +35,10 @@ Result<Route> Route::parse(std::string_view header) {
   return Route{*plane, std::string(parts[1]), std::string(parts[2])};
 }
 
-Result<std::unique_ptr<Links>> Links::open(Database& database, storage::KeyRing& keys,
+Result<std::unique_ptr<Links>> Links::open(db::Database& database, storage::KeyRing& keys,
                                            const Directory& directory) {
   const gateway::HostName name = TRY(gateway::HostName::parse(kMemberName));
-  const auto authority = TRY(control::server_authority(database, keys, "cluster-authority", name));
+  const auto authority = TRY(gateway::server_authority(database, keys, "cluster-authority", name));
   const gateway::Certificate own = TRY(authority.issue_to_peer(name));
   auto links = std::make_unique<Links>();
   links->directory_ = &directory;

@@ -32,7 +32,7 @@ bool was_not_sent(const Error& error);
 // Safe from any thread.
 class Links {
  public:
-  static Result<std::unique_ptr<Links>> open(Database& database, storage::KeyRing& keys,
+  static Result<std::unique_ptr<Links>> open(db::Database& database, storage::KeyRing& keys,
                                              const Directory& directory);
 
   const http::TlsContext& tls() const { return tls_; }

@@ -1,17 +1,14 @@
 #include "cluster/member.h"
 
 #include "base/log.h"
-#include "node/warm_pools.h"
+#include "sandboxes/start/warm_pools.h"
 
 namespace space::cluster {
 namespace {
 
-using control::NodeState;
-
 constexpr size_t kTemplatesReported = 256;
 constexpr Duration kJoinTime = 1min;
 constexpr Duration kDrainTime = 1h;
-constexpr Duration kCollectorWaitTime = 10min;
 constexpr std::string_view kSecretsTopic = "secrets/";
 
 }  // namespace
@@ -26,39 +23,34 @@ Result<std::unique_ptr<Membership>> Membership::join(const LeaseOptions& options
     lease = Lease::take(options);
   }
   joined->lease = TRY(std::move(lease));
-  const control::PostgresOptions fenced{
-      .url = options.database_url, .session_settings = {{kEpochSetting, concat(joined->lease->epoch())}}};
-  joined->database = TRY(Database::open_postgres(fenced));
-  joined->ledger = std::make_unique<Ledger>(*joined->database, *joined->lease);
+  const db::PostgresOptions fenced{.url = options.database_url,
+                                   .writer = {joined->lease->node_id(), joined->lease->epoch()}};
+  joined->database = TRY(db::Database::open_postgres(fenced));
   joined->directory = std::make_unique<Directory>(*joined->database);
+  joined->store = std::make_unique<SharedStore>(*joined->database, *joined->lease, *joined->directory);
   return joined;
 }
 
 Status Membership::open_links(storage::KeyRing& keys) {
   links = TRY(Links::open(*database, keys, *directory));
-  others = std::make_unique<Others>(*database, *ledger, *directory, *links);
+  others = std::make_unique<Others>(*database, *lease, *directory, *links);
   return {};
 }
 
-Member::Member(Membership& membership, control::Control& control, control::Tenancy& tenancy)
-    : moves(*membership.database, control.node, *membership.directory, *membership.links),
+Member::Member(Membership& membership, const LocalNode& local, const Copies& copies)
+    : moves(*membership.database, local, *membership.directory, *membership.links),
       membership_(membership),
-      control_(control),
-      tenancy_(tenancy),
-      reaper_(*membership.database, *membership.ledger, *membership.directory, control),
-      store_(*membership.database, *membership.ledger, *membership.lease, *membership.directory,
-             control.node.services().snapshots.store()) {
-  membership.ledger->take_quotas_from(control.node.services().admission);
-  tenancy.nodes = this;
-}
+      local_(local),
+      copies_(copies),
+      reaper_(*membership.database, *membership.directory, copies.operations, copies.builds) {}
 
 Status Member::prepare() {
-  control_.node.services().snapshots.store().share();
-  TRY(store_.follow());
-  duties_.emplace_back(1s, "follow the store's collector", [this] { return store_.follow(); });
+  TRY(membership_.store->follow(copies_.store));
+  duties_.emplace_back(1s, "follow the store's collector",
+                       [this] { return membership_.store->follow(copies_.store); });
   TRY(membership_.directory->refresh());
   const PeerPtr self = membership_.directory->holder_of(membership_.lease->epoch());
-  control_.node.services().admission.set_drained(self && self->drained);
+  local_.admission.set_drained(self && self->drained);
   return {};
 }
 
@@ -67,7 +59,7 @@ void Member::start() {
   log::if_failed(report_now(), "tell the cluster that this node is ready");
   // Twice for each renewal of the lease, since placement goes by the load that a renewal reports.
   chores_.emplace_back(250ms, [this] { describe_self(); });
-  chores_.emplace_back(2s, [this] { describe_templates(); });
+  chores_.emplace_back(5s, [this] { describe_templates(); });
   chores_.emplace_back(2s, [this] {
     if (const std::unique_lock lock(draining_, std::try_to_lock); lock) moves.rebalance();
   });
@@ -75,36 +67,33 @@ void Member::start() {
                        [this] { return is_withdrawn_ ? Status() : reaper_.look(); });
   duties_.emplace_back(1s, "follow the cluster", [this]() -> Status {
     TRY(catch_up());
-    TRY(control_.operations.save_unsaved());
+    TRY(copies_.operations.save_unsaved());
     return moves.take_in_arrivals();
   });
-  duties_.emplace_back(30s, "refresh the snapshots",
-                       [this] { return control_.node.services().snapshots.refresh_copies(); });
-  duties_.emplace_back(5min, "collect the store's garbage", [this] { return store_.collect_if_due(); });
 }
 
 Status Member::apply(std::string_view topic) {
-  if (topic == "tenant_settings") return tenancy_.reload();
-  if (topic == "api_keys") return control_.key_watch.reload();
-  if (topic == "templates") return control_.node.templates().reload();
-  if (topic == "warm_pools") return control_.warm_pools.reload();
+  if (topic == "tenant_settings") return copies_.tenancy.reload();
+  if (topic == "api_keys") return copies_.key_watch.reload();
+  if (topic == "templates") return copies_.catalog.reload();
+  if (topic == "warm_pools") return copies_.warm_pools.reload();
   if (!topic.starts_with(kSecretsTopic)) return {};
-  for (const node::SandboxPtr& sandbox : control_.node.all()) {
+  for (const sandboxes::SandboxPtr& sandbox : local_.node.all()) {
     if (sandbox->tenant() == topic.substr(kSecretsTopic.size()) && !sandbox->record().network.secrets.empty())
-      log::if_failed(control_.egress.gateways().refresh(sandbox->id()), sandbox->id());
+      log::if_failed(copies_.gateways.refresh(sandbox->id()), sandbox->id());
   }
   return {};
 }
 
 Status Member::catch_up() {
-  const std::vector<Row> changed = TRY(membership_.database->query(
+  const auto changed = TRY(membership_.database->rows<std::string, int64_t>(
       "SELECT topic, revision FROM revisions WHERE revision > $1 ORDER BY revision", {revision_.load()}));
   if (changed.empty()) return {};
   const std::scoped_lock lock(catching_up_);
-  for (const Row& row : changed) {
-    if (number_in(row, 1) <= revision_) continue;
-    TRY(apply(row.at(0)));
-    revision_ = number_in(row, 1);
+  for (const auto& [topic, revision] : changed) {
+    if (revision <= revision_) continue;
+    TRY(apply(topic));
+    revision_ = revision;
   }
   return {};
 }
@@ -112,32 +101,29 @@ Status Member::catch_up() {
 void Member::describe_self() {
   // Or a report from before a drain could overwrite the one that tells of it.
   const std::scoped_lock lock(describing_);
-  const node::Services& services = control_.node.services();
-  control::NodeStatus status = control::status_of(control_.node);
+  NodeStatus status = local_.status();
   if (is_withdrawn_) status.state = NodeState::stopped;
-  const bool has_room = services.capacity.check_spare(0, node::Capacity::Spare::add).has_value();
+  const bool has_room = local_.capacity.check_spare(0, machines::Capacity::Spare::add).has_value();
   std::vector<WarmSlots> warm;
-  for (const node::WarmPoolStatus& pool : services.warm_pools.list())
+  for (const sandboxes::WarmPoolStatus& pool : copies_.warm_pools.list())
     warm.push_back({pool.settings.template_name, pool.settings.tenant, pool.settings.resources, pool.ready});
   membership_.lease->report([&](NodeReport& report) {
     status.hostname = report.status.hostname;
     report.status = status;
-    report.isolation = services.machines.runtime().isolation();
-    report.fingerprint = services.machines.runtime().fingerprint();
+    report.isolation = local_.machines.runtime().isolation();
+    report.fingerprint = local_.machines.runtime().fingerprint();
     report.has_room = has_room;
     report.warm = warm;
   });
 }
 
-// Apart from the rest, since it goes through every snapshot and decides only a preference.
+// Apart from the rest, since it reads the disk and decides only a preference.
 void Member::describe_templates() {
-  node::Snapshots& snapshots = control_.node.services().snapshots;
+  const Result<std::vector<snapshots::SnapshotRecord>> pooled = copies_.snapshots.templates_in_pool();
+  if (!pooled) return;
   std::set<std::string> names;
-  for (const node::SnapshotRef& snapshot : snapshots.select([](const node::SnapshotRecord& record) {
-         return record.cause == node::SnapshotCause::of_template && record.fingerprint && !record.released;
-       })) {
-    if (names.size() < kTemplatesReported && snapshots.is_in_pool(snapshot->id()))
-      names.insert(snapshot->record().origin.template_name);
+  for (const snapshots::SnapshotRecord& record : *pooled) {
+    if (names.size() < kTemplatesReported && record.fingerprint) names.insert(record.origin.template_name);
   }
   membership_.lease->report([&](NodeReport& report) { report.templates.assign(names.begin(), names.end()); });
 }
@@ -155,73 +141,68 @@ void Member::withdraw() {
 Status Member::depart() {
   is_departing_ = true;
   const std::scoped_lock lock(draining_);
-  control_.node.services().admission.set_drained(true);
+  local_.admission.set_drained(true);
   log::if_failed(report_now(), "tell the cluster that this node drains");
   // The second takes those that were on their way here.
-  log::if_failed(moves.move_all(node::ComeBack::with_memory), "drain");
+  log::if_failed(moves.move_all(sandboxes::ComeBack::with_memory), "drain");
   TRY(moves.take_in_arrivals());
-  TRY(moves.move_all(node::ComeBack::with_memory));
-  node::Snapshots& snapshots = control_.node.services().snapshots;
-  for (const node::SnapshotRef& snapshot : snapshots.select([&](const node::SnapshotRecord& record) {
-         return !record.released && !record.sandbox_id.empty() && snapshots.was_made_here(record);
-       }))
-    log::if_failed(snapshots.make_durable(snapshot), snapshot->id());
+  TRY(moves.move_all(sandboxes::ComeBack::with_memory));
+  for (const snapshots::SnapshotRef& snapshot : TRY(copies_.snapshots.query(
+           {.unstored_of_epoch = membership_.lease->epoch(), .kind = snapshots::Filter::Kind::of_sandboxes})))
+    log::if_failed(copies_.snapshots.make_durable(snapshot), snapshot->id());
   return {};
 }
 
 Status Member::drain_self(MemoryLoss loss) {
   const std::scoped_lock lock(draining_);
   if (loss == MemoryLoss::refuse) TRY(moves.check_memory_is_kept());
-  TRY(control::save_node(*membership_.database, {.id = membership_.lease->node_id(), .drained = true}));
-  control_.node.services().admission.set_drained(true);
+  TRY(save_node(*membership_.database, {.id = membership_.lease->node_id(), .drained = true}));
+  local_.admission.set_drained(true);
   TRY(report_now());
-  TRY(moves.move_all(loss == MemoryLoss::accept ? node::ComeBack::in_any_way : node::ComeBack::with_memory));
+  TRY(moves.move_all(loss == MemoryLoss::accept ? sandboxes::ComeBack::in_any_way
+                                                : sandboxes::ComeBack::with_memory));
   return report_now();
 }
 
 Status Member::undrain_self() {
-  TRY(control::save_node(*membership_.database, {.id = membership_.lease->node_id(), .drained = false}));
-  control_.node.services().admission.set_drained(is_departing_);
+  TRY(save_node(*membership_.database, {.id = membership_.lease->node_id(), .drained = false}));
+  local_.admission.set_drained(is_departing_);
   return report_now();
 }
 
-Result<std::vector<control::NodeStatus>> Member::list() {
+Result<std::vector<NodeStatus>> Member::list() {
   TRY(membership_.directory->refresh());
-  std::map<std::string, control::NodeStatus> newest;
+  std::map<std::string, NodeStatus> newest;
   for (const PeerPtr& node : membership_.directory->nodes()) {
-    control::NodeStatus& status = newest[node->id] = node->report.status;
+    NodeStatus& status = newest[node->id] = node->report.status;
     status.id = node->id;
     if (node->lost)
       status = {
           .id = node->id, .hostname = status.hostname, .state = NodeState::lost, .runtime = status.runtime};
   }
-  std::vector<control::NodeStatus> all;
+  std::vector<NodeStatus> all;
   all.reserve(newest.size());
   for (const auto& [id, status] : newest) all.push_back(status);
   return all;
 }
 
-Result<control::NodeStatus> Member::set_drained(const std::string& name, bool drained, MemoryLoss loss) {
+Result<NodeStatus> Member::set_drained(const std::string& name, bool drained, MemoryLoss loss) {
   const std::string id = TRY(get(name)).id;
   if (const PeerPtr node = membership_.directory->node_named(id)) {
     TRY(membership_.links->call(*node, drained ? "drain" : "undrain", {{"force", loss == MemoryLoss::accept}},
                                 kDrainTime));
   } else {
-    TRY(control::save_node(*membership_.database, {.id = id, .drained = drained}));
+    TRY(save_node(*membership_.database, {.id = id, .drained = drained}));
   }
   return get(id);
 }
 
-Result<control::NodeStatus> Member::drain(const std::string& name, MemoryLoss loss) {
+Result<NodeStatus> Member::drain(const std::string& name, MemoryLoss loss) {
   return set_drained(name, true, loss);
 }
 
-Result<control::NodeStatus> Member::undrain(const std::string& name) {
+Result<NodeStatus> Member::undrain(const std::string& name) {
   return set_drained(name, false, MemoryLoss::refuse);
-}
-
-Result<storage::CollectReport> Member::collect() {
-  return store_.collect(after(kCollectorWaitTime));
 }
 
 }  // namespace space::cluster

@@ -3,34 +3,48 @@
 
 #include <list>
 
-#include "cluster/duty.h"
+#include "base/duty.h"
 #include "cluster/moves.h"
 #include "cluster/others.h"
 #include "cluster/reaper.h"
 #include "cluster/shared_store.h"
-#include "control/tenancy.h"
+#include "custody/tenancy.h"
+#include "gateway/host/egress_host.h"
+#include "sandboxes/start/warm_pool_store.h"
 
 namespace space::cluster {
 
-// What a node has of the cluster before it has a control layer.
+// What a node has of the cluster before it has any other part.
 struct Membership {
-  // The database must have been migrated.
   static Result<std::unique_ptr<Membership>> join(const LeaseOptions& options);
   // Call next, once the keys can be had.
   Status open_links(storage::KeyRing& keys);
 
   std::unique_ptr<Lease> lease;
-  std::unique_ptr<Database> database;  // Fenced by the lease.
-  std::unique_ptr<Ledger> ledger;
+  std::unique_ptr<db::Database> database;  // Fenced by the lease.
   std::unique_ptr<Directory> directory;
+  std::unique_ptr<SharedStore> store;
   std::unique_ptr<Links> links;
   std::unique_ptr<Others> others;
 };
 
 // Safe from any thread.
-class Member final : public control::Nodes {
+class Member final : public Nodes {
  public:
-  Member(Membership& membership, control::Control& control, control::Tenancy& tenancy);
+  // What a node keeps in memory of the cluster's records, or reports to it.
+  struct Copies {
+    storage::SnapshotStore& store;
+    snapshots::Snapshots& snapshots;
+    templates::TemplateCatalog& catalog;
+    sandboxes::WarmPoolStore& warm_pools;
+    sandboxes::Operations& operations;
+    templates::TemplateBuilds& builds;
+    gateway::Supervisor& gateways;
+    tenants::KeyWatch& key_watch;
+    custody::Tenancy& tenancy;
+  };
+
+  Member(Membership& membership, const LocalNode& local, const Copies& copies);
 
   // One before the node starts, and one after.
   Status prepare();
@@ -44,10 +58,10 @@ class Member final : public control::Nodes {
   Status drain_self(MemoryLoss loss);
   Status undrain_self();
 
-  Result<std::vector<control::NodeStatus>> list() override;
-  Result<control::NodeStatus> drain(const std::string& name, MemoryLoss loss) override;
-  Result<control::NodeStatus> undrain(const std::string& name) override;
-  Result<storage::CollectReport> collect() override;
+  Result<std::vector<NodeStatus>> list() override;
+  Result<NodeStatus> drain(const std::string& name, MemoryLoss loss) override;
+  Result<NodeStatus> undrain(const std::string& name) override;
+  bool is_cluster() const override { return true; }
 
   Moves moves;
 
@@ -56,13 +70,12 @@ class Member final : public control::Nodes {
   void describe_self();
   void describe_templates();
   Status report_now();
-  Result<control::NodeStatus> set_drained(const std::string& name, bool drained, MemoryLoss loss);
+  Result<NodeStatus> set_drained(const std::string& name, bool drained, MemoryLoss loss);
 
   Membership& membership_;
-  control::Control& control_;
-  control::Tenancy& tenancy_;
+  const LocalNode local_;
+  const Copies copies_;
   Reaper reaper_;
-  SharedStore store_;
 
   std::mutex catching_up_;
   std::atomic<int64_t> revision_ = 0;

@@ -1,24 +1,20 @@
 #include "cluster/moves.h"
 
 #include "base/log.h"
-#include "control/try_each.h"
-#include "node/admission.h"
+#include "base/try_each.h"
+#include "tenants/admission.h"
 
 namespace space::cluster {
 namespace {
 
-using node::ComeBack;
-using node::State;
+using sandboxes::ComeBack;
+using sandboxes::State;
 
 constexpr size_t kMovedAtOnce = 8;
 constexpr size_t kLosersNamed = 20;
 // A stream never ends, and is cut.
 constexpr Duration kVisitsEndTime = 10s;
 constexpr Duration kComeBackTime = 15min;
-
-bool sleeps_without_vm(const node::SandboxRecord& record) {
-  return record.state == State::suspended || record.state == State::stopped;
-}
 
 }  // namespace
 
@@ -39,52 +35,51 @@ void Moves::await_visits(const std::string& sandbox_id) {
 }
 
 Result<Moves::Visit> Moves::take_in(const std::string& sandbox_id) {
-  const control::KeyedMutex::Lock alone(moving_, sandbox_id);
-  if (node_.find(sandbox_id)) return begin_visit(sandbox_id);
-  for (const Row& row : TRY(database_.query(
-           "SELECT epoch, arriving::int, record FROM sandboxes WHERE id = $1 AND deleted_at IS NULL",
-           {sandbox_id}))) {
-    if (number_in(row, 0) != own_epoch()) return Visit();
+  const KeyedMutex::Lock alone(moving_, sandbox_id);
+  if (local_.node.find(sandbox_id)) return begin_visit(sandbox_id);
+  for (auto& [epoch, record] : TRY(database_.rows<int64_t, sandboxes::SandboxRecord>(
+           "SELECT epoch, record FROM sandboxes WHERE id = $1 AND deleted_at IS NULL", {sandbox_id}))) {
+    if (epoch != own_epoch()) return Visit();
     // Otherwise it is being created or deleted just now.
-    if (number_in(row, 1) != 0) TRY(node_.take_in(TRY(decode_json<node::SandboxRecord>(row.at(2)))));
+    if (record.node_id.empty()) TRY(local_.node.take_in(std::move(record)));
   }
   return begin_visit(sandbox_id);
 }
 
 Status Moves::take_in_arrivals() {
-  for (const Row& row : TRY(database_.query(
-           "SELECT id FROM sandboxes WHERE epoch = own_epoch() AND arriving AND deleted_at IS NULL")))
-    log::if_failed(take_in(row.at(0)), "take in ", row.at(0));
+  for (const std::string& id : TRY(database_.column<std::string>(
+           "SELECT id FROM sandboxes WHERE epoch = own_epoch() AND node_id = '' AND deleted_at IS NULL")))
+    log::if_failed(take_in(id), "take in ", id);
   return {};
 }
 
-Demand Moves::demand_of(const node::Sandbox& sandbox, bool to_run) const {
-  const node::SandboxRecord record = sandbox.record();
+Demand Moves::demand_of(const sandboxes::Sandbox& sandbox, bool to_run) const {
+  const sandboxes::SandboxRecord record = sandbox.record();
   Demand demand{.memory_mib = to_run ? record.origin.resources.memory_mib : 0,
-                .needs_hardware = record.isolation == vmm::Isolation::hardware};
-  if (const node::MachinePtr machine = sandbox.machine()) {
+                .needs_hardware = record.isolation == runtime::Isolation::hardware};
+  if (const machines::MachinePtr machine = sandbox.machine()) {
     demand.fingerprint = machine->fingerprint();
-  } else if (const node::SnapshotRef head = sandbox.head()) {
+  } else if (const snapshots::SnapshotRef head = sandbox.head()) {
     demand.fingerprint = head->record().fingerprint;
   }
   return demand;
 }
 
-PeerPtr Moves::choose_better_place_to_wake(const node::Sandbox& sandbox) {
-  if (!sleeps_without_vm(sandbox.record()) || sandbox.transitions_waiting() > 0) return nullptr;
-  const node::Services& services = node_.services();
+PeerPtr Moves::choose_better_place_to_wake(const sandboxes::Sandbox& sandbox) {
+  if (!is_asleep(sandbox.state()) || sandbox.machine() || sandbox.transitions_waiting() > 0) return nullptr;
   const Demand demand = demand_of(sandbox, true);
-  const bool restores = !demand.fingerprint ||
-                        vmm::check_restorable(*demand.fingerprint, services.machines.runtime().fingerprint());
-  if (restores && !services.admission.is_drained() &&
-      services.capacity.check_spare(demand.memory_mib, node::Capacity::Spare::keep))
+  const bool restores =
+      !demand.fingerprint ||
+      runtime::check_restorable(*demand.fingerprint, local_.machines.runtime().fingerprint());
+  if (restores && !local_.admission.is_drained() &&
+      local_.capacity.check_spare(demand.memory_mib, machines::Capacity::Spare::keep))
     return nullptr;
   return directory_.choose_other(demand, own_epoch());
 }
 
 // With room for it if possible, and else wherever it can wait.
-PeerPtr Moves::choose_refuge(const node::Sandbox& sandbox, ComeBack then) {
-  const node::SandboxRecord record = sandbox.record();
+PeerPtr Moves::choose_refuge(const sandboxes::Sandbox& sandbox, ComeBack then) {
+  const sandboxes::SandboxRecord record = sandbox.record();
   const bool is_to_run = record.state == State::running || record.come_back != ComeBack::no;
   for (const bool keeps_memory : {true, false}) {
     for (const bool with_room : {is_to_run, false}) {
@@ -97,28 +92,29 @@ PeerPtr Moves::choose_refuge(const node::Sandbox& sandbox, ComeBack then) {
   return nullptr;
 }
 
-Status Moves::move(const node::SandboxPtr& sandbox, ComeBack then, const PeerPtr& to) {
-  const control::KeyedMutex::Lock alone(moving_, sandbox->id());
-  if (node_.find(sandbox->id()) != sandbox) return {};
+Status Moves::move(const sandboxes::SandboxPtr& sandbox, ComeBack then, const PeerPtr& to) {
+  const KeyedMutex::Lock alone(moving_, sandbox->id());
+  if (local_.node.find(sandbox->id()) != sandbox) return {};
   await_visits(sandbox->id());
-  const node::Turn turn = sandbox->take_turn();
+  const sandboxes::Turn turn = sandbox->take_turn();
   turn.wait();
   // It has woken since it was found asleep.
   if (then == ComeBack::no && sandbox->machine()) return {};
   Status left = sandbox->prepare_to_leave(turn, then);
   if (left && to) left = sandbox->leave(turn);
-  if (sandbox->state() == State::deleting || sandbox->state() == State::deleted) return {};
+  if (is_ending(sandbox->state())) return {};
   if (!left || !to) return left;
-  node_.forget(sandbox->id());
-  TRY(database_.execute("UPDATE sandboxes SET epoch = $2 WHERE id = $1 AND epoch = own_epoch() AND arriving",
-                        {sandbox->id(), to->epoch}));
+  local_.node.forget(sandbox->id());
+  TRY(database_.execute(
+      "UPDATE sandboxes SET epoch = $2 WHERE id = $1 AND epoch = own_epoch() AND node_id = ''",
+      {sandbox->id(), to->epoch}));
   log::info(sandbox->id(), " has moved to ", to->id);
   return {};
 }
 
 Result<Moves::Visit> Moves::visit(const std::string& sandbox_id, Purpose purpose) {
   Visit begun = TRY(take_in(sandbox_id));
-  const node::SandboxPtr sandbox = node_.find(sandbox_id);
+  const sandboxes::SandboxPtr sandbox = local_.node.find(sandbox_id);
   if (!begun || !sandbox) return begun;
   const bool comes_back = sandbox->record().come_back != ComeBack::no;
   if (purpose == Purpose::look && !comes_back) return begun;
@@ -133,10 +129,10 @@ Result<Moves::Visit> Moves::visit(const std::string& sandbox_id, Purpose purpose
 }
 
 void Moves::rebalance() {
-  const bool is_drained = node_.services().admission.is_drained();
-  const std::vector<node::SandboxPtr> sandboxes = node_.all();
+  const bool is_drained = local_.admission.is_drained();
+  const std::vector<sandboxes::SandboxPtr> sandboxes = local_.node.all();
   in_parallel(sandboxes.size(), is_drained ? kMovedAtOnce : 1, [&](size_t i) {
-    const node::SandboxPtr& sandbox = sandboxes[i];
+    const sandboxes::SandboxPtr& sandbox = sandboxes[i];
     if (sandbox->transitions_waiting() > 0 || sandbox->state() == State::deleted) return;
     if (is_drained) {
       const PeerPtr to = choose_refuge(*sandbox, ComeBack::with_memory);
@@ -154,7 +150,7 @@ Status Moves::check_memory_is_kept() {
   std::erase_if(others,
                 [&](const PeerPtr& node) { return node->epoch == own_epoch() || !node->takes_sandboxes(); });
   std::vector<std::string> losers;
-  for (const node::SandboxPtr& sandbox : node_.all()) {
+  for (const sandboxes::SandboxPtr& sandbox : local_.node.all()) {
     const Demand demand = demand_of(*sandbox, false);
     const auto restores = [&](const PeerPtr& node) { return can_run(*node, demand); };
     if (demand.fingerprint && !others.empty() && std::ranges::none_of(others, restores))
@@ -170,7 +166,7 @@ Status Moves::check_memory_is_kept() {
 
 Status Moves::move_all(ComeBack then) {
   log::if_failed(directory_.refresh(), "look for other nodes");
-  return control::try_each(node_.all(), kMovedAtOnce, [&](const node::SandboxPtr& sandbox) -> Status {
+  return try_each(local_.node.all(), kMovedAtOnce, [&](const sandboxes::SandboxPtr& sandbox) -> Status {
     if (sandbox->state() == State::deleted) return {};
     const PeerPtr to = choose_refuge(*sandbox, then);
     TRY(context(move(sandbox, then, to), "the node starts nothing more, but ", sandbox->id(),

@@ -4,9 +4,9 @@
 // that last step fail, it simply arrives here again.
 #pragma once
 
+#include "base/keyed_mutex.h"
 #include "cluster/directory.h"
 #include "cluster/links.h"
-#include "control/keyed_mutex.h"
 
 namespace space::cluster {
 
@@ -15,8 +15,8 @@ class Moves {
  public:
   enum class Purpose : uint8_t { look, use };
 
-  Moves(Database& database, node::Node& node, Directory& directory, Links& links)
-      : database_(database), node_(node), directory_(directory), links_(links) {}
+  Moves(db::Database& database, const LocalNode& local, Directory& directory, Links& links)
+      : database_(database), local_(local), directory_(directory), links_(links) {}
 
   // While one is held, its sandbox puts off leaving for a few seconds.
   using Visit = std::shared_ptr<const void>;
@@ -31,23 +31,23 @@ class Moves {
   // Fails, and names them, if some have memory that none of the other nodes can restore.
   Status check_memory_is_kept();
   // Those with nowhere to go are suspended, and come back once they have.
-  Status move_all(node::ComeBack then);
+  Status move_all(sandboxes::ComeBack then);
 
  private:
   Result<Visit> take_in(const std::string& sandbox_id);
   Visit begin_visit(const std::string& sandbox_id);
   void await_visits(const std::string& sandbox_id);
-  Status move(const node::SandboxPtr& sandbox, node::ComeBack then, const PeerPtr& to);
-  Demand demand_of(const node::Sandbox& sandbox, bool to_run) const;
-  PeerPtr choose_refuge(const node::Sandbox& sandbox, node::ComeBack then);
-  PeerPtr choose_better_place_to_wake(const node::Sandbox& sandbox);
-  int64_t own_epoch() const { return node_.services().shared->epoch(); }
+  Status move(const sandboxes::SandboxPtr& sandbox, sandboxes::ComeBack then, const PeerPtr& to);
+  Demand demand_of(const sandboxes::Sandbox& sandbox, bool to_run) const;
+  PeerPtr choose_refuge(const sandboxes::Sandbox& sandbox, sandboxes::ComeBack then);
+  PeerPtr choose_better_place_to_wake(const sandboxes::Sandbox& sandbox);
+  int64_t own_epoch() const { return database_.writer().epoch; }
 
-  Database& database_;
-  node::Node& node_;
+  db::Database& database_;
+  const LocalNode local_;
   Directory& directory_;
   Links& links_;
-  control::KeyedMutex moving_;  // A sandbox moves, in or out, on one thread at a time.
+  KeyedMutex moving_;  // A sandbox moves, in or out, on one thread at a time.
   std::mutex mutex_;
   std::condition_variable visits_ended_;
   std::map<std::string, size_t> visits_;

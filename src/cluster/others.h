@@ -1,32 +1,31 @@
 #pragma once
 
 #include "cluster/directory.h"
-#include "cluster/ledger.h"
+#include "cluster/lease.h"
 #include "cluster/links.h"
-#include "control/fleet.h"
+#include "db/database.h"
+#include "sandboxes/state/fleet.h"
 
 namespace space::cluster {
 
-// The rest of the cluster, as one node's control layer sees it.
-class Others final : public control::Fleet {
+// The rest of the cluster, as one node's sandboxes need it.
+class Others final : public sandboxes::Fleet {
  public:
-  Others(Database& database, Ledger& ledger, Directory& directory, Links& links)
-      : database_(database), ledger_(ledger), directory_(directory), links_(links) {}
+  Others(db::Database& database, const Lease& lease, Directory& directory, Links& links)
+      : database_(database), lease_(lease), directory_(directory), links_(links) {}
 
-  Result<node::Holdings> holdings(const std::string& tenant) override { return ledger_.holdings(tenant); }
-  Result<bool> take_request(const std::string& tenant, uint64_t per_minute) override;
-  Result<std::vector<node::SandboxRecord>> sandboxes_with_rules(const std::string& tenant) override;
+  bool holds_lease() const override { return lease_.is_held(); }
   Status catch_up_everywhere() override;
   Status end_work_elsewhere(const std::string& tenant) override;
-  std::vector<std::string> place_children(const node::SnapshotRecord& from, size_t count) override;
-  Status start_child_on(const std::string& node_id, const node::SandboxRecord& child,
+  std::vector<std::string> place_children(const snapshots::SnapshotRecord& from, size_t count) override;
+  Status start_child_on(const std::string& node_id, const sandboxes::Wish& child,
                         const std::string& snapshot_id) override;
 
  private:
   Status call_all(std::string_view name, const json::object& arguments, Duration patience);
 
-  Database& database_;
-  Ledger& ledger_;
+  db::Database& database_;
+  const Lease& lease_;
   Directory& directory_;
   Links& links_;
 };

@@ -1,24 +1,24 @@
 // What the rest of a cluster knows of a node.
 #pragma once
 
-#include "control/nodes.h"
+#include "cluster/nodes.h"
 
 namespace space::cluster {
 
 struct WarmSlots {
   std::string template_name;
   std::string tenant;
-  node::Resources resources;
+  snapshots::Resources resources;
   uint64_t ready = 0;
 };
 BOOST_DESCRIBE_STRUCT(WarmSlots, (), (template_name, tenant, resources, ready))
 
 // A node stores one with each renewal of its lease. Other releases read it, so members are only added.
 struct NodeReport {
-  control::NodeStatus status{.state = control::NodeState::starting};
+  NodeStatus status{.state = NodeState::starting};
   std::string address;
-  vmm::Isolation isolation = vmm::Isolation::emulated;
-  vmm::Fingerprint fingerprint;
+  runtime::Isolation isolation = runtime::Isolation::emulated;
+  runtime::Fingerprint fingerprint;
   bool has_room = false;  // On its disk, and in its real memory.
   std::vector<WarmSlots> warm;
   std::vector<std::string> templates;  // The names of those that its pool has.
@@ -38,12 +38,10 @@ struct Peer {
   NodeReport report;
 
   bool answers() const {
-    const control::NodeState state = report.status.state;
-    return !lost && state != control::NodeState::starting && state != control::NodeState::stopped;
+    const NodeState state = report.status.state;
+    return !lost && state != NodeState::starting && state != NodeState::stopped;
   }
-  bool takes_sandboxes() const {
-    return !lost && !drained && report.status.state == control::NodeState::ready;
-  }
+  bool takes_sandboxes() const { return !lost && !drained && report.status.state == NodeState::ready; }
   // It has missed several renewals, and is tried last.
   bool is_silent() const { return silence > std::max<Duration>(4s, lease / 3); }
 };

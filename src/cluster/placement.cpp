@@ -28,12 +28,12 @@ double cost(const Peer& node, const Demand& demand, const Sent& sent) {
 }  // namespace
 
 bool can_run(const Peer& node, const Demand& demand) {
-  return (!demand.fingerprint || vmm::check_restorable(*demand.fingerprint, node.report.fingerprint)) &&
-         (!demand.needs_hardware || node.report.isolation == vmm::Isolation::hardware);
+  return (!demand.fingerprint || runtime::check_restorable(*demand.fingerprint, node.report.fingerprint)) &&
+         (!demand.needs_hardware || node.report.isolation == runtime::Isolation::hardware);
 }
 
 bool has_room(const Peer& node, const Demand& demand, const Sent& sent) {
-  const control::NodeStatus& status = node.report.status;
+  const NodeStatus& status = node.report.status;
   return demand.memory_mib == 0 ||
          (node.report.has_room &&
           status.promised_mib + sent.memory_mib + demand.memory_mib <= status.limit_mib);

@@ -6,15 +6,15 @@
 namespace space::cluster {
 
 struct Demand {
-  uint32_t memory_mib = 0;                      // None for a sandbox that sleeps on.
-  std::optional<vmm::Fingerprint> fingerprint;  // Of the memory that it is to restore.
+  uint32_t memory_mib = 0;                          // None for a sandbox that sleeps on.
+  std::optional<runtime::Fingerprint> fingerprint;  // Of the memory that it is to restore.
   bool needs_hardware = false;
   std::string snapshot_node;  // The one that made its snapshot, and probably has it still.
 
   // Of a create from a template.
   std::string tenant;
   std::string template_name;
-  node::RequestedResources resources;
+  snapshots::RequestedResources resources;
 };
 
 // What has been sent to a node since its last report.

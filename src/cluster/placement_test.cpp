@@ -36,8 +36,8 @@ TEST_F(Placement, TheLeastLoadedComesFirstAndWhatWasJustSentCounts) {
 TEST_F(Placement, DrainedLostAndStartingNodesGetNothing) {
   add("drained", 0).drained = true;
   add("lost", 0).lost = true;
-  add("starting", 0).report.status.state = control::NodeState::starting;
-  add("leaving", 0).report.status.state = control::NodeState::draining;
+  add("starting", 0).report.status.state = NodeState::starting;
+  add("leaving", 0).report.status.state = NodeState::draining;
   add("busy", 9000);
   EXPECT_THAT(order({.memory_mib = 512}), ElementsAre("busy"));
 }
@@ -63,7 +63,7 @@ TEST_F(Placement, ANodeThatHasTheSnapshotIsPreferred) {
 }
 
 TEST_F(Placement, KeepingMemoryComesBeforeRoomAndRoomBeforeSilence) {
-  const vmm::Fingerprint wanted{.runtime = "firecracker", .cpu = "one-0", .host_kernel = "6.8.0-1"};
+  const runtime::Fingerprint wanted{.runtime = "firecracker", .cpu = "one-0", .host_kernel = "6.8.0-1"};
   add("other-cpu", 0).report.fingerprint = {
       .runtime = "firecracker", .cpu = "two-0", .host_kernel = "6.8.0-1"};
   add("full", 9900).report.fingerprint = wanted;
@@ -77,7 +77,7 @@ TEST_F(Placement, KeepingMemoryComesBeforeRoomAndRoomBeforeSilence) {
 
 TEST_F(Placement, HardwareIsolationGoesToANodeThatHasIt) {
   add("emulated", 0);
-  add("kvm", 5000).report.isolation = vmm::Isolation::hardware;
+  add("kvm", 5000).report.isolation = runtime::Isolation::hardware;
   EXPECT_THAT(order({.memory_mib = 512, .needs_hardware = true}), ElementsAre("kvm", "emulated"));
 }
 

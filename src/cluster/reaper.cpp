@@ -1,12 +1,12 @@
 #include "cluster/reaper.h"
 
 #include "base/log.h"
-#include "node/recovery.h"
+#include "sandboxes/state/recovery.h"
 
 namespace space::cluster {
 namespace {
 
-using node::State;
+using sandboxes::State;
 
 constexpr Duration kLostNodeShownTime = 1h;
 
@@ -17,11 +17,10 @@ constexpr const char* kUnsettledEpochs =
     "SELECT epoch, node_id "
     "FROM (SELECT epoch, node_id FROM node_leases WHERE lost UNION ALL SELECT 0, '') AS gone "
     "WHERE (SELECT TRUE FROM sandboxes s WHERE s.epoch = gone.epoch AND deleted_at IS NULL "
-    "ORDER BY arriving LIMIT 1) "
-    "OR gone.epoch = 0 AND EXISTS (SELECT FROM sandboxes WHERE epoch IS NULL AND deleted_at IS NULL) "
-    "OR EXISTS (SELECT FROM snapshots s WHERE s.epoch = gone.epoch AND NOT durable) "
-    "OR EXISTS (SELECT FROM operations o WHERE coalesce(o.epoch, 0) = gone.epoch AND completed_at IS NULL) "
-    "OR EXISTS (SELECT FROM template_builds b WHERE coalesce(b.epoch, 0) = gone.epoch AND ended_at = 0)";
+    "ORDER BY s.node_id LIMIT 1) "
+    "OR EXISTS (SELECT FROM snapshots s WHERE s.epoch = gone.epoch AND durable = 0) "
+    "OR EXISTS (SELECT FROM operations o WHERE o.epoch = gone.epoch AND completed_at IS NULL) "
+    "OR EXISTS (SELECT FROM template_builds b WHERE b.epoch = gone.epoch AND ended_at = 0)";
 
 }  // namespace
 
@@ -35,7 +34,7 @@ Status Reaper::declare_lapsed_lost() {
   }
   std::map<int64_t, Sighting> earlier = std::exchange(sightings_, {});
   for (const PeerPtr& node : directory_.nodes()) {
-    if (node->lost || node->epoch == ledger_.epoch()) continue;
+    if (node->lost || node->epoch == database_.writer().epoch) continue;
     Sighting& sighting = sightings_[node->epoch] = {node->renewed_at, after(node->lease)};
     if (const auto found = earlier.find(node->epoch);
         found != earlier.end() && found->second.renewed_at == node->renewed_at)
@@ -48,65 +47,58 @@ Status Reaper::declare_lapsed_lost() {
 }
 
 // Makes the record that of a sandbox with no VM, at the newest snapshot that the store has.
-Status Reaper::fall_back(node::SandboxRecord& record, const std::string& node_id, Demand& demand) {
-  std::map<std::string, node::SnapshotRecord> line;
-  for (const auto& snapshot :
-       TRY(ledger_.snapshots_in(node::SnapshotScope::of(node::SnapshotScope::By::id, record.snapshot_id))))
-    line[snapshot.id] = snapshot;
-  auto found = line.find(record.snapshot_id);
-  while (found != line.end() && !found->second.durable) found = line.find(found->second.parent_id);
+Status Reaper::fall_back(sandboxes::SandboxRecord& record, const std::string& node_id, Demand& demand) {
+  const std::vector<snapshots::Link> line = TRY(index_.line(record.snapshot_id));
+  const auto stored = std::ranges::find_if(line, &snapshots::Link::durable);
   // To start from the template would pass off a blank sandbox as this one.
-  const bool has_snapshot = found != line.end() && found->second.cause != node::SnapshotCause::of_template;
-  record.snapshot_id = has_snapshot ? found->first : "";
-  if (has_snapshot) demand.fingerprint = found->second.fingerprint;
+  std::vector<snapshots::SnapshotRecord> found;
+  if (stored != line.end() && !stored->is_template)
+    found = TRY(index_.select({.id = stored->id, .with_released = true}));
+  const bool has_snapshot = !found.empty();
+  record.snapshot_id = has_snapshot ? found.front().id : "";
+  if (has_snapshot) demand.fingerprint = found.front().fingerprint;
 
   const bool had_vm = !std::exchange(record.machine_id, "").empty();
   if (!had_vm || record.state == State::deleting) return {};
   const std::string cause = concat("its node, ", node_id, ", was lost");
   if (!has_snapshot) {
     record.state = State::failed;
-    record.end_reason = node::EndReason::runtime_failure;
+    record.end_reason = sandboxes::EndReason::runtime_failure;
     record.failure_message = concat(cause, " before any snapshot of it was stored");
     return {};
   }
   const bool has_memory = demand.fingerprint.has_value();
   if (record.state != State::paused)
-    record.come_back = has_memory ? node::ComeBack::with_memory : node::ComeBack::in_any_way;
+    record.come_back = has_memory ? sandboxes::ComeBack::with_memory : sandboxes::ComeBack::in_any_way;
   record.state = has_memory ? State::suspended : State::stopped;
-  node::note_recovery(record, {.cause = cause,
-                               .snapshot_id = record.snapshot_id,
-                               .memory_restored = has_memory,
-                               .files_lost_since = found->second.created_at});
+  sandboxes::note_recovery(record, {.cause = cause,
+                                    .snapshot_id = record.snapshot_id,
+                                    .memory_restored = has_memory,
+                                    .files_lost_since = found.front().created_at});
   return {};
 }
 
-Status Reaper::rehome(node::SandboxRecord record, int64_t epoch, const std::string& node_id) {
-  Demand demand{.needs_hardware = record.isolation == vmm::Isolation::hardware};
+Status Reaper::rehome(sandboxes::SandboxRecord record, int64_t epoch, const std::string& node_id) {
+  Demand demand{.needs_hardware = record.isolation == runtime::Isolation::hardware};
   TRY(fall_back(record, node_id, demand));
-  if (record.come_back != node::ComeBack::no) demand.memory_mib = record.origin.resources.memory_mib;
+  if (record.come_back != sandboxes::ComeBack::no) demand.memory_mib = record.origin.resources.memory_mib;
   record.node_id.clear();
   record.updated_at = now();
   // A node that cannot run it keeps it, asleep, until one that can appears.
   const std::vector<PeerPtr> nodes = directory_.choose(demand);
-  return database_.execute(
-      "UPDATE sandboxes SET epoch = $3, state = $4, record = $5 WHERE id = $1 AND coalesce(epoch, 0) = $2",
-      {record.id, epoch, nodes.empty() ? ledger_.epoch() : nodes.front()->epoch, enum_name(record.state),
-       encode_json(record)});
+  return ledger_.hand_over(record, epoch, nodes.empty() ? database_.writer().epoch : nodes.front()->epoch);
 }
 
 Status Reaper::clear_up_after(int64_t epoch, const std::string& node_id) {
-  for (node::SandboxRecord& record : TRY(database_.records<node::SandboxRecord>(
-           concat("SELECT record FROM sandboxes WHERE deleted_at IS NULL AND (epoch = $1",
-                  epoch == 0 ? " OR epoch IS NULL)" : ")"),
-           {epoch})))
+  for (sandboxes::SandboxRecord& record : TRY(ledger_.owned_by(epoch)))
     TRY(rehome(std::move(record), epoch, node_id));
   // Only now, since the sandboxes fell back along them.
-  for (const Row& row :
-       TRY(database_.query("SELECT id FROM snapshots WHERE epoch = $1 AND NOT durable", {epoch})))
-    TRY(ledger_.erase_snapshot(row.at(0)));
-  TRY(control_.builds.fail_unfinished(epoch));
-  return control_.operations.settle(
-      [](const control::Operation&) -> Result<control::Outcome> {
+  for (const snapshots::SnapshotRecord& lost :
+       TRY(index_.select({.unstored_of_epoch = epoch, .with_released = true})))
+    TRY(index_.erase(lost.id));
+  TRY(builds_.fail_unfinished(epoch));
+  return operations_.settle(
+      [](const sandboxes::Operation&) -> Result<sandboxes::Outcome> {
         return fail(Code::unavailable,
                     "the sandbox's node was lost during this operation; look at its state");
       },
@@ -119,12 +111,12 @@ Status Reaper::look() {
                                "AND epoch NOT IN (SELECT epoch FROM (",
                                kUnsettledEpochs, ") AS unsettled)"),
                         {kLostNodeShownTime.count()}));
-  const std::vector<Row> unsettled = TRY(database_.query(kUnsettledEpochs));
+  const auto unsettled = TRY(database_.rows<int64_t, std::string>(kUnsettledEpochs));
   if (unsettled.empty()) return {};
-  const Result<Database::Lock> alone = database_.lock("clear up after lost nodes", Steady::now());
+  const Result<db::Database::Lock> alone = database_.lock("clear up after lost nodes", Steady::now());
   if (!alone) return alone.error().code == Code::conflict ? Status() : Failure(alone.error());
   TRY(directory_.refresh());
-  for (const Row& row : unsettled) TRY(clear_up_after(number_in(row, 0), row.at(1)));
+  for (const auto& [epoch, node_id] : unsettled) TRY(clear_up_after(epoch, node_id));
   return {};
 }
 

@@ -1,8 +1,6 @@
 // What the tests of storage and keys share.
 #pragma once
 
-#include <sched.h>
-
 #include <future>
 #include <map>
 #include <random>
@@ -53,16 +51,6 @@ inline std::string restored(storage::SnapshotStore& store, std::string_view id) 
   const TempFolder folder;
   const Status got = store.get(id, folder.path());
   return got ? fingerprint(folder.path()) : got.error().message;
-}
-
-// Runs `body` on a thread that has the namespaces `flags` to itself. Gives false if that is not allowed.
-inline bool run_unshared(int flags, const std::function<void()>& body) {
-  const auto run = [&] {
-    if (::unshare(flags) < 0) return false;
-    body();
-    return true;
-  };
-  return std::async(std::launch::async, run).get();
 }
 
 class FixedKeys final : public storage::KeyRing {

@@ -33,7 +33,7 @@ TEST_F(Conformance, CapturesOfBusyMemoryAreOfOneInstant) {
     const std::vector snapshots{server.capture(guest), server.capture(guest)};
     EXPECT_EQ(::testing::internal::GetCapturedStderr(), "") << "a capture fell back to a long freeze";
     EXPECT_EQ(guest.run(finish), "0\n");
-    for (const vmm::SnapshotFiles& snapshot : snapshots)
+    for (const runtime::SnapshotFiles& snapshot : snapshots)
       EXPECT_EQ(server.restore(snapshot).run(finish), "0\n");
   });
 }

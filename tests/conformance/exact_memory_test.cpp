@@ -1,7 +1,7 @@
 // A capture writes only the pages that it believes have changed. This checks that belief from outside.
 #include "base/ids.h"
 #include "harness.h"
-#include "vmm/memory_image.h"
+#include "runtime/memory_image.h"
 
 namespace space::conformance {
 namespace {
@@ -21,16 +21,16 @@ uint64_t guest_memory_address(pid_t vmm) {
 // was.
 std::vector<uint64_t> wrong_pages(const Fd& live, uint64_t address, const fs::path& saved) {
   const Fd file = must(open_file(saved, O_RDONLY));
-  const std::string given_back(runtime_name() == "firecracker" ? vmm::kPageBytes : 0, '\0');
+  const std::string given_back(runtime_name() == "firecracker" ? runtime::kPageBytes : 0, '\0');
   std::string in_vm(kMiB, '\0');
   std::string in_file(kMiB, '\0');
   std::vector<uint64_t> wrong;
   for (uint64_t piece = 0; piece < kSize.memory_mib * kMiB; piece += kMiB) {
     EXPECT_EQ(must(read_at(live.get(), in_vm, address + piece)), kMiB);
     EXPECT_EQ(must(read_at(file.get(), in_file, piece)), kMiB);
-    for (uint64_t at = 0; at < kMiB; at += vmm::kPageBytes) {
-      const std::string_view page(&in_vm[at], vmm::kPageBytes);
-      if (page != std::string_view(&in_file[at], vmm::kPageBytes) && page != given_back)
+    for (uint64_t at = 0; at < kMiB; at += runtime::kPageBytes) {
+      const std::string_view page(&in_vm[at], runtime::kPageBytes);
+      if (page != std::string_view(&in_file[at], runtime::kPageBytes) && page != given_back)
         wrong.push_back(piece + at);
     }
   }
@@ -48,11 +48,11 @@ TEST_F(Conformance, ACaptureAfterOthersHoldsEveryByteOfThePausedGuest) {
         concat("dd if=/dev/vda of=/dev/null bs=64k count=16 iflag=direct status=none; ",
                "head -c 1k /dev/hwrng > /dev/shm/noise #", to_hex(random_bytes(16 * kKiB)));
     guest.run(work);
-    const vmm::SnapshotFiles first = server.capture(guest);
+    const runtime::SnapshotFiles first = server.capture(guest);
     guest.run(work);
     server.capture(guest);
     guest.run(work);
-    const vmm::SnapshotFiles last = server.capture(guest, vmm::AfterCapture::stay_paused);
+    const runtime::SnapshotFiles last = server.capture(guest, runtime::AfterCapture::stay_paused);
     const Fd live = must(server.launcher().open_address_space(id)).bytes;
     EXPECT_THAT(wrong_pages(live, address, last.memory()), ::testing::IsEmpty());
     EXPECT_THAT(wrong_pages(live, address, first.memory()), ::testing::Not(::testing::IsEmpty()));

@@ -2,11 +2,11 @@
 #include <iostream>
 
 #include "base/limits.h"
-#include "vmm/firecracker/requests.h"
+#include "runtime/firecracker/requests.h"
 
 int main() {
-  using namespace space::vmm;
-  using namespace space::vmm::firecracker;
+  using namespace space::runtime;
+  using namespace space::runtime::firecracker;
   std::vector<Request> all = {state_request(),
                               configuration_request(),
                               pause_request(),

@@ -10,8 +10,8 @@
 #include "base/ids.h"
 #include "base/subprocess.h"
 #include "launcher/cgroups.h"
+#include "runtime/memory_image.h"
 #include "templates/image/base_image.h"
-#include "vmm/memory_image.h"
 
 namespace space::conformance {
 namespace {
@@ -26,7 +26,7 @@ void copy_sparse(int from, const fs::path& to) {
   const uint64_t size = must(file_size(from));
   must(check(::ftruncate(copy.get(), static_cast<off_t>(size)), "size ", to));
   std::string buffer(kMiB, '\0');
-  for (const vmm::Range& range : must(vmm::data_ranges(from, size))) {
+  for (const runtime::Range& range : must(runtime::data_ranges(from, size))) {
     for (uint64_t at = range.offset; at < range.end(); at += buffer.size()) {
       const size_t got = must(read_at(from, {buffer.data(), std::min(buffer.size(), range.end() - at)}, at));
       must(write_at(copy.get(), {buffer.data(), got}, at));
@@ -47,8 +47,8 @@ class World : public ::testing::Environment {
     const Fd disk = must(open_file(image.disk, O_RDONLY));
     const Fd kernel_image = must(open_file(image.kernel, O_RDONLY));
     as_server([&](Server& server) {
-      const vmm::MachineSpec spec = server.spec_of(Server::new_machine_id());
-      const vmm::Kernel kernel{.image = spec.folder / "kernel", .initramfs = spec.folder / "initramfs"};
+      const runtime::MachineSpec spec = server.spec_of(Server::new_machine_id());
+      const runtime::Kernel kernel{.image = spec.folder / "kernel", .initramfs = spec.folder / "initramfs"};
       must(make_folder(spec.folder));
       copy_sparse(disk.get(), spec.disk());
       copy_sparse(kernel_image.get(), kernel.image);
@@ -109,10 +109,10 @@ launcher::Options launcher_options() {
           .firecracker = setting("SPACE_FIRECRACKER", "")};
 }
 
-Server::Server(vmm::RateLimits limits)
+Server::Server(runtime::RateLimits limits)
     : launcher_(must(launcher::Launcher::start(launcher_options()))),
-      runtime_(must(vmm::make_runtime(runtime_name(), {.programs = launcher_options(), .rate_limits = limits},
-                                      *launcher_))) {
+      runtime_(must(runtime::make_runtime(
+          runtime_name(), {.programs = launcher_options(), .rate_limits = limits}, *launcher_))) {
   must(launcher_->drop_root());
   // No guard makes it grow here.
   if (launcher_->pool_is_image()) must(launcher_->resize_pool(uint64_t{4} << 30));
@@ -122,33 +122,33 @@ std::string Server::new_machine_id() {
   return new_id(launcher::kMachineIdPrefix);
 }
 
-vmm::MachineSpec Server::spec_of(const std::string& id) const {
+runtime::MachineSpec Server::spec_of(const std::string& id) const {
   return {.id = id, .size = kSize, .folder = launcher_->folders().pool / id};
 }
 
-vmm::SnapshotFiles Server::template_files() const {
+runtime::SnapshotFiles Server::template_files() const {
   return {launcher_->folders().pool / "template"};
 }
 
-vmm::SnapshotFiles Server::new_snapshot_folder() const {
-  vmm::SnapshotFiles files{launcher_->folders().pool / new_id("snapshot_")};
+runtime::SnapshotFiles Server::new_snapshot_folder() const {
+  runtime::SnapshotFiles files{launcher_->folders().pool / new_id("snapshot_")};
   must(make_folder(files.folder));
   return files;
 }
 
-vmm::MachineSpec Server::prepare(const vmm::SnapshotFiles& from, const std::string& id) const {
-  vmm::MachineSpec spec = spec_of(id);
+runtime::MachineSpec Server::prepare(const runtime::SnapshotFiles& from, const std::string& id) const {
+  runtime::MachineSpec spec = spec_of(id);
   must(make_folder(spec.folder));
   must(reflink(from.disk(), spec.disk()));
   return spec;
 }
 
-Guest Server::restore(const vmm::SnapshotFiles& from, const std::string& id) {
-  const vmm::MachineSpec spec = prepare(from, id);
+Guest Server::restore(const runtime::SnapshotFiles& from, const std::string& id) {
+  const runtime::MachineSpec spec = prepare(from, id);
   return greet(spec, must(runtime_->restore(spec, from)));
 }
 
-Guest Server::greet(const vmm::MachineSpec& spec, std::unique_ptr<vmm::Vm> vm) {
+Guest Server::greet(const runtime::MachineSpec& spec, std::unique_ptr<runtime::Vm> vm) {
   auto agent = std::make_unique<protocol::AgentClient>(
       [this, id = spec.id](Deadline deadline) { return launcher_->dial_agent(id, deadline); });
   const Deadline deadline = after(kPatience);
@@ -167,8 +167,8 @@ Guest Server::greet(const vmm::MachineSpec& spec, std::unique_ptr<vmm::Vm> vm) {
   }
 }
 
-vmm::SnapshotFiles Server::capture(const Guest& guest, vmm::AfterCapture then) const {
-  vmm::SnapshotFiles files = new_snapshot_folder();
+runtime::SnapshotFiles Server::capture(const Guest& guest, runtime::AfterCapture then) const {
+  runtime::SnapshotFiles files = new_snapshot_folder();
   must(guest.vm->capture(files, then));
   return files;
 }
@@ -182,7 +182,7 @@ void Server::destroy_all() {
 }
 
 int run_server(const std::function<void(Server&)>& work, const std::function<void(pid_t)>& meanwhile,
-               vmm::RateLimits limits) {
+               runtime::RateLimits limits) {
   std::ignore = std::fflush(nullptr);
   const pid_t child = ::fork();
   must(check(child, "fork"));
@@ -203,7 +203,7 @@ int run_server(const std::function<void(Server&)>& work, const std::function<voi
   return status;
 }
 
-void as_server(const std::function<void(Server&)>& work, vmm::RateLimits limits) {
+void as_server(const std::function<void(Server&)>& work, runtime::RateLimits limits) {
   ASSERT_EQ(run_server(work, {}, limits), 0) << "the server's process failed";
 }
 

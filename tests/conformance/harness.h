@@ -8,19 +8,19 @@
 
 #include "base/testing.h"
 #include "protocol/agent_client.h"
-#include "vmm/vmm.h"
+#include "runtime/runtime.h"
 
 namespace space::conformance {
 
 using testing::must;
 
-inline constexpr vmm::Size kSize{.vcpus = 1, .memory_mib = 256};
+inline constexpr runtime::Size kSize{.vcpus = 1, .memory_mib = 256};
 // Long enough for a guest inside an emulated guest, on a busy machine.
 inline constexpr Duration kPatience = 5min;
 
 struct Guest {
-  vmm::MachineSpec spec;
-  std::unique_ptr<vmm::Vm> vm;
+  runtime::MachineSpec spec;
+  std::unique_ptr<runtime::Vm> vm;
   std::unique_ptr<protocol::AgentClient> agent;
 
   // What a script prints, run as root. It must succeed.
@@ -32,30 +32,31 @@ struct Guest {
 // The part that the real server plays: it has dropped root.
 class Server {
  public:
-  explicit Server(vmm::RateLimits limits);
+  explicit Server(runtime::RateLimits limits);
 
   launcher::Launcher& launcher() { return *launcher_; }
-  vmm::Runtime& runtime() { return *runtime_; }
+  runtime::Runtime& runtime() { return *runtime_; }
 
-  vmm::MachineSpec spec_of(const std::string& id) const;
+  runtime::MachineSpec spec_of(const std::string& id) const;
   // Of a guest that has just booted.
-  vmm::SnapshotFiles template_files() const;
-  vmm::SnapshotFiles new_snapshot_folder() const;
+  runtime::SnapshotFiles template_files() const;
+  runtime::SnapshotFiles new_snapshot_folder() const;
 
   // A machine's folder with the snapshot's disk in it.
-  vmm::MachineSpec prepare(const vmm::SnapshotFiles& from, const std::string& id) const;
+  runtime::MachineSpec prepare(const runtime::SnapshotFiles& from, const std::string& id) const;
   // Each gives a guest that has been greeted.
-  Guest restore(const vmm::SnapshotFiles& from, const std::string& id = new_machine_id());
-  Guest greet(const vmm::MachineSpec& spec, std::unique_ptr<vmm::Vm> vm);
+  Guest restore(const runtime::SnapshotFiles& from, const std::string& id = new_machine_id());
+  Guest greet(const runtime::MachineSpec& spec, std::unique_ptr<runtime::Vm> vm);
 
-  vmm::SnapshotFiles capture(const Guest& guest, vmm::AfterCapture then = vmm::AfterCapture::run) const;
+  runtime::SnapshotFiles capture(const Guest& guest,
+                                 runtime::AfterCapture then = runtime::AfterCapture::run) const;
   void destroy_all();
 
   static std::string new_machine_id();
 
  private:
   std::unique_ptr<launcher::Launcher> launcher_;
-  std::unique_ptr<vmm::Runtime> runtime_;
+  std::unique_ptr<runtime::Runtime> runtime_;
 };
 
 std::string runtime_name();
@@ -64,9 +65,9 @@ launcher::Options launcher_options();
 // Runs `work` as a server in a process of its own, and gives its wait status. Its machines outlive it.
 // `meanwhile` runs here, as root, with the server's pid.
 int run_server(const std::function<void(Server&)>& work, const std::function<void(pid_t)>& meanwhile = {},
-               vmm::RateLimits limits = {});
+               runtime::RateLimits limits = {});
 // The same, for one that must end well.
-void as_server(const std::function<void(Server&)>& work, vmm::RateLimits limits = {});
+void as_server(const std::function<void(Server&)>& work, runtime::RateLimits limits = {});
 
 // Each is empty once the process has gone.
 std::string proc_file(pid_t pid, std::string_view name);

@@ -115,16 +115,16 @@ TEST_F(Conformance, AVmOutlivesAServerThatIsKilledInACapture) {
   };
 
   // Its files appear during the freeze, and during the merge that follows.
-  for (const auto file : {&vmm::SnapshotFiles::disk, &vmm::SnapshotFiles::devices}) {
+  for (const auto file : {&runtime::SnapshotFiles::disk, &runtime::SnapshotFiles::devices}) {
     const int status = run_server([&](Server& server) {
       const Guest guest = adopt(server);
       guest.run("head -c 8M /dev/urandom >> /dev/shm/noise; md5sum /dev/shm/noise > /dev/shm/sum");
-      const vmm::SnapshotFiles into = server.new_snapshot_folder();
+      const runtime::SnapshotFiles into = server.new_snapshot_folder();
       const std::jthread killer([&](const std::stop_token& stop) {
         while (!path_exists((into.*file)()) && !stop.stop_requested()) std::this_thread::sleep_for(200us);
         std::ignore = ::raise(SIGKILL);
       });
-      must(guest.vm->capture(into, vmm::AfterCapture::run));
+      must(guest.vm->capture(into, runtime::AfterCapture::run));
     });
     EXPECT_TRUE(WIFSIGNALED(status));
   }
@@ -209,7 +209,7 @@ TEST_F(Conformance, NothingIsLeftEvenIfServerAndLauncherAreKilledInAStart) {
   for (const auto delay : {0ms, 3ms, 15ms}) {
     const std::string& id = ids.emplace_back(Server::new_machine_id());
     const auto start = [&](Server& server) {
-      const vmm::SnapshotFiles from = server.template_files();
+      const runtime::SnapshotFiles from = server.template_files();
       std::ignore = server.runtime().restore(server.prepare(from, id), from);
       ::pause();
     };

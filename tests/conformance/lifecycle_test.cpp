@@ -9,7 +9,7 @@
 #include "base/digest.h"
 #include "harness.h"
 #include "protocol/network.h"
-#include "vmm/memory_image.h"
+#include "runtime/memory_image.h"
 
 namespace space::conformance {
 namespace {
@@ -20,7 +20,7 @@ using ::testing::HasSubstr;
 uint64_t data_bytes(const fs::path& path) {
   const Fd file = must(open_file(path, O_RDONLY));
   uint64_t bytes = 0;
-  for (const vmm::Range& range : must(vmm::data_ranges(file.get(), must(file_size(file.get()))))) {
+  for (const runtime::Range& range : must(runtime::data_ranges(file.get(), must(file_size(file.get()))))) {
     bytes += range.length;
   }
   return bytes;
@@ -37,7 +37,7 @@ std::set<uint64_t> blocks_of(const fs::path& path) {
   must(check(::ioctl(file.get(), FS_IOC_FIEMAP, map), "map ", path));
   std::set<uint64_t> blocks;
   for (const fiemap_extent& extent : std::span(&map->fm_extents[0], map->fm_mapped_extents)) {
-    for (uint64_t at = 0; at < extent.fe_length; at += vmm::kPageBytes)
+    for (uint64_t at = 0; at < extent.fe_length; at += runtime::kPageBytes)
       blocks.insert(extent.fe_physical + at);
   }
   return blocks;
@@ -49,7 +49,7 @@ std::string digest_of(const fs::path& path) {
 
 TEST_F(Conformance, SiblingsShareNothingThatTheyWrite) {
   as_server([](Server& server) {
-    const vmm::SnapshotFiles from = server.template_files();
+    const runtime::SnapshotFiles from = server.template_files();
     EXPECT_LT(data_bytes(from.memory()), kSize.memory_mib * kMiB * 3 / 4);
     const std::string before = digest_of(from.memory());
 
@@ -75,9 +75,9 @@ TEST_F(Conformance, APausedGuestIsSilentUntilResumed) {
     must(guest.vm->resume());
     EXPECT_EQ(guest.run("echo back"), "back\n");
 
-    server.capture(guest, vmm::AfterCapture::stay_paused);
+    server.capture(guest, runtime::AfterCapture::stay_paused);
     expect_silence();
-    const vmm::SnapshotFiles of_paused = server.capture(guest, vmm::AfterCapture::run);
+    const runtime::SnapshotFiles of_paused = server.capture(guest, runtime::AfterCapture::run);
     EXPECT_EQ(guest.run("echo again"), "again\n");
     EXPECT_EQ(server.restore(of_paused).run("echo copy"), "copy\n");
   });
@@ -90,9 +90,9 @@ TEST_F(Conformance, CapturesKeepProcessesMemoryAndUnsyncedFiles) {
     const std::string look = concat("kill -0 ", pid, "; cat /root/rounds; md5sum /dev/shm/noise");
     const std::string one =
         guest.run("head -c 4M /dev/urandom > /dev/shm/noise; echo 1 > /root/rounds;" + look);
-    const vmm::SnapshotFiles first = server.capture(guest);
+    const runtime::SnapshotFiles first = server.capture(guest);
     const std::string two = guest.run("echo 2 >> /root/rounds;" + look);
-    const vmm::SnapshotFiles second = server.capture(guest);
+    const runtime::SnapshotFiles second = server.capture(guest);
     EXPECT_EQ(server.restore(first).run(look), one);
 
     const std::set<uint64_t> old_blocks = blocks_of(first.memory());
@@ -127,10 +127,10 @@ TEST_F(Conformance, CapturesUnderLoadAreOfOneInstant) {
     guest.run("until test -e /root/going; do sleep 0.05; done");
     const std::string finish =
         "cd /root; touch stop; until test -e stopped; do sleep 0.05; done; test ! -e torn";
-    std::array<vmm::SnapshotFiles, 3> snapshots;
-    for (vmm::SnapshotFiles& snapshot : snapshots) snapshot = server.capture(guest);
+    std::array<runtime::SnapshotFiles, 3> snapshots;
+    for (runtime::SnapshotFiles& snapshot : snapshots) snapshot = server.capture(guest);
     guest.run(finish);
-    for (const vmm::SnapshotFiles& snapshot : snapshots) server.restore(snapshot).run(finish);
+    for (const runtime::SnapshotFiles& snapshot : snapshots) server.restore(snapshot).run(finish);
   });
 }
 
@@ -138,8 +138,8 @@ TEST_F(Conformance, AFailedCaptureLosesNothing) {
   as_server([](Server& server) {
     const Guest guest = server.restore(server.template_files());
     guest.run("echo kept > /dev/shm/note");
-    const vmm::SnapshotFiles missing{server.launcher().folders().pool / "missing"};
-    EXPECT_FALSE(guest.vm->capture(missing, vmm::AfterCapture::stay_paused));
+    const runtime::SnapshotFiles missing{server.launcher().folders().pool / "missing"};
+    EXPECT_FALSE(guest.vm->capture(missing, runtime::AfterCapture::stay_paused));
     guest.run("echo later >> /dev/shm/note");
     EXPECT_EQ(server.restore(server.capture(guest)).run("cat /dev/shm/note"), "kept\nlater\n");
   });
@@ -147,11 +147,11 @@ TEST_F(Conformance, AFailedCaptureLosesNothing) {
 
 TEST_F(Conformance, ADamagedSnapshotIsRefusedWithTheReason) {
   as_server([](Server& server) {
-    const vmm::SnapshotFiles good = server.template_files();
-    const vmm::SnapshotFiles bad = server.new_snapshot_folder();
+    const runtime::SnapshotFiles good = server.template_files();
+    const runtime::SnapshotFiles bad = server.new_snapshot_folder();
     must(reflink(good.memory(), bad.memory()));
     must(write_file(bad.devices(), "not the state of any device"));
-    vmm::MachineSpec spec = server.prepare(good, Server::new_machine_id());
+    runtime::MachineSpec spec = server.prepare(good, Server::new_machine_id());
     EXPECT_THAT(server.runtime().restore(spec, bad), FailsWith(Code::internal, "load"));
 
     spec.size.memory_mib *= 2;

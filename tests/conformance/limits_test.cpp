@@ -63,7 +63,7 @@ TEST_F(Conformance, FreedMemoryGoesBackToTheHost) {
 }
 
 TEST_F(Conformance, TheLimitsOnADiskHold) {
-  const auto expect_limit = [](vmm::RateLimits limits, const std::string& blocks) {
+  const auto expect_limit = [](runtime::RateLimits limits, const std::string& blocks) {
     const std::string read = "dd if=/dev/vda of=/dev/null iflag=direct status=none " + blocks;
     const auto measure = [&](Server& server) {
       // The template was captured with no limit.

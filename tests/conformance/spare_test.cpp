@@ -9,12 +9,12 @@ namespace {
 
 TEST_F(Conformance, APreparedVmmRestoresALaterSnapshot) {
   as_server([](Server& server) {
-    const vmm::MachineSpec spec = server.prepare(server.template_files(), Server::new_machine_id());
-    std::unique_ptr<vmm::Vm> spare = must(server.runtime().prepare(spec));
+    const runtime::MachineSpec spec = server.prepare(server.template_files(), Server::new_machine_id());
+    std::unique_ptr<runtime::Vm> spare = must(server.runtime().prepare(spec));
 
     const Guest original = server.restore(server.template_files());
     original.run("echo disk > /note; sync; echo memory > /dev/shm/note");
-    const vmm::SnapshotFiles later = server.capture(original);
+    const runtime::SnapshotFiles later = server.capture(original);
     const Fd disk = must(open_file(spec.disk(), O_WRONLY));
     ASSERT_EQ(::ioctl(disk.get(), FICLONE, must(open_file(later.disk(), O_RDONLY)).get()), 0);
     must(spare->restore(later, std::nullopt));
@@ -28,7 +28,7 @@ TEST_F(Conformance, APreparedVmmRestoresALaterSnapshot) {
 
 TEST_F(Conformance, ARunningJailIsGivenNoOtherDisk) {
   as_server([](Server& server) {
-    const vmm::MachineSpec spec = server.prepare(server.template_files(), Server::new_machine_id());
+    const runtime::MachineSpec spec = server.prepare(server.template_files(), Server::new_machine_id());
     must(server.runtime().prepare(spec));
     const Status added = server.launcher().add_files(spec.id, {{launcher::JailFile::disk, spec.disk()}});
     ASSERT_FALSE(added);

@@ -512,7 +512,8 @@ def test_a_revoked_key_loses_its_streams_and_tokens_on_every_node(cluster):
 
 def test_the_database_refuses_every_write_of_a_lost_lease(cluster):
     def write_as(epoch):
-        cluster.postgres.sql(f"SET spaceport.epoch = {epoch}; DELETE FROM audit_log WHERE id = ''")
+        settings = f"SET spaceport.epoch = {epoch}; SET spaceport.fills_columns = yes"
+        cluster.postgres.sql(f"{settings}; DELETE FROM audit_log WHERE id = ''")
 
     write_as(int(cluster.postgres.sql("SELECT max(epoch) FROM node_leases WHERE NOT lost")))
     with pytest.raises(AssertionError, match="has lost its lease"):

@@ -61,7 +61,9 @@ class Installation:
 
     def wait_for_key(self, state):
         path = f"/admin/api/v1/tenants/{self.revoked.name}/encryption"
-        eventually(lambda: self.server.api.get(path).expect().json["state"] == state, f"a key that is {state}")
+        eventually(
+            lambda: self.server.api.get(path).expect().json["state"] == state, f"a key that is {state}"
+        )
 
     def assert_whole(self):
         team = self.team
@@ -109,7 +111,11 @@ def test_a_cluster_is_upgraded_one_server_at_a_time():
         with old_release():
             cluster = stack.enter_context(Cluster(replicas=1, nodes=1, key_cache_seconds=2))
             installation = Installation(cluster.replicas[0], stack.enter_context(Vault(HUB)))
-        for member in cluster.members:
-            member.restart()
+        (replica,), (node,) = cluster.replicas, cluster.nodes
+        replica.stop()
+        replica.launch()
+        eventually(lambda: "nodes of the earlier release" in replica.log(), "the replica to wait")
+        node.restart()
+        replica.wait_until_ready()
         cluster.wait_for(cluster.nodes[0], "ready")
         installation.assert_whole()

@@ -1,25 +1,26 @@
 #include "api/admin/routes.h"
 
 #include "api/admin/tenant_metrics.h"
-#include "node/metrics.h"
+#include "sandboxes/start/metrics.h"
 
 namespace space::api::admin {
 namespace {
 
 Status verify(native::Call& call) {
-  return call.reply(200, to_json(TRY(call.control.node.services().snapshots.store().verify())).as_object());
+  return call.reply(200, to_json(TRY(call.control.store.verify())).as_object());
 }
 
 Status collect(native::Call& call) {
-  return call.reply(200, to_json(TRY(call.site.tenancy.nodes->collect())).as_object());
+  return call.reply(200, to_json(TRY(call.control.collector.collect(after(10min)))).as_object());
 }
 
 Status metrics(native::Call& call) {
-  const node::Node& node = call.control.node;
-  std::vector<node::SandboxRecord> sandboxes;
-  for (const node::SandboxPtr& sandbox : node.all()) sandboxes.push_back(sandbox->record());
+  const cluster::LocalNode& local = call.control.local;
+  std::vector<sandboxes::SandboxRecord> sandboxes;
+  for (const sandboxes::SandboxPtr& sandbox : local.node.all()) sandboxes.push_back(sandbox->record());
   return call.exchange.reply({.headers = {{"Content-Type", "text/plain; version=0.0.4; charset=utf-8"}},
-                              .body = node.services().metrics.render(node.services(), sandboxes) +
+                              .body = call.control.metrics.render(sandboxes, call.control.warm_pools.list(),
+                                                                  local.capacity.report()) +
                                       render_tenant_metrics(call.site)});
 }
 

@@ -3,8 +3,7 @@
 #include "api/native/paging.h"
 #include "api/native/usage_routes.h"
 #include "api/native/views.h"
-#include "control/rules.h"
-#include "control/tenancy.h"
+#include "sandboxes/requests/rules.h"
 
 namespace space::api::admin {
 namespace {
@@ -30,7 +29,7 @@ template <typename Body>
 Status refuse_unknown_members(const json::object& given) {
   const json::object known = to_json(Body()).as_object();
   for (const auto& member : given) {
-    if (!known.contains(member.key())) return control::invalid_field(member.key(), "is not a known member");
+    if (!known.contains(member.key())) return invalid_field(member.key(), "is not a known member");
   }
   return {};
 }
@@ -42,25 +41,25 @@ Result<Body> strict_body(Call& call, std::initializer_list<std::string_view> req
   return from_json<Body>(given);
 }
 
-Result<control::Tenant> tenant_in_path(Call& call) {
-  control::Tenant tenant = TRY(call.site.tenancy.tenants.get(call.parameter("tenant")));
+Result<tenants::Tenant> tenant_in_path(Call& call) {
+  tenants::Tenant tenant = TRY(call.control.tenants.get(call.parameter("tenant")));
   call.change.tenant = tenant.name;
   return tenant;
 }
 
-json::object tenant_view(const control::Tenant& tenant) {
+json::object tenant_view(const tenants::Tenant& tenant) {
   return {{"name", tenant.name},
           {"quota", to_json(tenant.quota)},
           {"has_own_key", tenant.has_own_key},
           {"created_at", to_rfc3339(tenant.created_at)}};
 }
 
-json::object key_view(const control::ApiKey& key) {
+json::object key_view(const tenants::ApiKey& key) {
   std::string_view state = key.expires_at && *key.expires_at <= now() ? "expired" : "active";
   if (key.revoked_at) state = "revoked";
   return {{"id", key.id},
           {"tenant", key.tenant},
-          {"role", control::role_name(key.role)},
+          {"role", tenants::role_name(key.role)},
           {"name", to_json(key.name)},
           {"state", state},
           {"created_at", to_rfc3339(key.created_at)},
@@ -69,10 +68,10 @@ json::object key_view(const control::ApiKey& key) {
 }
 
 Status reply_for_each_tenant(Call& call,
-                             const std::function<Result<json::object>(const control::Tenant&)>& show) {
+                             const std::function<Result<json::object>(const tenants::Tenant&)>& show) {
   Page page = TRY(Page::requested(call));
   size_t room = page.fetch_count();
-  for (const control::Tenant& tenant : call.site.tenancy.tenants.list()) {
+  for (const tenants::Tenant& tenant : call.control.tenants.list()) {
     if (tenant.name <= page.last_key()) continue;
     page.add(tenant.name, TRY(show(tenant)));
     if (--room == 0) break;
@@ -82,14 +81,14 @@ Status reply_for_each_tenant(Call& call,
 
 Status create_tenant(Call& call) {
   const TenantBody body = TRY(strict_body<TenantBody>(call, {"name"}));
-  const control::Tenant tenant = TRY(call.site.tenancy.tenants.create(body.name));
+  const tenants::Tenant tenant = TRY(call.control.tenants.create(body.name));
   call.change.tenant = tenant.name;
   return call.reply(201, tenant_view(tenant));
 }
 
 Status delete_tenant(Call& call) {
-  const control::Tenant tenant = TRY(tenant_in_path(call));
-  TRY(call.site.tenancy.remove_tenant(tenant.name, TRY(call.query_flag("force"))));
+  const tenants::Tenant tenant = TRY(tenant_in_path(call));
+  TRY(call.control.tenancy.remove_tenant(tenant.name, TRY(call.query_flag("force"))));
   return call.reply_ok();
 }
 
@@ -97,22 +96,22 @@ Status delete_tenant(Call& call) {
 Status patch_quota(Call& call) {
   const std::string name = TRY(tenant_in_path(call)).name;
   const json::object patch = TRY(call.body<json::object>());
-  TRY(refuse_unknown_members<node::Quota>(patch));
-  TRY(from_json<node::Quota>(patch));
+  TRY(refuse_unknown_members<tenants::Quota>(patch));
+  TRY(from_json<tenants::Quota>(patch));
   call.change.detail = json::serialize(patch);
-  const control::Tenant changed = TRY(call.site.tenancy.tenants.change(name, [&](control::Tenant& tenant) {
+  const tenants::Tenant changed = TRY(call.control.tenants.change(name, [&](tenants::Tenant& tenant) {
     json::object merged = to_json(tenant.quota).as_object();
     for (const auto& member : patch) merged[member.key()] = member.value();
-    tenant.quota = from_json<node::Quota>(merged).value();
+    tenant.quota = from_json<tenants::Quota>(merged).value();
   }));
   return call.reply(200, tenant_view(changed));
 }
 
 Status create_key(Call& call) {
   const KeyBody body = TRY(strict_body<KeyBody>(call, {"tenant"}));
-  control::ApiKey key{.name = body.name};
-  key.tenant = TRY(call.site.tenancy.tenants.get(body.tenant)).name;
-  key.role = TRY(control::role_named(body.role));
+  tenants::ApiKey key{.name = body.name};
+  key.tenant = TRY(call.control.tenants.get(body.tenant)).name;
+  key.role = TRY(tenants::role_named(body.role));
   if (const auto life = TRY(native::duration_field("expires_in", body.expires_in)))
     key.expires_at = now() + *life;
   const std::string text = TRY(call.control.keys.create(key));
@@ -126,7 +125,7 @@ Status create_key(Call& call) {
 Status list_keys(Call& call) {
   Page page = TRY(Page::requested(call));
   const std::string tenant = call.query("tenant").value_or("");
-  for (const control::ApiKey& key : TRY(call.control.keys.list(tenant, page.last_key(), page.fetch_count())))
+  for (const tenants::ApiKey& key : TRY(call.control.keys.list(tenant, page.last_key(), page.fetch_count())))
     page.add(key.id, key_view(key));
   return call.reply(200, page.body());
 }
@@ -134,13 +133,13 @@ Status list_keys(Call& call) {
 Status revoke_key(Call& call) {
   // A key may revoke itself, and is told that it has.
   call.tether.untie();
-  const control::ApiKey key = TRY(call.site.tenancy.revoke_key(call.parameter("key_id")));
+  const tenants::ApiKey key = TRY(call.control.tenancy.revoke_key(call.parameter("key_id")));
   call.change.tenant = key.tenant;
   return call.reply(200, key_view(key));
 }
 
 Result<json::object> encryption_view(Call& call, const std::string& tenant) {
-  const control::EncryptionStatus status = TRY(call.site.tenancy.encryption.status(tenant));
+  const custody::EncryptionStatus status = TRY(call.control.encryption.status(tenant));
   const keys::KeyReport& key = status.key;
   return json::object{
       {"tenant", tenant},
@@ -161,23 +160,23 @@ Status put_encryption(Call& call) {
   const std::string name = TRY(tenant_in_path(call)).name;
   const keys::KeySource source = TRY(strict_body<keys::KeySource>(call, {"provider"}));
   call.change.detail = concat(enum_name(source.provider), ' ', source.key);
-  TRY(call.site.tenancy.encryption.move(name, source));
+  TRY(call.control.encryption.move(name, source));
   return get_encryption(call);
 }
 
 Status rotate_encryption(Call& call) {
-  TRY(call.site.tenancy.encryption.rotate(TRY(tenant_in_path(call)).name));
+  TRY(call.control.encryption.rotate(TRY(tenant_in_path(call)).name));
   return get_encryption(call);
 }
 
 Status list_audit(Call& call) {
   Page page = TRY(Page::requested(call));
-  control::AuditFilter filter{.tenant = call.query("tenant").value_or(""),
+  tenants::AuditFilter filter{.tenant = call.query("tenant").value_or(""),
                               .key_id = call.query("key_id").value_or(""),
                               .before_id = page.last_key(),
                               .limit = page.fetch_count()};
   filter.since = TRY(call.query_time("since", Timestamp()));
-  for (const control::AuditEntry& entry : TRY(call.site.tenancy.audit.list(filter))) {
+  for (const tenants::AuditEntry& entry : TRY(call.control.audit.list(filter))) {
     json::object shown = to_json(entry).as_object();
     shown["at"] = to_rfc3339(entry.at);
     page.add(entry.id, std::move(shown));

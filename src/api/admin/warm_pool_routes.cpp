@@ -1,6 +1,6 @@
 #include "api/admin/routes.h"
-#include "control/rules.h"
-#include "node/warm_pools.h"
+#include "sandboxes/requests/rules.h"
+#include "sandboxes/start/warm_pools.h"
 
 namespace space::api::admin {
 namespace {
@@ -8,13 +8,13 @@ namespace {
 using native::Call;
 
 struct PoolBody {
-  node::RequestedResources resources;
+  snapshots::RequestedResources resources;
   std::optional<uint32_t> target_ready_slots;
   std::optional<uint32_t> max_ready_slots;
 };
 BOOST_DESCRIBE_STRUCT(PoolBody, (), (resources, target_ready_slots, max_ready_slots))
 
-json::object view(const node::WarmPoolStatus& pool) {
+json::object view(const sandboxes::WarmPoolStatus& pool) {
   return {{"template", pool.settings.template_name},
           {"resources", to_json(pool.settings.resources)},
           {"target_ready_slots", pool.settings.min_ready},
@@ -22,7 +22,7 @@ json::object view(const node::WarmPoolStatus& pool) {
           {"wanted_slots", pool.wanted},
           {"ready_slots", pool.ready},
           {"spare_slots", pool.spare},
-          {"wanted_spare_slots", node::WarmPools::kSpareSlots},
+          {"wanted_spare_slots", sandboxes::WarmPools::kSpareSlots},
           {"hits", pool.hits},
           {"misses", pool.misses},
           {"snapshot_id", to_json(pool.snapshot_id)},
@@ -34,9 +34,9 @@ Result<std::optional<uint32_t>> number_in_query(const Call& call, const std::str
   return TRY(call.query_number<uint32_t>(name, 0));
 }
 
-Result<control::WarmPoolName> name_in_url(const Call& call) {
-  control::WarmPoolName name{.template_reference = call.parameter("template_name"),
-                             .tenant = call.principal.tenant};
+Result<sandboxes::WarmPoolName> name_in_url(const Call& call) {
+  sandboxes::WarmPoolName name{.template_reference = call.parameter("template_name"),
+                               .tenant = call.principal.tenant};
   name.resources.vcpu = TRY(number_in_query(call, "vcpu"));
   name.resources.memory_mib = TRY(number_in_query(call, "memory_mib"));
   name.resources.disk_mib = TRY(number_in_query(call, "disk_mib"));
@@ -45,7 +45,7 @@ Result<control::WarmPoolName> name_in_url(const Call& call) {
 
 Status list(Call& call) {
   json::array pools;
-  for (const node::WarmPoolStatus& pool : call.control.warm_pools.list()) pools.push_back(view(pool));
+  for (const sandboxes::WarmPoolStatus& pool : call.control.warm_pools.list()) pools.push_back(view(pool));
   return call.reply_list(pools);
 }
 
@@ -63,8 +63,8 @@ Status get(Call& call) {
 
 Status update(Call& call) {
   const PoolBody body = TRY(call.body<PoolBody>());
-  if (call.body_has("resources")) return control::invalid_field("resources", "cannot be changed");
-  const control::WarmPoolName name = TRY(name_in_url(call));
+  if (call.body_has("resources")) return invalid_field("resources", "cannot be changed");
+  const sandboxes::WarmPoolName name = TRY(name_in_url(call));
   return call.reply(
       200, view(TRY(call.control.warm_pools.update(name, {body.target_ready_slots, body.max_ready_slots}))));
 }

@@ -2,7 +2,6 @@
 
 #include "api/native/call.h"
 #include "api/native/errors.h"
-#include "control/tenancy.h"
 #include "http/client.h"
 
 namespace space::embedded {
@@ -53,17 +52,17 @@ Status redirect(Call& call) {
 }
 
 Result<json::object> describe_sign_in(const Call& call, std::string_view token) {
-  const control::Principal principal = TRY(call.control.keys.authenticate(token));
-  control::Role role = principal.is_read_only ? control::Role::read_only : control::Role::member;
-  if (principal.is_operator) role = control::Role::operator_role;
+  const tenants::Principal principal = TRY(call.control.keys.authenticate(token));
+  tenants::Role role = principal.is_read_only ? tenants::Role::read_only : tenants::Role::member;
+  if (principal.is_operator) role = tenants::Role::operator_role;
   return json::object{{"tenant", principal.tenant},
-                      {"role", control::role_name(role)},
+                      {"role", tenants::role_name(role)},
                       {"data_plane_port", call.site.ingress.port()}};
 }
 
 Status sign_in(Call& call) {
   const SignInBody body = TRY(call.body<SignInBody>({"code"}, kKiB));
-  const control::ConsoleSignIns::Grant token = TRY(call.site.tenancy.console.redeem(body.code));
+  const tenants::ConsoleSignIns::Grant token = TRY(call.control.console.redeem(body.code));
   json::object reply = TRY(describe_sign_in(call, token.secret));
   reply["token"] = token.secret;
   return call.reply(200, reply);
@@ -74,7 +73,7 @@ Status show_sign_in(Call& call) {
 }
 
 Status sign_out(Call& call) {
-  TRY(call.site.tenancy.console.sign_out(native::bearer_token(call.exchange.request())));
+  TRY(call.control.console.sign_out(native::bearer_token(call.exchange.request())));
   return call.reply_ok();
 }
 

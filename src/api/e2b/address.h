@@ -1,8 +1,8 @@
 // Which sandbox and port a request to the data listener is for, and whose token it has.
 #pragma once
 
-#include "control/ingress.h"
 #include "http/message.h"
+#include "sandboxes/guest/ingress.h"
 
 namespace space::api::e2b {
 
@@ -12,15 +12,17 @@ inline constexpr std::string_view kPortHeader = "E2b-Sandbox-Port";
 inline constexpr std::string_view kAgentTokenHeader = "X-Access-Token";
 inline constexpr std::string_view kPortsTokenHeader = "E2B-Traffic-Access-Token";
 
-Result<control::Ingress::Address> find_address(const control::Ingress& ingress,
-                                               control::TokenHolders& holders, const http::Request& request);
+Result<sandboxes::Ingress::Address> find_address(const sandboxes::Ingress& ingress,
+                                                 sandboxes::TokenHolders& holders,
+                                                 const http::Request& request);
 
 // These say whose token a request has or was signed with, and not whether that key is still good.
-std::optional<control::TokenHolder> find_bearer(const control::Ingress& ingress, const http::Request& request,
-                                                const std::string& sandbox_id, control::Ingress::Right right);
+std::optional<sandboxes::TokenHolder> find_bearer(const sandboxes::Ingress& ingress,
+                                                  const http::Request& request, const std::string& sandbox_id,
+                                                  sandboxes::Ingress::Right right);
 bool is_signed(const http::Request& request);
-Result<control::TokenHolder> find_signer(const control::Ingress& ingress, control::TokenHolders& holders,
-                                         const http::Request& request,
-                                         const std::optional<std::string>& sandbox_id);
+Result<sandboxes::TokenHolder> find_signer(const sandboxes::Ingress& ingress,
+                                           sandboxes::TokenHolders& holders, const http::Request& request,
+                                           const std::optional<std::string>& sandbox_id);
 
 }  // namespace space::api::e2b

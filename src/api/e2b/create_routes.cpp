@@ -4,9 +4,7 @@
 #include "api/e2b/replies.h"
 #include "api/e2b/template_names.h"
 #include "api/e2b/views.h"
-#include "control/leases.h"
-#include "control/named_snapshots.h"
-#include "control/rules.h"
+#include "sandboxes/requests/rules.h"
 
 namespace space::api::e2b {
 namespace {
@@ -61,22 +59,22 @@ struct ForkBody {
 BOOST_DESCRIBE_STRUCT(ForkBody, (), (timeout, count))
 
 // A snapshot of that name comes before a template.
-Result<control::CreateRequest> start_from(const Call& call, const std::string& template_id) {
-  control::CreateRequest request;
-  request.snapshot_id = TRY(control::find_named_snapshot(call.control, call.principal, template_id));
+Result<sandboxes::CreateRequest> start_from(const Call& call, const std::string& template_id) {
+  sandboxes::CreateRequest request;
+  request.snapshot_id = TRY(call.control.named_snapshots.find(call.principal, template_id));
   if (!request.snapshot_id) request.template_reference = own_reference(call, template_id);
   return request;
 }
 
-Result<node::Lease> lease_of(const NewSandbox& body, uint32_t default_timeout) {
-  node::Lease lease{.length = std::chrono::seconds(body.timeout.value_or(default_timeout))};
+Result<sandboxes::Term> lease_of(const NewSandbox& body, uint32_t default_timeout) {
+  sandboxes::Term lease{.length = std::chrono::seconds(body.timeout.value_or(default_timeout))};
   lease.ends_at = now() + lease.length;
   if (body.autoPause)
-    lease.action = body.autoPauseMemory ? node::IdleAction::suspend : node::IdleAction::stop;
-  if (body.autoResume.enabled && lease.action == node::IdleAction::stop)
-    return control::invalid_field("autoResume", "needs a pause that keeps memory");
+    lease.action = body.autoPauseMemory ? sandboxes::IdleAction::suspend : sandboxes::IdleAction::stop;
+  if (body.autoResume.enabled && lease.action == sandboxes::IdleAction::stop)
+    return invalid_field("autoResume", "needs a pause that keeps memory");
   if (body.pausedRetentionSeconds) lease.retention = std::chrono::seconds(*body.pausedRetentionSeconds);
-  TRY(control::check_retention(lease.retention));
+  TRY(sandboxes::check_retention(lease.retention));
   return lease;
 }
 
@@ -87,7 +85,7 @@ Result<protocol::Environment> environment_of(const NewSandbox& body) {
       return not_offered("secrets in variables (use a network rule's header)");
   }
   env["E2B_SANDBOX"] = "true";
-  env["E2B_SANDBOX_ID"] = node::kOwnIdValue;
+  env["E2B_SANDBOX_ID"] = machines::kOwnIdValue;
   env["E2B_TEMPLATE_ID"] = body.templateID;
   return env;
 }
@@ -103,12 +101,12 @@ Status create_sandbox(Call& call, uint32_t default_timeout) {
   if (!body.iam.tokens.empty()) return not_offered("workload identity");
   if (!body.allow_internet_access) body.network.allow_internet_access = false;
 
-  control::CreateRequest request = TRY(start_from(call, body.templateID));
+  sandboxes::CreateRequest request = TRY(start_from(call, body.templateID));
   request.env = TRY(environment_of(body));
   request.metadata = body.metadata;
   request.resources = {.vcpu = body.cpuCount, .memory_mib = body.memoryMB};
   request.lifecycle = {};
-  if (body.autoResume.enabled) request.lifecycle.wake_on = {node::Activity::access};
+  if (body.autoResume.enabled) request.lifecycle.wake_on = {sandboxes::Activity::access};
   request.lease = TRY(lease_of(body, default_timeout));
   request.ports = TRY(body.network.ports());
   request.network.policy = TRY(body.network.policy(call, body.metadata));
@@ -116,31 +114,31 @@ Status create_sandbox(Call& call, uint32_t default_timeout) {
   request.states_port_access = body.network.allowPublicTraffic.has_value();
   TRY(await_interpreter(call, request));
 
-  const Result<control::Operation> started = call.start_once(
-      [&](const control::Order& order) { return call.control.sandboxes.create(order, request); });
+  const Result<sandboxes::Operation> started = call.start_once(
+      [&](const sandboxes::Order& order) { return call.control.sandboxes.create(order, request); });
   if (!started && started.error().code == Code::not_found) {
     if (body.templateID == "mcp-gateway") return not_offered("E2B's MCP gateway");
     if (body.templateID == "desktop") return not_offered("E2B's desktop");
   }
-  const control::Operation created = TRY(control::complete(call.control, started));
+  const sandboxes::Operation created = TRY(call.control.operations.await(started));
   return reply_json(call, 201, TRY(connection_to(call, created.sandbox_id)));
 }
 
 Status connect_sandbox(Call& call, uint32_t default_timeout) {
   const auto body = TRY(call.body<ConnectBody>());
-  const node::SandboxPtr sandbox = TRY(existing_sandbox(call));
-  const control::ResumeRequest request{
+  const sandboxes::SandboxPtr sandbox = TRY(existing_sandbox(call));
+  const sandboxes::ResumeRequest request{
       .lease_length = std::chrono::seconds(body.timeout.value_or(default_timeout)),
       .with_memory = body.memory,
       .resources = {.vcpu = body.cpuCount, .memory_mib = body.memoryMB}};
-  const Result<bool> woken = control::resume(call.control, call.principal, sandbox->id(), request);
+  const Result<bool> woken = call.control.terms.resume(call.principal, sandbox->id(), request);
   if (!woken) TRY(existing_sandbox(call));
   const int status = TRY(woken) ? 201 : 200;
   return reply_json(call, status, TRY(connection_view(call, sandbox->record())));
 }
 
 Status resume_sandbox(Call& call) {
-  if (TRY(existing_sandbox(call))->state() == node::State::running)
+  if (TRY(existing_sandbox(call))->state() == sandboxes::State::running)
     return fail(Code::conflict, "the sandbox is running already");
   return connect_sandbox(call, kFirstVersionTimeout);
 }
@@ -148,13 +146,14 @@ Status resume_sandbox(Call& call) {
 Status fork_sandbox(Call& call) {
   const auto body = TRY(call.body<ForkBody>());
   TRY(existing_sandbox(call));
-  const control::ForkRequest request{.count = body.count, .lease_length = std::chrono::seconds(body.timeout)};
-  const control::Operation forked =
-      TRY(control::complete(call.control, call.start_once([&](const control::Order& order) {
+  const sandboxes::ForkRequest request{.count = body.count,
+                                       .lease_length = std::chrono::seconds(body.timeout)};
+  const sandboxes::Operation forked =
+      TRY(call.control.operations.await(call.start_once([&](const sandboxes::Order& order) {
         return call.control.sandboxes.fork(order, call.sandbox_id(), request);
       })));
   json::array results;
-  for (const control::ForkedChild& child : forked.outcome->children) {
+  for (const sandboxes::ForkedChild& child : forked.outcome->children) {
     const Result<json::object> view =
         child.error ? Failure(*child.error) : connection_to(call, child.sandbox_id.value_or(""));
     json::object& result = results.emplace_back(json::object()).get_object();

@@ -2,7 +2,7 @@
 #include "api/e2b/replies.h"
 #include "api/e2b/upload_formats.h"
 #include "api/e2b/visit.h"
-#include "control/rules.h"
+#include "sandboxes/requests/rules.h"
 
 namespace space::api::e2b {
 namespace {
@@ -27,7 +27,7 @@ bool apply_range(std::string_view header, protocol::ReadFile& request) {
 
 Status download_file(Visit& visit) {
   protocol::ReadFile request{visit.actor(), path_in_query(visit)};
-  TRY(control::check_path("path", request.path));
+  TRY(sandboxes::check_path("path", request.path));
   const bool is_partial = apply_range(visit.exchange.request().headers.get("Range").value_or(""), request);
   const auto describe = [&](const protocol::FileEntry& file, bool is_empty) {
     // Never a page, since every sandbox's files share this origin.
@@ -43,7 +43,7 @@ Status download_file(Visit& visit) {
         concat("bytes ", head.status == 206 ? concat(request.offset, '-', end - 1) : "*", '/', file.size));
     return head;
   };
-  const node::Sandbox::Use use = TRY(visit.sandbox->use(node::Activity::access));
+  const sandboxes::Sandbox::Use use = TRY(visit.sandbox->use(sandboxes::Activity::access));
   return download(TRY(use.agent().begin(request)), visit.exchange, describe);
 }
 
@@ -58,8 +58,8 @@ Result<protocol::FileMetadata> metadata_in(const http::Headers& headers) {
     total += protocol::kFileMetadataPrefix.size() + lower.size() - kPrefix.size() + value.size();
   }
   if (total <= protocol::kFileMetadataBytes && !metadata.contains("")) return metadata;
-  return control::invalid_field(
-      "metadata", concat("needs keys, and at most ", protocol::kFileMetadataBytes, " bytes in all"));
+  return invalid_field("metadata",
+                       concat("needs keys, and at most ", protocol::kFileMetadataBytes, " bytes in all"));
 }
 
 Result<Source> decoded_body(http::Exchange& exchange) {
@@ -67,7 +67,7 @@ Result<Source> decoded_body(http::Exchange& exchange) {
   const std::string encoding =
       to_lower(exchange.request().headers.get("Content-Encoding").value_or("identity"));
   if (encoding != "identity" && encoding != "gzip")
-    return control::invalid_field("Content-Encoding", "must be gzip or identity");
+    return invalid_field("Content-Encoding", "must be gzip or identity");
   return encoding == "gzip" ? gunzip(body) : body;
 }
 
@@ -76,12 +76,12 @@ Status upload_files(Visit& visit) {
   const protocol::FileMetadata metadata = TRY(metadata_in(headers));
   const Source body = TRY(decoded_body(visit.exchange));
   const std::string named = path_in_query(visit);
-  const node::Sandbox::Use use = TRY(visit.sandbox->use(node::Activity::access));
+  const sandboxes::Sandbox::Use use = TRY(visit.sandbox->use(sandboxes::Activity::access));
 
   json::array written;
   protocol::Flush flush{.user = visit.actor().user};
   const auto write = [&](const std::string& path, const Source& source) -> Status {
-    TRY(control::check_path("path", path));
+    TRY(sandboxes::check_path("path", path));
     const protocol::WriteFile request{
         .actor = visit.actor(), .path = path, .parents = true, .metadata = metadata};
     const protocol::FileEntry file = TRY(upload(TRY(use.agent().begin(request)), source)).entry;

@@ -1,6 +1,6 @@
 #include "api/e2b/rpc.h"
 #include "base/ids.h"
-#include "control/rules.h"
+#include "sandboxes/requests/rules.h"
 
 namespace space::api::e2b {
 namespace {
@@ -94,43 +94,44 @@ json::object event_view(const protocol::FileEvent& event, const std::string& roo
 
 Result<json::object> stat_file(Visit& visit, const FileRequest& request) {
   const std::string path = TRY(visit.path(request.path));
-  return with_entry(node::ask(*visit.sandbox, protocol::StatFile{visit.actor(), path}));
+  return with_entry(sandboxes::ask(*visit.sandbox, protocol::StatFile{visit.actor(), path}));
 }
 
 Result<json::object> list_dir(Visit& visit, const FileRequest& request) {
   const std::string path = TRY(visit.path(request.path));
   const protocol::ListFolder listing{visit.actor(), path, std::max(request.depth, 1U)};
   json::array entries;
-  for (const FileEntry& entry : TRY(node::ask(*visit.sandbox, listing))) entries.push_back(entry_view(entry));
+  for (const FileEntry& entry : TRY(sandboxes::ask(*visit.sandbox, listing)))
+    entries.push_back(entry_view(entry));
   return json::object{{"entries", std::move(entries)}};
 }
 
 Result<json::object> make_dir(Visit& visit, const FileRequest& request) {
   const std::string path = TRY(visit.path(request.path));
   const Result<FileEntry> made =
-      node::change_files(*visit.sandbox, protocol::MakeFolder{visit.actor(), path, false}, {path});
+      sandboxes::change_files(*visit.sandbox, protocol::MakeFolder{visit.actor(), path, false}, {path});
   if (made || (made.error().code != Code::not_found && made.error().code != Code::already_exists))
     return with_entry(made);
   // With parents, only something that is no folder is in the way.
   const Result<FileEntry> again =
-      node::change_files(*visit.sandbox, protocol::MakeFolder{visit.actor(), path, true}, {path});
+      sandboxes::change_files(*visit.sandbox, protocol::MakeFolder{visit.actor(), path, true}, {path});
   if (!again && again.error().code == Code::already_exists)
     return fail(Code::invalid, path, " exists, and is not a directory");
   return with_entry(again && made.error().code == Code::already_exists ? made : again);
 }
 
 Result<json::object> move_file(Visit& visit, const FileRequest& request) {
-  TRY(control::check_path("source", request.source));
-  TRY(control::check_path("destination", request.destination));
-  return with_entry(node::change_files(
+  TRY(sandboxes::check_path("source", request.source));
+  TRY(sandboxes::check_path("destination", request.destination));
+  return with_entry(sandboxes::change_files(
       *visit.sandbox, protocol::RenamePath{visit.actor(), request.source, request.destination, true},
       {request.destination}));
 }
 
 Result<json::object> remove_file(Visit& visit, const FileRequest& request) {
-  TRY(control::check_path("path", request.path));
-  TRY(node::change_files(*visit.sandbox, protocol::RemovePath{visit.actor(), request.path, true},
-                         {request.path}));
+  TRY(sandboxes::check_path("path", request.path));
+  TRY(sandboxes::change_files(*visit.sandbox, protocol::RemovePath{visit.actor(), request.path, true},
+                              {request.path}));
   return json::object();
 }
 
@@ -139,7 +140,7 @@ Status watch_dir(Visit& visit, RpcStream& stream) {
   const std::string path = TRY(visit.path(request.path));
   const protocol::WatchFolder watch{visit.actor(), path, request.recursive, request.watch_options()};
   // The use ends here, since watching keeps no sandbox awake.
-  auto call = TRY(TRY(visit.sandbox->use(node::Activity::access)).agent().begin(watch));
+  auto call = TRY(TRY(visit.sandbox->use(sandboxes::Activity::access)).agent().begin(watch));
   const auto root = TRY(call.channel().receive_message<FileEntry>(after(limits::kAgentCallTime)));
   TRY(stream.send({{"start", json::object()}}));
   while (true) {
@@ -154,21 +155,22 @@ Result<json::object> create_watcher(Visit& visit, const FileRequest& request) {
   const std::string path = TRY(visit.path(request.path));
   const protocol::KeepWatch watch{new_id("watch_"), visit.actor(), path, request.recursive,
                                   request.watch_options()};
-  TRY(node::ask(*visit.sandbox, watch));
+  TRY(sandboxes::ask(*visit.sandbox, watch));
   return json::object{{"watcherId", watch.id}};
 }
 
 Result<json::object> get_watcher_events(Visit& visit, const FileRequest& request) {
-  TRY(control::check_text("watcherId", request.watcherId, limits::kNameBytes));
-  const protocol::WatchEvents taken = TRY(node::ask(*visit.sandbox, protocol::PollWatch{request.watcherId}));
+  TRY(check_text("watcherId", request.watcherId, limits::kNameBytes));
+  const protocol::WatchEvents taken =
+      TRY(sandboxes::ask(*visit.sandbox, protocol::PollWatch{request.watcherId}));
   json::array events;
   for (const protocol::FileEvent& event : taken.events) events.push_back(event_view(event, taken.root));
   return json::object{{"events", std::move(events)}};
 }
 
 Result<json::object> remove_watcher(Visit& visit, const FileRequest& request) {
-  TRY(control::check_text("watcherId", request.watcherId, limits::kNameBytes));
-  TRY(node::ask(*visit.sandbox, protocol::DropWatch{request.watcherId}));
+  TRY(check_text("watcherId", request.watcherId, limits::kNameBytes));
+  TRY(sandboxes::ask(*visit.sandbox, protocol::DropWatch{request.watcherId}));
   return json::object();
 }
 

@@ -3,7 +3,7 @@
 #include <boost/algorithm/string/replace.hpp>
 
 #include "api/e2b/replies.h"
-#include "control/rules.h"
+#include "sandboxes/requests/rules.h"
 
 namespace space::api::e2b {
 namespace {
@@ -13,8 +13,7 @@ constexpr std::string_view kAllTraffic = "0.0.0.0/0";
 Result<gateway::Destination> destination_of(std::string_view field, const std::string& text) {
   gateway::Destination destination = TRY(context(gateway::parse_destination(text), field));
   if (destination.profile || destination.ports || destination.protocol)
-    return control::invalid_field(
-        field, concat("has '", printable(text), "', which is no address, range or domain"));
+    return invalid_field(field, concat("has '", printable(text), "', which is no address, range or domain"));
   return destination;
 }
 
@@ -30,7 +29,7 @@ Result<gateway::Egress> egress_of(const NetworkBody& body) {
       .refusal = gateway::RefusalStyle::reset};
   for (const std::string& text : body.denyOut) {
     const gateway::Destination denied = TRY(destination_of("denyOut", text));
-    if (is_name(denied)) return control::invalid_field("denyOut", "takes only addresses and ranges");
+    if (is_name(denied)) return invalid_field("denyOut", "takes only addresses and ranges");
     if (text == kAllTraffic) {
       egress.default_action = gateway::Action::deny;
     } else {
@@ -40,7 +39,7 @@ Result<gateway::Egress> egress_of(const NetworkBody& body) {
   for (const std::string& text : body.allowOut) {
     gateway::Destination allowed = TRY(destination_of("allowOut", text));
     if (is_name(allowed) && egress.default_action == gateway::Action::allow)
-      return control::invalid_field("allowOut", concat("limits nothing unless denyOut has ", kAllTraffic));
+      return invalid_field("allowOut", concat("limits nothing unless denyOut has ", kAllTraffic));
     egress.allow.push_back(allowed);
     allowed.protocol = gateway::Transport::udp;
     if (!is_name(allowed)) egress.allow.push_back(allowed);
@@ -69,13 +68,12 @@ Result<std::string> header_value_of(const Call& call, const std::string& value) 
   const size_t mark = value.find(kSecretPlaceholder);
   if (mark == std::string::npos) return value;
   if (value.find('}', mark) != value.size() - 1)
-    return control::invalid_field("rules", "can have one secret in a header, at the end of its value");
+    return invalid_field("rules", "can have one secret in a header, at the end of its value");
   const size_t start = mark + kSecretPlaceholder.size();
   const std::string name = value.substr(start, value.size() - 1 - start);
-  const Result<control::SecretRecord> secret = secret_named(call, name);
+  const Result<gateway::SecretRecord> secret = secret_named(call, name);
   if (!secret && secret.error().code == Code::not_found)
-    return control::invalid_field("rules",
-                                  concat("names the secret '", printable(name), "', and there is none"));
+    return invalid_field("rules", concat("names the secret '", printable(name), "', and there is none"));
   if (!secret) return Failure(secret.error());
   return concat(value.substr(0, mark), gateway::kSecretMark, secret->name, '}');
 }
@@ -105,9 +103,9 @@ json::array destinations_view(const std::vector<gateway::Destination>& destinati
 
 }  // namespace
 
-Result<control::SecretRecord> secret_named(const Call& call, const std::string& name) {
-  control::Secrets& secrets = call.control.egress.secrets;
-  Result<control::SecretRecord> exact = secrets.get(call.principal.tenant, name);
+Result<gateway::SecretRecord> secret_named(const Call& call, const std::string& name) {
+  gateway::Secrets& secrets = call.control.egress.secrets;
+  Result<gateway::SecretRecord> exact = secrets.get(call.principal.tenant, name);
   if (exact || exact.error().code != Code::not_found) return exact;
   return secrets.get(call.principal.tenant, to_lower(name));
 }
@@ -127,17 +125,17 @@ Result<std::optional<gateway::Policy>> NetworkBody::policy(const Call& call,
   return made;
 }
 
-Result<node::PortSettings> NetworkBody::ports() const {
+Result<sandboxes::PortSettings> NetworkBody::ports() const {
   if (httpsPorts.size() > limits::kListedPorts)
-    return control::invalid_field("httpsPorts", concat("lists at most ", limits::kListedPorts));
+    return invalid_field("httpsPorts", concat("lists at most ", limits::kListedPorts));
   const std::string mask = maskRequestHost.value_or("");
   if (!mask.empty())
     TRY(context(gateway::parse_authority(boost::replace_all_copy(mask, "${PORT}", "1")), "maskRequestHost"));
-  return node::PortSettings{allowPublicTraffic.value_or(true), exposeLocalhostPorts, httpsPorts,
-                            mask.empty() ? std::nullopt : maskRequestHost};
+  return sandboxes::PortSettings{allowPublicTraffic.value_or(true), exposeLocalhostPorts, httpsPorts,
+                                 mask.empty() ? std::nullopt : maskRequestHost};
 }
 
-json::object network_view(const node::SandboxRecord& sandbox) {
+json::object network_view(const sandboxes::SandboxRecord& sandbox) {
   json::object view{{"allowPublicTraffic", sandbox.ports.is_public},
                     {"exposeLocalhostPorts", sandbox.ports.reaches_loopback}};
   if (sandbox.ports.host_mask) view["maskRequestHost"] = *sandbox.ports.host_mask;

@@ -35,7 +35,7 @@ struct NetworkBody {
   bool states_egress() const { return !allow_internet_access || !allowOut.empty() || !denyOut.empty(); }
   // Nothing, if it asks for no more than the default.
   Result<std::optional<gateway::Policy>> policy(const Call& call, const json::object& metadata) const;
-  Result<node::PortSettings> ports() const;
+  Result<sandboxes::PortSettings> ports() const;
 };
 BOOST_DESCRIBE_STRUCT(NetworkBody, (),
                       (allowOut, denyOut, rules, allow_internet_access, egressProxy, dnsServers,
@@ -46,8 +46,8 @@ BOOST_DESCRIBE_STRUCT(NetworkBody, (),
 inline constexpr std::string_view kSecretPlaceholder = "${e2b.secrets.";
 
 // E2B's names have no case, and those of the native API do.
-Result<control::SecretRecord> secret_named(const Call& call, const std::string& name);
+Result<gateway::SecretRecord> secret_named(const Call& call, const std::string& name);
 
-json::object network_view(const node::SandboxRecord& sandbox);
+json::object network_view(const sandboxes::SandboxRecord& sandbox);
 
 }  // namespace space::api::e2b

@@ -5,8 +5,8 @@
 #include "api/e2b/whole_characters.h"
 #include "base/digest.h"
 #include "base/ids.h"
-#include "control/rules.h"
-#include "control/sessions.h"
+#include "sandboxes/guest/sessions.h"
+#include "sandboxes/requests/rules.h"
 
 namespace space::api::e2b {
 namespace {
@@ -67,7 +67,7 @@ BOOST_DESCRIBE_STRUCT(InputMessage, (), (start, data))
 
 Result<std::vector<protocol::Process>> users_processes(const Visit& visit, bool include_ended) {
   std::vector<protocol::Process> processes =
-      TRY(node::ask(*visit.sandbox, protocol::ListProcesses{include_ended}));
+      TRY(sandboxes::ask(*visit.sandbox, protocol::ListProcesses{include_ended}));
   std::erase_if(processes, [](const protocol::Process& process) {
     return process.command.tag == protocol::kHostsOwnTag;
   });
@@ -105,8 +105,8 @@ json::object end_view(const protocol::Exit& exit) {
   return view;
 }
 
-Status relay_output(node::ProcessStream& output, RpcStream& stream) {
-  using Kind = node::ProcessStream::Event::Kind;
+Status relay_output(sandboxes::ProcessStream& output, RpcStream& stream) {
+  using Kind = sandboxes::ProcessStream::Event::Kind;
   const std::string_view first_name = output.process().command.terminal ? "pty" : "stdout";
   const auto send = [&](std::string_view name, const std::string& bytes) {
     return bytes.empty() ? Status() : stream.send(process_event("data", {{name, to_base64(bytes)}}));
@@ -117,7 +117,7 @@ Status relay_output(node::ProcessStream& output, RpcStream& stream) {
 
   TRY(stream.send(process_event("start", {{"pid", output.process().pid}})));
   while (true) {
-    const node::ProcessStream::Event event = TRY(output.next(stream.next_tending()));
+    const sandboxes::ProcessStream::Event event = TRY(output.next(stream.next_tending()));
     if (event.kind == Kind::standard_output) {
       TRY(send(first_name, first.add(event.bytes)));
     } else if (event.kind == Kind::standard_error) {
@@ -148,9 +148,9 @@ Status start_process(Visit& visit, RpcStream& stream) {
                             .tag = request.tag};
   std::ranges::copy(request.process.args, std::back_inserter(command.argv));
   if (request.pty) command.terminal = request.pty->usable_size();
-  TRY(control::check_command(command));
-  const std::string id = new_id(control::id_prefix(control::SessionKind::process));
-  Result<node::ProcessStream> output = node::ProcessStream::start(visit.sandbox, id, command);
+  TRY(sandboxes::check_command(command));
+  const std::string id = new_id(sandboxes::id_prefix(sandboxes::SessionKind::process));
+  Result<sandboxes::ProcessStream> output = sandboxes::ProcessStream::start(visit.sandbox, id, command);
   if (output) return relay_output(*output, stream);
   if (output.error().code == Code::not_found)
     output.error().code = Code::invalid;  // It is the program that is missing.
@@ -161,8 +161,8 @@ Status start_process(Visit& visit, RpcStream& stream) {
 Status connect_process(Visit& visit, RpcStream& stream) {
   const protocol::Process process =
       TRY(find_process(visit, TRY(stream.request<ProcessRequest>()).process, true));
-  node::ProcessStream output =
-      TRY(node::ProcessStream::attach(visit.sandbox, {.id = process.id, .after_seq = process.last_seq}));
+  sandboxes::ProcessStream output =
+      TRY(sandboxes::ProcessStream::attach(visit.sandbox, {.id = process.id, .after_seq = process.last_seq}));
   return relay_output(output, stream);
 }
 
@@ -183,8 +183,8 @@ Result<json::object> list_processes(Visit& visit, const protocol::Nothing& /*req
 Status feed(const Visit& visit, const std::string& process_id, const Input& input) {
   const std::string bytes = TRY(from_base64(input.pty.empty() ? input.stdin : input.pty));
   for (size_t at = 0; at < bytes.size(); at += kMiB) {
-    TRY(node::write_input(visit.sandbox, process_id, std::string_view(bytes).substr(at, kMiB),
-                          [&] { return !visit.exchange.client_gone(); }));
+    TRY(sandboxes::write_input(visit.sandbox, process_id, std::string_view(bytes).substr(at, kMiB),
+                               [&] { return !visit.exchange.client_gone(); }));
   }
   return {};
 }
@@ -209,23 +209,24 @@ Status stream_input(Visit& visit, RpcStream& stream) {
 
 Result<json::object> close_stdin(Visit& visit, const ProcessRequest& request) {
   const protocol::Process process = TRY(find_process(visit, request.process));
-  TRY(node::ask(*visit.sandbox, protocol::CloseInput{process.id}));
+  TRY(sandboxes::ask(*visit.sandbox, protocol::CloseInput{process.id}));
   return json::object();
 }
 
 Result<json::object> send_signal(Visit& visit, const ProcessRequest& request) {
   if (request.signal != "SIGNAL_SIGKILL" && request.signal != "SIGNAL_SIGTERM")
-    return control::invalid_field("signal", "must be SIGNAL_SIGKILL or SIGNAL_SIGTERM");
+    return invalid_field("signal", "must be SIGNAL_SIGKILL or SIGNAL_SIGTERM");
   const protocol::Process process = TRY(find_process(visit, request.process));
-  TRY(node::ask(*visit.sandbox,
-                protocol::SignalProcess{process.id, request.signal == "SIGNAL_SIGKILL" ? SIGKILL : SIGTERM}));
+  TRY(sandboxes::ask(
+      *visit.sandbox,
+      protocol::SignalProcess{process.id, request.signal == "SIGNAL_SIGKILL" ? SIGKILL : SIGTERM}));
   return json::object();
 }
 
 Result<json::object> update_process(Visit& visit, const ProcessRequest& request) {
   const protocol::Process process = TRY(find_process(visit, request.process));
   if (request.pty)
-    TRY(node::ask(*visit.sandbox, protocol::ResizeTerminal{process.id, request.pty->usable_size()}));
+    TRY(sandboxes::ask(*visit.sandbox, protocol::ResizeTerminal{process.id, request.pty->usable_size()}));
   return json::object();
 }
 

@@ -2,7 +2,7 @@
 
 #include "api/native/errors.h"
 #include "base/digest.h"
-#include "control/rules.h"
+#include "sandboxes/requests/rules.h"
 
 namespace space::api::e2b {
 namespace {
@@ -45,10 +45,10 @@ Result<Pager> Pager::requested(const Call& call, Order order) {
   Pager pager;
   pager.order_ = order;
   const auto limit = parse_integer<uint32_t>(call.query("limit").value_or("100"));
-  if (limit.value_or(0) == 0) return control::invalid_field("limit", "must be a whole number above 0");
+  if (limit.value_or(0) == 0) return invalid_field("limit", "must be a whole number above 0");
   pager.limit_ = std::min<size_t>(*limit, limits::kPageItems);
   const Result<std::string> key = from_base64(call.query("nextToken").value_or(""));
-  if (!key) return control::invalid_field("nextToken", "is not one that this server gave");
+  if (!key) return invalid_field("nextToken", "is not one that this server gave");
   pager.last_key_ = *key;
   return pager;
 }

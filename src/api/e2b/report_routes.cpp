@@ -1,7 +1,7 @@
 // Metrics and logs. Reading them wakes nothing.
 #include "api/e2b/replies.h"
 #include "api/e2b/views.h"
-#include "control/rules.h"
+#include "sandboxes/requests/rules.h"
 
 namespace space::api::e2b {
 namespace {
@@ -15,7 +15,7 @@ struct LogLine {
   std::string message;
 };
 
-json::object metric_view(const control::UsageSample& sample) {
+json::object metric_view(const sandboxes::UsageSample& sample) {
   const auto second = std::chrono::floor<std::chrono::seconds>(sample.at);
   return {{"timestamp", to_rfc3339(second)},
           {"timestampUnix", second.time_since_epoch().count()},
@@ -37,7 +37,7 @@ Status give_metrics(Call& call) {
   const int64_t start = in_seconds(TRY(call.query_number<int64_t>("start", 0)));
   const int64_t end = in_seconds(TRY(call.query_number<int64_t>("end", INT64_MAX)));
   json::array metrics;
-  for (const control::UsageSample& sample : call.site.usage.of(*TRY(existing_sandbox(call)))) {
+  for (const sandboxes::UsageSample& sample : call.site.usage.of(*TRY(existing_sandbox(call)))) {
     const int64_t second = sample.at.time_since_epoch() / 1s;
     if (second >= start && second <= end) metrics.push_back(metric_view(sample));
   }
@@ -48,10 +48,11 @@ Status give_latest_metrics(Call& call) {
   const std::string given = call.query("sandbox_ids").value_or("");
   const std::vector<std::string_view> ids = split(given, ',');
   if (given.empty() || ids.size() > kMostSandboxIds)
-    return control::invalid_field("sandbox_ids", concat("must list from 1 to ", kMostSandboxIds, " ids"));
+    return invalid_field("sandbox_ids", concat("must list from 1 to ", kMostSandboxIds, " ids"));
   json::object latest;
   for (const std::string_view id : ids) {
-    const Result<node::SandboxPtr> sandbox = call.control.sandboxes.find(call.principal, node::full_id(id));
+    const Result<sandboxes::SandboxPtr> sandbox =
+        call.control.sandboxes.find(call.principal, machines::full_id(id));
     if (!sandbox) continue;
     if (const auto samples = call.site.usage.of(**sandbox); !samples.empty())
       latest[id] = metric_view(samples.back());
@@ -61,14 +62,14 @@ Status give_latest_metrics(Call& call) {
 
 // The commands that its agent remembers, between the sandbox's own beginning and end.
 Result<std::vector<LogLine>> history_of(const Call& call) {
-  const node::SandboxRecord record =
+  const sandboxes::SandboxRecord record =
       TRY(call.control.sandboxes.describe(call.principal, call.sandbox_id(), true));
   std::vector<LogLine> lines{
       {record.created_at, "sandbox", concat("created from ", record.origin.template_name)}};
   if (record.recovery)
     lines.push_back({record.recovery->at, "sandbox", concat("recovered: ", record.recovery->cause)});
-  const Result<node::SandboxPtr> sandbox = call.sandbox();
-  const Result<node::MachinePtr> machine = sandbox ? (*sandbox)->observe() : Failure(sandbox.error());
+  const Result<sandboxes::SandboxPtr> sandbox = call.sandbox();
+  const Result<machines::MachinePtr> machine = sandbox ? (*sandbox)->observe() : Failure(sandbox.error());
   if (!machine) {
     const std::string cause = record.end_reason ? concat(" (", enum_name(*record.end_reason), ')') : "";
     lines.push_back({record.updated_at, "sandbox", concat(enum_name(record.state), cause)});
@@ -97,7 +98,7 @@ json::object log_entry_view(const LogLine& line) {
 Status search_logs(Call& call) {
   const std::string direction = call.query("direction").value_or("forward");
   if (direction != "forward" && direction != "backward")
-    return control::invalid_field("direction", "must be forward or backward");
+    return invalid_field("direction", "must be forward or backward");
   const bool is_backward = direction == "backward";
   const int64_t cursor = TRY(call.query_number<int64_t>("cursor", is_backward ? INT64_MAX : 0));
   const int64_t limit = TRY(call.query_number<int64_t>("limit", kDefaultLogLines));

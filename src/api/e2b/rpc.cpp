@@ -3,7 +3,7 @@
 #include "api/e2b/limits.h"
 #include "api/e2b/replies.h"
 #include "api/json_body.h"
-#include "control/rules.h"
+#include "sandboxes/requests/rules.h"
 
 namespace space::api::e2b {
 namespace {
@@ -67,7 +67,7 @@ Status require_type(const http::Exchange& exchange, std::string_view type) {
 // 0 if it is absent.
 Result<uint32_t> number_in_header(const http::Exchange& exchange, std::string_view name) {
   const auto number = parse_integer<uint64_t>(exchange.request().headers.get(name).value_or("0"));
-  if (!number) return control::invalid_field(name, "must be a whole number");
+  if (!number) return invalid_field(name, "must be a whole number");
   return std::min<uint64_t>(*number, UINT32_MAX);
 }
 

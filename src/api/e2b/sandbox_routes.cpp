@@ -1,8 +1,7 @@
 #include "api/e2b/network.h"
 #include "api/e2b/replies.h"
 #include "api/e2b/views.h"
-#include "control/leases.h"
-#include "control/rules.h"
+#include "sandboxes/requests/rules.h"
 
 namespace space::api::e2b {
 namespace {
@@ -30,11 +29,10 @@ Result<std::map<std::string, std::string>> metadata_filter(const Call& call) {
   return wanted;
 }
 
-Result<std::vector<node::State>> state_filter(std::string_view names) {
-  std::vector<node::State> states;
+Result<std::vector<sandboxes::State>> state_filter(std::string_view names) {
+  std::vector<sandboxes::State> states;
   for (const std::string_view name : split(names, ',')) {
-    if (name != "running" && name != "paused")
-      return control::invalid_field("state", "must be running or paused");
+    if (name != "running" && name != "paused") return invalid_field("state", "must be running or paused");
     std::ranges::copy(name == "running" ? kRunningStates : kPausedStates, std::back_inserter(states));
   }
   return states;
@@ -42,7 +40,7 @@ Result<std::vector<node::State>> state_filter(std::string_view names) {
 
 Status list_sandboxes(const Call& call, const std::string& default_states) {
   const std::string order = call.query("order").value_or("desc");
-  if (order != "asc" && order != "desc") return control::invalid_field("order", "must be asc or desc");
+  if (order != "asc" && order != "desc") return invalid_field("order", "must be asc or desc");
   Pager pager =
       TRY(Pager::requested(call, order == "asc" ? Pager::Order::ascending : Pager::Order::descending));
   const std::optional<std::string> template_name = call.query("template");
@@ -50,14 +48,14 @@ Status list_sandboxes(const Call& call, const std::string& default_states) {
   const Timestamp earliest =
       started_after ? TRY(context(parse_rfc3339(*started_after), "startedAfter")) : Timestamp();
 
-  control::SandboxFilter filter{.limit = INT32_MAX};
+  sandboxes::SandboxFilter filter{.limit = INT32_MAX};
   filter.states = TRY(state_filter(call.query("state").value_or(default_states)));
   filter.metadata = TRY(metadata_filter(call));
   if (order == "desc") filter.before_id = pager.last_key();
   if (order == "desc" && !template_name) filter.limit = pager.fetch_count();
-  std::vector<node::SandboxRecord> sandboxes = TRY(call.control.sandboxes.list(call.principal, filter));
+  std::vector<sandboxes::SandboxRecord> sandboxes = TRY(call.control.sandboxes.list(call.principal, filter));
   if (order == "asc") std::ranges::reverse(sandboxes);
-  for (const node::SandboxRecord& sandbox : sandboxes) {
+  for (const sandboxes::SandboxRecord& sandbox : sandboxes) {
     if (sandbox.created_at >= earliest && (!template_name || template_name == sandbox.origin.template_name))
       pager.add(sandbox.id, listed_view(sandbox));
   }
@@ -70,15 +68,15 @@ Status describe_sandbox(Call& call) {
 
 Status kill_sandbox(Call& call) {
   TRY(existing_sandbox(call));
-  TRY(control::complete(call.control, call.start_once([&](const control::Order& order) {
-    return call.control.sandboxes.act(order, call.sandbox_id(), control::Action::remove);
+  TRY(call.control.operations.await(call.start_once([&](const sandboxes::Order& order) {
+    return call.control.sandboxes.act(order, call.sandbox_id(), sandboxes::Action::remove);
   })));
   return call.reply_empty();
 }
 
 Status set_timeout(Call& call) {
   const auto body = TRY(call.body<ChangeBody>({"timeout"}));
-  Status set = control::set_lease(*TRY(call.sandbox()), std::chrono::seconds(body.timeout));
+  Status set = sandboxes::set_lease(*TRY(call.sandbox()), std::chrono::seconds(body.timeout));
   if (!set && set.error().code == Code::conflict)
     set.error().code = Code::not_found;  // As E2B says of a paused one.
   return set ? call.reply_empty() : set;
@@ -86,9 +84,9 @@ Status set_timeout(Call& call) {
 
 Status refresh(Call& call) {
   const auto body = TRY(call.body<ChangeBody>());
-  const node::SandboxPtr sandbox = TRY(existing_sandbox(call));
+  const sandboxes::SandboxPtr sandbox = TRY(existing_sandbox(call));
   TRY(sandbox->observe());
-  TRY(control::extend_lease(*sandbox, std::chrono::seconds(body.duration)));
+  TRY(sandboxes::extend_lease(*sandbox, std::chrono::seconds(body.duration)));
   return call.reply_empty();
 }
 
@@ -96,28 +94,27 @@ Status set_paused_retention(Call& call) {
   const auto body = TRY(call.body<ChangeBody>());
   std::optional<Duration> retention;
   if (body.pausedRetentionSeconds) retention = std::chrono::seconds(*body.pausedRetentionSeconds);
-  TRY(control::set_retention(*TRY(existing_sandbox(call)), retention));
+  TRY(sandboxes::set_retention(*TRY(existing_sandbox(call)), retention));
   return call.reply_empty();
 }
 
 Status pause_sandbox(Call& call) {
   const auto body = TRY(call.body<PauseBody>());
   TRY(existing_sandbox(call));
-  TRY(control::put_to_sleep(call.control, call.principal, call.sandbox_id(),
-                            {body.memory, body.requireHealthyGuest}));
+  TRY(call.control.terms.put_to_sleep(call.principal, call.sandbox_id(),
+                                      {body.memory, body.requireHealthyGuest}));
   return call.reply_empty();
 }
 
 Status replace_network(Call& call) {
-  const node::SandboxPtr sandbox = TRY(existing_sandbox(call));
+  const sandboxes::SandboxPtr sandbox = TRY(existing_sandbox(call));
   const std::optional<gateway::Policy> policy =
       TRY(TRY(call.body<NetworkBody>()).policy(call, sandbox->record().metadata));
   for (const std::string_view fixed :
        {"allowPublicTraffic", "exposeLocalhostPorts", "httpsPorts", "maskRequestHost"}) {
-    if (call.body_has(fixed))
-      return control::invalid_field(fixed, "can be set only when a sandbox is created");
+    if (call.body_has(fixed)) return invalid_field(fixed, "can be set only when a sandbox is created");
   }
-  TRY(call.control.networks.change(*sandbox, [&](node::NetworkSettings& settings) -> Status {
+  TRY(call.control.networks.change(*sandbox, [&](gateway::NetworkSettings& settings) -> Status {
     settings.policy = policy;
     return {};
   }));

@@ -2,7 +2,7 @@
 #include "api/e2b/network.h"
 #include "api/e2b/replies.h"
 #include "base/digest.h"
-#include "control/rules.h"
+#include "sandboxes/requests/rules.h"
 
 namespace space::api::e2b {
 namespace {
@@ -18,12 +18,12 @@ struct SecretBody {
 BOOST_DESCRIBE_STRUCT(SecretBody, (), (name, value, metadata, randomizedPlaceholder))
 
 // A secret that is deleted and made again is another.
-std::string secret_id_of(const control::SecretRecord& secret) {
+std::string secret_id_of(const gateway::SecretRecord& secret) {
   return concat(kSecretIdPrefix,
                 to_hex(sha256(concat(secret.name, to_rfc3339(secret.created_at))).substr(0, 12)));
 }
 
-json::object secret_view(const control::SecretRecord& secret) {
+json::object secret_view(const gateway::SecretRecord& secret) {
   return {{"secretID", secret_id_of(secret)},
           {"name", secret.name},
           {"currentVersion", secret.version},
@@ -34,18 +34,18 @@ json::object secret_view(const control::SecretRecord& secret) {
           {"placeholder", concat(kSecretPlaceholder, secret.name, '}')}};
 }
 
-Result<control::SecretRecord> find_secret(const Call& call) {
+Result<gateway::SecretRecord> find_secret(const Call& call) {
   const std::string& given = call.parameter("secret_id");
-  control::Secrets& secrets = call.control.egress.secrets;
+  gateway::Secrets& secrets = call.control.egress.secrets;
   if (!given.starts_with(kSecretIdPrefix)) return secret_named(call, given);
-  for (const control::SecretRecord& secret : TRY(secrets.list(call.principal.tenant))) {
+  for (const gateway::SecretRecord& secret : TRY(secrets.list(call.principal.tenant))) {
     if (!secret.is_deleted() && secret_id_of(secret) == given) return secret;
   }
   return fail(Code::not_found, "there is no secret ", given);
 }
 
 Status store_secret(const Call& call, int status, const std::string& name, const SecretBody& body) {
-  const control::SecretChange change{.value = body.value, .may_be_unbound = true, .metadata = body.metadata};
+  const gateway::SecretChange change{.value = body.value, .may_be_unbound = true, .metadata = body.metadata};
   return reply_json(call, status,
                     secret_view(TRY(call.control.networks.set_secret(call.principal.tenant, name, change))));
 }
@@ -55,7 +55,7 @@ Status create_secret(Call& call) {
   if (body.randomizedPlaceholder) return not_offered("randomized placeholders");
   const std::string name = to_lower(body.name);
   if (name.starts_with(kSecretIdPrefix))
-    return control::invalid_field("name", concat("must not start with ", kSecretIdPrefix));
+    return invalid_field("name", concat("must not start with ", kSecretIdPrefix));
   if (call.control.egress.secrets.get(call.principal.tenant, name))
     return fail(Code::already_exists, "there is a secret '", name, "' already");
   return store_secret(call, 201, name, body);
@@ -72,7 +72,7 @@ Status describe_secret(Call& call) {
 
 Status list_secrets(Call& call) {
   Pager pager = TRY(Pager::requested(call, Pager::Order::ascending));
-  for (const control::SecretRecord& secret : TRY(call.control.egress.secrets.list(call.principal.tenant))) {
+  for (const gateway::SecretRecord& secret : TRY(call.control.egress.secrets.list(call.principal.tenant))) {
     if (!secret.is_deleted()) pager.add(secret.name, secret_view(secret));
   }
   return pager.reply(call);

@@ -1,6 +1,5 @@
 #include "api/e2b/replies.h"
 #include "api/e2b/views.h"
-#include "control/named_snapshots.h"
 
 namespace space::api::e2b {
 namespace {
@@ -18,17 +17,17 @@ json::object snapshot_view(const std::string& label) {
 Status take_snapshot(Call& call) {
   const auto body = TRY(call.body<SnapshotBody>());
   TRY(existing_sandbox(call));
-  const std::string label = TRY(
-      control::take_named_snapshot(call.control, call.principal, call.sandbox_id(), body.name, body.memory));
+  const std::string label =
+      TRY(call.control.named_snapshots.take(call.principal, call.sandbox_id(), body.name, body.memory));
   return reply_json(call, 201, snapshot_view(label));
 }
 
 Status list_snapshots(Call& call) {
   Pager pager = TRY(Pager::requested(call, Pager::Order::descending));
   const std::optional<std::string> sandbox_id = call.query("sandboxID");
-  for (const node::SnapshotRecord& snapshot :
-       TRY(control::named_snapshots(call.control, call.principal, call.query("name")))) {
-    if (sandbox_id && node::full_id(*sandbox_id) != snapshot.sandbox_id) continue;
+  for (const snapshots::SnapshotRecord& snapshot :
+       TRY(call.control.named_snapshots.list(call.principal, call.query("name")))) {
+    if (sandbox_id && machines::full_id(*sandbox_id) != snapshot.sandbox_id) continue;
     // A checkpoint from the native API has no tag, and others may have its label.
     pager.add(snapshot.id, snapshot_view(snapshot.label->contains(':') ? *snapshot.label : snapshot.id));
   }

@@ -4,7 +4,7 @@
 #include "api/e2b/template_names.h"
 #include "api/e2b/template_steps.h"
 #include "api/transfers.h"
-#include "control/rules.h"
+#include "sandboxes/requests/rules.h"
 
 namespace space::api::e2b {
 namespace {
@@ -23,12 +23,12 @@ Status request_build(Call& call) {
   const auto body = TRY(call.body<NewBuildBody>());
   const std::string reference = own_reference(call, body.name.empty() ? body.alias : body.name);
   const size_t colon = reference.find(':');
-  control::BuildTarget target{.name = reference.substr(0, colon),
-                              .tags = body.tags,
-                              .resources = {.vcpu = body.cpuCount, .memory_mib = body.memoryMB},
-                              .min_free_disk_mib = body.minFreeDiskMb};
+  templates::BuildTarget target{.name = reference.substr(0, colon),
+                                .tags = body.tags,
+                                .resources = {.vcpu = body.cpuCount, .memory_mib = body.memoryMB},
+                                .min_free_disk_mib = body.minFreeDiskMb};
   if (colon != std::string::npos) target.tags.insert(target.tags.begin(), reference.substr(colon + 1));
-  const control::Build build = TRY(call.control.builds.create(call.principal, std::move(target)));
+  const templates::Build build = TRY(call.control.builds.create(call.principal, std::move(target)));
   const json::array names{to_json(build.target.name)};
   return reply_json(call, 202,
                     {{"templateID", build.target.name},
@@ -39,7 +39,7 @@ Status request_build(Call& call) {
                      {"tags", to_json(build.target.tags)}});
 }
 
-std::string upload_signature(const Call& call, const control::Principal& asker, const std::string& hash,
+std::string upload_signature(const Call& call, const tenants::Principal& asker, const std::string& hash,
                              const std::string& expiry) {
   return call.site.ingress.sign(
       encode_json(std::vector<std::string>{"upload", asker.tenant, asker.key_id, hash, expiry}));
@@ -65,11 +65,11 @@ Status give_upload_link(Call& call) {
 
 Status take_upload(Call& call) {
   const std::string& hash = call.parameter("hash");
-  const control::Principal asker{.tenant = call.query("tenant").value_or(""),
+  const tenants::Principal asker{.tenant = call.query("tenant").value_or(""),
                                  .key_id = call.query("key").value_or("")};
   const std::string expiry = call.query("expires").value_or("");
-  if (!control::same_secret(call.query("signature").value_or(""),
-                            upload_signature(call, asker, hash, expiry)))
+  if (!sandboxes::same_secret(call.query("signature").value_or(""),
+                              upload_signature(call, asker, hash, expiry)))
     return fail(Code::unauthorized, "this link is not one that the server gave");
   if (parse_integer<int64_t>(expiry).value_or(0) < now().time_since_epoch().count())
     return fail(Code::unauthorized, "this link has expired");
@@ -79,7 +79,7 @@ Status take_upload(Call& call) {
 }
 
 std::string requested_build_id(const Call& call) {
-  return concat(control::kBuildIdPrefix, call.parameter("build_id"));
+  return concat(templates::kBuildIdPrefix, call.parameter("build_id"));
 }
 
 Result<templates::BuildPlan> requested_plan(Call& call) {
@@ -95,26 +95,26 @@ Result<templates::BuildPlan> requested_plan(Call& call) {
 }
 
 Status start_build(Call& call) {
-  const control::Build build = TRY(call.control.builds.get(call.principal, requested_build_id(call)));
+  const templates::Build build = TRY(call.control.builds.get(call.principal, requested_build_id(call)));
   Result<templates::BuildPlan> plan = requested_plan(call);
   // The SDKs never send the steps again, so it would wait for ever.
-  if (!plan && build.state == control::BuildState::waiting)
+  if (!plan && build.state == templates::BuildState::waiting)
     TRY(call.control.builds.cancel(call.principal, build.id));
   TRY(call.control.builds.start(call.principal, build.id, TRY(std::move(plan))));
   return call.exchange.reply({.status = 202});
 }
 
-std::string_view build_status_of(control::BuildState state) {
-  if (state == control::BuildState::waiting) return "waiting";
-  if (state == control::BuildState::ready) return "ready";
-  return state == control::BuildState::queued || state == control::BuildState::building ? "building"
-                                                                                        : "error";
+std::string_view build_status_of(templates::BuildState state) {
+  if (state == templates::BuildState::waiting) return "waiting";
+  if (state == templates::BuildState::ready) return "ready";
+  return state == templates::BuildState::queued || state == templates::BuildState::building ? "building"
+                                                                                            : "error";
 }
 
 Status report_build(Call& call) {
   const uint32_t offset = TRY(call.query_number<uint32_t>("logsOffset", 0));
   const uint32_t limit = TRY(call.query_number<uint32_t>("limit", limits::kBuildStatusLines));
-  const control::BuildProgress progress =
+  const templates::BuildProgress progress =
       TRY(call.control.builds.progress(call.principal, requested_build_id(call), offset));
 
   json::array entries;
@@ -125,12 +125,12 @@ Status report_build(Call& call) {
         json::object{{"timestamp", to_rfc3339(at)}, {"level", level}, {"message", to_json(text)}});
     texts.push_back(to_json(text));
   };
-  for (const control::BuildLogLine& line : progress.lines) {
+  for (const templates::BuildLogLine& line : progress.lines) {
     // A client's offset is the count of what it has got, so a line that was lost must still count.
     while (has_room() && offset + entries.size() < line.index) add(line.at, "debug", "(no longer kept)");
     if (has_room()) add(line.at, "info", printable(line.text));
   }
-  const control::Build& build = progress.build;
+  const templates::Build& build = progress.build;
   json::object view{{"templateID", build.target.name},
                     {"buildID", build_uuid(build.id)},
                     {"status", build_status_of(build.state)},

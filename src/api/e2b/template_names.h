@@ -16,7 +16,7 @@ inline std::string own_reference(const Call& call, std::string_view given) {
 // A built-in template has no build, and clients insist on a UUID.
 inline std::string build_uuid(std::string_view build_id) {
   if (build_id.empty()) return "00000000-0000-0000-0000-000000000000";
-  return std::string(build_id.substr(control::kBuildIdPrefix.size()));
+  return std::string(build_id.substr(templates::kBuildIdPrefix.size()));
 }
 
 }  // namespace space::api::e2b

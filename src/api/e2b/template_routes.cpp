@@ -2,8 +2,6 @@
 #include "api/e2b/replies.h"
 #include "api/e2b/template_names.h"
 #include "api/e2b/views.h"
-#include "control/named_snapshots.h"
-#include "control/template_publishing.h"
 
 namespace space::api::e2b {
 namespace {
@@ -15,17 +13,17 @@ struct TagsBody {
 };
 BOOST_DESCRIBE_STRUCT(TagsBody, (), (name, target, tags))
 
-Result<node::TemplateRecord> requested_template(const Call& call) {
+Result<templates::TemplateRecord> requested_template(const Call& call) {
   return call.control.templates.find(call.principal, own_reference(call, call.parameter("template_id")));
 }
 
-json::value names_of(const node::TemplateRecord& record) {
+json::value names_of(const templates::TemplateRecord& record) {
   std::vector<std::string> names{record.name};
   names.insert(names.end(), record.aliases.begin(), record.aliases.end());
   return to_json(names);
 }
 
-json::object version_view(const node::TemplateVersion& version) {
+json::object version_view(const templates::TemplateVersion& version) {
   return {
       {"buildID", build_uuid(version.build_id)},         {"status", "ready"},
       {"createdAt", to_rfc3339(version.built_at)},       {"updatedAt", to_rfc3339(version.built_at)},
@@ -34,11 +32,11 @@ json::object version_view(const node::TemplateVersion& version) {
 }
 
 // Who made it and how often it was used are not recorded.
-Result<json::object> template_view(const Call& call, const node::TemplateRecord& record) {
+Result<json::object> template_view(const Call& call, const templates::TemplateRecord& record) {
   json::object view = version_view(TRY(call.control.templates.resolve(call.principal, record.name)));
   view.erase("status");
   view["templateID"] = record.name;
-  view["public"] = control::is_public(call.control, record);
+  view["public"] = call.control.publisher.is_public(record);
   view["names"] = names_of(record);
   view["aliases"] = names_of(record);
   view["createdAt"] = to_rfc3339(record.created_at);
@@ -53,7 +51,7 @@ Result<json::object> template_view(const Call& call, const node::TemplateRecord&
 
 Status list_templates(Call& call) {
   json::array views;
-  for (const node::TemplateRecord& record : call.control.templates.list(call.principal)) {
+  for (const templates::TemplateRecord& record : call.control.templates.list(call.principal)) {
     // One may be deleted meanwhile.
     if (Result<json::object> view = template_view(call, record)) views.push_back(std::move(*view));
   }
@@ -61,27 +59,27 @@ Status list_templates(Call& call) {
 }
 
 Status describe_template(Call& call) {
-  const node::TemplateRecord record = TRY(requested_template(call));
+  const templates::TemplateRecord record = TRY(requested_template(call));
   json::object view = TRY(template_view(call, record));
   json::array builds;
-  for (const node::TemplateVersion& version : record.versions)
+  for (const templates::TemplateVersion& version : record.versions)
     builds.insert(builds.begin(), version_view(version));
   view["builds"] = std::move(builds);
   return reply_json(call, 200, view);
 }
 
 Status find_alias(Call& call) {
-  const node::TemplateRecord found = TRY(requested_template(call));
+  const templates::TemplateRecord found = TRY(requested_template(call));
   return reply_json(call, 200,
-                    {{"templateID", found.name}, {"public", control::is_public(call.control, found)}});
+                    {{"templateID", found.name}, {"public", call.control.publisher.is_public(found)}});
 }
 
 // With its published copy, if the whole of it goes.
 Status remove_template(Call& call) {
   const std::string reference = own_reference(call, call.parameter("template_id"));
-  const node::TemplateRecord record = TRY(requested_template(call));
+  const templates::TemplateRecord record = TRY(requested_template(call));
   if (!record.tenant.empty() && !reference.contains(':'))
-    TRY(control::unpublish_template(call.control, call.principal, record));
+    TRY(call.control.publisher.unpublish(call.principal, record));
   return call.control.templates.remove(call.principal, reference);
 }
 
@@ -89,26 +87,26 @@ Status remove_template(Call& call) {
 Status delete_template(Call& call) {
   const std::string& reference = call.parameter("template_id");
   const bool is_template =
-      requested_template(call) && !TRY(control::find_named_snapshot(call.control, call.principal, reference));
-  if (is_template || !TRY(control::delete_named_snapshots(call.control, call.principal, reference)))
+      requested_template(call) && !TRY(call.control.named_snapshots.find(call.principal, reference));
+  if (is_template || !TRY(call.control.named_snapshots.remove(call.principal, reference)))
     TRY(remove_template(call));
   return call.reply_empty();
 }
 
 Status set_public(Call& call) {
-  const node::TemplateRecord record = TRY(requested_template(call));
+  const templates::TemplateRecord record = TRY(requested_template(call));
   const auto body = TRY(call.body<json::object>({"public"}));
   const bool is_wanted = TRY(from_json<bool>(body.at("public")));
-  TRY(is_wanted ? control::publish_template(call.control, call.principal, record)
-                : control::unpublish_template(call.control, call.principal, record));
+  TRY(is_wanted ? call.control.publisher.publish(call.principal, record)
+                : call.control.publisher.unpublish(call.principal, record));
   return reply_json(call, 200, {{"names", names_of(record)}});
 }
 
 Status list_tags(Call& call) {
-  const node::TemplateRecord record = TRY(requested_template(call));
+  const templates::TemplateRecord record = TRY(requested_template(call));
   json::array views;
   for (const auto& [tag, digest] : record.tags) {
-    for (const node::TemplateVersion& version : record.versions) {
+    for (const templates::TemplateVersion& version : record.versions) {
       if (version.origin.template_digest != digest) continue;
       views.push_back(json::object{{"tag", tag},
                                    {"buildID", build_uuid(version.build_id)},
@@ -120,7 +118,7 @@ Status list_tags(Call& call) {
 
 Status assign_tags(Call& call) {
   const auto body = TRY(call.body<TagsBody>({"target", "tags"}));
-  const node::Template tagged =
+  const templates::Template tagged =
       TRY(call.control.templates.tag(call.principal, own_reference(call, body.target), body.tags));
   return reply_json(call, 201, {{"tags", to_json(body.tags)}, {"buildID", build_uuid(tagged.build_id)}});
 }

@@ -1,8 +1,8 @@
 #include "api/e2b/template_steps.h"
 
 #include "api/e2b/replies.h"
-#include "control/rules.h"
-#include "templates/e2b_base.h"
+#include "sandboxes/requests/rules.h"
+#include "templates/build/e2b_base.h"
 
 namespace space::embedded {
 std::string_view e2b_prepare_script();
@@ -102,7 +102,7 @@ Result<templates::RegistryLogin> login_of(const RegistryBody& registry) {
         "logins with AWS keys (give the user AWS and the password from `aws ecr get-login-password`)");
   if (registry.type == "gcp")
     return templates::RegistryLogin{.username = "_json_key", .password = registry.serviceAccountJson};
-  if (registry.type != "registry") return control::invalid_field("fromImageRegistry", "is of no known type");
+  if (registry.type != "registry") return invalid_field("fromImageRegistry", "is of no known type");
   return templates::RegistryLogin{.username = registry.username, .password = registry.password};
 }
 
@@ -128,7 +128,7 @@ std::optional<std::string> StepsBody::parent() const {
 
 Result<templates::BuildPlan> plan_of(const StepsBody& body, const std::string& parent_user) {
   if (body.fromImage.empty() == body.fromTemplate.empty())
-    return control::invalid_field("fromImage", "or else fromTemplate must be given");
+    return invalid_field("fromImage", "or else fromTemplate must be given");
   templates::BuildPlan plan{.no_cache = body.force};
   templates::BuildStage& stage = plan.stages.emplace_back();
   const std::optional<std::string> parent = body.parent();

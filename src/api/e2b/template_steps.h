@@ -1,7 +1,7 @@
 // E2B's steps as a plan, and a plan's failure in E2B's terms.
 #pragma once
 
-#include "templates/build_plan.h"
+#include "templates/build/plan.h"
 
 namespace space::api::e2b {
 

@@ -9,14 +9,14 @@
 #include "api/tether.h"
 #include "base/digest.h"
 #include "cluster/links.h"
-#include "control/guest_services.h"
-#include "control/rules.h"
+#include "sandboxes/guest/guest_services.h"
+#include "sandboxes/requests/rules.h"
 
 namespace space::api::e2b {
 namespace {
 
-using control::Ingress;
-using control::TokenHolder;
+using sandboxes::Ingress;
+using sandboxes::TokenHolder;
 using Right = Ingress::Right;
 
 const AgentRoutes& agent_routes() {
@@ -62,7 +62,7 @@ class Arrival {
   http::Response bad_gateway(std::string_view message) const {
     return json_reply(502, json::object{{"code", 502},
                                         {"message", message},
-                                        {"sandboxId", to_json(node::short_id(address_.sandbox_id))},
+                                        {"sandboxId", to_json(machines::short_id(address_.sandbox_id))},
                                         {"port", address_.port}});
   }
 
@@ -87,7 +87,7 @@ class Arrival {
     }
     TRY(site_.require_ready());
     address_ = TRY(find_address(site_.ingress, site_.control.token_holders, request_));
-    visit_.sandbox = site_.control.node.find(address_.sandbox_id);
+    visit_.sandbox = site_.control.local.node.find(address_.sandbox_id);
     if (!visit_.sandbox) return visit_.exchange.reply(bad_gateway(kSandboxIsGone));
     return address_.port == kAgentPort ? serve_agent() : serve_port();
   }
@@ -97,7 +97,7 @@ class Arrival {
   }
 
   Status tie_to(const TokenHolder& holder) {
-    control::KeyWatch& keys = site_.control.key_watch;
+    tenants::KeyWatch& keys = site_.control.key_watch;
     const std::stop_token key_ended =
         TRY(context(holder.key_id.empty()
                         ? keys.follow_unnamed(visit_.sandbox->tenant(), visit_.sandbox->record().created_at)
@@ -118,8 +118,8 @@ class Arrival {
     return tie_to(signer);
   }
 
-  Status authorize_port(const node::PortSettings& ports) {
-    const std::optional<Right> needed = control::right_to_guest_service(address_.port, request_.path);
+  Status authorize_port(const sandboxes::PortSettings& ports) {
+    const std::optional<Right> needed = sandboxes::right_to_guest_service(address_.port, request_.path);
     if (!needed && ports.is_public) return visit_.exchange.count_for(visitors_of(address_.sandbox_id));
     if (const auto holder = needed ? bearer(Right::commands_and_files) : std::nullopt) return tie_to(*holder);
     if (needed == Right::commands_and_files)
@@ -142,7 +142,7 @@ class Arrival {
     const Status authorized = authorize();
     if (request_.path == "/health") {
       // Anyone who knows its id may look, but not wake it.
-      if (authorized) TRY(visit_.sandbox->use(node::Activity::access));
+      if (authorized) TRY(visit_.sandbox->use(sandboxes::Activity::access));
       if (!authorized) TRY(visit_.sandbox->observe());
       return visit_.exchange.reply({.status = 204});
     }
@@ -153,7 +153,7 @@ class Arrival {
     return match.route->target(visit_);
   }
 
-  http::Headers headers_for_guest(const node::PortSettings& ports) const {
+  http::Headers headers_for_guest(const sandboxes::PortSettings& ports) const {
     http::Headers headers = request_.headers;
     for (const std::string_view ours : {kIdHeader, kPortHeader, kPortsTokenHeader, cluster::kRouteHeader})
       headers.remove(ours);
@@ -166,7 +166,7 @@ class Arrival {
   }
 
   Status serve_port() {
-    const node::PortSettings ports = visit_.sandbox->record().ports;
+    const sandboxes::PortSettings ports = visit_.sandbox->record().ports;
     TRY(authorize_port(ports));
     const Status passed = pass_to_port(ports);
     if (passed || visit_.exchange.replied() || visit_.finds_it_gone(passed.error())) return passed;
@@ -177,22 +177,22 @@ class Arrival {
 
   // E2B tries again in this way, so its users start a server and call it at once. A sandbox that the request
   // wakes may have fallen asleep while its server was starting.
-  Result<control::PortConnection> await_port(bool reaches_loopback) const {
-    const int tries =
-        visit_.sandbox->state() == node::State::running ? limits::kPortTries : limits::kPortTriesOnWaking;
+  Result<sandboxes::PortConnection> await_port(bool reaches_loopback) const {
+    const int tries = visit_.sandbox->state() == sandboxes::State::running ? limits::kPortTries
+                                                                           : limits::kPortTriesOnWaking;
     // A guest's firewall can make each try slow.
     const Deadline deadline = after(limits::kAgentCallTime);
     for (int tried = 1;; ++tried) {
-      Result<control::PortConnection> port =
-          control::connect_port(*visit_.sandbox, address_.port, reaches_loopback);
+      Result<sandboxes::PortConnection> port =
+          sandboxes::connect_port(*visit_.sandbox, address_.port, reaches_loopback);
       if (port || port.error().code != Code::unavailable || visit_.finds_it_gone(port.error())) return port;
       if (tried == tries || Steady::now() >= deadline || visit_.exchange.client_gone()) return port;
       std::this_thread::sleep_for(tried * limits::kPortPause);
     }
   }
 
-  Status pass_to_port(const node::PortSettings& ports) {
-    control::PortConnection port = TRY(await_port(ports.reaches_loopback));
+  Status pass_to_port(const sandboxes::PortSettings& ports) {
+    sandboxes::PortConnection port = TRY(await_port(ports.reaches_loopback));
     if (std::ranges::count(ports.tls_ports, address_.port) != 0) {
       const http::TlsContext any = TRY(http::TlsContext::unverified_client());
       port.stream = TRY(http::TlsStream::connect(std::move(port.stream), any, "localhost", {"http/1.1"},

@@ -9,7 +9,7 @@
 
 namespace space::api::e2b {
 
-bool is_sandbox_traffic(const control::Ingress& ingress, const http::Request& request);
+bool is_sandbox_traffic(const sandboxes::Ingress& ingress, const http::Request& request);
 // False, with nothing read or sent, if the request is no such traffic.
 bool serve_sandbox_traffic(const Site& site, http::Exchange& exchange);
 

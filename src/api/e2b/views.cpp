@@ -1,6 +1,7 @@
 #include "api/e2b/views.h"
 
 #include "api/e2b/network.h"
+#include "base/metadata.h"
 
 namespace space::api::e2b {
 namespace {
@@ -8,8 +9,8 @@ namespace {
 // E2B has no way to say that a sandbox has no deadline.
 constexpr Duration kNoDeadline = 100 * 365 * 24h;
 
-json::object identity_view(const node::SandboxRecord& sandbox) {
-  return {{"sandboxID", node::short_id(sandbox.id)},
+json::object identity_view(const sandboxes::SandboxRecord& sandbox) {
+  return {{"sandboxID", machines::short_id(sandbox.id)},
           {"templateID", sandbox.origin.template_name},
           {"alias", sandbox.origin.template_name},
           {"clientID", "spaceport"},
@@ -18,17 +19,17 @@ json::object identity_view(const node::SandboxRecord& sandbox) {
 
 }  // namespace
 
-Result<node::SandboxPtr> existing_sandbox(const Call& call) {
-  node::SandboxPtr sandbox = TRY(call.sandbox());
-  if (sandbox->state() == node::State::deleting)
+Result<sandboxes::SandboxPtr> existing_sandbox(const Call& call) {
+  sandboxes::SandboxPtr sandbox = TRY(call.sandbox());
+  if (sandbox->state() == sandboxes::State::deleting)
     return fail(Code::not_found, "sandbox ", sandbox->id(), " has ended");
   return sandbox;
 }
 
-Result<json::object> connection_view(const Call& call, const node::SandboxRecord& sandbox) {
-  using Right = control::Ingress::Right;
-  const control::Ingress& ingress = call.site.ingress;
-  const control::TokenHolder holder{sandbox.id, call.principal.key_id};
+Result<json::object> connection_view(const Call& call, const sandboxes::SandboxRecord& sandbox) {
+  using Right = sandboxes::Ingress::Right;
+  const sandboxes::Ingress& ingress = call.site.ingress;
+  const sandboxes::TokenHolder holder{sandbox.id, call.principal.key_id};
   TRY(call.control.token_holders.add(holder));
   json::object view = identity_view(sandbox);
   view["domain"] = ingress.authority();
@@ -39,11 +40,12 @@ Result<json::object> connection_view(const Call& call, const node::SandboxRecord
   return view;
 }
 
-json::object listed_view(const node::SandboxRecord& sandbox) {
+json::object listed_view(const sandboxes::SandboxRecord& sandbox) {
   const bool is_paused = std::ranges::count(kPausedStates, sandbox.state) != 0;
-  const node::Lease lease = sandbox.lease.value_or(node::Lease{.ends_at = sandbox.created_at + kNoDeadline});
+  const sandboxes::Term lease =
+      sandbox.lease.value_or(sandboxes::Term{.ends_at = sandbox.created_at + kNoDeadline});
   json::object metadata;
-  for (const auto& entry : sandbox.metadata) metadata[entry.key()] = control::metadata_text(entry.value());
+  for (const auto& entry : sandbox.metadata) metadata[entry.key()] = metadata_text(entry.value());
 
   json::object view = identity_view(sandbox);
   view["state"] = is_paused ? "paused" : "running";
@@ -60,17 +62,17 @@ json::object listed_view(const node::SandboxRecord& sandbox) {
   return view;
 }
 
-json::object detailed_view(const Call& call, const node::SandboxRecord& sandbox) {
-  const bool pauses = sandbox.lease && sandbox.lease->action != node::IdleAction::remove;
+json::object detailed_view(const Call& call, const sandboxes::SandboxRecord& sandbox) {
+  const bool pauses = sandbox.lease && sandbox.lease->action != sandboxes::IdleAction::remove;
   json::object view = listed_view(sandbox);
   view["domain"] = call.site.ingress.authority();
   view["allowInternetAccess"] =
       !sandbox.network.policy || sandbox.network.policy->egress.default_action == gateway::Action::allow;
   view["network"] = network_view(sandbox);
   view["lifecycle"] = {{"onTimeout", pauses ? "pause" : "kill"},
-                       {"autoResume", sandbox.lifecycle.wakes_on(node::Activity::access)}};
-  if (sandbox.state == node::State::suspended) view["pauseMode"] = "full";
-  if (sandbox.state == node::State::stopped) view["pauseMode"] = "filesystem";
+                       {"autoResume", sandbox.lifecycle.wakes_on(sandboxes::Activity::access)}};
+  if (sandbox.state == sandboxes::State::suspended) view["pauseMode"] = "full";
+  if (sandbox.state == sandboxes::State::stopped) view["pauseMode"] = "filesystem";
   return view;
 }
 

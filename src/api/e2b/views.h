@@ -9,18 +9,20 @@ namespace space::api::e2b {
 inline constexpr std::string_view kEnvdVersion = "0.6.13";
 
 // E2B knows only running and paused. One that is in neither list does not exist for it.
-inline const std::vector<node::State> kRunningStates{node::State::running, node::State::starting,
-                                                     node::State::resuming, node::State::restoring};
-inline const std::vector<node::State> kPausedStates{
-    node::State::pausing,  node::State::paused,  node::State::suspending, node::State::suspended,
-    node::State::stopping, node::State::stopped, node::State::failed};
+inline const std::vector<sandboxes::State> kRunningStates{
+    sandboxes::State::running, sandboxes::State::starting, sandboxes::State::resuming,
+    sandboxes::State::restoring};
+inline const std::vector<sandboxes::State> kPausedStates{
+    sandboxes::State::pausing,   sandboxes::State::paused,   sandboxes::State::suspending,
+    sandboxes::State::suspended, sandboxes::State::stopping, sandboxes::State::stopped,
+    sandboxes::State::failed};
 
 // The one in the path, unless it is being deleted.
-Result<node::SandboxPtr> existing_sandbox(const Call& call);
+Result<sandboxes::SandboxPtr> existing_sandbox(const Call& call);
 
 // With its tokens.
-Result<json::object> connection_view(const Call& call, const node::SandboxRecord& sandbox);
-json::object listed_view(const node::SandboxRecord& sandbox);
-json::object detailed_view(const Call& call, const node::SandboxRecord& sandbox);
+Result<json::object> connection_view(const Call& call, const sandboxes::SandboxRecord& sandbox);
+json::object listed_view(const sandboxes::SandboxRecord& sandbox);
+json::object detailed_view(const Call& call, const sandboxes::SandboxRecord& sandbox);
 
 }  // namespace space::api::e2b

@@ -3,7 +3,7 @@
 
 #include "http/router.h"
 #include "http/server.h"
-#include "node/process_stream.h"
+#include "sandboxes/guest/process_stream.h"
 
 namespace space::api::e2b {
 
@@ -14,7 +14,7 @@ inline constexpr std::string_view kPortIsClosed = "The sandbox is running but po
 // One request that has been found to be for a sandbox, and may be.
 struct Visit {
   http::Exchange& exchange;
-  node::SandboxPtr sandbox;
+  sandboxes::SandboxPtr sandbox;
   std::string user;  // Empty for the default one.
 
   // As on E2B, the user gives the home and owns what is made, but may touch any file.

@@ -1,19 +1,19 @@
 #include "api/native/bodies.h"
 
 #include "api/native/call.h"
-#include "control/rules.h"
+#include "sandboxes/requests/rules.h"
 
 namespace space::api::native {
 namespace {
 
 constexpr std::string_view kLifecycle = "auto_lifecycle";
 
-Result<std::optional<node::IdleAction>> action_named(std::string_view name) {
+Result<std::optional<sandboxes::IdleAction>> action_named(std::string_view name) {
   if (name == "none") return std::nullopt;
-  if (name == "delete") return node::IdleAction::remove;
-  const auto action = enum_from_name<node::IdleAction>(name);
-  if (action && action != node::IdleAction::remove) return action;
-  return control::invalid_field(kLifecycle, "has an action that is not none, pause, suspend, stop or delete");
+  if (name == "delete") return sandboxes::IdleAction::remove;
+  const auto action = enum_from_name<sandboxes::IdleAction>(name);
+  if (action && action != sandboxes::IdleAction::remove) return action;
+  return invalid_field(kLifecycle, "has an action that is not none, pause, suspend, stop or delete");
 }
 
 }  // namespace
@@ -29,31 +29,31 @@ Result<protocol::Command> CommandBody::translate() const {
                            .timeout = limit};
 }
 
-Result<node::RollingPolicy> RollingBody::translate() const {
-  node::RollingPolicy policy{.enabled = enabled, .after_each_command = after_each_command};
+Result<sandboxes::RollingPolicy> RollingBody::translate() const {
+  sandboxes::RollingPolicy policy{.enabled = enabled, .after_each_command = after_each_command};
   policy.interval = TRY(duration_field("snapshots.interval", interval)).value_or(policy.interval);
   return policy;
 }
 
-Result<node::Lifecycle> LifecycleBody::translate() const {
-  node::Lifecycle lifecycle{.wake_on = wake.on};
+Result<sandboxes::Lifecycle> LifecycleBody::translate() const {
+  sandboxes::Lifecycle lifecycle{.wake_on = wake.on};
   for (const Stage& stage : stages) {
     const auto named = condition_sets.find(stage.condition_set);
     if (named == condition_sets.end()) {
-      return control::invalid_field(kLifecycle, concat("has no condition set '", stage.condition_set, "'"));
+      return invalid_field(kLifecycle, concat("has no condition set '", stage.condition_set, "'"));
     }
     const ConditionSet& conditions = named->second;
     if (conditions.kind != "inactivity" && conditions.kind != "guest_activity") {
-      return control::invalid_field(kLifecycle, "has a kind that is not inactivity or guest_activity");
+      return invalid_field(kLifecycle, "has a kind that is not inactivity or guest_activity");
     }
     const auto implied =
-        stage.condition_set == "command_idle" ? node::Activity::command : node::Activity::access;
+        stage.condition_set == "command_idle" ? sandboxes::Activity::command : sandboxes::Activity::access;
     const Duration unbounded = conditions.kind == "guest_activity" ? Duration(365 * 24h) : Duration::zero();
-    node::IdleStage translated{.watches = conditions.activity_source.value_or(implied)};
+    sandboxes::IdleStage translated{.watches = conditions.activity_source.value_or(implied)};
     translated.after = TRY(duration_field(kLifecycle, stage.at)).value_or(Duration::zero());
     translated.busy_guest_extension =
         TRY(duration_field(kLifecycle, conditions.max_guest_idle_extension)).value_or(unbounded);
-    const std::optional<node::IdleAction> action = TRY(action_named(stage.action));
+    const std::optional<sandboxes::IdleAction> action = TRY(action_named(stage.action));
     if (!action) continue;
     translated.action = *action;
     lifecycle.stages.push_back(translated);

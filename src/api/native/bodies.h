@@ -1,7 +1,7 @@
 // The parts of request bodies that several routes share.
 #pragma once
 
-#include "node/records.h"
+#include "sandboxes/state/record.h"
 
 namespace space::api::native {
 
@@ -23,19 +23,19 @@ struct RollingBody {
   std::optional<std::string> interval;
   bool after_each_command = false;
 
-  Result<node::RollingPolicy> translate() const;
+  Result<sandboxes::RollingPolicy> translate() const;
 };
 BOOST_DESCRIBE_STRUCT(RollingBody, (), (enabled, interval, after_each_command))
 
 // SPACE's `auto_lifecycle`.
 struct LifecycleBody {
   struct Wake {
-    std::vector<node::Activity> on;
+    std::vector<sandboxes::Activity> on;
     BOOST_DESCRIBE_CLASS(Wake, (), (on), (), ())
   };
   struct ConditionSet {
     std::string kind;
-    std::optional<node::Activity> activity_source;
+    std::optional<sandboxes::Activity> activity_source;
     std::optional<std::string> max_guest_idle_extension;
     BOOST_DESCRIBE_CLASS(ConditionSet, (), (kind, activity_source, max_guest_idle_extension), (), ())
   };
@@ -50,7 +50,7 @@ struct LifecycleBody {
   std::map<std::string, ConditionSet> condition_sets;
   std::vector<Stage> stages;
 
-  Result<node::Lifecycle> translate() const;
+  Result<sandboxes::Lifecycle> translate() const;
 };
 BOOST_DESCRIBE_STRUCT(LifecycleBody, (), (wake, condition_sets, stages))
 

@@ -3,7 +3,7 @@
 #include "api/json_body.h"
 #include "api/native/errors.h"
 #include "api/native/views.h"
-#include "node/recovery.h"
+#include "sandboxes/state/recovery.h"
 
 namespace space::api::native {
 namespace {
@@ -63,7 +63,7 @@ Result<bool> Call::query_flag(const std::string& name, bool otherwise) const {
   const std::optional<std::string> given = query(name);
   if (!given) return otherwise;
   const std::string word = to_lower(*given);
-  if (word != "true" && word != "false") return control::invalid_field(name, "must be true or false");
+  if (word != "true" && word != "false") return invalid_field(name, "must be true or false");
   return word == "true";
 }
 
@@ -71,7 +71,7 @@ Result<Timestamp> Call::query_time(const std::string& name, Timestamp otherwise)
   const std::optional<std::string> text = query(name);
   if (!text) return otherwise;
   if (Result<Timestamp> time = parse_rfc3339(*text)) return time;
-  return control::invalid_field(name, "must be a time such as 2026-01-31T00:00:00Z");
+  return invalid_field(name, "must be a time such as 2026-01-31T00:00:00Z");
 }
 
 bool Call::accepts_events() const {
@@ -120,15 +120,16 @@ void Call::tell_of_loss() const {
 void Call::tell_of_loss(const std::string& sandbox_id) const {
   constexpr std::string_view kHeader = "Spaceport-Recovery";
   if (exchange.common_headers().get(kHeader)) return;
-  const node::SandboxPtr named = control.node.find(sandbox_id);
+  const sandboxes::SandboxPtr named = control.local.node.find(sandbox_id);
   if (!named || named->tenant() != principal.tenant) return;
   // A monitor, or a client that knows nothing of this header, must not use the news up.
   const bool tells_user =
       exchange.request().headers.has_token("Spaceport-Tells-User", "true") && !principal.is_read_only;
-  const std::optional<node::Recovery> loss = tells_user ? named->tell_recovery() : named->recovery();
+  const std::optional<sandboxes::Recovery> loss = tells_user ? named->tell_recovery() : named->recovery();
   if (!loss) return;
-  exchange.common_headers().set(kHeader, concat(to_rfc3339(loss->at), loss->is_untold ? " new" : " told",
-                                                " sandbox ", sandbox_id, ' ', node::describe_loss(*loss)));
+  exchange.common_headers().set(
+      kHeader, concat(to_rfc3339(loss->at), loss->is_untold ? " new" : " told", " sandbox ", sandbox_id, ' ',
+                      sandboxes::describe_loss(*loss)));
 }
 
 Status Call::send(const http::Response& response) const {
@@ -140,8 +141,8 @@ Status Call::reply(int status, const json::object& body) const {
   return send(json_response(status, body));
 }
 
-control::Idempotency::Request Call::identity() const {
-  control::Idempotency::Request request{
+tenants::Idempotency::Request Call::identity() const {
+  tenants::Idempotency::Request request{
       .tenant = principal.tenant,
       .route = concat(match_.route->method, ' ', match_.route->pattern.text()),
       .key = std::optional<std::string>(exchange.request().headers.get("Idempotency-Key"))};
@@ -158,13 +159,13 @@ Status Call::reply_once(const std::function<Result<json::object>()>& act) const 
   return send(response);
 }
 
-Result<control::Operation> Call::start_once(
-    const std::function<Result<control::Operation>(const control::Order&)>& start) const {
-  control::Operation operation;
+Result<sandboxes::Operation> Call::start_once(
+    const std::function<Result<sandboxes::Operation>(const sandboxes::Order&)>& start) const {
+  sandboxes::Operation operation;
   TRY(control.idempotency.with_id(
-      identity(), control::kOperationIdPrefix, [&](const std::string& id, bool is_repeat) -> Status {
+      identity(), sandboxes::kOperationIdPrefix, [&](const std::string& id, bool is_repeat) -> Status {
         if (is_repeat) {
-          Result<control::Operation> earlier = control.operations.get(principal.tenant, id);
+          Result<sandboxes::Operation> earlier = control.operations.get(principal.tenant, id);
           if (earlier || earlier.error().code != Code::not_found) {
             operation = TRY(std::move(earlier));
             return {};
@@ -178,8 +179,8 @@ Result<control::Operation> Call::start_once(
 }
 
 Status Call::reply_operation(
-    const std::function<Result<control::Operation>(const control::Order&)>& start) const {
-  control::Operation operation = TRY(start_once(start));
+    const std::function<Result<sandboxes::Operation>(const sandboxes::Order&)>& start) const {
+  sandboxes::Operation operation = TRY(start_once(start));
   if (const Duration wait = preferred_wait(exchange.request().headers); wait > Duration::zero()) {
     operation = TRY(control.operations.wait(principal.tenant, operation.id, after(wait)));
   }
@@ -199,7 +200,7 @@ Result<std::optional<Duration>> duration_field(std::string_view field,
                                                const std::optional<std::string>& text) {
   if (!text) return std::nullopt;
   const Result<Duration> duration = parse_duration(*text);
-  if (!duration) return control::invalid_field(field, concat("is wrong: ", duration.error().message));
+  if (!duration) return invalid_field(field, concat("is wrong: ", duration.error().message));
   // Beyond this a deadline would overflow its clock, and nobody can tell the difference.
   return std::min<Duration>(*duration, 100 * 365 * 24h);
 }

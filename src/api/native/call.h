@@ -5,17 +5,17 @@
 
 #include "api/site.h"
 #include "api/tether.h"
-#include "control/access.h"
-#include "control/rules.h"
 #include "http/router.h"
 #include "http/server.h"
-#include "node/sandbox_id.h"
+#include "machines/sandbox_id.h"
+#include "sandboxes/requests/rules.h"
+#include "tenants/access.h"
 
 namespace space::api::native {
 
 class Call;
 using Endpoint = std::function<Status(Call&)>;
-using control::Access;
+using tenants::Access;
 
 // Which node of a cluster serves a route.
 enum class On : uint8_t {
@@ -45,20 +45,20 @@ std::string_view bearer_token(const http::Request& request);
 // One request to one route. An endpoint replies, or returns the error to reply with.
 class Call {
  public:
-  Call(http::Exchange& answered, Site& served, Routes::Match match, control::Principal caller)
+  Call(http::Exchange& answered, Site& served, Routes::Match match, tenants::Principal caller)
       : exchange(answered),
         site(served),
         control(served.control),
         principal(std::move(caller)),
         match_(std::move(match)) {
     if (const auto id = match_.parameters.find("sandbox_id"); id != match_.parameters.end())
-      id->second = node::full_id(id->second);
+      id->second = machines::full_id(id->second);
   }
 
   http::Exchange& exchange;
   Site& site;
-  control::Control& control;
-  const control::Principal principal;
+  Control& control;
+  const tenants::Principal principal;
   // For the audit log: whose resource it changed, if not the caller's, and what the path does not say.
   struct Change {
     std::string tenant;
@@ -72,7 +72,7 @@ class Call {
 
   const std::string& parameter(std::string_view name) const { return match_.parameters.find(name)->second; }
   const std::string& sandbox_id() const { return parameter("sandbox_id"); }
-  Result<node::SandboxPtr> sandbox() const { return control.sandboxes.find(principal, sandbox_id()); }
+  Result<sandboxes::SandboxPtr> sandbox() const { return control.sandboxes.find(principal, sandbox_id()); }
 
   std::optional<std::string> query(const std::string& name) const;
   Result<bool> query_flag(const std::string& name, bool otherwise = false) const;
@@ -81,7 +81,7 @@ class Call {
     const std::optional<std::string> text = query(name);
     if (!text) return otherwise;
     const std::optional<Number> number = parse_integer<Number>(*text);
-    if (!number || std::cmp_less(*number, 0)) return control::invalid_field(name, "must be a whole number");
+    if (!number || std::cmp_less(*number, 0)) return invalid_field(name, "must be a whole number");
     return *number;
   }
   Result<Timestamp> query_time(const std::string& name, Timestamp otherwise) const;
@@ -110,14 +110,15 @@ class Call {
   }
 
   // These four honour Idempotency-Key, so the body must have been read first.
-  control::Idempotency::Request identity() const;
+  tenants::Idempotency::Request identity() const;
   // Replies 200 with what `act` gives, or gave the first time.
   Status reply_once(const std::function<Result<json::object>()>& act) const;
   // Starts the operation, or finds the one that the first such request started.
-  Result<control::Operation> start_once(
-      const std::function<Result<control::Operation>(const control::Order&)>& start) const;
+  Result<sandboxes::Operation> start_once(
+      const std::function<Result<sandboxes::Operation>(const sandboxes::Order&)>& start) const;
   // Replies 202, after waiting for the operation if the caller prefers that.
-  Status reply_operation(const std::function<Result<control::Operation>(const control::Order&)>& start) const;
+  Status reply_operation(
+      const std::function<Result<sandboxes::Operation>(const sandboxes::Order&)>& start) const;
 
  private:
   void tell_of_loss(const std::string& sandbox_id) const;

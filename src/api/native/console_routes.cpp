@@ -1,5 +1,4 @@
 #include "api/native/routes.h"
-#include "control/tenancy.h"
 
 namespace space::api::native {
 namespace {
@@ -14,7 +13,7 @@ Status make_console_link(Call& call) {
   if (call.principal.is_sign_in) return fail(Code::forbidden, "a link to the console needs an API key");
   const ConsoleLinkBody body = TRY(call.body<ConsoleLinkBody>());
   const Duration life = TRY(duration_field("expires_in", body.expires_in)).value_or(limits::kConsoleLinkTime);
-  const control::ConsoleSignIns::Grant link = TRY(call.site.tenancy.console.make_link(call.principal, life));
+  const tenants::ConsoleSignIns::Grant link = TRY(call.control.console.make_link(call.principal, life));
   // A browser sends no fragment to a server, so the code stays out of every log.
   return call.reply(
       201, {{"url", concat("/console/#sign-in=", link.secret)}, {"expires_at", to_rfc3339(link.expires_at)}});

@@ -98,7 +98,7 @@ Status attach(Call& call) {
   if (token.empty()) attachment = authorize_by_first_frame(call, *socket);
   if (!attachment) return refuse(*socket, attachment.error(), attach_error_code(attachment.error()));
   const CutOff cut_off(call.exchange, attachment->revoked());
-  if (attachment->session.target.kind == control::SessionKind::port)
+  if (attachment->session.target.kind == sandboxes::SessionKind::port)
     return serve_port(call.exchange, *socket, *attachment);
   return serve_events(call.exchange, *socket, call.control.sessions, *attachment, after_seq);
 }
@@ -114,10 +114,10 @@ Status as_upstream_failure(Status result) {
 Status proxy(Call& call) {
   const http::Request& request = call.exchange.request();
   const Attachment attachment = TRY(authorize(call, bearer_token(request)));
-  const control::SessionTarget& target = attachment.session.target;
-  if (target.kind != control::SessionKind::port)
+  const sandboxes::SessionTarget& target = attachment.session.target;
+  if (target.kind != sandboxes::SessionKind::port)
     return fail(Code::invalid, "only a port session has a proxy");
-  const Result<control::PortConnection> port = control::connect_port(*attachment.sandbox, target.port);
+  const Result<sandboxes::PortConnection> port = sandboxes::connect_port(*attachment.sandbox, target.port);
   if (!port) return as_upstream_failure(Failure(port.error()));
   const CutOff cut_off(call.exchange, attachment.revoked());
 

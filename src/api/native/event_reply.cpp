@@ -1,7 +1,7 @@
 #include "api/native/event_reply.h"
 
-#include "control/rules.h"
 #include "http/sse.h"
+#include "sandboxes/requests/rules.h"
 
 namespace space::api::native {
 
@@ -32,7 +32,7 @@ Result<uint64_t> last_event_id(const Call& call) {
   const http::Request& request = call.exchange.request();
   const auto id = parse_integer<uint64_t>(
       request.headers.get("Last-Event-ID").value_or(request.query_value("last_event_id").value_or("0")));
-  if (!id) return control::invalid_field("Last-Event-ID", "must be a whole number");
+  if (!id) return invalid_field("Last-Event-ID", "must be a whole number");
   return *id;
 }
 

@@ -2,13 +2,12 @@
 #include "api/native/views.h"
 #include "api/transfers.h"
 #include "base/digest.h"
-#include "control/rules.h"
+#include "sandboxes/requests/rules.h"
 
 namespace space::api::native {
 namespace {
 
-using control::check_path;
-using control::invalid_field;
+using sandboxes::check_path;
 
 constexpr std::string_view kBytes = "application/octet-stream";
 // Room for the largest file in base64, and the rest of the request.
@@ -79,19 +78,19 @@ Result<T> about_a_path(Result<T> result) {
 
 template <typename Request>
 Result<typename Request::Reply> ask(const Call& call, const Request& request) {
-  return about_a_path(node::ask(*TRY(call.sandbox()), request));
+  return about_a_path(sandboxes::ask(*TRY(call.sandbox()), request));
 }
 
 template <typename Request>
 Status change(const Call& call, const Request& request, const std::string& path) {
-  TRY(about_a_path(node::change_files(*TRY(call.sandbox()), request, {path})));
+  TRY(about_a_path(sandboxes::change_files(*TRY(call.sandbox()), request, {path})));
   return {};
 }
 
 // It returns once the host's disk has it all.
 template <typename Request>
 Result<Upload> put(const Call& call, const Request& request, const Source& source) {
-  const node::Sandbox::Use use = TRY(TRY(call.sandbox())->use(node::Activity::access));
+  const sandboxes::Sandbox::Use use = TRY(TRY(call.sandbox())->use(sandboxes::Activity::access));
   Upload done = TRY(about_a_path(upload(TRY(use.agent().begin(request)), source)));
   protocol::Flush flush{.user = request.actor.user};
   if constexpr (std::is_same_v<Request, protocol::WriteFile>) flush.paths = {request.path};
@@ -101,7 +100,7 @@ Result<Upload> put(const Call& call, const Request& request, const Source& sourc
 
 template <typename Request>
 Status fetch(const Call& call, const Request& request, std::string_view content_type) {
-  const node::Sandbox::Use use = TRY(TRY(call.sandbox())->use(node::Activity::access));
+  const sandboxes::Sandbox::Use use = TRY(TRY(call.sandbox())->use(sandboxes::Activity::access));
   call.tell_of_loss();
   return about_a_path(download(TRY(use.agent().begin(request)), call.exchange, content_type));
 }
@@ -164,7 +163,7 @@ Status write_batch(Call& call) {
   if (total > limits::kBatchBytes)
     return invalid_field("entries", concat("must hold at most ", limits::kBatchBytes / kMiB, " MiB in all"));
   return call.reply_once([&]() -> Result<json::object> {
-    const node::Sandbox::Use use = TRY(TRY(call.sandbox())->use(node::Activity::access));
+    const sandboxes::Sandbox::Use use = TRY(TRY(call.sandbox())->use(sandboxes::Activity::access));
     for (size_t i = 0; i < contents.size(); ++i) {
       const protocol::WriteFile request{
           {body.user}, body.entries[i].path, body.entries[i].append, body.parents};

@@ -4,8 +4,8 @@
 #include "api/native/views.h"
 #include "base/digest.h"
 #include "base/strict_json.h"
-#include "control/rules.h"
 #include "gateway/limits.h"
+#include "sandboxes/requests/rules.h"
 
 namespace space::api::native {
 namespace {
@@ -33,7 +33,7 @@ Status reply_policy(const Call& call, const gateway::Policy& policy) {
 }
 
 Status get_policy(Call& call) {
-  const node::SandboxRecord sandbox = TRY(call.sandbox())->record();
+  const sandboxes::SandboxRecord sandbox = TRY(call.sandbox())->record();
   if (!sandbox.network.policy) {
     return fail(Code::not_found, "sandbox ", sandbox.id,
                 " has no policy of its own, and so may reach the public internet");
@@ -42,11 +42,11 @@ Status get_policy(Call& call) {
 }
 
 Status put_policy(Call& call) {
-  const node::SandboxPtr sandbox = TRY(call.sandbox());
+  const sandboxes::SandboxPtr sandbox = TRY(call.sandbox());
   // An empty body must not open the network.
   const gateway::Policy policy = TRY(gateway::read_policy(TRY(call.body<json::value>({"egress"}))));
   const auto expected = call.exchange.request().headers.get("If-Match");
-  TRY(call.control.networks.change(*sandbox, [&](node::NetworkSettings& settings) -> Status {
+  TRY(call.control.networks.change(*sandbox, [&](gateway::NetworkSettings& settings) -> Status {
     if (expected && (!settings.policy || (*expected != "*" && *expected != entity_tag(*settings.policy)))) {
       return fail(Code::failed_precondition, "the policy has changed since it was read");
     }
@@ -80,7 +80,7 @@ Endpoint change_secrets(bool attach) {
   return [attach](Call& call) -> Status {
     const std::string& name = call.parameter("secret_name");
     const auto changed = TRY(
-        call.control.networks.change(*TRY(call.sandbox()), [&](node::NetworkSettings& settings) -> Status {
+        call.control.networks.change(*TRY(call.sandbox()), [&](gateway::NetworkSettings& settings) -> Status {
           const bool had = std::erase(settings.secrets, name) != 0;
           if (attach) settings.secrets.push_back(name);
           if (!attach && !had)
@@ -91,7 +91,7 @@ Endpoint change_secrets(bool attach) {
   };
 }
 
-json::object view_secret(const control::SecretRecord& secret) {
+json::object view_secret(const gateway::SecretRecord& secret) {
   return {{"name", secret.name},
           {"bindings", without_nulls(to_json(secret.bindings))},
           {"placeholder_variable", to_json(secret.placeholder_variable)},
@@ -102,7 +102,7 @@ json::object view_secret(const control::SecretRecord& secret) {
 }
 
 Status put_secret(Call& call) {
-  const auto change = TRY(from_strict_json<control::SecretChange>(TRY(call.body<json::value>())));
+  const auto change = TRY(from_strict_json<gateway::SecretChange>(TRY(call.body<json::value>())));
   return call.reply(200, view_secret(TRY(call.control.networks.set_secret(
                              call.principal.tenant, call.parameter("secret_name"), change))));
 }
@@ -114,7 +114,7 @@ Status get_secret(Call& call) {
 
 Status list_secrets(Call& call) {
   Page page = TRY(Page::requested(call));
-  for (const control::SecretRecord& secret : TRY(call.control.egress.secrets.list(call.principal.tenant))) {
+  for (const gateway::SecretRecord& secret : TRY(call.control.egress.secrets.list(call.principal.tenant))) {
     if (!secret.is_deleted() && secret.name > page.last_key()) page.add(secret.name, view_secret(secret));
   }
   return call.reply(200, page.body());

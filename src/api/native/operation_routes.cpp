@@ -3,19 +3,19 @@
 #include "api/native/routes.h"
 #include "api/native/views.h"
 #include "base/ids.h"
-#include "control/rules.h"
+#include "sandboxes/requests/rules.h"
 
 namespace space::api::native {
 namespace {
 
-Result<control::Operation> find_operation(const Call& call, Deadline deadline = Steady::now()) {
+Result<sandboxes::Operation> find_operation(const Call& call, Deadline deadline = Steady::now()) {
   const std::string& id = call.parameter("operation_id");
-  if (!is_id(control::kOperationIdPrefix, id)) return control::invalid_field("operation_id", "is malformed");
+  if (!is_id(sandboxes::kOperationIdPrefix, id)) return invalid_field("operation_id", "is malformed");
   return call.control.operations.wait(call.principal.tenant, id, deadline);
 }
 
 // An operation's history follows from its times. The sequence of element N is N + 1.
-std::vector<json::object> events_of(const control::Operation& operation) {
+std::vector<json::object> events_of(const sandboxes::Operation& operation) {
   std::vector<json::object> events;
   const auto add = [&](std::string_view type, Timestamp at, json::value event) {
     events.push_back({{"operation_id", operation.id},
@@ -33,7 +33,7 @@ std::vector<json::object> events_of(const control::Operation& operation) {
   return events;
 }
 
-Status stream_events(Call& call, control::Operation operation) {
+Status stream_events(Call& call, sandboxes::Operation operation) {
   size_t sent = TRY(last_event_id(call));
   EventReply reply(call.exchange);
   TRY(reply.begin(200));
@@ -48,7 +48,7 @@ Status stream_events(Call& call, control::Operation operation) {
 }
 
 Status operation_events(Call& call) {
-  const control::Operation operation = TRY(find_operation(call));
+  const sandboxes::Operation operation = TRY(find_operation(call));
   if (call.accepts_events()) return stream_events(call, operation);
   Page page = TRY(Page::requested(call));
   const std::vector<json::object> all = events_of(operation);

@@ -1,7 +1,7 @@
 #include "api/native/paging.h"
 
 #include "base/digest.h"
-#include "control/rules.h"
+#include "sandboxes/requests/rules.h"
 
 namespace space::api::native {
 namespace {
@@ -18,7 +18,7 @@ Result<std::string> key_in(std::string_view cursor) {
   for (size_t at = kCursorPrefix.size(); at + 2 <= cursor.size() && cursor[at] != '.'; at += 2) {
     key += static_cast<char>(parse_integer<uint8_t>(cursor.substr(at, 2), 16).value_or(0));
   }
-  if (cursor_for(key) != cursor) return control::invalid_field("cursor", "is not one that this server gave");
+  if (cursor_for(key) != cursor) return invalid_field("cursor", "is not one that this server gave");
   return key;
 }
 
@@ -29,7 +29,7 @@ Result<Page> Page::requested(const Call& call) {
   if (const auto cursor = call.query("cursor"); cursor && !cursor->empty())
     page.last_key_ = TRY(key_in(*cursor));
   const auto limit = parse_integer<uint16_t>(call.query("limit").value_or("0"));
-  if (!limit) return control::invalid_field("limit", "must be a whole number up to 65535");
+  if (!limit) return invalid_field("limit", "must be a whole number up to 65535");
   if (*limit > 0) page.limit_ = std::min<size_t>(*limit, limits::kPageItems);
   return page;
 }

@@ -1,6 +1,6 @@
 #include "api/native/routes.h"
 #include "api/native/views.h"
-#include "control/rules.h"
+#include "sandboxes/requests/rules.h"
 
 namespace space::api::native {
 namespace {
@@ -13,11 +13,11 @@ BOOST_DESCRIBE_STRUCT(PortBody, (), (protocol, visibility))
 
 Status set_open(Call& call, bool open) {
   const uint16_t port = parse_integer<uint16_t>(call.parameter("port")).value_or(0);
-  if (port == 0) return control::invalid_field("port", "must be from 1 to 65535");
+  if (port == 0) return invalid_field("port", "must be from 1 to 65535");
   const auto body = TRY(call.body<PortBody>());
-  if (body.protocol != "tcp") return control::invalid_field("protocol", "must be tcp");
+  if (body.protocol != "tcp") return invalid_field("protocol", "must be tcp");
   if (body.visibility != "private") {
-    return control::invalid_field("visibility", "must be private: a port is reached through a port session");
+    return invalid_field("visibility", "must be private: a port is reached through a port session");
   }
   return call.reply_once([&]() -> Result<json::object> {
     const auto exposure =
@@ -27,9 +27,9 @@ Status set_open(Call& call, bool open) {
 }
 
 Status list_ports(Call& call) {
-  const node::SandboxRecord sandbox = TRY(call.sandbox())->record();
+  const sandboxes::SandboxRecord sandbox = TRY(call.sandbox())->record();
   json::array exposures;
-  for (const node::Exposure& exposure : sandbox.exposures) exposures.push_back(view(exposure));
+  for (const sandboxes::Exposure& exposure : sandbox.exposures) exposures.push_back(view(exposure));
   return call.reply(200, {{"exposures", std::move(exposures)}});
 }
 

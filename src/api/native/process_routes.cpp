@@ -6,12 +6,12 @@
 #include "api/native/session_events.h"
 #include "api/native/views.h"
 #include "base/ids.h"
-#include "control/rules.h"
+#include "sandboxes/requests/rules.h"
 
 namespace space::api::native {
 namespace {
 
-using EventKind = node::ProcessStream::Event::Kind;
+using EventKind = sandboxes::ProcessStream::Event::Kind;
 
 struct SignalBody {
   int64_t signal = 0;
@@ -20,22 +20,22 @@ BOOST_DESCRIBE_STRUCT(SignalBody, (), (signal))
 
 Result<std::string> process_id(const Call& call) {
   const std::string& id = call.parameter("process_id");
-  TRY(control::check_text("process_id", id, 128));
+  TRY(check_text("process_id", id, 128));
   return id;
 }
 
 Status exec(Call& call) {
   protocol::Command command = TRY(TRY(call.body<CommandBody>({"command"})).translate());
   command.open_stdin = false;
-  TRY(control::check_command(command));
-  const std::string id = new_id(id_prefix(control::SessionKind::process));
-  node::ProcessStream stream = TRY(node::ProcessStream::start(TRY(call.sandbox()), id, command));
+  TRY(sandboxes::check_command(command));
+  const std::string id = new_id(id_prefix(sandboxes::SessionKind::process));
+  sandboxes::ProcessStream stream = TRY(sandboxes::ProcessStream::start(TRY(call.sandbox()), id, command));
 
   std::string out;
   std::string err;
   bool truncated = false;
   while (true) {
-    const node::ProcessStream::Event event = TRY(stream.next(after(1s)));
+    const sandboxes::ProcessStream::Event event = TRY(stream.next(after(1s)));
     if (event.kind == EventKind::exited) {
       return call.reply(200, {{"exit_code", event.exit.code},
                               {"status", to_json(event.exit.ending)},
@@ -57,7 +57,7 @@ Status exec(Call& call) {
 Status list_processes(Call& call) {
   Page page = TRY(Page::requested(call));
   const protocol::ListProcesses request{TRY(call.query_flag("include_ended"))};
-  for (const protocol::Process& process : TRY(node::ask(*TRY(call.sandbox()), request))) {
+  for (const protocol::Process& process : TRY(sandboxes::ask(*TRY(call.sandbox()), request))) {
     if (process.id > page.last_key() && process.command.tag != protocol::kHostsOwnTag)
       page.add(process.id, view(process));
   }
@@ -66,14 +66,14 @@ Status list_processes(Call& call) {
 
 Status get_process(Call& call) {
   const std::string id = TRY(process_id(call));
-  return call.reply(200, view(TRY(node::ask(*TRY(call.sandbox()), protocol::GetProcess{id}))));
+  return call.reply(200, view(TRY(sandboxes::ask(*TRY(call.sandbox()), protocol::GetProcess{id}))));
 }
 
 Status send_signal(const Call& call, int64_t signal) {
   const std::string id = TRY(process_id(call));
-  TRY(control::check_signal(signal));
-  TRY(node::ask(*TRY(call.sandbox()), protocol::SignalProcess{id, static_cast<int>(signal)},
-                node::Activity::command));
+  TRY(sandboxes::check_signal(signal));
+  TRY(sandboxes::ask(*TRY(call.sandbox()), protocol::SignalProcess{id, static_cast<int>(signal)},
+                     sandboxes::Activity::command));
   return call.reply_ok();
 }
 
@@ -82,8 +82,8 @@ Status output(Call& call) {
   request.id = TRY(process_id(call));
   request.after_seq = TRY(last_event_id(call));
   request.follow = TRY(call.query_flag("follow"));
-  const node::SandboxPtr sandbox = TRY(call.sandbox());
-  node::ProcessStream stream = TRY(node::ProcessStream::attach(sandbox, request));
+  const sandboxes::SandboxPtr sandbox = TRY(call.sandbox());
+  sandboxes::ProcessStream stream = TRY(sandboxes::ProcessStream::attach(sandbox, request));
   call.tell_of_loss();
   EventReply reply(call.exchange);
   TRY(reply.begin(200));

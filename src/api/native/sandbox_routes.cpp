@@ -2,29 +2,28 @@
 #include "api/native/paging.h"
 #include "api/native/routes.h"
 #include "api/native/views.h"
-#include "control/rules.h"
+#include "sandboxes/requests/rules.h"
 
 namespace space::api::native {
 namespace {
 
-using control::Action;
-using control::invalid_field;
-using control::Order;
+using sandboxes::Action;
+using sandboxes::Order;
 
 struct CreateBody {
   std::optional<std::string> snapshot;
   std::optional<std::string> runtime;
-  std::optional<vmm::Isolation> require_isolation;
+  std::optional<runtime::Isolation> require_isolation;
   std::optional<std::string> name;
   protocol::Environment env;
   json::object metadata;
-  node::RequestedResources resources;
+  snapshots::RequestedResources resources;
   std::optional<std::string> ttl;
   std::optional<std::string> idle_timeout;
   std::optional<std::string> idle_action;
   std::optional<LifecycleBody> auto_lifecycle;
   RollingBody snapshots;
-  node::RecoverFrom recover_from = node::RecoverFrom::disk;
+  sandboxes::RecoverFrom recover_from = sandboxes::RecoverFrom::disk;
   std::optional<json::value> network_policy;
   std::vector<std::string> secrets;
 };
@@ -47,7 +46,7 @@ BOOST_DESCRIBE_STRUCT(PolicyChange, (), (mode, policy))
 
 struct UpdateBody {
   std::optional<json::object> metadata;
-  std::optional<node::RequestedResources> resources;
+  std::optional<snapshots::RequestedResources> resources;
   std::optional<LifecycleChange> auto_lifecycle;
   std::optional<PolicyChange> network_policy;
 };
@@ -59,24 +58,24 @@ Result<Duration> whole_seconds(std::string_view field, const std::optional<std::
   return duration;
 }
 
-Result<node::Lifecycle> lifecycle_of(const CreateBody& body) {
+Result<sandboxes::Lifecycle> lifecycle_of(const CreateBody& body) {
   if (body.auto_lifecycle && (body.idle_timeout || body.idle_action)) {
     return invalid_field("auto_lifecycle", "cannot be combined with idle_timeout or idle_action");
   }
   if (body.auto_lifecycle) return body.auto_lifecycle->translate();
   if (body.idle_action && !body.idle_timeout) return invalid_field("idle_action", "needs idle_timeout");
-  if (!body.idle_timeout) return node::Lifecycle::standard();
+  if (!body.idle_timeout) return sandboxes::Lifecycle::standard();
   const std::string action = body.idle_action.value_or("suspend");
   if (action != "suspend" && action != "delete")
     return invalid_field("idle_action", "must be suspend or delete");
-  return node::Lifecycle::idle_timeout(
+  return sandboxes::Lifecycle::idle_timeout(
       TRY(whole_seconds("idle_timeout", body.idle_timeout)),
-      action == "delete" ? node::IdleAction::remove : node::IdleAction::suspend);
+      action == "delete" ? sandboxes::IdleAction::remove : sandboxes::IdleAction::suspend);
 }
 
 // The operator picks the runtime, so a known name is only a wish.
 Status check_runtime_wish(const std::optional<std::string>& wish) {
-  std::vector<std::string> known = vmm::runtime_names();
+  std::vector<std::string> known = runtime::runtime_names();
   known.insert(known.end(), {"cloud-hypervisor", "gvisor", "fc", "ch", "gv"});
   if (!wish || std::ranges::find(known, *wish) != known.end()) return {};
   return invalid_field("runtime", concat("must be one of ", join(known, ", ")));
@@ -101,13 +100,13 @@ Status create_sandbox(Call& call) {
   if (!body.snapshot) TRY(call.require("template"));
   TRY(refuse_unsupported(call));
   TRY(check_runtime_wish(body.runtime));
-  control::CreateRequest request{
+  sandboxes::CreateRequest request{
       .snapshot_id = body.snapshot,
       .name = body.name,
       .env = body.env,
       .metadata = body.metadata,
       .resources = body.resources,
-      .require_hardware_isolation = body.require_isolation == vmm::Isolation::hardware};
+      .require_hardware_isolation = body.require_isolation == runtime::Isolation::hardware};
   request.template_reference = TRY(call.text_member("template"));
   request.lifecycle = TRY(lifecycle_of(body));
   request.network.policy = TRY(policy_of(body.network_policy));
@@ -123,7 +122,7 @@ Status create_sandbox(Call& call) {
 Status update(Call& call) {
   const auto body = TRY(call.body<UpdateBody>());
   TRY(refuse_unsupported(call));
-  control::UpdateRequest request{.metadata = body.metadata, .resources = body.resources};
+  sandboxes::UpdateRequest request{.metadata = body.metadata, .resources = body.resources};
   if (const std::optional<PolicyChange>& change = body.network_policy) {
     if (change->mode != (change->policy ? "set" : "inherit_template_default")) {
       return invalid_field("network_policy",
@@ -135,7 +134,7 @@ Status update(Call& call) {
     if (change->mode == "set" && change->policy) {
       request.lifecycle = TRY(change->policy->translate());
     } else if (change->mode == "inherit_template_default") {
-      request.lifecycle = node::Lifecycle::standard();
+      request.lifecycle = sandboxes::Lifecycle::standard();
     } else {
       return invalid_field("auto_lifecycle",
                            "must have the mode set, with a policy, or inherit_template_default");
@@ -148,19 +147,19 @@ Status update(Call& call) {
 Status list_sandboxes(Call& call) {
   constexpr std::string_view kMetadata = "metadata.";
   Page page = TRY(Page::requested(call));
-  control::SandboxFilter filter{
+  sandboxes::SandboxFilter filter{
       .name = call.query("name"), .before_id = page.last_key(), .limit = page.fetch_count()};
   for (const auto& [name, value] : call.exchange.request().query) {
     if (name.starts_with(kMetadata)) filter.metadata[name.substr(kMetadata.size())] = value;
   }
   if (const std::optional<std::string> states = call.query("state")) {
     for (const std::string_view name : split(*states, ',')) {
-      const auto state = enum_from_name<node::State>(name);
+      const auto state = enum_from_name<sandboxes::State>(name);
       if (!state) return invalid_field("state", concat("cannot be '", name, "'"));
       filter.states.push_back(*state);
     }
   }
-  for (const node::SandboxRecord& sandbox : TRY(call.control.sandboxes.list(call.principal, filter))) {
+  for (const sandboxes::SandboxRecord& sandbox : TRY(call.control.sandboxes.list(call.principal, filter))) {
     page.add(sandbox.id, view(sandbox));
   }
   return call.reply(200, page.body());
@@ -202,8 +201,8 @@ Status set_ttl(Call& call) {
 
 // Watching a sandbox neither wakes it nor keeps it awake.
 Status stats(Call& call) {
-  const node::SandboxPtr sandbox = TRY(call.sandbox());
-  const node::MachinePtr machine = TRY(sandbox->observe());
+  const sandboxes::SandboxPtr sandbox = TRY(call.sandbox());
+  const machines::MachinePtr machine = TRY(sandbox->observe());
   const protocol::Usage usage = TRY(machine->agent().call(protocol::GetUsage{}));
   const gateway::Tally traffic = machine->traffic().value_or(gateway::Tally{});
   return call.reply(200, {{"sandbox_id", sandbox->id()},
@@ -224,7 +223,7 @@ Status stats(Call& call) {
 }
 
 Status console(Call& call) {
-  const node::MachinePtr machine = TRY(call.sandbox())->machine();
+  const machines::MachinePtr machine = TRY(call.sandbox())->machine();
   return call.exchange.reply(
       {.headers = {{"Content-Type", "text/plain; charset=utf-8"}, {"X-Content-Type-Options", "nosniff"}},
        .body = machine ? to_valid_utf8(machine->vm().console()) : ""});

@@ -6,12 +6,12 @@
 namespace space::api::native {
 namespace {
 
-using Kind = node::ProcessStream::Event::Kind;
+using Kind = sandboxes::ProcessStream::Event::Kind;
 
 // How soon a quiet stream notices that its reader has left or its session was revoked.
 constexpr Duration kLookUpPeriod = 500ms;
 
-std::string current_node_of(const node::Sandbox& sandbox) {
+std::string current_node_of(const sandboxes::Sandbox& sandbox) {
   const std::string id = sandbox.record().node_id;
   return id.empty() ? "local" : id;
 }
@@ -28,7 +28,7 @@ Status close_with(EventSink& sink, const Error& error) {
 }
 
 // Written out directly, since this is most of a stream's bytes and base64 needs no escaping.
-Status send_output(EventSink& sink, std::string_view type, const node::ProcessStream::Event& event) {
+Status send_output(EventSink& sink, std::string_view type, const sandboxes::ProcessStream::Event& event) {
   return sink.send(type,
                    concat(R"({"type":")", type, R"(","seq":)", event.seq, R"(,"data_base64":")",
                           to_base64(event.bytes), "\"}"),
@@ -37,8 +37,8 @@ Status send_output(EventSink& sink, std::string_view type, const node::ProcessSt
 
 }  // namespace
 
-Result<bool> send_process_events(const node::Sandbox& sandbox, node::ProcessStream& stream, EventSink& sink,
-                                 const std::stop_token& revoked) {
+Result<bool> send_process_events(const sandboxes::Sandbox& sandbox, sandboxes::ProcessStream& stream,
+                                 EventSink& sink, const std::stop_token& revoked) {
   const std::string id = stream.process().id;
   TRY(sink.emit("process_started", {{"process_id", id}, {"pid", stream.process().pid}}));
   bool truncated = false;
@@ -87,16 +87,16 @@ Result<bool> send_process_events(const node::Sandbox& sandbox, node::ProcessStre
   return false;
 }
 
-Result<SessionEvents> SessionEvents::open(control::Sessions& sessions, const Attachment& attachment,
+Result<SessionEvents> SessionEvents::open(sandboxes::Sessions& sessions, const Attachment& attachment,
                                           uint64_t after_seq) {
-  const control::SessionTarget& target = attachment.session.target;
+  const sandboxes::SessionTarget& target = attachment.session.target;
   SessionEvents events(sessions, attachment);
-  if (target.kind == control::SessionKind::port) return fail(Code::invalid, "a port session has no events");
-  if (target.kind != control::SessionKind::file_watch) {
+  if (target.kind == sandboxes::SessionKind::port) return fail(Code::invalid, "a port session has no events");
+  if (target.kind != sandboxes::SessionKind::file_watch) {
     events.process_.emplace(TRY(sessions.open_process(attachment, after_seq)));
     return events;
   }
-  node::Sandbox::Use use = TRY(attachment.sandbox->use(node::Activity::access));
+  sandboxes::Sandbox::Use use = TRY(attachment.sandbox->use(sandboxes::Activity::access));
   const protocol::WatchFolder request{
       .actor = {target.user}, .path = target.path, .recursive = target.recursive};
   auto call = TRY(use.agent().begin(request));
@@ -129,7 +129,7 @@ Status SessionEvents::send_to(EventSink& sink) {
                              {"current_node_id", current_node_of(*attachment_.sandbox)}}));
   if (watch_) return send_file_events(*watch_, sink);
   if (process_ && TRY(send_process_events(*attachment_.sandbox, *process_, sink, attachment_.revoked()))) {
-    sessions_.note_ended(attachment_, control::SessionState::closed);
+    sessions_.note_ended(attachment_, sandboxes::SessionState::closed);
   }
   return {};
 }

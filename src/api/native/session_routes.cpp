@@ -3,14 +3,14 @@
 #include "api/native/routes.h"
 #include "api/native/session_events.h"
 #include "api/native/views.h"
-#include "control/rules.h"
+#include "sandboxes/requests/rules.h"
 
 namespace space::api::native {
 namespace {
 
-using control::SessionKind;
-using control::SessionTarget;
-using control::SessionWithToken;
+using sandboxes::SessionKind;
+using sandboxes::SessionTarget;
+using sandboxes::SessionWithToken;
 
 struct TerminalBody {
   std::vector<std::string> command{"/bin/sh"};
@@ -45,7 +45,7 @@ json::object attach_view(const Call& call, const SessionWithToken& made) {
 
 // A repeat gets the same session with a new token.
 Result<SessionWithToken> create_session(const Call& call, const SessionTarget& target) {
-  control::Sessions& sessions = call.control.sessions;
+  sandboxes::Sessions& sessions = call.control.sessions;
   SessionWithToken made;
   TRY(call.control.idempotency.with_id(
       call.identity(), id_prefix(target.kind), [&](const std::string& id, bool is_repeat) -> Status {
@@ -73,9 +73,9 @@ Result<SessionTarget> process_target(Call& call) {
 Status create_command(Call& call) {
   const SessionTarget target = TRY(process_target(call));
   if (call.accepts_events() && target.command.terminal)
-    return control::invalid_field("pty", "needs the WebSocket, not an event stream");
+    return invalid_field("pty", "needs the WebSocket, not an event stream");
   const SessionWithToken made = TRY(create_session(call, target));
-  const control::Session& session = made.session;
+  const sandboxes::Session& session = made.session;
   const json::object command{{"session_id", session.id},
                              {"process_id", session.id},
                              {"sandbox_id", session.sandbox_id},
@@ -113,7 +113,7 @@ Status create_terminal(Call& call) {
 Status create_port(Call& call) {
   const auto body = TRY(call.body<PortSessionBody>({"port", "protocol"}));
   if (body.protocol != "http" && body.protocol != "tcp")
-    return control::invalid_field("protocol", "must be http or tcp");
+    return invalid_field("protocol", "must be http or tcp");
   return reply_created(call, {.kind = SessionKind::port, .port = body.port, .port_protocol = body.protocol});
 }
 
@@ -128,9 +128,8 @@ Status list_sessions(Call& call) {
   Page page = TRY(Page::requested(call));
   const std::optional<std::string> kind_name = call.query("kind");
   const auto kind = enum_from_name<SessionKind>(kind_name.value_or(""));
-  if (kind_name && !kind)
-    return control::invalid_field("kind", "must be process, terminal, file_watch or port");
-  for (const control::Session& session : TRY(call.control.sessions.list(
+  if (kind_name && !kind) return invalid_field("kind", "must be process, terminal, file_watch or port");
+  for (const sandboxes::Session& session : TRY(call.control.sessions.list(
            call.principal, call.sandbox_id(), kind, page.last_key(), page.fetch_count()))) {
     page.add(session.id, view(session));
   }

@@ -5,8 +5,9 @@
 #include "api/json_body.h"
 #include "api/native/errors.h"
 #include "base/digest.h"
+#include "base/tasks.h"
 #include "base/undo.h"
-#include "control/rules.h"
+#include "sandboxes/requests/rules.h"
 
 namespace space::api::native {
 namespace {
@@ -77,7 +78,8 @@ class ClientFrames {
   }
 
   void read() {
-    std::jthread writer;
+    Tasks writer;
+    bool has_writer = false;
     for (auto message = socket_.receive(kNever); message && *message; message = socket_.receive(kNever)) {
       // The thread that ends a revoked session may be waiting for the client to read.
       if (is_revoked()) continue;
@@ -92,7 +94,7 @@ class ClientFrames {
         (void)sink_.emit("closed", {{"reason", "client_closed"}});
         break;
       } else if (frame->type == "input" || frame->type == "close_stdin") {
-        if (!writer.joinable()) writer = std::jthread([this] { write_queued(); });
+        if (!std::exchange(has_writer, true) && !writer.spawn([this] { write_queued(); })) break;
         enqueue(std::move(*frame));
       } else {
         control(*frame);
@@ -134,7 +136,8 @@ class ClientFrames {
     if (is_revoked()) return fail(Code::forbidden, "the session was revoked");
     const auto still_wanted = [this] { return !sink_.ended && !is_revoked(); };
     if (frame.type == "input") {
-      return node::write_input(attachment_.sandbox, id(), TRY(from_base64(frame.data_base64)), still_wanted);
+      return sandboxes::write_input(attachment_.sandbox, id(), TRY(from_base64(frame.data_base64)),
+                                    still_wanted);
     }
     return ask(protocol::CloseInput{.id = id()});
   }
@@ -143,7 +146,7 @@ class ClientFrames {
     if (frame.type == "heartbeat") {
       answer(frame, {}, "control_accepted", "");
     } else if (frame.type == "signal") {
-      Status sent = control::check_signal(frame.signal);
+      Status sent = sandboxes::check_signal(frame.signal);
       if (sent) sent = ask(protocol::SignalProcess{.id = id(), .signal = static_cast<int>(frame.signal)});
       answer(frame, sent, "control_accepted", "");
     } else if (frame.type == "resize") {
@@ -171,7 +174,7 @@ class ClientFrames {
 
   template <typename Request>
   Status ask(const Request& request) {
-    TRY(node::ask(*attachment_.sandbox, request, node::Activity::command));
+    TRY(sandboxes::ask(*attachment_.sandbox, request, sandboxes::Activity::command));
     return {};
   }
 
@@ -227,7 +230,7 @@ Status refuse(http::WebSocket& socket, const Error& error, std::string_view code
   return sink.emit("closed", {{"reason", "error"}});
 }
 
-Status serve_events(http::Exchange& exchange, http::WebSocket& socket, control::Sessions& sessions,
+Status serve_events(http::Exchange& exchange, http::WebSocket& socket, sandboxes::Sessions& sessions,
                     const Attachment& attachment, uint64_t after_seq) {
   Result<SessionEvents> events = SessionEvents::open(sessions, attachment, after_seq);
   if (!events) return refuse(socket, events.error());
@@ -237,8 +240,8 @@ Status serve_events(http::Exchange& exchange, http::WebSocket& socket, control::
 }
 
 Status serve_port(http::Exchange& exchange, http::WebSocket& socket, const Attachment& attachment) {
-  const Result<control::PortConnection> port =
-      control::connect_port(*attachment.sandbox, attachment.session.target.port);
+  const Result<sandboxes::PortConnection> port =
+      sandboxes::connect_port(*attachment.sandbox, attachment.session.target.port);
   if (!port) return refuse(socket, port.error());
   const std::stop_callback cut_off(attachment.revoked(), [&] { port->stream->abort(); });
 

@@ -6,7 +6,7 @@
 namespace space::api::native {
 
 // Each serves an accepted WebSocket until the session's stream ends or the client leaves.
-Status serve_events(http::Exchange& exchange, http::WebSocket& socket, control::Sessions& sessions,
+Status serve_events(http::Exchange& exchange, http::WebSocket& socket, sandboxes::Sessions& sessions,
                     const Attachment& attachment, uint64_t after_seq);
 Status serve_port(http::Exchange& exchange, http::WebSocket& socket, const Attachment& attachment);
 

@@ -3,13 +3,12 @@
 #include "api/native/routes.h"
 #include "api/native/views.h"
 #include "api/transfers.h"
-#include "control/rules.h"
-#include "node/past.h"
+#include "sandboxes/requests/rules.h"
 
 namespace space::api::native {
 namespace {
 
-using control::Order;
+using sandboxes::Order;
 
 struct CheckpointBody {
   std::optional<std::string> label;
@@ -40,7 +39,7 @@ Status roll_back(Call& call) {
   const auto body = TRY(call.body<RollbackBody>());
   if (!body.snapshot_name) TRY(call.require("snapshot"));
   if (body.snapshot && body.snapshot_name)
-    return control::invalid_field("snapshot", "cannot be combined with snapshot_name");
+    return invalid_field("snapshot", "cannot be combined with snapshot_name");
   const std::string target = body.snapshot.value_or(body.snapshot_name.value_or(""));
   return call.reply_operation(
       [&](const Order& order) { return call.control.sandboxes.roll_back(order, call.sandbox_id(), target); });
@@ -48,7 +47,7 @@ Status roll_back(Call& call) {
 
 Status fork(Call& call) {
   const auto body = TRY(call.body<ForkBody>());
-  control::ForkRequest request{.count = body.count};
+  sandboxes::ForkRequest request{.count = body.count};
   request.ttl = TRY(duration_field("ttl", body.ttl));
   if (body.snapshots) request.rolling = TRY(body.snapshots->translate());
   return call.reply_operation(
@@ -56,7 +55,7 @@ Status fork(Call& call) {
 }
 
 Status set_rolling(Call& call, bool enabled) {
-  node::RollingPolicy policy = TRY(TRY(call.body<RollingBody>()).translate());
+  sandboxes::RollingPolicy policy = TRY(TRY(call.body<RollingBody>()).translate());
   policy.enabled = enabled;
   return call.reply_operation([&](const Order& order) {
     return call.control.sandboxes.set_rolling(order, call.sandbox_id(), policy);
@@ -65,15 +64,15 @@ Status set_rolling(Call& call, bool enabled) {
 
 Status list_snapshots(const Call& call, const std::optional<std::string>& sandbox_id) {
   Page page = TRY(Page::requested(call));
-  for (const node::SnapshotRecord& snapshot :
-       TRY(call.control.sandboxes.snapshots(call.principal, sandbox_id))) {
-    if (page.last_key().empty() || snapshot.id < page.last_key()) page.add(snapshot.id, view(snapshot));
+  for (const snapshots::SnapshotRecord& snapshot : TRY(call.control.sandboxes.snapshots(
+           call.principal, sandbox_id, page.last_key(), page.fetch_count()))) {
+    page.add(snapshot.id, view(snapshot));
   }
   return call.reply(200, page.body());
 }
 
-Result<node::SnapshotRef> find_snapshot(const Call& call, const std::optional<std::string>& sandbox_id) {
-  node::SnapshotRef snapshot =
+Result<snapshots::SnapshotRef> find_snapshot(const Call& call, const std::optional<std::string>& sandbox_id) {
+  snapshots::SnapshotRef snapshot =
       TRY(call.control.sandboxes.find_snapshot(call.principal, sandbox_id, call.parameter("snapshot_id")));
   if (sandbox_id && snapshot->record().sandbox_id != sandbox_id) {
     return fail(Code::not_found, "snapshot ", snapshot->id(), " is not of sandbox ", *sandbox_id);
@@ -82,30 +81,29 @@ Result<node::SnapshotRef> find_snapshot(const Call& call, const std::optional<st
 }
 
 Status get_snapshot(const Call& call, const std::optional<std::string>& sandbox_id) {
-  return call.reply(
-      200, view(call.control.node.services().snapshots.as_users_see(TRY(find_snapshot(call, sandbox_id)))));
+  const snapshots::SnapshotRecord record = TRY(find_snapshot(call, sandbox_id))->record();
+  return call.reply(200, view(TRY(call.control.snapshots.as_users_see({record})).front()));
 }
 
 // As for a rollback, an id may be of any of the tenant's snapshots, such as the one that a fork came from.
-Result<node::SnapshotRef> find_for(const Call& call, const node::Sandbox& sandbox) {
+Result<snapshots::SnapshotRef> find_for(const Call& call, const sandboxes::Sandbox& sandbox) {
   return call.control.sandboxes.find_snapshot(call.principal, sandbox.id(), call.parameter("snapshot_id"));
 }
 
-Status read_file(Call& call, const node::SnapshotRef& snapshot) {
+Status read_file(Call& call, const snapshots::SnapshotRef& snapshot) {
   const protocol::ReadFile request{{call.query("user").value_or("")}, call.query("path").value_or("")};
-  TRY(control::check_path("path", request.path));
-  const node::MachinePtr viewer = TRY(node::open_viewer(call.control.node.services(), snapshot));
+  TRY(sandboxes::check_path("path", request.path));
+  const machines::MachinePtr viewer = TRY(call.control.past.open_viewer(snapshot));
   return download(TRY(viewer->agent().begin(request)), call.exchange, "application/octet-stream");
 }
 
 Status diff(Call& call) {
-  const node::SandboxPtr sandbox = TRY(call.sandbox());
-  const node::SnapshotRef snapshot = TRY(find_for(call, *sandbox));
+  const sandboxes::SandboxPtr sandbox = TRY(call.sandbox());
+  const snapshots::SnapshotRef snapshot = TRY(find_for(call, *sandbox));
   const std::string root = call.query("path").value_or("/");
-  TRY(control::check_path("path", root));
-  if (!root.starts_with('/')) return control::invalid_field("path", "must be absolute");
-  return call.reply(
-      200, to_json(TRY(node::compare(call.control.node.services(), snapshot, *sandbox, root))).as_object());
+  TRY(sandboxes::check_path("path", root));
+  if (!root.starts_with('/')) return invalid_field("path", "must be absolute");
+  return call.reply(200, to_json(TRY(call.control.past.compare(snapshot, *sandbox, root))).as_object());
 }
 
 Status remove_snapshot(Call& call) {

@@ -16,13 +16,14 @@ struct TagsBody {
 };
 BOOST_DESCRIBE_STRUCT(TagsBody, (), (tags))
 
-json::object view_version(const node::TemplateRecord& record, const node::TemplateVersion& version,
-                          const node::Services& services) {
-  const node::Origin& origin = version.origin;
+json::object view_version(const templates::TemplateRecord& record, const templates::TemplateVersion& version,
+                          const Control& control) {
+  const snapshots::Origin& origin = version.origin;
   json::array snapshots;
-  const node::Template image = services.templates.open(record, version);
-  for (const node::SnapshotRef& snapshot : services.templates.snapshots(image)) {
-    const node::Resources size = snapshot->record().origin.resources;
+  const templates::Template image = control.catalog.open(record, version);
+  for (const snapshots::SnapshotRef& snapshot :
+       control.catalog.snapshots(image).value_or(std::vector<snapshots::SnapshotRef>())) {
+    const snapshots::Resources size = snapshot->record().origin.resources;
     snapshots.push_back({{"vcpu", size.vcpu},
                          {"memory_mib", size.memory_mib},
                          {"snapshot_hash", to_hex(sha256(snapshot->id()))}});
@@ -31,11 +32,12 @@ json::object view_version(const node::TemplateRecord& record, const node::Templa
   for (const auto& [tag, digest] : record.tags) {
     if (digest == origin.template_digest) tags.push_back(tag);
   }
-  const std::string_view tag = std::ranges::count(tags, node::kLatestTag) != 0 ? node::kLatestTag : "";
+  const std::string_view tag =
+      std::ranges::count(tags, templates::kLatestTag) != 0 ? templates::kLatestTag : "";
   return {{"reference", tags.empty() ? concat(record.name, '@', origin.template_digest)
                                      : concat(record.name, ':', tag.empty() ? tags.front() : tag)},
           {"content_hash", origin.template_digest},
-          {"runtime", services.machines.runtime().name()},
+          {"runtime", control.local.machines.runtime().name()},
           {"arch", "x86_64"},
           {"built_at", view(version.built_at)},
           {"artifact_size_bytes", version.disk_bytes},
@@ -54,19 +56,20 @@ json::object view_version(const node::TemplateRecord& record, const node::Templa
 }
 
 // The version that the reference names comes first, then the newest.
-json::object view_template(const Call& call, const node::TemplateRecord& record, std::string_view reference) {
-  const node::Services& services = call.control.node.services();
-  const node::TemplateVersion* named = record.version(node::TemplateReference(reference));
+json::object view_template(const Call& call, const templates::TemplateRecord& record,
+                           std::string_view reference) {
+  const Control& control = call.control;
+  const templates::TemplateVersion* named = record.version(templates::TemplateReference(reference));
   json::array variants;
   for (auto version = record.versions.rbegin(); version != record.versions.rend(); ++version)
     variants.insert(&*version == named ? variants.begin() : variants.end(),
-                    view_version(record, *version, services));
+                    view_version(record, *version, control));
   return {{"name", record.name},
           {"description", to_json(record.description)},
           {"aliases", to_json(record.aliases)},
           {"shared", record.tenant.empty()},
           {"built_in", record.built_in},
-          {"progress", to_json(services.templates.progress(record.name, record.tenant))},
+          {"progress", to_json(control.catalog.progress(record.name, record.tenant))},
           {"variants", std::move(variants)},
           {"created_at", view(record.created_at)},
           {"updated_at", view(record.updated_at)}};
@@ -75,7 +78,7 @@ json::object view_template(const Call& call, const node::TemplateRecord& record,
 Status list_templates(Call& call) {
   Page page = TRY(Page::requested(call));
   size_t added = 0;
-  for (const node::TemplateRecord& record : call.control.templates.list(call.principal)) {
+  for (const templates::TemplateRecord& record : call.control.templates.list(call.principal)) {
     if (record.name > page.last_key() && added++ < page.fetch_count())
       page.add(record.name, view_template(call, record, record.name));
   }
@@ -116,7 +119,7 @@ Status delete_alias(Call& call) {
   return call.reply_empty();
 }
 
-json::object view_build(const control::Build& build) {
+json::object view_build(const templates::Build& build) {
   json::value error;
   if (build.error)
     error = json::object{{"code", to_json(build.error->code)}, {"message", to_json(build.error->message)}};
@@ -142,17 +145,17 @@ Status start_build(Call& call) {
     policy = TRY(context(gateway::read_policy(body["network_policy"]), "network_policy"));
   body.erase("plan");
   body.erase("network_policy");
-  const auto target = TRY(from_strict_json<control::BuildTarget>(body));
+  const auto target = TRY(from_strict_json<templates::BuildTarget>(body));
   TRY(templates::check_plan(plan));
   return call.reply_once([&]() -> Result<json::object> {
-    const control::Build build = TRY(call.control.builds.create(call.principal, target));
+    const templates::Build build = TRY(call.control.builds.create(call.principal, target));
     return view_build(TRY(call.control.builds.start(call.principal, build.id, plan, policy)));
   });
 }
 
 Status list_builds(Call& call) {
   Page page = TRY(Page::requested(call));
-  for (const control::Build& build : TRY(call.control.builds.list(
+  for (const templates::Build& build : TRY(call.control.builds.list(
            call.principal, call.query("name").value_or(""), page.last_key(), page.fetch_count()))) {
     page.add(build.id, view_build(build));
   }
@@ -172,10 +175,10 @@ Status cancel_build(Call& call) {
 Status get_build_log(Call& call) {
   const uint64_t from = TRY(call.query_number<uint64_t>("from", 0));
   const Duration wait = TRY(duration_field("wait", call.query("wait"))).value_or(Duration::zero());
-  const control::BuildProgress progress = TRY(call.control.builds.progress(
+  const templates::BuildProgress progress = TRY(call.control.builds.progress(
       call.principal, call.parameter("build_id"), from, after(std::min(wait, kLongestLogWait))));
   json::array lines;
-  for (const control::BuildLogLine& line : progress.lines)
+  for (const templates::BuildLogLine& line : progress.lines)
     lines.push_back({{"index", line.index}, {"at", view(line.at)}, {"text", to_json(line.text)}});
   return call.reply(200,
                     {{"build", view_build(progress.build)}, {"lines", lines}, {"next", progress.next_index}});

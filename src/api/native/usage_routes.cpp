@@ -1,16 +1,14 @@
 #include "api/native/usage_routes.h"
 
 #include "api/native/routes.h"
-#include "control/tenancy.h"
 
 namespace space::api::native {
 
 Result<json::object> usage_view(const Call& call, const std::string& tenant) {
-  control::Tenancy& tenancy = call.site.tenancy;
-  const node::Quota quota = TRY(tenancy.tenants.get(tenant)).quota;
+  const tenants::Quota quota = TRY(call.site.control.tenants.get(tenant)).quota;
   const Timestamp since = TRY(call.query_time("since", Timestamp()));
   const Timestamp until = TRY(call.query_time("until", Timestamp::max()));
-  const control::TenantUsage usage = TRY(tenancy.meter.usage(tenant, since, until));
+  const tenants::TenantUsage usage = TRY(call.site.control.meter.usage(tenant, since, until));
   json::object holds = to_json(usage.holdings).as_object();
   holds["stored_bytes"] = usage.stored_bytes;
   const json::object used{{"requests", usage.requests},

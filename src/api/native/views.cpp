@@ -1,29 +1,29 @@
 #include "api/native/views.h"
 
 #include "api/native/errors.h"
-#include "node/recovery.h"
+#include "sandboxes/state/recovery.h"
 
 namespace space::api::native {
 namespace {
 
-using control::Action;
-using node::State;
+using sandboxes::Action;
+using sandboxes::State;
 
-json::value view_of(const std::optional<node::Recovery>& recovery) {
+json::value view_of(const std::optional<sandboxes::Recovery>& recovery) {
   if (!recovery) return nullptr;
   return {{"at", view(recovery->at)},
           {"cause", to_json(recovery->cause)},
           {"snapshot_id", recovery->snapshot_id},
           {"memory_restored", recovery->memory_restored},
           {"files_lost_since", view(recovery->files_lost_since)},
-          {"message", concat("the sandbox ", node::describe_loss(*recovery))}};
+          {"message", concat("the sandbox ", sandboxes::describe_loss(*recovery))}};
 }
 
-std::optional<std::string> hold_of(const node::SandboxRecord& sandbox) {
+std::optional<std::string> hold_of(const sandboxes::SandboxRecord& sandbox) {
   return sandbox.state == State::running ? sandbox.held : std::nullopt;
 }
 
-json::array conditions_of(const node::SandboxRecord& sandbox) {
+json::array conditions_of(const sandboxes::SandboxRecord& sandbox) {
   const std::optional<std::string> hold = hold_of(sandbox);
   const bool runs = sandbox.state == State::running && !hold;
   const json::value reason = hold ? json::value("held") : to_json(sandbox.state);
@@ -52,13 +52,13 @@ json::value view_of(const std::optional<Error>& error) {
   return {{"code", error_code(*error)}, {"message", to_json(error->message)}};
 }
 
-json::value result_of(const control::Operation& operation) {
+json::value result_of(const sandboxes::Operation& operation) {
   if (!operation.outcome) return nullptr;
-  const control::Outcome& outcome = *operation.outcome;
+  const sandboxes::Outcome& outcome = *operation.outcome;
   json::object result;
   if (operation.action == Action::fork) {
     json::array children;
-    for (const control::ForkedChild& child : outcome.children) {
+    for (const sandboxes::ForkedChild& child : outcome.children) {
       children.push_back({{"sandbox_id", to_json(child.sandbox_id)}, {"error", view_of(child.error)}});
     }
     result = {{"type", "fork"}, {"results", std::move(children)}};
@@ -92,17 +92,18 @@ json::value view(const std::optional<Timestamp>& time) {
   return time ? json::value(to_rfc3339(*time)) : json::value();
 }
 
-std::optional<Timestamp> idle_expiry(const node::SandboxRecord& sandbox) {
-  const std::optional<node::IdleStage> idle = sandbox.lifecycle.as_idle_timeout();
+std::optional<Timestamp> idle_expiry(const sandboxes::SandboxRecord& sandbox) {
+  const std::optional<sandboxes::IdleStage> idle = sandbox.lifecycle.as_idle_timeout();
   const bool is_awake =
       sandbox.state != State::suspended && sandbox.state != State::stopped && sandbox.state != State::failed;
-  if (!idle || sandbox.state == State::deleted || (!is_awake && idle->action == node::IdleAction::suspend))
+  if (!idle || sandbox.state == State::deleted ||
+      (!is_awake && idle->action == sandboxes::IdleAction::suspend))
     return std::nullopt;
   return idle->due(sandbox.last_use);
 }
 
-json::object view(const node::SandboxRecord& sandbox) {
-  const std::optional<node::IdleStage> idle = sandbox.lifecycle.as_idle_timeout();
+json::object view(const sandboxes::SandboxRecord& sandbox) {
+  const std::optional<sandboxes::IdleStage> idle = sandbox.lifecycle.as_idle_timeout();
   return {
       {"id", sandbox.id},
       {"name", to_json(sandbox.name)},
@@ -124,8 +125,8 @@ json::object view(const node::SandboxRecord& sandbox) {
       {"updated_at", view(sandbox.updated_at)},
       {"expires_at", view(idle_expiry(sandbox))},
       {"idle_timeout", idle ? json::value(format_duration(idle->after)) : json::value()},
-      {"idle_action",
-       idle ? json::value(idle->action == node::IdleAction::remove ? "delete" : "suspend") : json::value()},
+      {"idle_action", idle ? json::value(idle->action == sandboxes::IdleAction::remove ? "delete" : "suspend")
+                           : json::value()},
       {"ttl_expires_at", view(sandbox.ttl_expires_at)},
       {"snapshots", json::object{{"enabled", sandbox.rolling.enabled},
                                  {"interval", format_duration(sandbox.rolling.interval)},
@@ -137,8 +138,8 @@ json::object view(const node::SandboxRecord& sandbox) {
   };
 }
 
-json::object view(const node::SnapshotRecord& snapshot) {
-  const bool is_automatic = snapshot.cause != node::SnapshotCause::checkpoint && !snapshot.kept;
+json::object view(const snapshots::SnapshotRecord& snapshot) {
+  const bool is_automatic = snapshot.cause != snapshots::SnapshotCause::checkpoint && !snapshot.kept;
   return {
       {"id", snapshot.id},
       {"sandbox_id", snapshot.sandbox_id},
@@ -160,7 +161,7 @@ json::object view(const node::SnapshotRecord& snapshot) {
   };
 }
 
-json::object view(const node::Exposure& exposure) {
+json::object view(const sandboxes::Exposure& exposure) {
   return {
       {"port", exposure.port},
       {"protocol", "tcp"},
@@ -176,7 +177,7 @@ json::object view(const node::Exposure& exposure) {
   };
 }
 
-json::object view(const control::Operation& operation) {
+json::object view(const sandboxes::Operation& operation) {
   const char* ending = operation.error ? "failed" : "succeeded";
   return {
       {"id", operation.id},
@@ -195,8 +196,8 @@ json::object view(const control::Operation& operation) {
   };
 }
 
-json::object view(const control::Session& session) {
-  const control::SessionTarget& target = session.target;
+json::object view(const sandboxes::Session& session) {
+  const sandboxes::SessionTarget& target = session.target;
   return {
       {"id", session.id},
       {"sandbox_id", session.sandbox_id},

@@ -6,9 +6,9 @@
 #include "api/native/routes.h"
 #include "base/digest.h"
 #include "base/ids.h"
-#include "control/template_builds.h"
-#include "node/sandbox_id.h"
-#include "node/shared_ledger.h"
+#include "machines/sandbox_id.h"
+#include "snapshots/record.h"
+#include "templates/build/builds.h"
 
 namespace space::api::relay {
 namespace {
@@ -20,8 +20,8 @@ constexpr size_t kKeysRemembered = 100'000;
 struct CreateWish {
   std::optional<std::string> snapshot;
   std::optional<std::string> templateID;
-  std::optional<vmm::Isolation> require_isolation;
-  node::RequestedResources resources;
+  std::optional<runtime::Isolation> require_isolation;
+  snapshots::RequestedResources resources;
   std::optional<uint32_t> memoryMB;
 };
 BOOST_DESCRIBE_STRUCT(CreateWish, (), (snapshot, templateID, require_isolation, resources, memoryMB))
@@ -61,12 +61,12 @@ void Destinations::forget_owner(const std::string& sandbox_id) {
   owners_.erase(sandbox_id);
 }
 
-Result<control::Principal> Destinations::owner_of_key(std::string_view key) {
+Result<tenants::Principal> Destinations::owner_of_key(std::string_view key) {
   const std::string hash = sha256(key);
   std::unique_lock lock(mutex_);
   if (const auto known = key_owners_.find(hash); known != key_owners_.end()) return known->second;
   lock.unlock();
-  const control::Principal owner = TRY(keys_.authenticate(key));
+  const tenants::Principal owner = TRY(keys_.authenticate(key));
   lock.lock();
   if (key_owners_.size() >= kKeysRemembered) key_owners_.erase(key_owners_.begin());
   return key_owners_[hash] = owner;
@@ -81,15 +81,14 @@ Result<Destination> Destinations::of_create(const std::string& tenant, const jso
   if (names_template) reference = std::string_view(named->get_string());
 
   cluster::Demand demand{.memory_mib = wish.resources.over({}).memory_mib,
-                         .needs_hardware = wish.require_isolation == vmm::Isolation::hardware,
+                         .needs_hardware = wish.require_isolation == runtime::Isolation::hardware,
                          .tenant = tenant,
-                         .template_name = node::TemplateReference(reference).name,
+                         .template_name = templates::TemplateReference(reference).name,
                          .resources = wish.resources};
   if (!names_template) {
-    for (const node::SnapshotRecord& snapshot : TRY(database_.records<node::SnapshotRecord>(
-             "SELECT record FROM snapshots WHERE tenant = $1 AND (id = $2 OR label_name = $3) ORDER BY id "
-             "DESC LIMIT 1",
-             {tenant, reference, node::SnapshotScope::label_name(tenant, reference)}))) {
+    snapshots::Filter named_so{.tenant = tenant, .newest = 1};
+    (reference.starts_with(snapshots::kSnapshotIdPrefix) ? named_so.id : named_so.label) = reference;
+    for (const snapshots::SnapshotRecord& snapshot : TRY(snapshots::Index(database_).select(named_so))) {
       demand.memory_mib = snapshot.origin.resources.memory_mib;
       demand.fingerprint = snapshot.fingerprint;
       demand.snapshot_node = snapshot.node_id;
@@ -104,11 +103,9 @@ Result<Destination> Destinations::of_create(const std::string& tenant, const jso
 
 // A tenant's builds and uploads keep to one node, since a build reads its uploads from that node's pool.
 Result<Destination> Destinations::of_build(const std::string& tenant, const std::string& build_id) {
-  for (const control::Row& row :
-       TRY(database_.query("SELECT epoch FROM template_builds WHERE id = $1 AND ended_at = 0", {build_id}))) {
-    if (cluster::PeerPtr node = directory_.holder_of(cluster::number_in(row, 0)))
-      return Destination{.nodes = {std::move(node)}};
-  }
+  const std::optional<int64_t> epoch = TRY(directory_.builder_of(build_id));
+  if (cluster::PeerPtr node = epoch ? directory_.holder_of(*epoch) : nullptr)
+    return Destination{.nodes = {std::move(node)}};
   // A drained node would take a build, and then fail it.
   TRY(directory_.refresh());
   std::vector<cluster::PeerPtr> nodes = any_node();
@@ -128,19 +125,19 @@ Result<Destination> Destinations::of_control(const native::Routes::Match& match,
     // E2B's ids have no prefix.
     const std::string id = parameter("build_id");
     return of_build(tenant,
-                    id.starts_with(control::kBuildIdPrefix) ? id : concat(control::kBuildIdPrefix, id));
+                    id.starts_with(templates::kBuildIdPrefix) ? id : concat(templates::kBuildIdPrefix, id));
   }
-  std::string id = node::full_id(parameter("sandbox_id"));
-  if ((on == native::On::owner || on == native::On::runner) && is_id(node::kSandboxIdPrefix, id))
+  std::string id = machines::full_id(parameter("sandbox_id"));
+  if ((on == native::On::owner || on == native::On::runner) && is_id(machines::kSandboxIdPrefix, id))
     return Destination{.sandbox_id = std::move(id)};
   return Destination{.nodes = any_node()};
 }
 
 Result<Destination> Destinations::of_traffic(const http::Request& request) {
-  using Right = control::Ingress::Right;
-  const Result<control::Ingress::Address> address = e2b::find_address(ingress_, holders_, request);
+  using Right = sandboxes::Ingress::Right;
+  const Result<sandboxes::Ingress::Address> address = e2b::find_address(ingress_, holders_, request);
   if (!address && address.error().code == Code::unavailable) return Failure(address.error());
-  if (!address || !is_id(node::kSandboxIdPrefix, address->sandbox_id))
+  if (!address || !is_id(machines::kSandboxIdPrefix, address->sandbox_id))
     return Destination{.nodes = any_node()};
   const std::string& id = address->sandbox_id;
   for (const Right right : {Right::commands_and_files, Right::ports}) {
@@ -156,10 +153,9 @@ Result<Destination> Destinations::of_data(const http::Request& request) {
   native::Routes::Match match = kRoutes.find(request.method, route_path(request));
   if (match.route != nullptr && match.route->target.on == native::On::session) {
     // Its token may come only later, in a frame that the replica does not read.
-    for (const control::Session& session : TRY(database_.records<control::Session>(
-             "SELECT record FROM sessions WHERE id = $1", {match.parameters["session_id"]}))) {
-      return Destination{.sandbox_id = session.sandbox_id,
-                         .caller = http::Caller{.name = concat("the sessions of ", session.tenant)}};
+    if (const auto session = TRY(sandboxes::find_any_session(database_, match.parameters["session_id"]))) {
+      return Destination{.sandbox_id = session->sandbox_id,
+                         .caller = http::Caller{.name = concat("the sessions of ", session->tenant)}};
     }
   }
   return Destination{.nodes = any_node()};

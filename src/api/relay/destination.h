@@ -4,8 +4,8 @@
 #include "api/route_tables.h"
 #include "cluster/directory.h"
 #include "cluster/links.h"
-#include "control/api_keys.h"
-#include "control/ingress.h"
+#include "sandboxes/guest/ingress.h"
+#include "tenants/api_keys.h"
 
 namespace space::api::relay {
 
@@ -19,11 +19,11 @@ struct Destination {
 // Safe from any thread.
 class Destinations {
  public:
-  Destinations(control::Database& database, cluster::Directory& directory, const control::Ingress& ingress)
+  Destinations(db::Database& database, cluster::Directory& directory, const sandboxes::Ingress& ingress)
       : database_(database), directory_(directory), ingress_(ingress), keys_(database), holders_(database) {}
 
   // Whose key it is or once was: enough to count and to place a request.
-  Result<control::Principal> owner_of_key(std::string_view key);
+  Result<tenants::Principal> owner_of_key(std::string_view key);
   Result<Destination> of_create(const std::string& tenant, const json::value& body);
   // For any other route. Only a build's needs `tenant`.
   Result<Destination> of_control(const native::Routes::Match& match, const std::string& tenant);
@@ -39,14 +39,14 @@ class Destinations {
   Result<Destination> of_traffic(const http::Request& request);
   Result<Destination> of_build(const std::string& tenant, const std::string& build_id);
 
-  control::Database& database_;
+  db::Database& database_;
   cluster::Directory& directory_;
-  const control::Ingress& ingress_;
-  control::ApiKeys keys_;
-  control::TokenHolders holders_;
+  const sandboxes::Ingress& ingress_;
+  tenants::ApiKeys keys_;
+  sandboxes::TokenHolders holders_;
   std::mutex mutex_;
   std::map<std::string, int64_t> owners_;                 // A stale one costs a second try.
-  std::map<std::string, control::Principal> key_owners_;  // By hash.
+  std::map<std::string, tenants::Principal> key_owners_;  // By hash.
 };
 
 }  // namespace space::api::relay

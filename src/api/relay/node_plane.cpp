@@ -12,7 +12,7 @@ struct PeerCall {
   std::string tenant;
   std::string sandbox_id;
   std::string snapshot_id;
-  node::SandboxRecord record;
+  sandboxes::Wish record;
   bool force = false;
 };
 BOOST_DESCRIBE_STRUCT(PeerCall, (), (tenant, sandbox_id, snapshot_id, record, force))
@@ -20,22 +20,20 @@ BOOST_DESCRIBE_STRUCT(PeerCall, (), (tenant, sandbox_id, snapshot_id, record, fo
 }  // namespace
 
 Status NodePlane::answer_peer(std::string_view name, const std::string& body) {
-  using Loss = control::Nodes::MemoryLoss;
+  using Loss = cluster::Nodes::MemoryLoss;
   if (name == "/is-served-here") return {};
   PeerCall call = TRY(decode_json<PeerCall>(body));
   TRY(member_.catch_up());
   if (name == "/catch-up") return {};
   if (name == "/drain") return member_.drain_self(call.force ? Loss::accept : Loss::refuse);
   if (name == "/undrain") return member_.undrain_self();
-  if (name == "/end-work") return site_.tenancy.end_work(call.tenant);
+  if (name == "/end-work") return site_.control.tenancy.end_work(call.tenant);
   if (name == "/receive") {
     TRY(member_.moves.visit(call.sandbox_id, cluster::Moves::Purpose::look));
     return {};
   }
   if (name == "/start-child") {
-    const node::SnapshotRef from = TRY(site_.control.node.services().snapshots.look_up(call.snapshot_id));
-    if (!from) return fail(Code::not_found, "there is no snapshot ", call.snapshot_id);
-    return site_.control.sandboxes.start_child(std::move(call.record), from);
+    return site_.control.sandboxes.receive_child(std::move(call.record), call.snapshot_id);
   }
   return fail(Code::not_found, "this node's release has no call ", name);
 }

@@ -82,8 +82,8 @@ Status ReplicaPlane::pass_control(http::Exchange& exchange, Passage& passage) {
   if (on == On::own_node)
     return fail(Code::not_found, "in a cluster, each node serves its own ", request.path);
   std::string tenant;
-  if (match.route != nullptr && match.route->target.access != control::Access::keyless) {
-    const control::Principal asker = TRY(destinations_.owner_of_key(api_key_of(request, for_e2b)));
+  if (match.route != nullptr && match.route->target.access != tenants::Access::keyless) {
+    const tenants::Principal asker = TRY(destinations_.owner_of_key(api_key_of(request, for_e2b)));
     TRY(exchange.count_for({.name = asker.key_id}));
     tenant = asker.tenant;
   } else if (on == On::builder) {

@@ -1,14 +1,14 @@
 #include "cli/admin/backup.h"
 
+#include "backup/backup.h"
 #include "base/ids.h"
 #include "base/undo.h"
 #include "cli/admin/commands.h"
 #include "cli/admin/table.h"
 #include "cli/load_settings.h"
 #include "cli/output.h"
-#include "cli/serve/store.h"
-#include "control/backup.h"
 #include "launcher/data_folder.h"
+#include "server/store.h"
 
 namespace space::cli {
 namespace {
@@ -36,14 +36,14 @@ Result<int> back_up(const Arguments& arguments) {
 
 Result<int> restore_from_backup(const Arguments& arguments) {
   if (::geteuid() != 0) return fail(Code::forbidden, "a restore makes the server's data folder: use sudo");
-  const Settings settings = TRY(load_settings(arguments));
+  const server::Settings settings = TRY(load_settings(arguments));
   const std::string path = arguments.text("FILE");
   const Fd file = TRY(path == "-" ? own(::dup(STDIN_FILENO), "read stdin") : open_file(path, O_RDONLY));
   const launcher::DataFolder data = TRY(launcher::open_data_folder(fs::absolute(settings.data_dir)));
   TRY(launcher::become(data.server));
-  const auto objects = TRY(open_store(settings, data.folders));
+  const auto objects = TRY(server::open_store(settings, data.folders));
   const uint64_t count =
-      TRY(context(control::restore_backup(file.get(), data.folders.state, *objects), "restore ", path));
+      TRY(context(backup::restore_backup(file.get(), data.folders.state, *objects), "restore ", path));
   TRY(arguments.json()
           ? print_json(json::object{{"data_dir", to_json(settings.data_dir)}, {"objects", count}})
           : print_line(concat("restored ", count, " objects; start the server on ", settings.data_dir)));

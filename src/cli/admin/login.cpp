@@ -13,13 +13,13 @@ Result<int> log_in(const Arguments& arguments) {
   Arguments::Values values;
   values["api-token"].push_back(TRY(read_credential("API key")));
   for (const char* name : {"api-url", "data-plane-url"}) values[name] = arguments.all(name);
-  Connection connection = TRY(find_connection(Arguments(std::move(values))));
+  server::Connection connection = TRY(find_connection(Arguments(std::move(values))));
   connection.domain = arguments.get("domain").value_or(connection.domain);
   const std::string tenant = text_at(TRY(TRY(Api::connect(connection)).get("/v1/usage")), "/tenant");
 
   const fs::path folder = fs::path(*home) / ".config/spaceport";
   TRY(make_folder(folder));
-  TRY(replace_file(folder / kConnectionFile, encode_json(connection) + '\n'));
+  TRY(replace_file(folder / server::kConnectionFile, encode_json(connection) + '\n'));
   if (variable("SPACE_API_TOKEN")) say("SPACE_API_TOKEN is set, and wins over this login until you unset it");
   TRY(arguments.json()
           ? print_json(json::object{{"api_url", connection.api_url}, {"tenant", tenant}})

@@ -5,29 +5,29 @@
 #include <csignal>
 #include <future>
 
+#include "backup/migration_target.h"
 #include "base/ids.h"
 #include "base/undo.h"
 #include "cli/admin/backup.h"
 #include "cli/admin/table.h"
 #include "cli/output.h"
-#include "cli/serve/store.h"
-#include "control/migration_target.h"
+#include "server/store.h"
 
 namespace space::cli {
 namespace {
 
 Result<std::unique_ptr<storage::ObjectStore>> open_target_store(const Arguments& arguments) {
-  Settings settings;
+  server::Settings settings;
   settings.store = arguments.text("store");
   settings.s3_endpoint = arguments.text("s3-endpoint");
   settings.s3_region = arguments.get("s3-region").value_or(settings.s3_region);
   if (!settings.store.starts_with("s3://"))
     return fail(Code::invalid, "--store must be s3://BUCKET[/PREFIX]");
-  return open_store(settings, {});
+  return server::open_store(settings, {});
 }
 
-Result<control::MigrationReport> carry_over(const Arguments& arguments, control::MigrationTarget& target,
-                                            const fs::path& key_file) {
+Result<backup::MigrationReport> carry_over(const Arguments& arguments, backup::MigrationTarget& target,
+                                           const fs::path& key_file) {
   const fs::path scratch = fs::temp_directory_path() / new_id("space-migration-");
   TRY(check(::mkdir(scratch.c_str(), 0700), "make ", scratch));
   const Undo discard([&] { std::ignore = remove_tree(scratch); });
@@ -45,7 +45,7 @@ Result<control::MigrationReport> carry_over(const Arguments& arguments, control:
   });
   // Closed first, so that a download that nobody reads ends.
   const Fd from = std::move(ends.first);
-  Result<control::MigrationReport> report = target.take(from.get(), key_file, scratch);
+  Result<backup::MigrationReport> report = target.take(from.get(), key_file, scratch);
   if (!report && has_download_failed) TRY(download.get());
   return report;
 }
@@ -60,16 +60,15 @@ Result<int> migrate_to_cluster(const Arguments& arguments) {
   if (nodes.size() != 1 || value_at(nodes.at(0), "/in_cluster") != false)
     return fail(Code::failed_precondition, "this server is part of a cluster already");
   const std::string node(nodes.at(0).at("id").as_string());
-  const auto database =
-      TRY(control::Database::open_postgres({.url = url, .connections = 1, .patience = 2min}));
-  control::MigrationTarget target(*database, *objects);
+  const auto database = TRY(db::Database::open_postgres({.url = url, .connections = 1, .patience = 2min}));
+  backup::MigrationTarget target(*database, *objects);
   TRY(target.check_empty());
   // Keys that may only read are found out before any sandbox is suspended.
   TRY(objects->put("migration-probe", "x"));
   TRY(objects->remove("migration-probe"));
 
   const std::string undrain = concat("`space admin undrain-node ", node, "` lets it run sandboxes again");
-  Result<control::MigrationReport> report = [&]() -> Result<control::MigrationReport> {
+  Result<backup::MigrationReport> report = [&]() -> Result<backup::MigrationReport> {
     TRY(admin_call(arguments, "POST", concat("/nodes/", node, ":drain")));
     return carry_over(arguments, target, key_file);
   }();

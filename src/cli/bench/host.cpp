@@ -10,9 +10,9 @@
 #include "base/subprocess.h"
 #include "base/undo.h"
 #include "cli/command.h"
-#include "cli/settings.h"
-#include "vmm/firecracker/release.h"
-#include "vmm/qemu/arguments.h"
+#include "runtime/firecracker/release.h"
+#include "runtime/qemu/arguments.h"
+#include "server/settings.h"
 
 namespace space::cli::bench {
 namespace {
@@ -31,8 +31,8 @@ Result<fs::path> find_baseline() {
 
 Result<fs::path> find_vmm(const std::string& runtime, const std::string& given) {
   if (runtime == "firecracker") {
-    return vmm::firecracker::find_firecracker(
-        {.cache_dir = variable("SPACE_CACHE_DIR").value_or(Settings().cache_dir), .setting = given});
+    return runtime::firecracker::find_firecracker(
+        {.cache_dir = variable("SPACE_CACHE_DIR").value_or(server::Settings().cache_dir), .setting = given});
   }
   if (const auto found = find_program(given.empty() ? "qemu-system-x86_64" : given)) return *found;
   return fail(Code::not_found, "QEMU was not found: name it with --vmm");
@@ -85,12 +85,13 @@ Result<ServerHost> ServerHost::find(const std::string& snapshot_id, const std::s
 }
 
 Result<std::unique_ptr<Baseline>> ServerHost::start_baseline(const std::string& snapshot_id,
-                                                             vmm::Size size) const {
+                                                             runtime::Size size) const {
   if (!is_id("snap_", snapshot_id)) return fail(Code::invalid, "the server named no snapshot");
   std::vector<std::string> words{baseline_, server_ / kSnapshotsOfProcess / snapshot_id, vmm_};
   if (runtime_ != "firecracker") {
-    const auto isolation = runtime_ == "emulated" ? vmm::Isolation::emulated : vmm::Isolation::hardware;
-    std::ranges::move(vmm::qemu::restore_arguments({isolation, size}), std::back_inserter(words));
+    const auto isolation =
+        runtime_ == "emulated" ? runtime::Isolation::emulated : runtime::Isolation::hardware;
+    std::ranges::move(runtime::qemu::restore_arguments({isolation, size}), std::back_inserter(words));
     // The same machine, without the system call filter.
     if (const auto filter = std::ranges::find(words, "-sandbox"); filter != words.end())
       words.erase(filter, filter + 2);

@@ -5,7 +5,7 @@
 
 #include "base/files.h"
 #include "base/socket.h"
-#include "vmm/vmm.h"
+#include "runtime/runtime.h"
 
 namespace space::cli::bench {
 
@@ -29,7 +29,7 @@ class ServerHost {
   static Result<ServerHost> find(const std::string& snapshot_id, const std::string& runtime,
                                  const std::string& vmm);
 
-  Result<std::unique_ptr<Baseline>> start_baseline(const std::string& snapshot_id, vmm::Size size) const;
+  Result<std::unique_ptr<Baseline>> start_baseline(const std::string& snapshot_id, runtime::Size size) const;
   Result<double> server_cpu_seconds() const;
 
  private:

@@ -32,7 +32,7 @@ Status Rig::prepare(const std::string& vmm) {
   return close_pool();
 }
 
-Result<std::unique_ptr<Baseline>> Rig::baseline(const std::string& snapshot_id, vmm::Size of) const {
+Result<std::unique_ptr<Baseline>> Rig::baseline(const std::string& snapshot_id, runtime::Size of) const {
   if (!host) return nullptr;
   return host->start_baseline(snapshot_id, of);
 }

@@ -28,12 +28,12 @@ class Rig {
 
   Api api;
   std::string runtime;
-  vmm::Size size;
+  runtime::Size size;
   Result<ServerHost> host = fail(Code::internal, "not prepared");
 
   // Of the template's snapshot, unless another is named. Null if there is no host.
   Result<std::unique_ptr<Baseline>> baseline() const { return baseline(snapshot_id_, size); }
-  Result<std::unique_ptr<Baseline>> baseline(const std::string& snapshot_id, vmm::Size of) const;
+  Result<std::unique_ptr<Baseline>> baseline(const std::string& snapshot_id, runtime::Size of) const;
 
   // The pool holds one VM, and only while creates keep coming: so it costs little if this is killed.
   Status open_pool();

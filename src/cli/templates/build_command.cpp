@@ -6,7 +6,7 @@
 #include "cli/output.h"
 #include "cli/templates/build_context.h"
 #include "cli/templates/builds.h"
-#include "control/template_builds.h"
+#include "templates/build/builds.h"
 #include "templates/dockerfile/limits.h"
 
 namespace space::cli {
@@ -90,7 +90,7 @@ Result<int> build_template(const Arguments& arguments, bool for_all_tenants) {
 
 Result<json::value> find_build(Api& api, const std::string& id_or_name) {
   const std::string escaped = http::percent_encode(id_or_name);
-  if (is_id(control::kBuildIdPrefix, id_or_name)) return api.get("/v1/template-builds/" + escaped);
+  if (is_id(templates::kBuildIdPrefix, id_or_name)) return api.get("/v1/template-builds/" + escaped);
   json::value newest = value_at(TRY(api.get("/v1/template-builds?limit=1&name=" + escaped)), "/data/0");
   if (newest.is_null()) return fail(Code::not_found, "'", id_or_name, "' has had no build in the last week");
   return newest;

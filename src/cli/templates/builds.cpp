@@ -134,7 +134,7 @@ Result<json::object> BuildOptions::body(const std::vector<std::string>& names,
   plan.logins = login_ ? std::vector{*login_} : TRY(saved_logins(registries));
   // Another command makes the plan's own check meaningless.
   if (start_ || (ready_ && !plan.startup))
-    plan.startup = templates::Startup{.command = as_script(start_.value_or(""))};
+    plan.startup = snapshots::Startup{.command = as_script(start_.value_or(""))};
   if (ready_) plan.startup->ready_check = as_script(*ready_);
   if (ready_seconds_ && !plan.startup) return fail(Code::invalid, "--ready-timeout needs --ready");
   if (ready_seconds_) plan.startup->timeout_seconds = *ready_seconds_;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/api.h"
-#include "templates/build_plan.h"
+#include "templates/build/plan.h"
 
 namespace space::cli {
 

@@ -7,10 +7,10 @@
 #include <set>
 
 #include "base/tasks.h"
+#include "base/token_bucket.h"
 #include "gateway/host/authority.h"
 #include "gateway/host/dialer.h"
 #include "gateway/policy/egress_record.h"
-#include "gateway/policy/token_bucket.h"
 
 namespace space::gateway {
 

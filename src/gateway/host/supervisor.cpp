@@ -17,7 +17,7 @@ constexpr Duration kStartInterval = 1s;
 
 }  // namespace
 
-class Exit::State {
+class SupervisedExit::State {
  public:
   State(launcher::Launcher& launcher, std::string machine_id, launcher::EgressSockets sockets, Fd stopped)
       : launcher_(launcher),
@@ -106,13 +106,13 @@ class Exit::State {
   Tally tally_;
 };
 
-Exit::~Exit() {
+SupervisedExit::~SupervisedExit() {
   state_->stop();
   const std::scoped_lock lock(supervisor_.mutex_);
   std::erase_if(supervisor_.serving_, [&](const auto& entry) { return entry.second == state_; });
 }
 
-Status Exit::serve(const std::string& sandbox_id, std::shared_ptr<Backend> backend) {
+Status SupervisedExit::serve(const std::string& sandbox_id, std::shared_ptr<Backend> backend) {
   const std::scoped_lock lock(supervisor_.mutex_);
   supervisor_.serving_.emplace(sandbox_id, state_);
   // The thread keeps what it needs, so that dropping an exit never waits for a slow dial.
@@ -120,19 +120,20 @@ Status Exit::serve(const std::string& sandbox_id, std::shared_ptr<Backend> backe
                                    held = std::move(backend)] { state->run(services, *held); });
 }
 
-Tally Exit::tally() const {
+Tally SupervisedExit::tally() const {
   return state_->tally();
 }
 
 Result<std::unique_ptr<Exit>> Supervisor::open(const std::string& machine_id) {
   launcher::EgressSockets sockets = TRY(launcher_.open_egress(machine_id));
   Fd stopped = TRY(own(::eventfd(0, EFD_CLOEXEC), "make an eventfd"));
-  auto state = std::make_shared<Exit::State>(launcher_, machine_id, std::move(sockets), std::move(stopped));
-  return std::unique_ptr<Exit>(new Exit(*this, std::move(state)));
+  auto state =
+      std::make_shared<SupervisedExit::State>(launcher_, machine_id, std::move(sockets), std::move(stopped));
+  return std::unique_ptr<Exit>(new SupervisedExit(*this, std::move(state)));
 }
 
 Status Supervisor::refresh(const std::string& sandbox_id) {
-  std::vector<std::shared_ptr<Exit::State>> exits;
+  std::vector<std::shared_ptr<SupervisedExit::State>> exits;
   {
     const std::scoped_lock lock(mutex_);
     for (auto [each, end] = serving_.equal_range(sandbox_id); each != end; ++each)

@@ -15,19 +15,27 @@ class Supervisor;
 // One machine's way out. Dropping it ends its gateway.
 class Exit {
  public:
-  Exit(const Exit&) = delete;
-  Exit& operator=(const Exit&) = delete;
-  ~Exit();
+  virtual ~Exit() = default;
 
   // Until this is called, what the guest sends waits. Call it once.
-  Status serve(const std::string& sandbox_id, std::shared_ptr<Backend> backend);
-  Tally tally() const;
+  virtual Status serve(const std::string& sandbox_id, std::shared_ptr<Backend> backend) = 0;
+  virtual Tally tally() const = 0;
+};
+
+class SupervisedExit final : public Exit {
+ public:
+  SupervisedExit(const SupervisedExit&) = delete;
+  SupervisedExit& operator=(const SupervisedExit&) = delete;
+  ~SupervisedExit() override;
+
+  Status serve(const std::string& sandbox_id, std::shared_ptr<Backend> backend) override;
+  Tally tally() const override;
 
  private:
   friend class Supervisor;
   class State;
 
-  Exit(Supervisor& supervisor, std::shared_ptr<State> state)
+  SupervisedExit(Supervisor& supervisor, std::shared_ptr<State> state)
       : supervisor_(supervisor), state_(std::move(state)) {}
 
   Supervisor& supervisor_;
@@ -46,12 +54,12 @@ class Supervisor {
   Status refresh(const std::string& sandbox_id);
 
  private:
-  friend class Exit;
+  friend class SupervisedExit;
 
   launcher::Launcher& launcher_;
   const Services services_;
   std::mutex mutex_;
-  std::multimap<std::string, std::shared_ptr<Exit::State>> serving_;
+  std::multimap<std::string, std::shared_ptr<SupervisedExit::State>> serving_;
   Tasks tasks_;
 };
 

@@ -11,10 +11,10 @@
 #include <memory>
 #include <thread>
 
+#include "base/token_bucket.h"
 #include "gateway/link.h"
 #include "gateway/policy/egress_record.h"
 #include "gateway/policy/refusal.h"
-#include "gateway/policy/token_bucket.h"
 #include "http/tls.h"
 
 namespace space::gateway {

@@ -1,7 +1,7 @@
 // Turns a Dockerfile into a plan, without looking at any other file.
 #pragma once
 
-#include "templates/build_plan.h"
+#include "templates/build/plan.h"
 
 namespace space::templates {
 

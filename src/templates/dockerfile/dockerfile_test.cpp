@@ -137,7 +137,7 @@ TEST(Dockerfile, StartsWhatAContainerWouldStart) {
   const auto startup = [](std::string_view text) { return must(read_dockerfile(text)).plan.startup; };
   EXPECT_FALSE(startup("FROM a\nCMD x\nFROM b\nHEALTHCHECK NONE\n"));
   EXPECT_THAT(startup("FROM a\nENTRYPOINT [\"\"]\nCMD [\"x\"]\n").value().command, ElementsAre("x"));
-  const Startup both =
+  const snapshots::Startup both =
       startup("FROM a\nCMD [\"-v\"]\nENTRYPOINT [\"x\"]\nHEALTHCHECK --interval=5s CMD up\n").value();
   EXPECT_THAT(both.command, ElementsAre("x", "-v"));
   EXPECT_THAT(both.ready_check, ElementsAre("/bin/sh", "-c", "up"));

@@ -1,6 +1,6 @@
 #include "templates/dockerfile/scope.h"
 
-#include "templates/variables.h"
+#include "templates/build/variables.h"
 
 namespace space::templates {
 

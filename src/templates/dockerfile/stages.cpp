@@ -2,17 +2,17 @@
 
 #include <algorithm>
 
+#include "templates/build/e2b_base.h"
 #include "templates/dockerfile/limits.h"
-#include "templates/e2b_base.h"
 
 namespace space::templates {
 namespace {
 
 // What a container of the stage would start, and its health check.
-std::optional<Startup> startup_of(const OpenStage& stage) {
+std::optional<snapshots::Startup> startup_of(const OpenStage& stage) {
   const std::vector<std::string> none;
-  Startup startup{.command = stage.entry_point.value_or(none),
-                  .ready_check = stage.health_check.value_or(none)};
+  snapshots::Startup startup{.command = stage.entry_point.value_or(none),
+                             .ready_check = stage.health_check.value_or(none)};
   if (!stage.entry_point && !stage.command && startup.ready_check.empty()) return std::nullopt;
   std::ranges::copy(stage.command.value_or(none), std::back_inserter(startup.command));
   return startup;

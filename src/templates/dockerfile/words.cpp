@@ -1,6 +1,6 @@
 #include "templates/dockerfile/words.h"
 
-#include "templates/variables.h"
+#include "templates/build/variables.h"
 
 namespace space::templates {
 namespace {

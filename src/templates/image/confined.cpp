@@ -12,6 +12,7 @@
 #include <thread>
 
 #include "base/subprocess.h"
+#include "base/tasks.h"
 #include "base/undo.h"
 #include "templates/image/connect_guard.h"
 #include "templates/limits.h"
@@ -170,7 +171,7 @@ Result<std::string> run_confined(const ConfinedProgram& program, const std::stop
   std::vector<int> descriptors{nothing.get(), output.get(), errors.get()};
   descriptors.insert(descriptors.end(), program.descriptors.begin(), program.descriptors.end());
   Result<ConfinedChild> spawned;
-  std::jthread([&] { spawned = spawn_confined(program, descriptors); }).join();
+  TRY(Tasks().spawn([&] { spawned = spawn_confined(program, descriptors); }));
   const ConfinedChild child = TRY(std::move(spawned));
 
   const Status supervised = supervise(program, child, stop);

@@ -6,7 +6,7 @@
 #include <set>
 
 #include "base/cache.h"
-#include "templates/build_cache.h"
+#include "templates/build/cache.h"
 #include "templates/image/confined.h"
 #include "templates/image/registries.h"
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "gateway/host/dialer.h"
-#include "templates/build_plan.h"
+#include "templates/build/plan.h"
 
 namespace space::templates {
 

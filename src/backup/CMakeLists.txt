@@ -1,0 +1,1 @@
+space_library(backup LINK space_sandboxes)

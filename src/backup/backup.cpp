@@ -1,0 +1,173 @@
+#include "backup/backup.h"
+
+#include <ranges>
+
+#include "base/log.h"
+#include "base/undo.h"
+#include "sandboxes/state/ledger.h"
+#include "storage/envelope.h"
+
+namespace space::backup {
+namespace {
+
+// In the state folder: where a backup under way has its copy of the database.
+constexpr std::string_view kBackupDraftFolder = "backup.draft";
+constexpr size_t kSavedAtOnce = 4;
+constexpr size_t kRestoredObjectBytes = 64 * kMiB;
+
+Result<snapshots::SnapshotRef> save_sandbox(sandboxes::Sandbox& sandbox, snapshots::Snapshots& snapshots) {
+  sandboxes::Turn turn = sandbox.take_turn();
+  turn.wait();
+  if (sandbox.state() != sandboxes::State::running && sandbox.state() != sandboxes::State::paused)
+    return nullptr;
+  Result<snapshots::SnapshotRef> taken = sandbox.snapshot(turn, snapshots::SnapshotCause::suspend);
+  if (!taken && sandbox.state() == sandboxes::State::deleting) return nullptr;
+  turn.leave();
+  if (taken) TRY(snapshots.make_durable(*taken));
+  return taken;
+}
+
+Result<std::string> read_whole_entry(const std::string& name, const ReadEntry& read) {
+  std::string whole;
+  TRY(read([&](std::string_view bytes) -> Status {
+    if (whole.append(bytes).size() > kRestoredObjectBytes)
+      return fail(Code::invalid, printable(name), " is too large");
+    return {};
+  }));
+  return whole;
+}
+
+Status restore_master_key(const std::string& key, const fs::path& file, storage::ObjectStore& objects) {
+  if (!TRY(objects.list(storage::kKeysFolder)).empty())
+    return fail(Code::conflict, "the store already holds an installation's data; name an empty one");
+  return replace_file(file, key);
+}
+
+}  // namespace
+
+Backups::Backups(db::Database& database, storage::ObjectStore& objects, sandboxes::Node& node,
+                 snapshots::Snapshots& snapshots, snapshots::Collector& collector, fs::path state_folder)
+    : database_(database),
+      objects_(objects),
+      node_(node),
+      snapshots_(snapshots),
+      collector_(collector),
+      state_folder_(std::move(state_folder)) {
+  log::if_failed(remove_tree(state_folder_ / kBackupDraftFolder), "remove an unfinished backup");
+}
+
+Result<Backups::Saved> Backups::save_sandboxes() {
+  const std::vector<sandboxes::SandboxPtr> sandboxes = node_.all();
+  std::vector<Result<snapshots::SnapshotRef>> outcomes(sandboxes.size());
+  in_parallel(sandboxes.size(), kSavedAtOnce, [&](size_t i) {
+    outcomes[i] = context(save_sandbox(*sandboxes[i], snapshots_), sandboxes[i]->id());
+  });
+  Saved saved;
+  for (size_t i = 0; i < sandboxes.size(); ++i) {
+    if (snapshots::SnapshotRef snapshot = TRY(outcomes[i])) saved[sandboxes[i]->id()] = std::move(snapshot);
+  }
+  return saved;
+}
+
+Result<std::set<std::string>> Backups::copy_database(const fs::path& to, const Saved& saved) {
+  TRY(database_.copy_to(to));
+  const std::unique_ptr<db::Database> copy = TRY(db::Database::open(to));
+  sandboxes::Ledger ledger(*copy);
+  for (sandboxes::SandboxRecord& record : TRY(ledger.owned_by(0))) {
+    if (record.machine_id.empty() || record.state == sandboxes::State::deleting) continue;
+    record.machine_id.clear();
+    if (const auto found = saved.find(record.id); found != saved.end()) {
+      record.snapshot_id = found->second->id();
+      record.state = sandboxes::State::suspended;
+    } else {
+      record.state = sandboxes::State::failed;
+      record.failure_message = "it started during the backup, which has only the snapshot that it came from";
+    }
+    // A lease runs out only while its sandbox runs.
+    if (record.lease) record.lease->ends_at = std::min(record.lease->ends_at, now());
+    TRY(ledger.save(record, db::Survives::server_crash));
+  }
+  const auto stored = TRY(copy->column<std::string>("SELECT id FROM snapshots WHERE durable = 1"));
+  return std::set(stored.begin(), stored.end());
+}
+
+Status Backups::write(const ByteSink& sink) {
+  if (database_.is_postgres()) {
+    return fail(
+        Code::failed_precondition,
+        "a cluster's state is in PostgreSQL and S3: back them up with their own tools, such as pg_dump");
+  }
+  const std::unique_lock alone(one_at_a_time_, std::try_to_lock);
+  if (!alone) return fail(Code::conflict, "another backup is under way");
+  const Saved saved = TRY(save_sandboxes());
+  const db::Database::Lock no_collection = TRY(collector_.hold_off(after(1h)));
+
+  const fs::path folder = state_folder_ / kBackupDraftFolder;
+  TRY(remove_tree(folder));
+  TRY(make_folder(folder));
+  const Undo discard([&] { log::if_failed(remove_tree(folder), "backup"); });
+  const std::set<std::string> stored = TRY(copy_database(folder / kDatabaseFile, saved));
+
+  BackupWriter writer(sink);
+  TRY(writer.begin());
+  TRY(writer.add_file(concat(kBackupState, kMasterKeyFile), state_folder_ / kMasterKeyFile));
+  TRY(writer.add_file(concat(kBackupState, kDatabaseFile), folder / kDatabaseFile));
+  TRY(remove_tree(folder));
+  // The keys come last: all that they cover has been read by then.
+  for (const std::string_view kind : {storage::kRootsFolder, storage::kPacksFolder, storage::kKeysFolder}) {
+    for (const storage::ObjectInfo& object : TRY(objects_.list(kind))) {
+      if (kind == storage::kRootsFolder && !stored.contains(object.name.substr(kind.size() + 1))) continue;
+      // A key's object may have been replaced by a longer one.
+      TRY(writer.add(concat(kBackupStore, object.name),
+                     TRY(objects_.get(object.name, 0, object.size + kMiB))));
+    }
+  }
+  return writer.finish();
+}
+
+Status unpack_backup(int descriptor, const fs::path& database, const BackupParts& take) {
+  bool has_key = false;
+  return read_backup(descriptor, [&](const std::string& name, const ReadEntry& read) -> Status {
+    if (name == concat(kBackupState, kDatabaseFile)) {
+      const Fd file = TRY(open_file(database, O_WRONLY | O_CREAT | O_TRUNC));
+      TRY(read([&](std::string_view bytes) { return write_all(file.get(), bytes); }));
+      return sync_path(database);
+    }
+    const std::string bytes = TRY(read_whole_entry(name, read));
+    if (name == concat(kBackupState, kMasterKeyFile)) {
+      has_key = true;
+      return take.master_key(bytes);
+    }
+    if (!has_key) return fail(Code::invalid, "a backup has its master key before its store");
+    if (!name.starts_with(kBackupStore)) return fail(Code::invalid, "a backup has no file ", printable(name));
+    return take.object(name.substr(kBackupStore.size()), bytes);
+  });
+}
+
+Result<uint64_t> restore_backup(int descriptor, const fs::path& state_folder, storage::ObjectStore& objects) {
+  const fs::path database = state_folder / kDatabaseFile;
+  if (path_exists(database))
+    return fail(Code::conflict,
+                "the data folder is in use by an installation; name a new one with --data-dir");
+  const fs::path draft = concat(database, ".draft");
+  const Undo discard([&] { ::unlink(draft.c_str()); });
+  std::vector<std::string> written;
+  Undo take_back([&] {
+    // Keys come last, and go first: a store without them counts as empty.
+    for (const std::string& name : written | std::views::reverse)
+      log::if_failed(objects.remove(name), "restore");
+  });
+  const auto take_key = [&](const std::string& text) {
+    return restore_master_key(text, state_folder / kMasterKeyFile, objects);
+  };
+  const auto take_object = [&](const std::string& name, const std::string& bytes) {
+    return objects.put(written.emplace_back(name), bytes);
+  };
+  TRY(unpack_backup(descriptor, draft, {.master_key = take_key, .object = take_object}));
+  TRY(rename_path(draft, database));
+  take_back.cancel();
+  TRY(sync_path(state_folder));
+  return written.size();
+}
+
+}  // namespace space::backup

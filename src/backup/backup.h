@@ -1,0 +1,50 @@
+// All that another machine needs to take this one's place: the database, the master key and the store.
+#pragma once
+
+#include "backup/archive.h"
+#include "db/database.h"
+#include "sandboxes/state/node.h"
+#include "snapshots/collector.h"
+#include "storage/object_store.h"
+
+namespace space::backup {
+
+class Backups {
+ public:
+  // Removes what a backup that was cut short has left.
+  Backups(db::Database& database, storage::ObjectStore& objects, sandboxes::Node& node,
+          snapshots::Snapshots& snapshots, snapshots::Collector& collector, fs::path state_folder);
+
+  // Sandboxes run on. Each is in the backup as if it had been suspended as the backup began.
+  Status write(const ByteSink& sink);
+
+ private:
+  // By sandbox.
+  using Saved = std::map<std::string, snapshots::SnapshotRef>;
+
+  Result<Saved> save_sandboxes();
+  // Gives the ids of the snapshots that the copy has in the store.
+  Result<std::set<std::string>> copy_database(const fs::path& to, const Saved& saved);
+
+  db::Database& database_;
+  storage::ObjectStore& objects_;
+  sandboxes::Node& node_;
+  snapshots::Snapshots& snapshots_;
+  snapshots::Collector& collector_;
+  const fs::path state_folder_;
+  std::mutex one_at_a_time_;
+};
+
+struct BackupParts {
+  std::function<Status(const std::string& text)> master_key;  // Before any object.
+  std::function<Status(const std::string& name, const std::string& bytes)> object;
+};
+
+// Writes a backup's database to a file, and hands over the rest. Only a success says that it was whole.
+Status unpack_backup(int descriptor, const fs::path& database, const BackupParts& take);
+
+// Into a state folder that has no database, and a store that is empty or holds part of the same backup. The
+// database comes last, so a failure can be tried again. Gives the number of objects.
+Result<uint64_t> restore_backup(int descriptor, const fs::path& state_folder, storage::ObjectStore& objects);
+
+}  // namespace space::backup

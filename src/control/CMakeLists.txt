@@ -1,3 +1,0 @@
-find_package(SQLite3 REQUIRED)
-pkg_check_modules(libpq REQUIRED IMPORTED_TARGET libpq>=14)
-space_library(control LINK space_node space_keys SQLite::SQLite3 PkgConfig::libpq)

@@ -1,0 +1,1 @@
+space_library(custody LINK space_sandboxes)

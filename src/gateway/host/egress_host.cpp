@@ -1,0 +1,92 @@
+#include "gateway/host/egress_host.h"
+
+#include "gateway/host/server_authority.h"
+
+namespace space::gateway {
+namespace {
+
+constexpr std::string_view kAuthorityName = "gateway-authority";
+
+// Its hosts stay bound, so that new requests are refused and not sent bare. But no open request has the
+// bindings as they now are, and so each is cut.
+void revoke(std::vector<Binding>& bindings) {
+  for (Binding& binding : bindings) {
+    binding.basic_user.reset();
+    binding.prefix = "(deleted)";
+  }
+}
+
+class TenantBackend final : public Backend {
+ public:
+  using Record = std::function<void(EgressRecord)>;
+
+  TenantBackend(EgressHost& host, std::string tenant, Network::ReadSettings settings, Record record)
+      : host_(host), tenant_(std::move(tenant)), settings_(std::move(settings)), record_(std::move(record)) {}
+
+  Result<RuleSet> rules() override { return host_.rules_of(tenant_, TRY(settings_())); }
+  void record(EgressRecord record) override { record_(std::move(record)); }
+  Result<std::string> secret(const Injection& injection) override {
+    return std::string(trim(TRY(host_.secrets.reveal(tenant_, injection)).reveal()));
+  }
+  Result<IpAddress> address_of(const HostName& name) override {
+    return host_.names.address_of(tenant_, name);
+  }
+  Result<HostName> name_at(const IpAddress& address) override {
+    return host_.names.name_at(tenant_, address);
+  }
+
+ private:
+  EgressHost& host_;
+  const std::string tenant_;
+  const Network::ReadSettings settings_;
+  const Record record_;
+};
+
+}  // namespace
+
+EgressHost::EgressHost(const EgressOptions& options, db::Database& database, storage::KeyRing& keys,
+                       launcher::Launcher& launcher, Services services)
+    : secrets(database, keys, options.sources),
+      log(database, keys),
+      names(database),
+      profiles_(options.profiles),
+      trusted_cas_(services.authority.certificate_pem() + options.extra_cas_pem),
+      gateways_(launcher, std::move(services)) {}
+
+Result<std::unique_ptr<EgressHost>> EgressHost::open(const EgressOptions& options, db::Database& database,
+                                                     storage::KeyRing& keys, launcher::Launcher& launcher) {
+  Dialer dialer = TRY(Dialer::make(options.dialer));
+  Authority authority =
+      TRY(context(server_authority(database, keys, kAuthorityName), "the gateways' authority"));
+  Services services{std::move(dialer), std::move(authority),
+                    concat(options.system_cas_pem, '\n', options.extra_cas_pem)};
+  return std::unique_ptr<EgressHost>(new EgressHost(options, database, keys, launcher, std::move(services)));
+}
+
+std::shared_ptr<Backend> EgressHost::for_sandbox(const std::string& tenant, const std::string& sandbox_id,
+                                                 ReadSettings settings) {
+  const auto keep = [this, sandbox_id](EgressRecord record) { log.add(sandbox_id, std::move(record)); };
+  return std::make_shared<TenantBackend>(*this, tenant, std::move(settings), keep);
+}
+
+std::shared_ptr<Backend> EgressHost::for_build(const std::string& tenant, std::optional<Policy> policy,
+                                               Log build_log) {
+  auto settings = [fixed = NetworkSettings{.policy = std::move(policy)}] { return fixed; };
+  auto tell = [say = std::move(build_log)](const EgressRecord& record) {
+    if (record.verdict == Outcome::refused)
+      say(concat("network: refused ", record.host, ':', record.port, " by ", record.rule));
+  };
+  return std::make_shared<TenantBackend>(*this, tenant, std::move(settings), std::move(tell));
+}
+
+Result<RuleSet> EgressHost::rules_of(const std::string& tenant, const NetworkSettings& settings) {
+  RuleSet rules{.policy = settings.policy.value_or(Policy{}), .profiles = profiles_};
+  for (const std::string& name : settings.secrets) {
+    SecretRecord secret = TRY(secrets.get_even_if_deleted(tenant, name));
+    if (secret.is_deleted()) revoke(secret.bindings);
+    rules.secrets.push_back({name, std::move(secret.bindings)});
+  }
+  return rules;
+}
+
+}  // namespace space::gateway

@@ -1,0 +1,1 @@
+space_library(machines LINK space_snapshots)

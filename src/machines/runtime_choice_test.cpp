@@ -1,0 +1,26 @@
+#include "machines/runtime_choice.h"
+
+#include <gtest/gtest.h>
+
+namespace space::machines {
+namespace {
+
+std::string choices_after(std::string_view last, bool has_memory_to_keep) {
+  std::vector<std::string> names = runtime::runtime_names();
+  std::erase_if(names,
+                [&](const std::string& name) { return !may_choose_runtime(name, last, has_memory_to_keep); });
+  return join(names, " ");
+}
+
+TEST(RuntimeChoice, SavedMemoryKeepsTheRuntimeThatMadeIt) {
+  for (const std::string& last : runtime::runtime_names()) EXPECT_EQ(choices_after(last, true), last);
+}
+
+TEST(RuntimeChoice, WithNothingToLoseOnlyIsolationIsKept) {
+  EXPECT_EQ(choices_after("", false), "firecracker qemu-kvm emulated");
+  EXPECT_EQ(choices_after("emulated", false), "firecracker qemu-kvm emulated");
+  EXPECT_EQ(choices_after("qemu-kvm", false), "firecracker qemu-kvm");
+}
+
+}  // namespace
+}  // namespace space::machines

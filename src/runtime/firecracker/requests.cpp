@@ -1,0 +1,117 @@
+#include "runtime/firecracker/requests.h"
+
+#include "base/limits.h"
+#include "protocol/network.h"
+#include "runtime/host.h"
+#include "runtime/jailed_vm.h"
+
+namespace space::runtime::firecracker {
+namespace {
+
+using launcher::jail_path;
+using launcher::JailFile;
+
+constexpr std::string_view kDrive = "disk";
+constexpr uint64_t kEntropyBytesPerSecond = kMiB;
+
+// A bucket of size 0 is no limit.
+json::object each_second(uint64_t tokens) {
+  return {{"size", tokens}, {"refill_time", 1000}};
+}
+
+json::object bandwidth(uint64_t bytes) {
+  json::object limiter;
+  limiter["bandwidth"] = each_second(bytes);
+  return limiter;
+}
+
+Request limited_drive(std::string method, const RateLimits& limits, json::object body) {
+  json::object limiter = bandwidth(limits.disk_mib * kMiB);
+  limiter["ops"] = each_second(limits.disk_operations);
+  body["drive_id"] = kDrive;
+  body["rate_limiter"] = std::move(limiter);
+  return {std::move(method), concat("/drives/", kDrive), std::move(body)};
+}
+
+Request limited_link(std::string method, const protocol::Link& link, uint32_t mib, json::object body) {
+  body["iface_id"] = link.tap;
+  body["rx_rate_limiter"] = bandwidth(mib * kMiB);
+  body["tx_rate_limiter"] = bandwidth(mib * kMiB);
+  return {std::move(method), concat("/network-interfaces/", link.tap), std::move(body)};
+}
+
+Request add_link(const protocol::Link& link, uint32_t mib) {
+  return limited_link("PUT", link, mib,
+                      {{"host_dev_name", link.tap}, {"guest_mac", mac_text(link.guest_mac)}});
+}
+
+Request put(std::string path, json::object body) {
+  return {"PUT", std::move(path), std::move(body)};
+}
+
+Request set_state(std::string_view state) {
+  return {"PATCH", "/vm", json::object{{"state", state}}};
+}
+
+}  // namespace
+
+std::vector<Request> boot_requests(Size size, const RateLimits& limits) {
+  json::object entropy;
+  entropy["rate_limiter"] = bandwidth(kEntropyBytesPerSecond);
+  return {
+      put("/machine-config",
+          {{"vcpu_count", size.vcpus}, {"mem_size_mib", size.memory_mib}, {"track_dirty_pages", true}}),
+      put("/boot-source", {{"kernel_image_path", jail_path(JailFile::kernel)},
+                           {"initrd_path", jail_path(JailFile::initramfs)},
+                           {"boot_args", concat(kKernelArguments, " reboot=k")}}),
+      limited_drive("PUT", limits,
+                    {{"path_on_host", jail_path(JailFile::disk)},
+                     {"is_root_device", true},
+                     {"is_read_only", false},
+                     {"cache_type", "Writeback"},
+                     {"io_engine", "Sync"}}),
+      add_link(protocol::kWorkloadLink, limits.network_mib),
+      add_link(protocol::kAgentLink, 0),
+      put("/balloon", {{"amount_mib", 0}, {"deflate_on_oom", true}, {"free_page_reporting", true}}),
+      put("/entropy", std::move(entropy)),
+      put("/actions", {{"action_type", "InstanceStart"}}),
+  };
+}
+
+std::vector<Request> restore_requests(const RateLimits& limits) {
+  const json::object memory{{"backend_type", "File"}, {"backend_path", jail_path(JailFile::memory)}};
+  return {
+      put("/snapshot/load", {{"snapshot_path", jail_path(JailFile::devices)},
+                             {"mem_backend", memory},
+                             {"track_dirty_pages", true},
+                             {"resume_vm", false}}),
+      // The snapshot holds the limits of its own day.
+      limited_drive("PATCH", limits, {}),
+      limited_link("PATCH", protocol::kWorkloadLink, limits.network_mib, {}),
+      resume_request(),
+  };
+}
+
+Request state_request() {
+  return {"GET", "/", std::nullopt};
+}
+
+Request configuration_request() {
+  return {"GET", "/vm/config", std::nullopt};
+}
+
+Request pause_request() {
+  return set_state("Paused");
+}
+
+Request resume_request() {
+  return set_state("Resumed");
+}
+
+Request snapshot_request(SnapshotKind kind) {
+  return put("/snapshot/create", {{"snapshot_type", kind == SnapshotKind::full ? "Full" : "Diff"},
+                                  {"snapshot_path", concat(launcher::kScratchFolder, '/', kDevicesName)},
+                                  {"mem_file_path", concat(launcher::kScratchFolder, '/', kMemoryName)}});
+}
+
+}  // namespace space::runtime::firecracker

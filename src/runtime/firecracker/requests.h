@@ -1,0 +1,36 @@
+// Every request that the driver sends to Firecracker's API. Nothing here does input or output.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/json.h"
+#include "runtime/runtime.h"
+
+namespace space::runtime::firecracker {
+
+// In the scratch folder.
+inline constexpr std::string_view kSocketName = "api";
+inline constexpr std::string_view kMemoryName = "memory";
+
+struct Request {
+  std::string method;
+  std::string path;
+  std::optional<json::object> body;
+};
+BOOST_DESCRIBE_STRUCT(Request, (), (method, path, body))
+
+enum class SnapshotKind : uint8_t { full, diff };
+
+// Each list ends with a running VM.
+std::vector<Request> boot_requests(Size size, const RateLimits& limits);
+std::vector<Request> restore_requests(const RateLimits& limits);
+
+Request state_request();
+Request configuration_request();
+Request pause_request();
+Request resume_request();
+Request snapshot_request(SnapshotKind kind);
+
+}  // namespace space::runtime::firecracker

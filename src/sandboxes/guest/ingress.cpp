@@ -1,0 +1,93 @@
+#include "sandboxes/guest/ingress.h"
+
+#include <openssl/crypto.h>
+#include <openssl/hmac.h>
+
+#include "base/ids.h"
+#include "gateway/host/server_authority.h"
+#include "machines/sandbox_id.h"
+
+namespace space::sandboxes {
+namespace {
+
+constexpr size_t kHashBytes = 32;
+
+}  // namespace
+
+bool same_secret(std::string_view first, std::string_view second) {
+  return first.size() == second.size() && CRYPTO_memcmp(first.data(), second.data(), first.size()) == 0;
+}
+
+Result<Ingress> Ingress::open(const IngressOptions& options, db::Database& database, storage::KeyRing& keys) {
+  Ingress ingress(
+      options, TRY(keys::server_secret(database, keys, "sandbox-tokens", [] { return random_bytes(32); })));
+  if (options.certificate) {
+    ingress.tls_ = *options.certificate;
+  } else {
+    TRY(ingress.generate_certificates(database, keys));
+  }
+  return ingress;
+}
+
+// Each name gets its own, since clients refuse a wildcard over a single label such as "localhost".
+Status Ingress::generate_certificates(db::Database& database, storage::KeyRing& keys) {
+  const gateway::HostName domain = TRY(gateway::HostName::parse(options_.domain));
+  const auto issuer =
+      TRY(gateway::server_authority(database, keys, concat("ports-authority:", domain.text()), domain));
+  generated_ca_pem_ = issuer.certificate_pem();
+  tls_ = TRY(http::TlsContext::server([domain, issuer](std::string_view asked) -> Result<http::TlsContext> {
+    const Result<gateway::HostName> name = gateway::HostName::parse(asked);
+    const gateway::Certificate leaf = TRY(issuer.issue(name && name->is_below(domain) ? *name : domain));
+    return http::TlsContext::server(leaf.chain_pem, leaf.key_pem);
+  }));
+  return {};
+}
+
+std::string Ingress::token(const TokenHolder& holder, Right right) const {
+  const std::string hash =
+      sign(concat(right == Right::ports ? "ports:" : "agent:", holder.sandbox_id, holder.key_id));
+  return concat(machines::short_id(holder.sandbox_id), hash, holder.key_id);
+}
+
+std::optional<TokenHolder> Ingress::holder_of(std::string_view given, const std::string& sandbox_id,
+                                              Right right) const {
+  constexpr size_t kKeyIdAt = machines::kShortIdBytes + (2 * kHashBytes);
+  if (given.size() < kKeyIdAt) return std::nullopt;
+  TokenHolder holder{sandbox_id, std::string(given.substr(kKeyIdAt))};
+  if (!same_secret(given, token(holder, right))) return std::nullopt;
+  return holder;
+}
+
+std::string Ingress::sign(std::string_view message) const {
+  const std::string_view key = key_.reveal();
+  std::string hash(kHashBytes, '\0');
+  if (HMAC(EVP_sha256(), key.data(), static_cast<int>(key.size()),
+           reinterpret_cast<const unsigned char*>(message.data()), message.size(),
+           reinterpret_cast<unsigned char*>(hash.data()), nullptr) == nullptr) {
+    throw std::bad_alloc();
+  }
+  return to_hex(hash);
+}
+
+std::string Ingress::sandbox_named_by(std::string_view token) {
+  return machines::full_id(token.substr(0, machines::kShortIdBytes));
+}
+
+std::string Ingress::authority() const {
+  return options_.port == 443 ? options_.domain : concat(options_.domain, ':', options_.port);
+}
+
+std::optional<Ingress::Address> Ingress::read_host(std::string_view host) const {
+  const Result<gateway::HostName> name = gateway::HostName::parse(host.substr(0, host.find(':')));
+  if (!name) return std::nullopt;
+  const std::string_view text = name->text();
+  const size_t dot = text.find('.');
+  const std::vector<std::string_view> parts = split(text.substr(0, dot), '-');
+  if (dot == std::string_view::npos || text.substr(dot + 1) != options_.domain || parts.size() != 2)
+    return std::nullopt;
+  const auto port = parse_integer<uint16_t>(parts[0]);
+  if (!port) return std::nullopt;
+  return Address{machines::full_id(parts[1]), *port};
+}
+
+}  // namespace space::sandboxes

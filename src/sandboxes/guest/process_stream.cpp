@@ -1,0 +1,119 @@
+#include "sandboxes/guest/process_stream.h"
+
+#include <thread>
+
+#include "sandboxes/state/recovery.h"
+
+namespace space::sandboxes {
+namespace {
+
+using protocol::FrameKind;
+using Kind = ProcessStream::Event::Kind;
+
+// Of a connection to a guest that is said to be running, with no output between them.
+constexpr int kFailuresAllowed = 20;
+
+}  // namespace
+
+Result<ProcessStream> ProcessStream::start(const SandboxPtr& sandbox, const std::string& id,
+                                           const protocol::Command& command) {
+  const Sandbox::Use use = TRY(sandbox->use(Activity::command));
+  ProcessStream stream(sandbox, {.id = id});
+  TRY(stream.open(use.agent().begin(protocol::StartProcess{.id = id, .command = command, .attach = true})));
+  return stream;
+}
+
+Result<ProcessStream> ProcessStream::attach(const SandboxPtr& sandbox,
+                                            const protocol::AttachProcess& request) {
+  const Sandbox::Use use = TRY(sandbox->use(Activity::access));
+  ProcessStream stream(sandbox, request);
+  TRY(stream.open(use.agent().begin(request)));
+  return stream;
+}
+
+Status ProcessStream::open(Result<protocol::AgentClient::Dialogue> begun) {
+  protocol::AgentClient::Dialogue call = TRY(std::move(begun));
+  process_ = TRY(call.channel().receive_message<protocol::Process>(after(limits::kAgentCallTime)));
+  // A rollback can take the journal back to before what this reader has seen.
+  position_.after_seq = std::min(position_.after_seq, process_.last_seq);
+  call_.emplace(std::move(call));
+  return {};
+}
+
+Result<ProcessStream::Event> ProcessStream::reconnect(Deadline deadline) {
+  const Result<machines::MachinePtr> machine = sandbox_->await_running(deadline);
+  if (!machine && machine.error().code == Code::timed_out) return Event{.kind = Kind::quiet};
+  if (!machine) return Failure(machine.error());
+  const Status opened = open((*machine)->agent().begin(position_));
+  if (opened) return Event{.kind = Kind::reconnected};
+  if (const std::optional<Recovery> loss = sandbox_->recovery();
+      loss && loss->at >= opened_at_ && opened.error().code == Code::not_found) {
+    return Failure(
+        Error{Code::conflict,
+              concat("the command did not end: sandbox ", sandbox_->id(), ' ', describe_loss(*loss)),
+              {{"reason", "process_lost"}}});
+  }
+  if (opened.error().code != Code::unavailable || ++failures_ > kFailuresAllowed)
+    return Failure(opened.error());
+  std::this_thread::sleep_for(100ms);
+  return Event{.kind = Kind::quiet};
+}
+
+Result<ProcessStream::Event> ProcessStream::interpret(const protocol::Frame& frame) {
+  if (frame.kind == FrameKind::standard_output || frame.kind == FrameKind::standard_error) {
+    if (frame.seq <= position_.after_seq) return fail(Code::internal, "the guest sent output out of order");
+    failures_ = 0;
+    if (frame.seq != position_.after_seq + 1) {
+      after_gap_ = frame;
+      position_.after_seq = frame.seq - 1;
+      return Event{.kind = Kind::gap, .seq = position_.after_seq};
+    }
+    position_.after_seq = frame.seq;
+    const Kind kind = frame.kind == FrameKind::standard_output ? Kind::standard_output : Kind::standard_error;
+    return Event{.kind = kind, .seq = frame.seq, .bytes = frame.bytes};
+  }
+  if (position_.after_seq < process_.last_seq) {
+    after_gap_ = frame;
+    position_.after_seq = process_.last_seq;
+    return Event{.kind = Kind::gap, .seq = position_.after_seq};
+  }
+  Event last{.kind = Kind::caught_up};
+  if (frame.kind != FrameKind::end) {
+    last.kind = Kind::exited;
+    last.exit = TRY(protocol::Channel::decode<protocol::Exit>(frame));
+    if (!process_.exit) sandbox_->note_command_ended();
+  }
+  if (call_) call_->finish();
+  return last;
+}
+
+Result<ProcessStream::Event> ProcessStream::next(Deadline deadline) {
+  if (const auto held = std::exchange(after_gap_, std::nullopt)) return interpret(*held);
+  if (!call_) return reconnect(deadline);
+  const Result<protocol::Frame> frame = call_->channel().receive(deadline);
+  if (frame) return interpret(*frame);
+  if (frame.error().code == Code::timed_out) return Event{.kind = Kind::quiet};
+  if (!call_->channel().broken() || ++failures_ > kFailuresAllowed) return Failure(frame.error());
+  call_.reset();
+  if (sandbox_->state() != State::running) failures_ = 0;
+  // A sandbox that has ended is not coming back, so the reader is told that and nothing else.
+  const Result<machines::MachinePtr> machine = sandbox_->await_running(Steady::now());
+  if (!machine && machine.error().code != Code::timed_out) return Failure(machine.error());
+  return Event{.kind = Kind::reconnecting};
+}
+
+Status write_input(const SandboxPtr& sandbox, const std::string& process_id, std::string_view bytes,
+                   const std::function<bool()>& still_wanted) {
+  const Sandbox::Use use = TRY(sandbox->use(Activity::command));
+  auto call = TRY(use.agent().begin(protocol::WriteInput{.id = process_id}));
+  TRY(call.channel().send({.kind = FrameKind::data, .bytes = bytes}, after(limits::kAgentCallTime)));
+  while (true) {
+    const auto taken = call.channel().receive_message<protocol::Nothing>(after(1s));
+    if (taken) break;
+    if (taken.error().code != Code::timed_out || !still_wanted()) return Failure(taken.error());
+  }
+  call.finish();
+  return {};
+}
+
+}  // namespace space::sandboxes

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <optional>
+
+#include "sandboxes/state/sandbox.h"
+
+namespace space::sandboxes {
+
+// A process's output, read from the agent's journal. It carries on across a pause, a suspend and a wake.
+class ProcessStream {
+ public:
+  struct Event {
+    enum class Kind : uint8_t {
+      standard_output,
+      standard_error,
+      gap,           // The journal has dropped the output up to `seq`.
+      reconnecting,  // The sandbox is asleep, or between two VMs.
+      reconnected,
+      quiet,      // Nothing happened before the deadline.
+      exited,     // The last event of a process that has ended.
+      caught_up,  // The last event of a stream that does not follow.
+    };
+
+    Kind kind = Kind::quiet;
+    uint64_t seq = 0;
+    std::string_view bytes;  // Valid until the next event is asked for.
+    protocol::Exit exit;
+  };
+
+  // Starts the command, unless the agent already knows this id.
+  static Result<ProcessStream> start(const SandboxPtr& sandbox, const std::string& id,
+                                     const protocol::Command& command);
+  static Result<ProcessStream> attach(const SandboxPtr& sandbox, const protocol::AttachProcess& request);
+
+  const protocol::Process& process() const { return process_; }
+  Result<Event> next(Deadline deadline);
+
+ private:
+  ProcessStream(SandboxPtr sandbox, protocol::AttachProcess position)
+      : sandbox_(std::move(sandbox)), position_(std::move(position)) {}
+
+  Status open(Result<protocol::AgentClient::Dialogue> begun);
+  Result<Event> reconnect(Deadline deadline);
+  Result<Event> interpret(const protocol::Frame& frame);
+
+  SandboxPtr sandbox_;
+  protocol::AttachProcess position_;
+  protocol::Process process_;
+  std::optional<protocol::AgentClient::Dialogue> call_;
+  std::optional<protocol::Frame> after_gap_;
+  Timestamp opened_at_ = now();
+  int failures_ = 0;
+};
+
+// Waits for as long as the process takes to read it, asking `still_wanted` each second.
+Status write_input(const SandboxPtr& sandbox, const std::string& process_id, std::string_view bytes,
+                   const std::function<bool()>& still_wanted);
+
+// One request to a sandbox's agent.
+template <typename Request>
+Result<typename Request::Reply> ask(Sandbox& sandbox, const Request& request,
+                                    Activity activity = Activity::access) {
+  const Sandbox::Use use = TRY(sandbox.use(activity));
+  return use.agent().call(request);
+}
+
+// One that changes files. It returns once the change is on the host's disk.
+template <typename Request>
+Result<typename Request::Reply> change_files(Sandbox& sandbox, const Request& request,
+                                             std::vector<std::string> paths) {
+  const Sandbox::Use use = TRY(sandbox.use(Activity::access));
+  auto reply = TRY(use.agent().call(request));
+  TRY(use.machine()->flush({request.actor.user, std::move(paths)}));
+  return reply;
+}
+
+}  // namespace space::sandboxes

@@ -1,0 +1,138 @@
+#include "sandboxes/requests/networks.h"
+
+#include "base/log.h"
+#include "gateway/limits.h"
+#include "sandboxes/requests/rules.h"
+
+namespace space::sandboxes {
+namespace {
+
+bool lists(const gateway::Names& names, const std::string& name) {
+  return std::ranges::count(names, name) != 0;
+}
+
+gateway::Names references_of(const gateway::NetworkSettings& settings) {
+  return settings.policy ? gateway::credential_references(*settings.policy) : gateway::Names();
+}
+
+}  // namespace
+
+std::shared_mutex& Networks::lock_of(const std::string& tenant) {
+  const std::scoped_lock lock(mutex_);
+  return locks_[tenant];
+}
+
+Status Networks::settle(Wish& record, const gateway::NetworkSettings& before) {
+  gateway::Names& names = record.network.secrets;
+  std::ranges::sort(names);
+  names.erase(std::ranges::unique(names).begin(), names.end());
+  if (names.size() > limits::kSandboxSecrets) {
+    return invalid_field("secrets", concat("lists at most ", limits::kSandboxSecrets));
+  }
+  protocol::Environment& env = record.origin.env;
+  std::erase_if(env, [](const auto& variable) { return variable.second == kPlaceholderValue; });
+  for (const std::string& name : names) {
+    const gateway::SecretRecord secret =
+        TRY(lists(before.secrets, name) ? egress_.secrets.get_even_if_deleted(record.tenant, name)
+                                        : egress_.secrets.get(record.tenant, name));
+    if (secret.placeholder_variable) env.emplace(*secret.placeholder_variable, kPlaceholderValue);
+  }
+  for (const std::string& id : references_of(record.network))
+    TRY(egress_.secrets.reference(record.tenant, id));
+  Result<gateway::Rules> compiled =
+      gateway::Rules::compile(TRY(egress_.rules_of(record.tenant, record.network)));
+  if (compiled) return {};
+  compiled.error().details["field"] = "network_policy";
+  return Failure(compiled.error());
+}
+
+Result<SandboxPtr> Networks::add_sandbox(Wish record) {
+  const std::shared_lock lock(lock_of(record.tenant));
+  // A fork has what its parent has, even a secret that has since been deleted.
+  TRY(settle(record, record.forked_from ? record.network : gateway::NetworkSettings{}));
+  return node_.add(std::move(record));
+}
+
+Status Networks::check_policy(Wish record, std::optional<gateway::Policy> policy) {
+  record.network.policy = std::move(policy);
+  return settle(record, record.network);
+}
+
+Result<gateway::NetworkSettings> Networks::change(Sandbox& sandbox, const Edit& edit) {
+  std::shared_lock lock(lock_of(sandbox.tenant()));
+  bool env_changed = false;
+  bool opened_tls = false;
+  const SandboxRecord changed = TRY(sandbox.update(
+      [&](SandboxRecord& record) -> Status {
+        const SandboxRecord before = record;
+        TRY(edit(record.network));
+        TRY(settle(record, before.network));
+        env_changed = record.origin.env != before.origin.env;
+        opened_tls = before.network.may_open_tls();
+        return {};
+      },
+      db::Survives::host_crash));
+  lock.unlock();
+  TRY(egress_.gateways().refresh(sandbox.id()));
+  if (env_changed || opened_tls != changed.network.may_open_tls()) sandbox.renew_environment(env_changed);
+  return changed.network;
+}
+
+Status Networks::tell_gateways(const std::vector<std::string>& sandbox_ids) {
+  for (const std::string& id : sandbox_ids) TRY(egress_.gateways().refresh(id));
+  return sandbox_ids.empty() ? Status() : fleet_.catch_up_everywhere();
+}
+
+Result<gateway::SecretRecord> Networks::set_secret(const std::string& tenant, const std::string& name,
+                                                   const gateway::SecretChange& change) {
+  std::optional<keys::Sealed> value = TRY(egress_.secrets.seal(tenant, name, change));
+  std::unique_lock lock(lock_of(tenant));
+  gateway::SecretRecord secret = TRY(egress_.secrets.prepare(tenant, name, change, std::move(value)));
+  std::vector<std::string> holders;
+  for (const SandboxRecord& sandbox : TRY(ledger_.with_rules(tenant))) {
+    if (!lists(sandbox.network.secrets, name)) continue;
+    gateway::RuleSet rules = TRY(egress_.rules_of(tenant, sandbox.network));
+    auto& bindings = std::ranges::find(rules.secrets, name, &gateway::AttachedSecret::name)->bindings;
+    if (std::exchange(bindings, secret.bindings) == secret.bindings) continue;
+    TRY(context(gateway::Rules::compile(rules), "the secret would not fit the policy of sandbox ",
+                sandbox.id));
+    holders.push_back(sandbox.id);
+  }
+  TRY(egress_.secrets.save(tenant, secret));
+  lock.unlock();
+  TRY(tell_gateways(holders));
+  return secret;
+}
+
+Status Networks::delete_secret(const std::string& tenant, const std::string& name) {
+  std::unique_lock lock(lock_of(tenant));
+  gateway::SecretRecord secret = TRY(egress_.secrets.get(tenant, name));
+  secret.value.reset();
+  secret.source.reset();
+  TRY(egress_.secrets.save(tenant, secret));
+
+  std::set<std::string> held;
+  std::vector<std::string> holders;
+  for (const SandboxRecord& sandbox : TRY(ledger_.with_rules(tenant))) {
+    held.insert(sandbox.network.secrets.begin(), sandbox.network.secrets.end());
+    if (lists(sandbox.network.secrets, name)) holders.push_back(sandbox.id);
+  }
+  for (const gateway::SecretRecord& each : TRY(egress_.secrets.list(tenant))) {
+    if (each.is_deleted() && !held.contains(each.name)) TRY(egress_.secrets.erase(tenant, each.name));
+  }
+  lock.unlock();
+  return tell_gateways(holders);
+}
+
+Status Networks::delete_reference(const std::string& tenant, const std::string& id) {
+  const std::scoped_lock lock(lock_of(tenant));
+  TRY(egress_.secrets.reference(tenant, id));
+  for (const SandboxRecord& sandbox : TRY(ledger_.with_rules(tenant))) {
+    if (lists(references_of(sandbox.network), id)) {
+      return fail(Code::failed_precondition, "the policy of sandbox ", sandbox.id, " uses this reference");
+    }
+  }
+  return egress_.secrets.erase_reference(tenant, id);
+}
+
+}  // namespace space::sandboxes

@@ -1,0 +1,123 @@
+// What a tenant may do with sandboxes. Another tenant's is not_found.
+#pragma once
+
+#include "sandboxes/requests/networks.h"
+#include "sandboxes/requests/operations.h"
+#include "sandboxes/state/ledger.h"
+#include "sandboxes/state/node.h"
+#include "tenants/api_keys.h"
+
+namespace space::sandboxes {
+
+struct CreateRequest {
+  // One of these two.
+  std::optional<std::string> template_reference;
+  std::optional<std::string> snapshot_id;
+
+  std::optional<std::string> name;
+  protocol::Environment env;
+  json::object metadata;
+  snapshots::RequestedResources resources;
+  Lifecycle lifecycle = Lifecycle::standard();
+  RollingPolicy rolling;
+  RecoverFrom recover_from = RecoverFrom::disk;
+  std::optional<Duration> ttl;
+  std::optional<Term> lease;
+  PortSettings ports;
+  gateway::NetworkSettings network;
+  // Whether the caller has said what it may reach, and who may reach its ports. If not, a snapshot's holds.
+  bool states_egress = false;
+  bool states_port_access = false;
+  bool require_hardware_isolation = false;
+};
+
+struct UpdateRequest {
+  std::optional<json::object> metadata;
+  std::optional<snapshots::RequestedResources> resources;
+  std::optional<Lifecycle> lifecycle;
+  // An empty inner value goes back to the default.
+  std::optional<std::optional<gateway::Policy>> network_policy;
+};
+
+struct ForkRequest {
+  uint32_t count = 1;
+  std::optional<Duration> ttl;           // By default a child ends when its parent would have.
+  std::optional<RollingPolicy> rolling;  // By default its parent's.
+  std::optional<Duration> lease_length;
+};
+
+// Who asks for an operation, and the id that it is to have.
+struct Order {
+  tenants::Principal principal;
+  std::string operation_id;
+};
+
+// Whatever can be refused at once is; the rest fails in the operation.
+class Sandboxes {
+ public:
+  struct Parts {
+    Node& node;
+    Ledger& ledger;
+    Operations& operations;
+    Networks& networks;
+    gateway::EgressLog& egress_log;
+    Fleet& fleet;
+    const tenants::Admission& admission;
+    machines::Capacity& capacity;
+    const machines::Machines& machines;
+    snapshots::Snapshots& snapshots;
+    templates::TemplateCatalog& catalog;
+    Metrics& metrics;
+  };
+
+  explicit Sandboxes(const Parts& parts) : parts_(parts) {}
+
+  Result<SandboxPtr> find(const tenants::Principal& principal, const std::string& id) const;
+  Result<SandboxRecord> describe(const tenants::Principal& principal, const std::string& id,
+                                 bool include_deleted);
+  Result<std::vector<SandboxRecord>> list(const tenants::Principal& principal, const SandboxFilter& filter);
+
+  Result<Operation> create(const Order& order, const CreateRequest& request);
+  Result<Operation> update(const Order& order, const std::string& id, const UpdateRequest& request);
+  // For the actions that take no argument.
+  Result<Operation> act(const Order& order, const std::string& id, Action action);
+
+  Result<SandboxRecord> set_ttl(const tenants::Principal& principal, const std::string& id, Duration ttl);
+  Result<SandboxRecord> set_idle_timeout(const tenants::Principal& principal, const std::string& id,
+                                         Duration timeout);
+  Result<Exposure> set_port_open(const tenants::Principal& principal, const std::string& id, uint16_t port,
+                                 bool open);
+
+  // Snapshots
+  Result<Operation> checkpoint(const Order& order, const std::string& id,
+                               const std::optional<std::string>& label, bool with_memory = true);
+  Result<Operation> roll_back(const Order& order, const std::string& id, const std::string& id_or_label);
+  Result<Operation> fork(const Order& order, const std::string& id, const ForkRequest& request);
+  Result<Operation> set_rolling(const Order& order, const std::string& id, const RollingPolicy& policy);
+  // A label is looked for among the snapshots of the sandbox, if one is given, and otherwise among all.
+  Result<snapshots::SnapshotRef> find_snapshot(const tenants::Principal& principal,
+                                               const std::optional<std::string>& sandbox_id,
+                                               const std::string& id_or_label) const;
+  // Newest first.
+  Result<std::vector<snapshots::SnapshotRecord>> snapshots(const tenants::Principal& principal,
+                                                           const std::optional<std::string>& sandbox_id,
+                                                           const std::string& before_id, size_t limit) const;
+  Status delete_snapshot(const snapshots::SnapshotRef& snapshot);
+
+  // Starts here one child of a fork that another node makes.
+  Status receive_child(Wish wish, const std::string& snapshot_id);
+
+  // Ends the operations that an earlier server left unfinished.
+  Status settle_operations();
+
+ private:
+  using Step = std::move_only_function<Result<Outcome>(Sandbox&, Turn&)>;
+
+  Result<Operation> start(const Order& order, const SandboxPtr& sandbox, Action action, Step step);
+  Status start_child(Wish wish, const snapshots::SnapshotRef& from);
+  Status start_child_on(const std::string& node_id, const Wish& wish, const snapshots::SnapshotRef& from);
+
+  const Parts parts_;
+};
+
+}  // namespace space::sandboxes

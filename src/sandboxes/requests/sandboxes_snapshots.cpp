@@ -1,0 +1,155 @@
+// Checkpoint, rollback and fork.
+#include "base/crash_point.h"
+#include "base/ids.h"
+#include "sandboxes/requests/rules.h"
+#include "sandboxes/requests/sandboxes.h"
+#include "sandboxes/start/metrics.h"
+
+namespace space::sandboxes {
+
+using snapshots::SnapshotRecord;
+using snapshots::SnapshotRef;
+
+namespace {
+
+// A child has all of its parent's settings but these.
+Wish child_of(const Wish& parent, const ForkRequest& request) {
+  Wish child = parent;
+  child.id = new_id(machines::kSandboxIdPrefix);
+  child.forked_from = parent.id;
+  child.name.reset();
+  child.rolling = request.rolling.value_or(parent.rolling);
+  if (request.ttl) child.ttl_expires_at = now() + *request.ttl;
+  if (request.lease_length) {
+    child.lease = child.lease.value_or(Term{});
+    child.lease->length = *request.lease_length;
+  }
+  return child;
+}
+
+}  // namespace
+
+Result<SnapshotRef> Sandboxes::find_snapshot(const tenants::Principal& principal,
+                                             const std::optional<std::string>& sandbox_id,
+                                             const std::string& id_or_label) const {
+  const bool by_id = id_or_label.starts_with(snapshots::kSnapshotIdPrefix);
+  if (by_id && !is_id(snapshots::kSnapshotIdPrefix, id_or_label))
+    return invalid_field("snapshot_id", "is malformed");
+  snapshots::Filter filter{.tenant = principal.tenant, .kind = snapshots::Filter::Kind::of_sandboxes};
+  (by_id ? filter.id : filter.label) = id_or_label;
+  if (!by_id) filter.sandbox_id = sandbox_id;
+  std::vector<SnapshotRef> found = TRY(parts_.snapshots.query(filter));
+  if (!by_id)
+    std::erase_if(found, [&](const SnapshotRef& other) { return other->record().label != id_or_label; });
+  if (found.empty()) return fail(Code::not_found, "there is no snapshot '", id_or_label, "'");
+  // One sandbox has a label twice only while it moves, and then the newer one has it.
+  if (found.size() > 1 && !sandbox_id) {
+    return fail(Code::conflict, found.size(), " snapshots have the label '", id_or_label, "'; give one's id");
+  }
+  return found.back();
+}
+
+Result<std::vector<SnapshotRecord>> Sandboxes::snapshots(const tenants::Principal& principal,
+                                                         const std::optional<std::string>& sandbox_id,
+                                                         const std::string& before_id, size_t limit) const {
+  snapshots::Index& index = parts_.snapshots.index();
+  std::vector<SnapshotRecord> records =
+      TRY(index.as_users_see(TRY(index.select({.tenant = principal.tenant,
+                                               .sandbox_id = sandbox_id,
+                                               .kind = snapshots::Filter::Kind::of_sandboxes,
+                                               .before_id = before_id,
+                                               .newest = limit}))));
+  std::ranges::reverse(records);
+  return records;
+}
+
+Status Sandboxes::delete_snapshot(const SnapshotRef& snapshot) {
+  return parts_.snapshots.release(snapshot);
+}
+
+Result<Operation> Sandboxes::checkpoint(const Order& order, const std::string& id,
+                                        const std::optional<std::string>& label, bool with_memory) {
+  const SandboxPtr sandbox = TRY(find(order.principal, id));
+  if (label) TRY(check_label(*label));
+  return start(order, sandbox, Action::checkpoint,
+               [label, with_memory](Sandbox& target, Turn& turn) -> Result<Outcome> {
+                 const SnapshotRef taken = TRY(target.checkpoint(turn, label, with_memory));
+                 return Outcome{.snapshot_id = taken->id()};
+               });
+}
+
+Result<Operation> Sandboxes::roll_back(const Order& order, const std::string& id,
+                                       const std::string& id_or_label) {
+  const SandboxPtr sandbox = TRY(find(order.principal, id));
+  const SnapshotRef snapshot = TRY(find_snapshot(order.principal, id, id_or_label));
+  return start(order, sandbox, Action::rollback,
+               [this, snapshot](Sandbox& target, Turn& turn) -> Result<Outcome> {
+                 TRY(target.roll_back(turn, snapshot));
+                 gateway::OutsideEffects effects =
+                     TRY(parts_.egress_log.effects_since(target.id(), snapshot->record().created_at));
+                 return Outcome{.snapshot_id = snapshot->id(), .outside_effects = std::move(effects)};
+               });
+}
+
+Result<Operation> Sandboxes::set_rolling(const Order& order, const std::string& id,
+                                         const RollingPolicy& policy) {
+  const SandboxPtr sandbox = TRY(find(order.principal, id));
+  TRY(check_rolling(policy));
+  const Action action = policy.enabled ? Action::enable_snapshots : Action::disable_snapshots;
+  return start(order, sandbox, action, [policy](Sandbox& target, Turn& turn) -> Result<Outcome> {
+    turn.wait();
+    TRY(target.update([&](SandboxRecord& record) -> Status {
+      record.rolling = policy;
+      return {};
+    }));
+    return Outcome{};
+  });
+}
+
+Status Sandboxes::start_child(Wish wish, const SnapshotRef& from) {
+  Metrics::Stopwatch stopwatch(parts_.metrics, "fork");
+  const auto reservation = TRY(parts_.capacity.admit(wish.origin.resources.memory_mib));
+  stopwatch.lap("admit");
+  const SandboxPtr child = TRY(parts_.networks.add_sandbox(std::move(wish)));
+  stopwatch.lap("record");
+  crash_point("fork.recorded");
+  return child->create(child->take_turn(), [&] { return from; }, reservation);
+}
+
+Status Sandboxes::receive_child(Wish wish, const std::string& snapshot_id) {
+  const SnapshotRef from = TRY(parts_.snapshots.find(snapshot_id));
+  if (!from) return fail(Code::not_found, "there is no snapshot ", snapshot_id);
+  return start_child(std::move(wish), from);
+}
+
+// A child that cannot go where it was placed stays.
+Status Sandboxes::start_child_on(const std::string& node_id, const Wish& wish, const SnapshotRef& from) {
+  if (node_id.empty() || !parts_.snapshots.make_durable(from)) return start_child(wish, from);
+  Status started = parts_.fleet.start_child_on(node_id, wish, from->id());
+  return !started && started.error().code == Code::no_capacity ? start_child(wish, from) : started;
+}
+
+Result<Operation> Sandboxes::fork(const Order& order, const std::string& id, const ForkRequest& request) {
+  const SandboxPtr sandbox = TRY(find(order.principal, id));
+  if (request.count < 1 || request.count > limits::kForkChildren) {
+    return invalid_field("count", concat("must be from 1 to ", limits::kForkChildren));
+  }
+  if (request.rolling) TRY(check_rolling(*request.rolling));
+  return start(order, sandbox, Action::fork, [this, request](Sandbox& parent, Turn& turn) -> Result<Outcome> {
+    const SnapshotRef from = TRY(parent.snapshot(turn, snapshots::SnapshotCause::fork));
+    const SandboxRecord record = parent.record();
+    turn.leave();
+    Outcome outcome{.snapshot_id = from->id(), .children = std::vector<ForkedChild>(request.count)};
+    const std::vector<std::string> places = parts_.fleet.place_children(from->record(), request.count);
+    // A start is part waiting, so twice as many as there are processors keeps them all busy.
+    in_parallel(request.count, size_t{2} * std::thread::hardware_concurrency(), [&](size_t i) {
+      const Wish child = child_of(record, request);
+      const Status started = start_child_on(places[i], child, from);
+      outcome.children[i] =
+          started ? ForkedChild{.sandbox_id = child.id} : ForkedChild{.error = started.error()};
+    });
+    return outcome;
+  });
+}
+
+}  // namespace space::sandboxes

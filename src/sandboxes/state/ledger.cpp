@@ -1,0 +1,110 @@
+#include "sandboxes/state/ledger.h"
+
+#include <set>
+
+#include "base/limits.h"
+#include "base/metadata.h"
+
+namespace space::sandboxes {
+
+bool has_moved(const Error& error) {
+  const auto reason = error.details.find("reason");
+  return reason != error.details.end() && reason->second == "moved";
+}
+
+Status Ledger::index_metadata(const SandboxRecord& record, const json::object& before) {
+  const bool is_deleted = record.state == State::deleted;
+  if (is_deleted ? before.empty() : record.metadata == before) return {};
+  if (!before.empty())
+    TRY(database_.execute("DELETE FROM sandbox_metadata WHERE sandbox_id = $1", {record.id}));
+  if (is_deleted) return {};
+  for (const auto& entry : record.metadata) {
+    TRY(database_.execute(
+        "INSERT INTO sandbox_metadata VALUES ($1, $2, $3, $4)",
+        {record.id, record.tenant, std::string(entry.key()), metadata_text(entry.value())}));
+  }
+  return {};
+}
+
+Status Ledger::write(const SandboxRecord& record, int64_t from, int64_t to, const tenants::Quota& quota) {
+  const auto stored = TRY(database_.rows<int64_t, SandboxRecord>(
+      "SELECT epoch, record FROM sandboxes WHERE id = $1", {record.id}));
+  const auto& [owner, before] = stored.empty() ? std::tuple(from, SandboxRecord()) : stored.front();
+  if (stored.empty() || share_of(before) != share_of(record)) {
+    if (owner == from) TRY(tenants::hold_share(database_, record.tenant, record.id, share_of(record), quota));
+  }
+  const bool has_rules = record.network.policy || !record.network.secrets.empty();
+  const bool is_sealed = record.origin.sealed_env && !is_ending(record.state);
+  const bool is_written = TRY(database_.any(
+      stored.empty()
+          ? "INSERT INTO sandboxes (id, tenant, name, state, deleted_at, record, epoch, node_id, "
+            "snapshot_id, has_rules, "
+            "sealed) VALUES ($1, $2, $3, $4, $5, $6, coalesce($7, $12), $8, $9, $10, $11) RETURNING id"
+          : "UPDATE sandboxes SET name = $3, state = $4, deleted_at = $5, record = $6, epoch = $7, node_id = "
+            "$8, "
+            "snapshot_id = $9, has_rules = $10, sealed = $11 WHERE id = $1 AND tenant = $2 AND epoch = $12 "
+            "RETURNING id",
+      {record.id, record.tenant, record.name, enum_name(record.state),
+       record.state == State::deleted ? std::optional(record.updated_at) : std::nullopt, encode_json(record),
+       to, record.node_id, db::or_null(record.snapshot_id), has_rules, is_sealed, from}));
+  if (is_written) return index_metadata(record, before.metadata);
+  return Failure(Error{Code::conflict, "the sandbox has moved to another node", {{"reason", "moved"}}});
+}
+
+Status Ledger::save(const SandboxRecord& record, db::Survives what, const tenants::Quota& quota) {
+  return database_.transaction(what, [&] { return write(record, writer().epoch, writer().epoch, quota); });
+}
+
+Status Ledger::hand_over(const SandboxRecord& record, int64_t from, int64_t to) {
+  const Status written =
+      database_.transaction(db::Survives::host_crash, [&] { return write(record, from, to, {}); });
+  return written || has_moved(written.error()) ? Status() : written;
+}
+
+Result<std::vector<SandboxRecord>> Ledger::owned_by(int64_t epoch) {
+  return database_.column<SandboxRecord>(
+      "SELECT record FROM sandboxes WHERE epoch = $1 AND deleted_at IS NULL", {epoch});
+}
+
+Result<std::vector<SandboxRecord>> Ledger::with_rules(const std::string& tenant) {
+  return database_.column<SandboxRecord>(
+      "SELECT record FROM sandboxes WHERE tenant = $1 AND has_rules = 1 AND deleted_at IS NULL", {tenant});
+}
+
+Result<bool> Ledger::has_sealed(const std::string& tenant) {
+  return database_.any("SELECT 1 FROM sandboxes WHERE tenant = $1 AND sealed = 1 LIMIT 1", {tenant});
+}
+
+Result<SandboxRecord> Ledger::sandbox(const std::string& tenant, const std::string& id) {
+  return database_.one<SandboxRecord>(
+      concat("sandbox ", id), "SELECT record FROM sandboxes WHERE id = $1 AND tenant = $2", {id, tenant});
+}
+
+Result<std::vector<SandboxRecord>> Ledger::list(const std::string& tenant, const SandboxFilter& filter) {
+  if (filter.metadata.size() > limits::kMetadataEntries) {
+    return fail(Code::invalid, "a list takes at most ", limits::kMetadataEntries, " metadata filters");
+  }
+  db::Parameters given;
+  std::string sql =
+      concat("SELECT record FROM sandboxes WHERE deleted_at IS NULL AND tenant = ", given.add(tenant));
+  if (!filter.before_id.empty()) sql += concat(" AND id < ", given.add(filter.before_id));
+  if (filter.name) sql += concat(" AND name = ", given.add(*filter.name));
+  std::vector<std::string> states;
+  for (const State state : std::set(filter.states.begin(), filter.states.end())) {
+    states.push_back(given.add(enum_name(state)));
+  }
+  if (!states.empty()) sql += concat(" AND state IN (", join(states, ", "), ")");
+  for (const auto& [name, value] : filter.metadata) {
+    sql += concat(" AND id IN (SELECT sandbox_id FROM sandbox_metadata WHERE tenant = $1 AND name = ",
+                  given.add(name));
+    sql += concat(" AND value = ", given.add(value), ")");
+  }
+  sql += concat(" ORDER BY id DESC LIMIT ", given.add(filter.limit));
+  return database_.column<SandboxRecord>(sql, given.values);
+}
+
+Status Ledger::forget_old() {
+  return database_.execute("DELETE FROM sandboxes WHERE deleted_at < $1", {now() - limits::kHistoryTime});
+}
+
+}  // namespace space::sandboxes

@@ -1,0 +1,167 @@
+// Taking snapshots of a sandbox, and going back to one.
+#include "base/crash_point.h"
+#include "base/log.h"
+#include "sandboxes/state/sandbox.h"
+#include "snapshots/retention.h"
+
+namespace space::sandboxes {
+namespace {
+
+// How often a guest is asked for ended commands, if it has a snapshot after each.
+constexpr Duration kCommandLookPeriod = 2s;
+
+}  // namespace
+
+snapshots::SnapshotRecord Sandbox::describe_snapshot(snapshots::SnapshotCause cause) const {
+  const std::scoped_lock lock(mutex_);
+  return {.tenant = tenant_,
+          .sandbox_id = id_,
+          .parent_id = record_.snapshot_id,
+          .cause = cause,
+          .origin = record_.origin,
+          .startup = record_.startup,
+          .confinement = confinement_of(record_),
+          .guest_digest = head_ && head_->record().fingerprint ? head_->record().guest_digest
+                                                               : means_.starter.guest_digest()};
+}
+
+Result<snapshots::SnapshotRef> Sandbox::capture(machines::Machine& machine, snapshots::SnapshotCause cause,
+                                                runtime::AfterCapture then) {
+  snapshots::SnapshotRecord description = describe_snapshot(cause);
+  description.fingerprint = machine.fingerprint();
+  return means_.snapshots.add(std::move(description),
+                              [&](const fs::path& folder) { return machine.vm().capture({folder}, then); });
+}
+
+Result<snapshots::SnapshotRef> Sandbox::save_disk(const fs::path& folder, snapshots::SnapshotCause cause) {
+  return means_.snapshots.add(describe_snapshot(cause), [&](const fs::path& into) {
+    return means_.machines.runtime().copy_disk(folder, into);
+  });
+}
+
+Result<snapshots::SnapshotRef> Sandbox::snapshot(const Turn& turn, snapshots::SnapshotCause cause) {
+  turn.wait();
+  const State present = state();
+  const machines::MachinePtr held = machine();
+  snapshots::SnapshotRef taken;
+  if (held && present == State::running) {
+    held->sync();
+    Result<snapshots::SnapshotRef> captured = capture(*held, cause, runtime::AfterCapture::run);
+    held->set_clock();
+    taken = TRY(std::move(captured));
+  } else if (held && present == State::paused) {
+    taken = TRY(capture(*held, cause, runtime::AfterCapture::stay_paused));
+  } else if (snapshots::SnapshotRef last = head(); last && !held && present != State::deleting) {
+    if (cause != snapshots::SnapshotCause::checkpoint) return last;
+    // A checkpoint has a label and a life of its own, so it is a copy.
+    const fs::path source = TRY(means_.snapshots.files(last));
+    snapshots::SnapshotRecord description = describe_snapshot(cause);
+    description.fingerprint = last->record().fingerprint;
+    description.origin = last->record().origin;
+    return means_.snapshots.add(std::move(description), [&](const fs::path& into) {
+      return means_.machines.runtime().copy_snapshot(source, into);
+    });
+  } else {
+    return wrong_state("snapshot");
+  }
+  crash_point("snapshot.captured");
+  {
+    const std::scoped_lock alone(writing_);
+    const auto advance = [&](SandboxRecord& record) {
+      record.snapshot_id = taken->id();
+      return Status();
+    };
+    TRY(write(advance, db::Survives::server_crash, [&] { head_ = taken; }));
+  }
+  log::if_failed(thin_snapshots(), id_);
+  return taken;
+}
+
+Result<snapshots::SnapshotRef> Sandbox::checkpoint(Turn& turn, const std::optional<std::string>& label,
+                                                   bool with_memory) {
+  snapshots::SnapshotRef taken = TRY(
+      snapshot(turn, with_memory ? snapshots::SnapshotCause::checkpoint : snapshots::SnapshotCause::rolling));
+  // A lost node's sandbox goes back along its own line, and a disk alone is beside that.
+  if (!with_memory) TRY(means_.snapshots.make_durable(taken));
+  if (!with_memory)
+    taken = TRY(save_disk(TRY(means_.snapshots.files(taken)), snapshots::SnapshotCause::checkpoint));
+  turn.leave();
+  snapshots::Snapshots& snapshots = means_.snapshots;
+  if (Status stored = snapshots.make_durable(taken); !stored) {
+    log::if_failed(snapshots.release(taken), id_);
+    return Failure(stored.error());
+  }
+  if (!label) return taken;
+  const Turn labelling = take_turn();
+  labelling.wait();
+  if (is_ending(state())) return wrong_state("checkpoint");
+  const auto set_label = [&](const snapshots::SnapshotRef& on, const std::optional<std::string>& to) {
+    return snapshots.edit(on, db::Survives::host_crash,
+                          [&](snapshots::SnapshotRecord& record) { record.label = to; });
+  };
+  const auto others = TRY(snapshots.query({.tenant = tenant_, .sandbox_id = id_, .label = label}));
+  TRY(set_label(taken, label));
+  for (const snapshots::SnapshotRef& other : others) {
+    if (other->record().label == label) TRY(set_label(other, std::nullopt));
+  }
+  return taken;
+}
+
+Status Sandbox::roll_back(const Turn& turn, const snapshots::SnapshotRef& to) {
+  turn.wait();
+  const SandboxRecord before = record();
+  if (to->record().origin.resources.disk_mib != before.origin.resources.disk_mib) {
+    return fail(Code::failed_precondition, "snapshot ", to->id(), " has a disk of another size");
+  }
+  const machines::MachinePtr old = machine();
+  return transit(Transition::roll_back, [&]() -> Status {
+    // The old VM is kept, frozen, until the new one answers, so a failure loses nothing.
+    if (old) TRY(old->vm().pause());
+    Status rolled = run_from(to, old ? old->reservation() : nullptr);
+    if (!old) return rolled;
+    if (rolled) {
+      old->agent().disconnect();
+      log::if_failed(means_.tasks.spawn([old] { old->destroy(); }), id_);
+    } else if (before.state == State::running) {
+      log::if_failed(old->thaw(), id_);
+    }
+    return rolled;
+  });
+}
+
+Status Sandbox::take_rolling_snapshot(const Turn& turn) {
+  turn.wait();
+  std::unique_lock lock(mutex_);
+  const RollingPolicy policy = record_.rolling;
+  if (record_.state != State::running || !policy.enabled) return {};
+  next_rolling_ = now() + (policy.after_each_command ? kCommandLookPeriod : policy.interval);
+  const Timestamp last =
+      head_ ? std::max(head_->record().created_at, record_.created_at) : record_.created_at;
+  const machines::MachinePtr running = machine_;
+  lock.unlock();
+
+  if (policy.after_each_command && now() < last + policy.interval) {
+    // Only the agent knows of the commands that nobody waits for.
+    const auto processes = TRY(running->agent().call(protocol::ListProcesses{.include_ended = true}));
+    const auto ended_since = [&](const protocol::Process& process) {
+      return process.exit && process.exit->at >= last;
+    };
+    if (std::ranges::none_of(processes, ended_since)) return {};
+  }
+  TRY(snapshot(turn, snapshots::SnapshotCause::rolling));
+  return {};
+}
+
+Status Sandbox::thin_snapshots() {
+  auto automatic =
+      TRY(means_.snapshots.query({.sandbox_id = id_, .kind = snapshots::Filter::Kind::automatic}));
+  std::erase_if(automatic, [](const snapshots::SnapshotRef& snapshot) { return snapshot->record().kept; });
+  std::vector<Timestamp> taken;
+  taken.reserve(automatic.size());
+  for (const snapshots::SnapshotRef& snapshot : automatic) taken.push_back(snapshot->record().created_at);
+  for (const size_t index : snapshots::thin_out(taken, now()))
+    TRY(means_.snapshots.release(automatic[index]));
+  return {};
+}
+
+}  // namespace space::sandboxes

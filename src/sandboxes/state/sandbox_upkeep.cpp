@@ -1,0 +1,218 @@
+// What happens to a sandbox unasked: adoption, its ttl, idle actions and rolling snapshots.
+#include "base/log.h"
+#include "base/undo.h"
+#include "sandboxes/state/expiry.h"
+#include "sandboxes/state/sandbox.h"
+#include "tenants/admission.h"
+
+namespace space::sandboxes {
+namespace {
+
+constexpr Duration kRetryTime = 10s;
+constexpr Duration kUseSavedEvery = 60s;
+constexpr uint64_t kBusyPercent = 5;
+
+// The state that a server's death in this one leaves a sandbox in.
+State settled_state(const SandboxRecord& record, const snapshots::SnapshotRef& head) {
+  if (record.state == State::creating || record.state == State::deleting) return State::deleting;
+  if (!record.machine_id.empty()) return record.state == State::paused ? State::paused : State::running;
+  if (record.failure_message || !head) return State::failed;
+  return record.state == State::stopped || !head->record().fingerprint ? State::stopped : State::suspended;
+}
+
+}  // namespace
+
+Status Sandbox::adopt(const snapshots::SnapshotRef& last) {
+  SandboxRecord found = record();
+  if (found.state == State::creating) {
+    found.end_reason = EndReason::create_failed;
+    found.failure_message = "the server stopped while creating it";
+  }
+  found.snapshot_id = last ? last->id() : "";
+  found.node_id = means_.ledger.writer().node_id;
+  found.state = settled_state(found, last);
+
+  machines::MachinePtr held;
+  if (!found.machine_id.empty()) {
+    held = means_.machines.adopt(found.machine_id, found.runtime, found.origin.resources,
+                                 means_.capacity.account(found.origin.resources.memory_mib));
+  }
+  if (held && held->has_vm() && found.state != State::deleting) {
+    log::if_failed(held->connect(id_, way_out()), "adopt ", id_);
+    log::if_failed(found.state == State::paused ? held->vm().pause() : held->thaw(), "adopt ", id_);
+  }
+
+  const std::scoped_lock alone(writing_);
+  Status saved = means_.ledger.save(found, db::Survives::server_crash);
+  const std::scoped_lock lock(mutex_);
+  machine_ = held;
+  head_ = last;
+  record_ = found;
+  means_.admission.account(tenant_, id_, share_of(record_));
+  schedule_first_rolling_locked();
+  ledger_is_in_doubt_ = !saved;
+  return saved;
+}
+
+Status Sandbox::save_again(const Turn& /*turn*/) {
+  Status saved = commit([](SandboxRecord&) {});
+  const std::scoped_lock lock(mutex_);
+  if (saved || !has_moved(saved.error()) || machine_) return saved;
+  // It has become another node's, so it is gone from this one.
+  abandoned_ = has_left_ = true;
+  record_.state = State::deleted;
+  means_.admission.account(tenant_, id_, {});
+  changed_.notify_all();
+  return saved;
+}
+
+void Sandbox::note_hold_locked() {
+  const bool is_held = record_.state == State::running && means_.disk_guard.holds_guests();
+  if (is_held == record_.held.has_value()) return;
+  // Users are told even if the database cannot be.
+  record_.held = is_held ? std::optional<std::string>(machines::DiskGuard::kCause) : std::nullopt;
+  ledger_is_in_doubt_ = true;
+  changed_.notify_all();
+}
+
+// It cuts short whatever is under way, so it is no chore.
+void Sandbox::end_in_background_locked() {
+  const Status started = means_.tasks.spawn([self = shared_from_this()] {
+    log::if_failed(self->begin_removal(EndReason::ttl), self->id_);
+    self->tend(now());
+  });
+  log::if_failed(started, id_, ": end");
+  is_being_ended_ = started.has_value();
+}
+
+std::optional<Expiry> Sandbox::expiry_locked(Timestamp at) const {
+  LastUse last = record_.last_use;
+  for (const auto& [activity, count] : uses_) {
+    if (count > 0) last.note(activity, at);
+  }
+  return due_expiry(record_, last, at);
+}
+
+void Sandbox::tend(Timestamp at) {
+  const std::scoped_lock lock(mutex_);
+  if (abandoned_ || record_.state == State::deleted) return;
+  const std::optional<Expiry> expiry = expiry_locked(at);
+  if (expiry && expiry->action == IdleAction::remove && !expiry->is_for_idleness) {
+    if (!is_being_ended_) end_in_background_locked();
+    return;
+  }
+  note_hold_locked();
+  if (chore_running_ || at < next_chore_) return;
+  // Other chores need the guest or the pool, and a recovery that failed for room would give the sandbox up.
+  if (record_.held) {
+    if (ledger_is_in_doubt_) start_chore_locked(&Sandbox::save_again, "save its record");
+    return;
+  }
+
+  const bool has_vm = record_.state == State::running || record_.state == State::paused;
+  if (record_.state == State::deleting) {
+    start_chore_locked(&Sandbox::finish_removal, "remove");
+  } else if (has_vm && machine_->has_ended()) {
+    // Without the lease its next VM would be refused too, and it would be given up.
+    if (means_.fleet.holds_lease()) start_chore_locked(&Sandbox::recover, "recover");
+  } else if (record_.state == State::running && environment_is_stale_) {
+    start_chore_locked(&Sandbox::catch_up_on_environment, "renew its variables");
+  } else if (can_come_back_locked()) {
+    start_chore_locked(&Sandbox::come_back, "come back");
+  } else if (expiry) {
+    start_chore_locked(&Sandbox::act_on_expiry, "put it to sleep");
+  } else if (record_.state == State::running && record_.rolling.enabled &&
+             (next_rolling_ <= at || (record_.rolling.after_each_command &&
+                                      next_rolling_ > at + limits::kShortestSnapshotInterval))) {
+    start_chore_locked(&Sandbox::take_rolling_snapshot, "take a rolling snapshot");
+  } else if (ledger_is_in_doubt_ || record_.last_use.access - record_.updated_at > kUseSavedEvery) {
+    // The second, so that a server's crash does not make it look idle.
+    start_chore_locked(&Sandbox::save_again, "save its record");
+  }
+}
+
+void Sandbox::start_chore_locked(Status (Sandbox::*chore)(const Turn&), std::string_view doing) {
+  const Status started = means_.tasks.spawn([self = shared_from_this(), turn = take_turn(), chore, doing] {
+    const Status done = (*self.*chore)(turn);
+    const std::scoped_lock lock(self->mutex_);
+    self->chore_running_ = false;
+    const bool was_cut_short = self->record_.state == State::deleting && chore != &Sandbox::finish_removal;
+    if (done || was_cut_short) return;
+    log::if_failed(done, self->id_, ": ", doing);
+    if (chore != &Sandbox::take_rolling_snapshot) self->next_chore_ = now() + kRetryTime;
+  });
+  log::if_failed(started, id_, ": ", doing);
+  chore_running_ = started.has_value();
+}
+
+// They changed during a transition that had already greeted the guest, or that failed.
+Status Sandbox::catch_up_on_environment(const Turn& turn) {
+  turn.wait();
+  std::unique_lock lock(mutex_);
+  // An earlier turn may have made this needless.
+  const bool is_stale = environment_is_stale_;
+  lock.unlock();
+  if (is_stale) renew_environment();
+  return {};
+}
+
+void Sandbox::ask_guest_about_activity() {
+  const machines::MachinePtr running = machine();
+  if (!running || state() != State::running) return;
+  const Result<protocol::Usage> usage = running->agent().call(protocol::GetUsage{}, after(10s));
+  const Timestamp at = now();
+  const std::scoped_lock lock(mutex_);
+  if (!usage) {
+    // A guest too busy to answer is not idle.
+    record_.last_use.note(Activity::command, at);
+    return;
+  }
+  if (usage->running_commands > 0) {
+    record_.last_use.note(Activity::command, at);
+  } else if (usage->since_last_command) {
+    record_.last_use.note(Activity::command,
+                          at - std::clamp<Duration>(*usage->since_last_command, 0s, 365 * 24h));
+  }
+  const auto [sampled_at, sampled_usec] = std::exchange(cpu_sample_, {at, usage->cpu_usage_usec});
+  const auto elapsed_usec =
+      static_cast<uint64_t>((at - std::max(sampled_at, record_.created_at)).count()) * 1000;
+  if (usage->cpu_usage_usec > sampled_usec + (elapsed_usec * kBusyPercent / 100)) record_.last_use.guest = at;
+}
+
+Status Sandbox::act_on_expiry(const Turn& turn) {
+  turn.wait();
+  ask_guest_about_activity();
+  std::unique_lock lock(mutex_);
+  const std::optional<Expiry> expiry = expiry_locked(now());
+  if (!expiry) return {};
+  // From here a new use waits, and then wakes it, so that none is cut off.
+  falling_asleep_ = true;
+  lock.unlock();
+  const Undo admit_uses([&] {
+    const std::scoped_lock relock(mutex_);
+    falling_asleep_ = false;
+    changed_.notify_all();
+  });
+  switch (expiry->action) {
+    case IdleAction::pause:
+      return pause(turn);
+    case IdleAction::suspend: {
+      const SandboxRecord before = record();
+      TRY(suspend(turn));
+      if (before.state != State::running || before.lifecycle != Lifecycle::standard() || before.lease)
+        return {};
+      return commit([](SandboxRecord& record) { record.wakes_on_use = true; });
+    }
+    case IdleAction::stop: {
+      const Status stopped = stop(turn, EndReason::idle);
+      // A guest that will not sync must not outlast its lease, and a suspend needs no answer from it.
+      return stopped || expiry->is_for_idleness ? stopped : suspend(turn);
+    }
+    case IdleAction::remove:
+      TRY(begin_removal(expiry->is_for_idleness ? EndReason::idle : EndReason::ttl));
+      return finish_removal(turn);
+  }
+  return {};
+}
+
+}  // namespace space::sandboxes

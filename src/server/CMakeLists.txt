@@ -1,0 +1,1 @@
+space_library(server LINK space_api)

@@ -1,0 +1,77 @@
+// An API replica from start to stop. It has no VMs, and needs no root.
+#include "api/relay/replica_plane.h"
+#include "base/duty.h"
+#include "base/log.h"
+#include "base/undo.h"
+#include "server/cluster.h"
+#include "server/connection_file.h"
+#include "server/host.h"
+#include "server/ingress.h"
+#include "server/signals.h"
+
+namespace space::server {
+namespace {
+
+constexpr Duration kDirectoryPeriod = 250ms;
+constexpr Duration kReplicaDrainTime = 10s;
+
+// Lets a replica that is stopping finish the requests under way.
+class Counted final : public http::Handler {
+ public:
+  Counted(http::Handler& inner, std::atomic<size_t>& count) : inner_(inner), count_(count) {}
+
+  void handle(http::Exchange& exchange) override {
+    ++count_;
+    const Undo done([&] { --count_; });
+    inner_.handle(exchange);
+  }
+  http::Response refuse(const Error& error) override { return inner_.refuse(error); }
+
+ private:
+  http::Handler& inner_;
+  std::atomic<size_t>& count_;
+};
+
+}  // namespace
+
+Status serve_replica(Settings settings) {
+  TRY(check_settings(settings));
+  const ClusterKeys cluster_keys = TRY(ClusterKeys::read(settings));
+  const SharedServices services = TRY(reach_services(settings, cluster_keys));
+  Listener control_listener = TRY(listen_on(settings.listen, "--listen"));
+  Listener data_listener = TRY(listen_on(settings.data_listen, "--data-listen"));
+  const sandboxes::IngressOptions ingress_options = TRY(settle_ingress(settings));
+  const Fd signals = TRY(catch_stop_signals());
+
+  const auto database = TRY(db::Database::open_postgres({.url = settings.database, .connections = 8}));
+  if (!cluster_keys.operators) {
+    TRY(make_folder(settings.data_dir, 0755));
+    tenants::ApiKeys keys(*database);
+    TRY(TRY(ConnectionFile::open(settings.data_dir)).write(settings, keys));
+  }
+  const sandboxes::Ingress ingress =
+      TRY(sandboxes::Ingress::open(ingress_options, *database, *services.key_ring));
+  cluster::Directory directory(*database);
+  const auto links = TRY(cluster::Links::open(*database, *services.key_ring, directory));
+  TRY(directory.refresh());
+  const Duty following(kDirectoryPeriod, "look for nodes", [&] { return directory.refresh(); });
+
+  api::relay::Destinations destinations(*database, directory, ingress);
+  api::relay::ReplicaPlane control_plane(cluster::Plane::control, destinations, *links, directory);
+  api::relay::ReplicaPlane data_plane(cluster::Plane::data, destinations, *links, directory);
+  std::atomic<size_t> under_way = 0;
+  Counted counted_control(control_plane, under_way);
+  Counted counted_data(data_plane, under_way);
+  const http::Server control_server(std::move(control_listener), counted_control,
+                                    control_tls(ingress_options, settings));
+  const http::Server data_server(std::move(data_listener), counted_data, data_tls(ingress, settings));
+  log::info("ready on ", settings.listen, " as an API replica");
+
+  await_stop_signal(signals.get(), -1);
+  log::info("stopping");
+  for (const Deadline deadline = after(kReplicaDrainTime); under_way > 0 && Steady::now() < deadline;)
+    std::this_thread::sleep_for(20ms);
+  std::_Exit(0);
+}
+
+}  // namespace space::server

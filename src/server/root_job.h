@@ -1,0 +1,31 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+
+#include "base/cache.h"
+
+namespace space::server {
+
+// Work that needs root, kept in a child process for a server that gives root up. All that the server can tell
+// the child is to begin. The child ends once the work has succeeded, or with the server.
+class RootJob {
+ public:
+  using Work = std::function<Status(const Progress& progress)>;
+
+  // Call as root, before any thread starts.
+  static Result<std::shared_ptr<RootJob>> fork(const Work& work);
+  RootJob(pid_t child, Fd link) : child_(child), link_(std::move(link)) {}
+  ~RootJob() { dismiss(); }
+
+  // May be repeated after a failure. Does nothing after a success, or once the job is dismissed.
+  Status run(const Progress& progress);
+  void dismiss();
+
+ private:
+  std::recursive_mutex mutex_;
+  pid_t child_;
+  std::optional<Fd> link_;
+};
+
+}  // namespace space::server

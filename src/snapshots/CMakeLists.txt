@@ -1,0 +1,1 @@
+space_library(snapshots LINK space_tenants space_gateway space_runtime space_protocol)

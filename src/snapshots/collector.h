@@ -1,0 +1,49 @@
+// Removes released snapshots from the store, and frees what only they needed.
+#pragma once
+
+#include "base/duty.h"
+#include "snapshots/snapshots.h"
+
+namespace space::snapshots {
+
+// Those who write to the store. As it is, this is one machine.
+class StoreWriters {
+ public:
+  virtual ~StoreWriters() = default;
+
+  // How long a released snapshot stays for another node, which may have begun to start from it.
+  virtual Duration grace() const { return {}; }
+  // Frees the chunks that no snapshot needs, in step with all of them.
+  virtual Result<storage::CollectReport> free_chunks(storage::SnapshotStore& store,
+                                                     const db::Database::Lock& /*alone*/) {
+    return store.collect();
+  }
+};
+
+// Safe from any thread. One node collects at a time.
+class Collector {
+ public:
+  Collector(db::Database& database, Snapshots& snapshots, storage::SnapshotStore& store,
+            StoreWriters& writers)
+      : database_(database), snapshots_(snapshots), store_(store), writers_(writers) {}
+
+  // From now on it keeps the pool and the store tidy by itself.
+  void start();
+  // Fails with conflict if another collects until the deadline.
+  Result<storage::CollectReport> collect(Deadline deadline);
+  // Nothing leaves the store while this is held.
+  Result<db::Database::Lock> hold_off(Deadline deadline);
+
+ private:
+  Result<std::vector<std::string>> due();
+  Status collect_if_due();
+
+  db::Database& database_;
+  Snapshots& snapshots_;
+  storage::SnapshotStore& store_;
+  StoreWriters& writers_;
+  Deadline next_in_any_case_;
+  std::list<Duty> duties_;
+};
+
+}  // namespace space::snapshots

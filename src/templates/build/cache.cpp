@@ -1,0 +1,88 @@
+#include "templates/build/cache.h"
+
+#include <sys/stat.h>
+
+#include "base/digest.h"
+#include "base/ids.h"
+#include "base/log.h"
+#include "templates/limits.h"
+
+namespace space::templates {
+namespace {
+
+// An upload that has just come or been asked about is about to be built from.
+constexpr Duration kUploadGrace = 10min;
+
+}  // namespace
+
+BuildCache::Scratch::~Scratch() {
+  if (!path_.empty()) log::if_failed(remove_tree(path_), "remove a build's files");
+}
+
+fs::path BuildCache::Scratch::new_path() const {
+  return path_ / new_id("");
+}
+
+Status BuildCache::clear_scratch() const {
+  TRY(make_folder(folder_ / "kept"));
+  return remove_tree(folder_ / "scratch");
+}
+
+Result<BuildCache::Scratch> BuildCache::scratch() const {
+  Scratch made(folder_ / "scratch" / new_id(""));
+  TRY(make_folder(made.path_));
+  return made;
+}
+
+fs::path BuildCache::folder_of(const std::string& tenant) const {
+  return folder_ / "kept" / to_hex(sha256(tenant));
+}
+
+fs::path BuildCache::path_of(const std::string& tenant, Shelf shelf, std::string_view key) const {
+  constexpr std::array kShelves{"blob", "disk", "upload"};
+  return folder_of(tenant) / concat(to_hex(sha256(key)), '.', kShelves.at(std::to_underlying(shelf)));
+}
+
+bool BuildCache::has(const std::string& tenant, Shelf shelf, std::string_view key) const {
+  return ::utimensat(AT_FDCWD, path_of(tenant, shelf, key).c_str(), nullptr, 0) == 0;
+}
+
+bool BuildCache::take(const std::string& tenant, Shelf shelf, std::string_view key,
+                      const fs::path& as) const {
+  return has(tenant, shelf, key) && ::link(path_of(tenant, shelf, key).c_str(), as.c_str()) == 0;
+}
+
+Status BuildCache::keep(const std::string& tenant, Shelf shelf, std::string_view key,
+                        const fs::path& file) const {
+  TRY(make_folder(folder_of(tenant)));
+  TRY(sync_path(file));
+  const Scratch between = TRY(scratch());
+  const fs::path second_name = between.new_path();
+  TRY(check(::link(file.c_str(), second_name.c_str()), "keep ", file));
+  return rename_path(second_name, path_of(tenant, shelf, key));
+}
+
+Status BuildCache::trim() const {
+  if (!path_exists(folder_ / "kept")) return {};
+  std::vector<std::pair<Timestamp, fs::path>> by_use;
+  for (const std::string& tenant : TRY(list_folder(folder_ / "kept"))) {
+    for (const std::string& name : TRY(list_folder(folder_ / "kept" / tenant))) {
+      const fs::path path = folder_ / "kept" / tenant / name;
+      struct stat status{};
+      if (::stat(path.c_str(), &status) == 0)
+        by_use.emplace_back(std::chrono::seconds(status.st_mtime), path);
+    }
+  }
+  std::ranges::sort(by_use);
+  for (const auto& [used, path] : by_use) {
+    if (now() - used < limits::kBuildCacheTime && !pool_.is_tight()) break;
+    if (path.extension() != ".upload" || now() - used > kUploadGrace) TRY(remove_tree(path));
+  }
+  return {};
+}
+
+Status BuildCache::purge(const std::string& tenant) const {
+  return remove_tree(folder_of(tenant));
+}
+
+}  // namespace space::templates

@@ -1,0 +1,282 @@
+#include "templates/build/stage.h"
+
+#include <sys/xattr.h>
+
+#include <thread>
+
+#include "base/archive_files.h"
+#include "base/digest.h"
+#include "base/ids.h"
+#include "base/log.h"
+#include "templates/build/commands.h"
+#include "templates/build/copy.h"
+
+namespace space::templates {
+namespace {
+
+using Shelf = BuildCache::Shelf;
+
+// A crash fails the build anyway, so its guest is told that its disk needs no flush.
+Status stop_flushing(machines::Machine& machine) {
+  const Deadline deadline = after(limits::kAgentCallTime);
+  auto call = TRY(
+      machine.agent().begin(protocol::WriteFile{.path = "/sys/block/vda/queue/write_cache", .append = true}));
+  TRY(call.channel().receive_message<protocol::Nothing>(deadline));
+  TRY(call.channel().send({.kind = protocol::FrameKind::data, .bytes = "write through"}, deadline));
+  TRY(call.channel().send({.kind = protocol::FrameKind::end}, deadline));
+  TRY(call.channel().receive_message<protocol::FileEntry>(deadline));
+  call.finish();
+  return {};
+}
+
+// A step that runs again may write other bytes, so its disk gets a new name, from which later steps' keys
+// come.
+constexpr const char* kIdentityAttribute = "user.identity";
+// Names the state in which a step leaves its disk. Change it with that.
+constexpr int kStepRecipe = 2;
+constexpr std::string_view kStepCachesFolder = "/.build-caches";
+constexpr Duration kStepEndTime = 10min;
+constexpr int kAdmissionTries = 20;
+constexpr const char* kAgentsPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+// With a shell and nothing else, as distributions' own tools differ.
+constexpr std::string_view kAddUserScript = R"sh(set -e
+has() { while IFS= read -r line; do case $line in $1) return 0;; esac; done <"$2"; return 1; }
+case $1 in root | [0-9]*) exit;; *[!A-Za-z0-9_.-]*) echo "'$1' cannot be a user's name" >&2; exit 1;; esac
+: >>/etc/passwd; : >>/etc/group
+if has "$1:*" /etc/passwd; then exit; fi
+id=1000; shell=/bin/sh
+while has "*:$id:*" /etc/passwd || has "*:$id:*" /etc/group; do id=$((id + 1)); done
+if [ -x /bin/bash ]; then shell=/bin/bash; fi
+echo "$1:x:$id:$id::/home/$1:$shell" >>/etc/passwd
+has "$1:*" /etc/group || echo "$1:x:$id:" >>/etc/group
+if [ -f /etc/shadow ]; then echo "$1:*:1:0:99999:7:::" >>/etc/shadow; fi
+mkdir -p "/home/$1" /etc/sudoers.d
+if [ -d /etc/skel ]; then cp -R /etc/skel/. "/home/$1"; fi
+chown -R "$id:$id" "/home/$1"
+echo "$1 ALL=(ALL:ALL) NOPASSWD: ALL" >>/etc/sudoers.d/spaceport
+chmod 440 /etc/sudoers.d/spaceport
+)sh";
+
+Result<std::string> read_identity(const fs::path& disk) {
+  std::array<char, 128> identity{};
+  const ssize_t size = ::getxattr(disk.c_str(), kIdentityAttribute, identity.data(), identity.size());
+  TRY(check(size, "read a cached step"));
+  return std::string(identity.data(), size);
+}
+
+}  // namespace
+
+Result<machines::Capacity::Reservation> admit_build(const BuildContext& context,
+                                                    const snapshots::Resources& resources) {
+  const Workshop& workshop = context.workshop;
+  const BuildJob& job = context.job;
+  TRY(context.quota.hold(job, resources));
+  Result<machines::Capacity::Reservation> admitted = workshop.capacity.admit(resources.memory_mib);
+  for (int tries = 1; !admitted && tries < kAdmissionTries && !job.stop.stop_requested(); ++tries) {
+    // Only then can waiting help.
+    if (workshop.capacity.report().promised_mib == 0) break;
+    if (tries == 1) job.log(concat("waiting: ", admitted.error().message));
+    std::this_thread::sleep_for(1s);
+    admitted = workshop.capacity.admit(resources.memory_mib);
+  }
+  return admitted;
+}
+
+Status check_template_variables(const protocol::Environment& variables) {
+  size_t bytes = 0;
+  for (const auto& [name, value] : variables) bytes += name.size() + value.size();
+  if (bytes <= limits::kEnvBytes) return {};
+  return fail(Code::invalid, "a template's variables are limited to ", limits::kEnvBytes, " bytes in all");
+}
+
+uint32_t whole_gib_in_mib(uint64_t bytes) {
+  return static_cast<uint32_t>(std::min<uint64_t>((bytes + kGiB - 1) / kGiB * kKiB, limits::kMaxDiskMib));
+}
+
+Result<std::string> Stage::expand(std::string_view text) const {
+  protocol::Environment variables = state_.env;
+  variables.insert(arguments_.begin(), arguments_.end());
+  variables.emplace("PATH", kAgentsPath);
+  return expand_variables(text, variables);
+}
+
+std::string Stage::in_workdir(const std::string& path) const {
+  if (path.starts_with('/') || path == "~" || path.starts_with("~/")) return path;
+  return concat(state_.workdir.empty() ? "~" : state_.workdir, state_.workdir.ends_with('/') ? "" : "/",
+                path);
+}
+
+Result<machines::Machine*> Stage::machine() {
+  if (machine_) return &machine_->get();
+  const Workshop& workshop = context_.workshop;
+  const machines::Capacity::Reservation reservation = TRY(admit_build(context_, resources_));
+  // A template's own snapshot saves the boot, unless it has servers running.
+  snapshots::SnapshotRef booted;
+  if (state_.from && state_.identity == state_.from->origin.template_digest &&
+      state_.from->startup.command.empty()) {
+    for (const snapshots::SnapshotRef& snapshot : TRY(workshop.catalog.snapshots(*state_.from))) {
+      if (snapshot->record().origin.resources == resources_) booted = snapshot;
+    }
+  }
+  TRY(check_disk_fits(state_.disk, resources_));
+  machines::MachinePtr made = TRY(
+      booted ? workshop.machines.restore(TRY(workshop.snapshots.files(booted)), resources_, reservation)
+             : workshop.machines.boot_image(state_.disk, workshop.catalog.kernel(), resources_, reservation));
+  machines::Machine& started = machine_.emplace(std::move(made), context_.job.stop).get();
+  TRY(started.greet("", {.default_user = "root"}, context_.job.network.policy.has_value()));
+  log::if_failed(stop_flushing(started), context_.job.id);
+  TRY(started.connect(started.id(),
+                      workshop.network.for_build(context_.job.network.tenant, context_.job.network.policy,
+                                                 context_.job.log)));
+  return &started;
+}
+
+Status Stage::change_disk(const json::value& what, const Action& action,
+                          const protocol::BeginStep& beginning) {
+  const BuildJob& job = context_.job;
+  const std::string key = json::serialize(
+      json::array{kStepRecipe, state_.identity, resources_.disk_mib, what, to_json(beginning)});
+  const fs::path disk = context_.scratch.new_path();
+  if (!is_forced_ && !job.plan.no_cache && context_.cache.take(job.network.tenant, Shelf::disks, key, disk)) {
+    job.log("cached");
+    rest();
+    state_.identity = TRY(read_identity(disk));
+    state_.disk = disk;
+    return {};
+  }
+
+  TRY(context_.cache.require_room());
+  machines::Machine& guest = *TRY(machine());
+  TRY(guest.agent().call(beginning));
+  TRY(action(guest));
+  TRY(guest.agent().call(protocol::EndStep{}, after(kStepEndTime)));
+  TRY(guest.vm().pause());
+  TRY(reflink(guest.spec().disk(), disk));
+  TRY(guest.thaw());
+  state_.identity = to_hex(random_bytes(32));
+  state_.disk = disk;
+  TRY(check(::setxattr(disk.c_str(), kIdentityAttribute, state_.identity.data(), state_.identity.size(), 0),
+            "cache a step"));
+  return context_.cache.keep(job.network.tenant, Shelf::disks, key, disk);
+}
+
+Status Stage::set_variables(const BuildStep& step) {
+  protocol::Environment expanded;
+  size_t bytes = 0;
+  for (const auto& [name, value] : step.variables) {
+    expanded[name] = TRY(expand(value));
+    bytes += name.size() + expanded[name].size();
+    if (bytes > limits::kEnvBytes) return check_template_variables(expanded);
+  }
+  protocol::Environment& into = step.kind == StepKind::env ? state_.env : arguments_;
+  for (auto& [name, value] : expanded) into[name] = std::move(value);
+  return check_template_variables(into);
+}
+
+Status Stage::run(const BuildStep& step) {
+  protocol::Command command{.argv = step.command, .cwd = state_.workdir, .env = state_.env};
+  command.env.insert(arguments_.begin(), arguments_.end());
+  command.user = step.user.empty() ? state_.user : TRY(expand(step.user));
+  protocol::BeginStep beginning;
+  for (const auto& [path, id] : step.caches) {
+    const std::string target = fs::path(in_workdir(TRY(expand(path)))).lexically_normal();
+    if (!target.starts_with('/') || target == "/" || target.size() > limits::kPathBytes)
+      return fail(Code::invalid, "a cache needs a whole path below /, or a WORKDIR before it");
+    const std::string name = to_hex(sha256(id.empty() ? target : TRY(expand(id))));
+    beginning.caches[target] = concat(kStepCachesFolder, '/', name);
+    has_caches_ = true;
+  }
+  return change_disk(
+      to_json(command),
+      [&](machines::Machine& guest) { return run_logged(guest, command, context_.job.log); }, beginning);
+}
+
+Status Stage::drop_caches() {
+  if (!has_caches_) return {};
+  context_.job.log("removing the caches");
+  const protocol::RemovePath request{
+      .actor = {.user = "0:0"}, .path = std::string(kStepCachesFolder), .recursive = true};
+  return change_disk(to_json(request), [&](machines::Machine& guest) -> Status {
+    TRY(guest.agent().call(request, after(kStepEndTime)));
+    return {};
+  });
+}
+
+Status Stage::set_user(const BuildStep& step) {
+  const std::string user = TRY(expand(step.user));
+  if (user.empty()) return fail(Code::invalid, "the user's name is empty");
+  state_.user = user;
+  if (!step.create || user == "root") return {};
+  const protocol::Command command{
+      .argv = {"/bin/sh", "-c", std::string(kAddUserScript), "add-user", user.substr(0, user.find(':'))},
+      .cwd = "/"};
+  return change_disk(to_json(command),
+                     [&](machines::Machine& guest) { return run_logged(guest, command, context_.job.log); });
+}
+
+Status Stage::set_workdir(const BuildStep& step) {
+  std::string folder = fs::path(in_workdir(TRY(expand(step.path)))).lexically_normal();
+  if (folder.size() > limits::kPathBytes) return fail(Code::invalid, "the path is too long");
+  if (folder.size() > 1 && folder.ends_with('/')) folder.pop_back();
+  state_.workdir = folder == "~" ? "" : folder;
+  if (folder == "~" || folder == "/") return {};
+  const protocol::MakeFolder request{.actor = {.user = state_.user, .with_root_rights = true},
+                                     .path = folder};
+  return change_disk(to_json(request), [&](machines::Machine& guest) -> Status {
+    TRY(guest.agent().call(request));
+    return {};
+  });
+}
+
+Status Stage::copy(const BuildStep& step, Stage* source) {
+  protocol::CopyIn request{.user = state_.user, .keep_owners = step.keep_owners, .mode = step.mode};
+  request.destination = in_workdir(TRY(expand(step.path)));
+  request.owner = TRY(expand(step.owner));
+  size_t bytes = 0;
+  for (const std::string& pattern : step.sources) {
+    request.sources.push_back(TRY(expand(pattern)));
+    bytes += request.sources.back().size();
+    if (bytes > limits::kArgumentBytes)
+      return fail(Code::invalid, "its sources are limited to ", limits::kArgumentBytes, " bytes in all");
+  }
+  const json::value asked = to_json(request);
+
+  if (source != nullptr) {
+    return change_disk(json::array{asked, source->state_.identity}, [&](machines::Machine& guest) -> Status {
+      return copy_between(*TRY(source->machine()), guest, request);
+    });
+  }
+  if (step.content) {
+    const std::string name = fs::path(request.sources.at(0)).filename();
+    const std::string text = TRY(expand(*step.content));
+    const std::string archive = TRY(write_tar(std::array{ArchiveEntry{.path = name, .bytes = text}}));
+    request.sources = {"*"};
+    return change_disk(json::array{asked, to_hex(sha256(archive))},
+                       [&](machines::Machine& guest) { return copy_from_bytes(archive, guest, request); });
+  }
+  const fs::path upload = TRY(context_.job.upload(step.upload.value()));
+  const std::string digest = TRY(digest_of_file(upload));
+  return change_disk(json::array{asked, digest},
+                     [&](machines::Machine& guest) { return copy_from_upload(upload, guest, request); });
+}
+
+Status Stage::perform(const BuildStep& step, Stage* source) {
+  is_forced_ = is_forced_ || step.force;
+  switch (step.kind) {
+    case StepKind::run:
+      return run(step);
+    case StepKind::copy:
+      return copy(step, source);
+    case StepKind::workdir:
+      return set_workdir(step);
+    case StepKind::user:
+      return set_user(step);
+    case StepKind::env:
+    case StepKind::arg:
+      break;
+  }
+  return set_variables(step);
+}
+
+}  // namespace space::templates

@@ -1,0 +1,1 @@
+space_library(tenants LINK space_keys)

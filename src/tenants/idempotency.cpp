@@ -1,0 +1,71 @@
+#include "tenants/idempotency.h"
+
+#include "base/digest.h"
+#include "base/ids.h"
+#include "base/limits.h"
+
+namespace space::tenants {
+
+Status Idempotency::hold(const Request& request, const std::function<Status(const Entry&)>& work) {
+  const std::string key = request.key.value_or("");
+  const bool is_printable =
+      std::ranges::all_of(key, [](char c) { return c == '\t' || (c >= ' ' && c <= '~'); });
+  if (key.empty() || key.size() > limits::kIdempotencyKeyBytes || !is_printable) {
+    return fail(Code::invalid, "Idempotency-Key must be 1 to ", limits::kIdempotencyKeyBytes,
+                " printable ASCII characters");
+  }
+  Entry entry{.hash = to_hex(sha256(concat(request.tenant, '\n', request.route, '\n', key))),
+              .request_hash = to_hex(sha256(request.content))};
+  const db::Database::Lock alone =
+      TRY(database_.lock("idempotency " + entry.hash, after(limits::kPreferWaitTime)));
+  const auto earlier = TRY(database_.rows<std::string, std::string>(
+      "SELECT request_hash, outcome FROM idempotency_keys WHERE hash = $1 AND expires_at > $2",
+      {entry.hash, now()}));
+  for (const auto& [request_hash, outcome] : earlier) {
+    if (request_hash != entry.request_hash) {
+      return fail(Code::idempotency_conflict,
+                  "this Idempotency-Key was already used for a different request");
+    }
+    entry.outcome = outcome;
+  }
+  return work(entry);
+}
+
+Status Idempotency::remember(const Request& request, const Entry& entry, const std::string& outcome) {
+  return database_.execute(
+      "INSERT INTO idempotency_keys VALUES ($1, $2, $3, $4, $5) "
+      "ON CONFLICT (hash) DO UPDATE SET request_hash = $3, outcome = $4, expires_at = $5",
+      {entry.hash, request.tenant, entry.request_hash, outcome, now() + limits::kIdempotencyTime});
+}
+
+Result<std::string> Idempotency::once(const Request& request,
+                                      const std::function<Result<std::string>()>& act) {
+  if (!request.key) return act();
+  std::string outcome;
+  TRY(hold(request, [&](const Entry& entry) -> Status {
+    outcome = entry.outcome ? *entry.outcome : TRY(act());
+    return entry.outcome ? Status() : remember(request, entry, outcome);
+  }));
+  return outcome;
+}
+
+Status Idempotency::with_id(const Request& request, std::string_view id_prefix,
+                            const std::function<Status(const std::string&, bool)>& find_or_make) {
+  if (!request.key) return find_or_make(new_id(id_prefix), false);
+  return hold(request, [&](const Entry& entry) -> Status {
+    if (entry.outcome) return find_or_make(*entry.outcome, true);
+    const std::string id = new_id(id_prefix);
+    // A full disk must not stand in the way of the one thing that frees it.
+    if (Status kept = remember(request, entry, id); !kept && !request.route.starts_with("DELETE"))
+      return kept;
+    Status made = find_or_make(id, false);
+    if (!made) TRY(database_.execute("DELETE FROM idempotency_keys WHERE hash = $1", {entry.hash}));
+    return made;
+  });
+}
+
+Status Idempotency::forget_old() {
+  return database_.execute("DELETE FROM idempotency_keys WHERE expires_at < $1", {now()});
+}
+
+}  // namespace space::tenants

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "db/database.h"
+
+namespace space::tenants {
+
+// Makes a repeated request give its first outcome, and not act twice.
+class Idempotency {
+ public:
+  struct Request {
+    std::string tenant;
+    std::string route;
+    std::optional<std::string> key;  // Without one, every request acts.
+    std::string content;             // What must be the same for it to count as a repeat.
+  };
+
+  explicit Idempotency(db::Database& database) : database_(database) {}
+
+  // Gives what `act` gave the first time. A failure is not remembered.
+  Result<std::string> once(const Request& request, const std::function<Result<std::string>()>& act);
+
+  // For a request that makes something. Its id is chosen and stored first, so that a crash cannot lead to a
+  // second one. `find_or_make` gets the same id every time.
+  Status with_id(const Request& request, std::string_view id_prefix,
+                 const std::function<Status(const std::string& id, bool is_repeat)>& find_or_make);
+
+  Status forget_old();
+
+ private:
+  struct Entry {
+    std::string hash;
+    std::string request_hash;
+    std::optional<std::string> outcome;
+  };
+
+  // Runs `work` while no other request has this key.
+  Status hold(const Request& request, const std::function<Status(const Entry&)>& work);
+  Status remember(const Request& request, const Entry& entry, const std::string& outcome);
+
+  db::Database& database_;
+};
+
+}  // namespace space::tenants

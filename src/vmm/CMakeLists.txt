@@ -1,1 +1,0 @@
-space_library(vmm LINK space_launcher space_http)
