@@ -48,8 +48,8 @@ Status Reaper::declare_lapsed_lost() {
 
 // Makes the record that of a sandbox with no VM, at the newest snapshot that the store has.
 Status Reaper::fall_back(sandboxes::SandboxRecord& record, const std::string& node_id, Demand& demand) {
-  const std::vector<snapshots::Link> line = TRY(index_.line(record.snapshot_id));
-  const auto stored = std::ranges::find_if(line, &snapshots::Link::durable);
+  const std::vector<snapshots::Ancestor> line = TRY(index_.line(record.snapshot_id));
+  const auto stored = std::ranges::find_if(line, &snapshots::Ancestor::durable);
   // To start from the template would pass off a blank sandbox as this one.
   std::vector<snapshots::SnapshotRecord> found;
   if (stored != line.end() && !stored->is_template)

@@ -104,8 +104,8 @@ Result<std::vector<SnapshotRecord>> Index::select(const Filter& filter) {
   return records;
 }
 
-Result<std::vector<Link>> Index::line(const std::string& id) {
-  std::vector<Link> links;
+Result<std::vector<Ancestor>> Index::line(const std::string& id) {
+  std::vector<Ancestor> links;
   for (auto& row : TRY(database_.rows<std::string, bool, bool, bool, int64_t>(
            "WITH RECURSIVE line (id, depth) AS (SELECT id, 0 FROM snapshots WHERE id = $1 UNION ALL "
            "SELECT parent_id, depth + 1 FROM snapshots JOIN line USING (id) WHERE parent_id IS NOT NULL) "
@@ -124,9 +124,9 @@ Result<std::vector<SnapshotRecord>> Index::as_users_see(std::vector<SnapshotReco
   for (SnapshotRecord& record : records) {
     const auto [shown, is_new] = shown_for.try_emplace(record.parent_id);
     if (is_new) {
-      const std::vector<Link> older = TRY(line(record.parent_id));
-      const auto seen =
-          std::ranges::find_if(older, [](const Link& link) { return !link.released && !link.is_template; });
+      const std::vector<Ancestor> older = TRY(line(record.parent_id));
+      const auto seen = std::ranges::find_if(
+          older, [](const Ancestor& link) { return !link.released && !link.is_template; });
       if (seen != older.end()) shown->second = seen->id;
     }
     record.parent_id = shown->second;

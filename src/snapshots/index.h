@@ -24,7 +24,7 @@ struct Filter {
 };
 
 // What is known of an ancestor without reading its record.
-struct Link {
+struct Ancestor {
   std::string id;
   bool is_template = false;
   bool durable = false;
@@ -48,7 +48,7 @@ class Index {
   // Oldest first.
   Result<std::vector<SnapshotRecord>> select(const Filter& filter);
   // The snapshot, then its parent, and so on. Empty if there is no such snapshot.
-  Result<std::vector<Link>> line(const std::string& id);
+  Result<std::vector<Ancestor>> line(const std::string& id);
   // Gives each the nearest ancestor that users can see as its parent, or none.
   Result<std::vector<SnapshotRecord>> as_users_see(std::vector<SnapshotRecord> records);
 

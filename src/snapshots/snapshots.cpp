@@ -72,8 +72,8 @@ Result<SnapshotRef> Snapshots::find(const std::string& id) {
 }
 
 Result<SnapshotRef> Snapshots::nearest(const std::string& id,
-                                       const std::function<bool(const Link&)>& wanted) {
-  for (const Link& link : TRY(index_.line(id))) {
+                                       const std::function<bool(const Ancestor&)>& wanted) {
+  for (const Ancestor& link : TRY(index_.line(id))) {
     if (SnapshotRef found = wanted(link) ? TRY(find(link.id)) : nullptr) return found;
   }
   return SnapshotRef();

@@ -66,7 +66,7 @@ class Snapshots {
   // The same without asking the database: null unless somebody holds it.
   SnapshotRef held(const std::string& id) const;
   // The first that is wanted of it and its ancestors, or null.
-  Result<SnapshotRef> nearest(const std::string& id, const std::function<bool(const Link&)>& wanted);
+  Result<SnapshotRef> nearest(const std::string& id, const std::function<bool(const Ancestor&)>& wanted);
 
   Status edit(const SnapshotRef& snapshot, db::Survives what, const Index::Edit& change);
   Status release(const SnapshotRef& snapshot);

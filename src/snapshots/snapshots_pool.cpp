@@ -41,7 +41,7 @@ Result<std::map<std::string, std::string>> Snapshots::find_lost() {
   const std::set<std::string> lost = TRY(lost_ids());
   std::map<std::string, std::string> survivors;
   for (const std::string& id : lost) {
-    const SnapshotRef older = TRY(nearest(id, [&](const Link& link) { return !lost.contains(link.id); }));
+    const SnapshotRef older = TRY(nearest(id, [&](const Ancestor& link) { return !lost.contains(link.id); }));
     survivors[id] = older ? older->id() : "";
   }
   return survivors;
@@ -54,7 +54,7 @@ Status Snapshots::load() {
     TRY(index_.erase(id));
   }
   for (const std::string& name : TRY(list_folder(pool_.snapshots()))) {
-    const std::vector<Link> line = TRY(index_.line(name));
+    const std::vector<Ancestor> line = TRY(index_.line(name));
     // An earlier lease's unstored snapshots are the cluster's to erase.
     if (line.empty() || !(line.front().durable || was_made_here(line.front().epoch)))
       TRY(remove_tree(pool_.snapshots() / name));

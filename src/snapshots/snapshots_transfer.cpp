@@ -22,7 +22,7 @@ Status sync_files(const fs::path& folder) {
 
 // With one, only what differs is fetched.
 Result<SnapshotRef> Snapshots::relative_in_pool(const SnapshotRecord& wanted) {
-  const auto is_near = [&](const Link& link) { return link.durable && is_in_pool(link.id); };
+  const auto is_near = [&](const Ancestor& link) { return link.durable && is_in_pool(link.id); };
   if (SnapshotRef near = TRY(nearest(wanted.id, is_near))) return near;
   if (wanted.cause == SnapshotCause::of_template) {
     for (SnapshotRef& sibling : TRY(query({.template_digest = wanted.origin.template_digest}))) {
@@ -33,7 +33,7 @@ Result<SnapshotRef> Snapshots::relative_in_pool(const SnapshotRecord& wanted) {
   }
   // One download of a template serves all the sandboxes that come from it.
   const SnapshotRef base =
-      TRY(nearest(wanted.id, [](const Link& link) { return link.durable && link.is_template; }));
+      TRY(nearest(wanted.id, [](const Ancestor& link) { return link.durable && link.is_template; }));
   return base && files(base) ? base : nullptr;
 }
 
@@ -93,7 +93,7 @@ Status Snapshots::make_durable(const SnapshotRef& snapshot) {
   if (snapshot->record().durable) return {};
   if (!was_made_here(snapshot->record().epoch)) return await_upload(snapshot);
   // A template is uploaded when first needed, so that its sandboxes' snapshots can point into it.
-  const SnapshotRef base = TRY(nearest(snapshot->id(), [&](const Link& link) {
+  const SnapshotRef base = TRY(nearest(snapshot->id(), [&](const Ancestor& link) {
     const bool is_own_template = link.is_template && was_made_here(link.epoch) && is_in_pool(link.id);
     return link.id != snapshot->id() && (link.durable || is_own_template);
   }));

@@ -87,7 +87,7 @@ Result<fs::path> Starter::fetch(Start& request) {
 std::optional<runtime::SharedMemory> Starter::share_with_template(const snapshots::SnapshotRecord& saved,
                                                                   const fs::path& files) {
   const snapshots::SnapshotRef older =
-      snapshots_.nearest(saved.parent_id, [](const snapshots::Link& link) { return link.is_template; })
+      snapshots_.nearest(saved.parent_id, [](const snapshots::Ancestor& link) { return link.is_template; })
           .value_or(nullptr);
   if (!older || !older->record().fingerprint || !snapshots_.is_in_pool(older->id())) return std::nullopt;
   const Result<fs::path> theirs = snapshots_.files(older);

@@ -61,7 +61,7 @@ TEST_P(VersionOne, SandboxesAreFoundAndCounted) {
 
 TEST_P(VersionOne, SnapshotsKeepTheirLinesAndTakeTheirSourcesPolicy) {
   snapshots::Index index(*database);
-  const std::vector<snapshots::Link> line = must(index.line(named("suspended").snapshot_id));
+  const std::vector<snapshots::Ancestor> line = must(index.line(named("suspended").snapshot_id));
   ASSERT_GE(line.size(), 3);
   EXPECT_TRUE(line[0].durable && line[1].is_template);
   const SandboxRecord source = named("deleted");
