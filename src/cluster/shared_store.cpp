@@ -95,7 +95,7 @@ Status SharedStore::follow(storage::SnapshotStore& store) {
   const int64_t revision =
       TRY(database_.first<int64_t>("SELECT revision FROM revisions WHERE topic = 'condemned_packs'"))
           .value_or(0);
-  if (revision != followed_) store.avoid(TRY(condemned_packs(database_)), revision);
+  if (revision != followed_) TRY(store.avoid(TRY(condemned_packs(database_)), revision));
   followed_ = revision;
   lease_.report([&](NodeReport& report) { report.store_revision = store.oldest_revision_in_use(); });
   return {};

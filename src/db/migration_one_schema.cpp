@@ -139,7 +139,9 @@ Status for_each_record(Database& database, std::string_view table,
 
 Status fill_sandbox(Database& database, const std::string& id, json::value& record) {
   const auto text = [&](std::string_view pointer) { return member_as<std::string>(record, pointer); };
-  const bool sealed = move_sealed_variables(record);
+  const std::string state = text("/state");
+  const bool is_ending = state == "deleting" || state == "deleted";
+  const bool sealed = move_sealed_variables(record) && !is_ending;
   const bool has_rules =
       member(record, "/network/policy") != nullptr || member(record, "/network/secrets/0") != nullptr;
   TRY(database.execute(
@@ -147,8 +149,7 @@ Status fill_sandbox(Database& database, const std::string& id, json::value& reco
       "WHERE id = $1",
       {id, text("/node_id"), or_null(text("/snapshot_id")), has_rules, sealed, json::serialize(record)}));
 
-  const std::string state = text("/state");
-  if (state == "deleting" || state == "deleted") return {};
+  if (is_ending) return {};
   const bool sleeps = state == "stopped" || state == "suspended" || state == "failed" ||
                       (state == "stopping" && text("/machine_id").empty());
   const auto size = [&](std::string_view pointer) {

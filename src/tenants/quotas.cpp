@@ -54,6 +54,8 @@ Result<Holdings> holdings_of(db::Database& database, const std::string& tenant) 
 Status hold_share(db::Database& database, const std::string& tenant, const std::string& holder,
                   const Holdings& share, const Quota& quota) {
   return database.transaction(db::Survives::server_crash, [&]() -> Status {
+    // A write that was given up on may still be under way, and would be counted twice.
+    TRY(database.take_turn("share of " + holder));
     uint64_t slot = std::hash<std::string>()(holder) % kSlots;
     Holdings before;
     const auto stored = TRY(database.rows<uint64_t, uint64_t, uint64_t, uint64_t, uint64_t>(

@@ -27,8 +27,10 @@ Status Ledger::index_metadata(const SandboxRecord& record, const json::object& b
 }
 
 Status Ledger::write(const SandboxRecord& record, int64_t from, int64_t to, const tenants::Quota& quota) {
-  const auto stored = TRY(database_.rows<int64_t, SandboxRecord>(
-      "SELECT epoch, record FROM sandboxes WHERE id = $1", {record.id}));
+  const auto stored =
+      TRY(database_.rows<int64_t, SandboxRecord>(concat("SELECT epoch, record FROM sandboxes WHERE id = $1",
+                                                        database_.is_postgres() ? " FOR NO KEY UPDATE" : ""),
+                                                 {record.id}));
   const auto& [owner, before] = stored.empty() ? std::tuple(from, SandboxRecord()) : stored.front();
   if (stored.empty() || share_of(before) != share_of(record)) {
     if (owner == from) TRY(tenants::hold_share(database_, record.tenant, record.id, share_of(record), quota));
@@ -38,12 +40,11 @@ Status Ledger::write(const SandboxRecord& record, int64_t from, int64_t to, cons
   const bool is_written = TRY(database_.any(
       stored.empty()
           ? "INSERT INTO sandboxes (id, tenant, name, state, deleted_at, record, epoch, node_id, "
-            "snapshot_id, has_rules, "
-            "sealed) VALUES ($1, $2, $3, $4, $5, $6, coalesce($7, $12), $8, $9, $10, $11) RETURNING id"
-          : "UPDATE sandboxes SET name = $3, state = $4, deleted_at = $5, record = $6, epoch = $7, node_id = "
-            "$8, "
-            "snapshot_id = $9, has_rules = $10, sealed = $11 WHERE id = $1 AND tenant = $2 AND epoch = $12 "
-            "RETURNING id",
+            "snapshot_id, has_rules, sealed) "
+            "VALUES ($1, $2, $3, $4, $5, $6, coalesce($7, $12), $8, $9, $10, $11) RETURNING id"
+          : "UPDATE sandboxes SET name = $3, state = $4, deleted_at = $5, record = $6, epoch = $7, "
+            "node_id = $8, snapshot_id = $9, has_rules = $10, sealed = $11 "
+            "WHERE id = $1 AND tenant = $2 AND epoch = $12 RETURNING id",
       {record.id, record.tenant, record.name, enum_name(record.state),
        record.state == State::deleted ? std::optional(record.updated_at) : std::nullopt, encode_json(record),
        to, record.node_id, db::or_null(record.snapshot_id), has_rules, is_sealed, from}));
