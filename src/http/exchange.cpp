@@ -30,22 +30,27 @@ bool may_have_body(int status) {
 // One thread may read the body while another replies, as the proxy does.
 class ServerExchange final : public Exchange {
  public:
-  ServerExchange(BufferedStream& stream, Occupant& occupant, Incoming& incoming, Request request)
+  ServerExchange(BufferedStream& stream, Occupant& occupant, Incoming& incoming, Request request, bool is_tls)
       : stream_(stream),
         occupant_(occupant),
         incoming_(incoming),
         request_(std::move(request)),
+        is_tls_(is_tls),
         body_read_(incoming.done()),
         owes_continue_(!incoming.done() && !incoming.head().is_http_1_0 &&
                        request_.headers.has_token("Expect", "100-continue")) {}
 
   const Request& request() const override { return request_; }
-  void set_body_patience(Duration patience) override { body_patience_ = patience; }
+  bool came_over_tls() const override { return is_tls_; }
+  void set_body_patience(Duration patience) override {
+    if (!occupant_.is_anonymous()) body_patience_ = patience;
+  }
   Headers& common_headers() override { return common_headers_; }
   bool replied() const override { return replied_; }
   bool client_gone() const override { return stream_.peer_closed(); }
 
   Status count_for(const Caller& caller) override { return occupant_.count_for(caller); }
+  std::stop_token displaced() const override { return occupant_.displaced(); }
   Result<Shares::Part> reserve(Memory kind, size_t bytes) override { return occupant_.reserve(kind, bytes); }
 
   Result<size_t> read_some(std::span<char> buffer) override {
@@ -193,6 +198,7 @@ class ServerExchange final : public Exchange {
   Occupant& occupant_;
   Incoming& incoming_;
   Request request_;
+  const bool is_tls_;
   Headers common_headers_;
   std::optional<Duration> body_patience_;
   Steady::duration body_lag_{};  // How far the body is behind the least rate.
@@ -219,12 +225,12 @@ void run_handler(Handler& handler, ServerExchange& exchange) {
 }
 
 // Whether another request can follow. An error is for a request that never reached the handler.
-Result<bool> serve_request(BufferedStream& stream, Occupant& occupant, Handler& handler) {
+Result<bool> serve_request(BufferedStream& stream, Occupant& occupant, Handler& handler, bool is_tls) {
   const auto incoming = TRY(Incoming::request(stream, after(limits::kHeaderTime)));
   const Head& head = incoming->head();
   Request request{.method = head.method, .target = head.target, .headers = head.headers};
   TRY(read_target(request));
-  ServerExchange exchange(stream, occupant, *incoming, std::move(request));
+  ServerExchange exchange(stream, occupant, *incoming, std::move(request), is_tls);
   run_handler(handler, exchange);
   return exchange.finish();
 }
@@ -239,11 +245,11 @@ void refuse_connection(Stream& stream, Handler& handler, const Error& error) {
   if (head && write_message(stream, std::move(*head), response.body, kLingerQuietTime)) linger(stream);
 }
 
-void serve_connection(Stream& stream, Occupant& occupant, Handler& handler) {
+void serve_connection(Stream& stream, Occupant& occupant, Handler& handler, bool is_tls) {
   BufferedStream buffered(stream);
   for (Duration idle_time = limits::kHeaderTime;; idle_time = limits::kIdleConnectionTime) {
     if (buffered.buffered().empty() && !buffered.fill(after(idle_time)).value_or(false)) return;
-    const Result<bool> more = serve_request(buffered, occupant, handler);
+    const Result<bool> more = serve_request(buffered, occupant, handler, is_tls);
     if (more.value_or(false)) continue;
     if (more) {
       linger(stream);

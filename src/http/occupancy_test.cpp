@@ -1,4 +1,6 @@
 // One client cannot take a listener from the others, though here all have the same address.
+#include <netinet/in.h>
+
 #include <future>
 #include <semaphore>
 
@@ -116,16 +118,64 @@ TEST(Occupancy, NoCallerGetsEveryRequest) {
   EXPECT_TRUE(all_answer(greedy));
 }
 
-TEST(Occupancy, AnonymousCallersShareHalf) {
+TEST(Occupancy, AnonymousCallersShareHalfAndTheMostVisitedMakesWay) {
   const TestServer server(serve_callers, {.connections = 64});
-  std::vector<std::vector<Socket>> visits;
-  size_t count = 0;
-  for (int site = 0; site < 10; ++site)
-    count += visits.emplace_back(open_streams(server, concat("Visit: ", site))).size();
-  EXPECT_EQ(visits[0].size(), 24);
-  EXPECT_EQ(visits[1].size(), 6);
-  EXPECT_LE(count, 32);
-  EXPECT_EQ(open_streams(server, "Key: a", 16).size(), 16);
+  std::vector<Socket> quiet = open_streams(server, "Visit: quiet", 2);
+  std::vector<Socket> busy = open_streams(server, "Visit: busy", 30);
+  ASSERT_TRUE(quiet.size() == 2 && busy.size() == 30 && all_answer(busy));
+
+  std::vector<Socket> late = open_streams(server, "Visit: late", 3);
+  EXPECT_TRUE(late.size() == 3 && all_answer(late) && all_answer(quiet));
+  for (Socket& oldest : std::span(busy).first(3)) EXPECT_EQ(read_to_end(oldest), "");
+  busy.erase(busy.begin(), busy.begin() + 3);
+  EXPECT_TRUE(all_answer(busy));
+  EXPECT_EQ(open_streams(server, "Key: a", 12).size(), 12);
+}
+
+TEST(Occupancy, AnAnonymousFloodDisplacesOnlyItsOwnAddress) {
+  // With keys' streams open, the anonymous have less than half.
+  for (const size_t keyed : {0, 24}) {
+    Listener listener = must(Listener::bind({.host = "127.0.0.1"}));
+    const Endpoint endpoint = listener.endpoint();
+    const TestServer server(serve_callers, {.connections = 64}, std::move(listener));
+    std::vector<Socket> kept = open_streams(server, "Key: a", keyed);
+    const auto visit_from_elsewhere = [&] {
+      Fd unconnected(::socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+      const sockaddr_in from{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK + 1)}};
+      must(check(::bind(unconnected.get(), reinterpret_cast<const sockaddr*>(&from), sizeof from), "bind"));
+      Socket& socket = kept.emplace_back(must(Socket::connect(std::move(unconnected), endpoint, after(60s))));
+      must(socket.write("GET /stream HTTP/1.1\r\nVisit: 0\r\n\r\n", kNever));
+      return next_byte(socket);
+    };
+    EXPECT_EQ(visit_from_elsewhere(), '+');
+    std::vector<std::vector<Socket>> flood;
+    while (flood.size() < 10) flood.push_back(open_streams(server, concat("Visit: ", flood.size()), 10));
+    EXPECT_EQ(visit_from_elsewhere(), '+');
+    EXPECT_TRUE(all_answer(kept));
+  }
+}
+
+TEST(Occupancy, ADisplacedRequestLetsGoOfItsUpstream) {
+  auto [upstream, guest] = must(Socket::pair());
+  std::promise<void> ended;
+  const TestServer server(
+      [&](Exchange& exchange) -> Status {
+        if (exchange.request().path != "/proxied") return serve_callers(exchange);
+        TRY(exchange.count_for({.name = "site", .is_anonymous = true}));
+        Status passed = proxy(exchange, upstream, "/", exchange.request().headers);
+        ended.set_value();
+        return passed;
+      },
+      {.connections = 16});
+  Socket first = send(server, "GET /proxied HTTP/1.1\r\nConnection: upgrade\r\nUpgrade: x\r\n\r\n");
+  must(guest.write("HTTP/1.1 101 Switching Protocols\r\n\r\n", kNever));
+  EXPECT_EQ(next_byte(first), 'H');
+  // The guest reads nothing, so the relay ends up waiting to write to it.
+  while (first.write(std::string(kMiB, 'x'), after(100ms))) {
+  }
+  const std::vector<Socket> later = open_streams(server, "Visit: site", 8);
+  EXPECT_EQ(ended.get_future().wait_for(30s), std::future_status::ready);
+  guest.abort();
 }
 
 TEST(Occupancy, LargeBodiesWaitForTheirCallersShareOfMemory) {
@@ -178,11 +228,13 @@ TEST(BodyPace, ADrippedBodyEndsUnlessItIsAConversation) {
       [](Exchange& exchange) -> Status {
         const std::string& path = exchange.request().path;
         if (path == "/unread" || path == "/next") return exchange.reply({.body = path});
-        if (path == "/conversation") exchange.set_body_patience(60s);
+        if (path == "/anonymous") TRY(exchange.count_for({.name = "site", .is_anonymous = true}));
+        if (path != "/") exchange.set_body_patience(60s);
         return serve_callers(exchange);
       },
       {.body_lag_time = 200ms});
   EXPECT_THAT(drip(server, "/"), HasSubstr("invalid: the body came too slowly"));
+  EXPECT_THAT(drip(server, "/anonymous"), HasSubstr("invalid: the body came too slowly"));
   EXPECT_THAT(drip(server, "/unread"), ::testing::EndsWith("/unread"));
   EXPECT_THAT(drip(server, "/conversation"), ::testing::EndsWith("/next"));
 }

@@ -87,6 +87,8 @@ Status pass_reply(Exchange& exchange, Stream& upstream, std::jthread& uploader, 
 Status proxy(Exchange& exchange, Stream& upstream, std::string_view target, const Headers& headers,
              const std::stop_token& stop) {
   const std::stop_callback cut_off(stop, [&] { upstream.abort(); });
+  // An upstream that neither reads nor writes must not hold the place.
+  const std::stop_callback make_way(exchange.displaced(), [&] { upstream.abort(); });
   const Request& request = exchange.request();
   Headers sent = end_to_end_headers(headers);
   sent.remove("Expect");

@@ -31,10 +31,13 @@ class Exchange {
   virtual ~Exchange() = default;
 
   virtual const Request& request() const = 0;
+  virtual bool came_over_tls() const = 0;
 
-  // Until this is called, a full listener may cut the connection for a newcomer. Fails with rate_limited if
-  // the caller has its share of the listener already.
+  // Until this names a caller that is not anonymous, a full listener may cut the connection for a newcomer.
+  // Fails with rate_limited if the caller has its share of the listener already.
   virtual Status count_for(const Caller& caller) = 0;
+  // Stops once the connection has been cut for a newcomer.
+  virtual std::stop_token displaced() const = 0;
   // Waits for room in the caller's share of memory.
   virtual Result<Shares::Part> reserve(Memory kind, size_t bytes) = 0;
 
@@ -45,6 +48,7 @@ class Exchange {
   virtual Result<std::string> read_body(size_t limit) = 0;
 
   // For a body that is a conversation: read_some waits this long for each piece, and asks for no least rate.
+  // An anonymous caller is held to the rate all the same.
   virtual void set_body_patience(Duration patience) = 0;
   // Sent with whichever reply follows.
   virtual Headers& common_headers() = 0;

@@ -64,7 +64,7 @@ TEST(Server, AnswersPipelinedRequestsHoweverTheyAreCut) {
   const auto trickle = std::make_shared<Trickle>(requests);
   Occupancy occupancy({});
   Occupant occupant(occupancy, trickle, "");
-  serve_connection(*trickle, occupant, server);
+  serve_connection(*trickle, occupant, server, false);
   EXPECT_THAT(trickle->sends, ::testing::ElementsAre(EndsWith("/a=hi"), EndsWith("/b=ho"), EndsWith("/c="),
                                                      EndsWith("Content-Length: 3\r\n\r\n")));
   EXPECT_EQ(ask(server, requests), join(trickle->sends, ""));
