@@ -1,6 +1,7 @@
 #include "server/connection_file.h"
 
 #include "base/limits.h"
+#include "base/log.h"
 #include "base/socket.h"
 #include "server/connection.h"
 
@@ -12,6 +13,10 @@ Result<std::string> local_url(const std::string& listen, const Settings& setting
   Endpoint endpoint = TRY(Endpoint::parse(listen));
   if (endpoint.host == "0.0.0.0" || endpoint.host == "::") endpoint.host = "127.0.0.1";
   const bool secure = settings.tls_only || (!settings.allow_plain_http && !endpoint.is_loopback());
+  if (secure) {
+    log::info("clients on this host will reach ", listen, " as ", endpoint.host,
+              ". If the certificate does not name that, set public_url to a name that it has");
+  }
   return concat(secure ? "https://" : "http://", endpoint.to_string());
 }
 

@@ -29,7 +29,8 @@ Status Gate::check_right(const Request& request) {
     return fail(Code::forbidden, "this needs an operator's key");
   if (needed == Role::member && principal.is_read_only)
     return fail(Code::forbidden, "this key is read-only, and this needs a member's");
-  // A sign-in must obtain no key or token that outlasts it.
+  // A sign-in must obtain no key, and no token that lasts as long as its key or sandbox. An attach token,
+  // which the terminal needs, opens one session for minutes; that stream ends with the key, not the sign-in.
   if (principal.is_sign_in && (request.access == Access::issue || request.access == Access::govern))
     return fail(Code::forbidden, "this needs an API key, and not a sign-in to the console");
   if (request.access != Access::read && request.access != Access::write && request.access != Access::issue)

@@ -126,6 +126,23 @@ def test_an_upload_link_is_good_for_its_own_hash_only(server, monkeypatch):
     server.api.post(f"/v1/template-builds/bld_{waiting}:cancel").expect()
 
 
+def test_an_upload_link_has_the_scheme_of_its_request(server, certificate):
+    def call(origin, path, *more):
+        key = f"X-API-Key: {variables(server)['E2B_API_KEY']}"
+        curl = ["curl", "-fsS", "--cacert", certificate["tls_cert_file"], "--header", key, *more]
+        return json.loads(subprocess.check_output([*curl, origin + path]))
+
+    try:
+        server.restart(**certificate)
+        plain = server.api.origin
+        waiting = call(plain, "/v3/templates", "--json", '{"name": "any"}')["buildID"]
+        for origin in (plain, plain.replace("http:", "https:")):
+            assert call(origin, f"/templates/any/files/{uuid.uuid4().hex}")["url"].startswith(f"{origin}/")
+        server.api.post(f"/v1/template-builds/bld_{waiting}:cancel").expect()
+    finally:
+        server.restart()
+
+
 def test_the_command_creates_lists_and_deletes(server, tmp_path):
     def run(*arguments):
         done = run_cli(server, "template", *arguments, folder=tmp_path)

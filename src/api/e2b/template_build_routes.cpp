@@ -4,6 +4,7 @@
 #include "api/e2b/template_names.h"
 #include "api/e2b/template_steps.h"
 #include "api/transfers.h"
+#include "cluster/links.h"
 #include "sandboxes/requests/rules.h"
 
 namespace space::api::e2b {
@@ -52,8 +53,10 @@ Status give_upload_link(Call& call) {
   const std::string& hash = call.parameter("hash");
   const std::string expiry = concat((now() + limits::kUploadLinkTime).time_since_epoch().count());
   const http::Headers& headers = call.exchange.request().headers;
-  const bool is_secure =
-      headers.has_token("X-Forwarded-Proto", "https") || call.site.public_data_url.starts_with("https://");
+  const bool is_relayed = headers.get(cluster::kRouteHeader).has_value();
+  const bool is_secure = (call.exchange.came_over_tls() && !is_relayed) ||
+                         headers.has_token("X-Forwarded-Proto", "https") ||
+                         call.site.public_data_url.starts_with("https://");
   const std::string url =
       concat(is_secure ? "https://" : "http://", headers.get("Host").value_or(""), "/template-files/",
              http::percent_encode(hash), "?tenant=", http::percent_encode(call.principal.tenant),

@@ -83,13 +83,9 @@ Status attach(Call& call) {
   const http::Request& request = call.exchange.request();
   TRY(refuse_token_in_query(call));
   const uint64_t after_seq = TRY(last_event_id(call));
-  std::string_view token = bearer_token(request);
-  std::string_view subprotocol;
-  for (const std::string_view offered :
-       split(request.headers.get("Sec-WebSocket-Protocol").value_or(""), ',')) {
-    if (trim(offered) == kSubprotocol) subprotocol = kSubprotocol;
-    if (trim(offered).starts_with(kTokenSubprotocol)) token = trim(offered).substr(kTokenSubprotocol.size());
-  }
+  const std::string_view token = attach_token(request);
+  const std::string_view subprotocol =
+      request.headers.has_token("Sec-WebSocket-Protocol", kSubprotocol) ? kSubprotocol : "";
   Result<Attachment> attachment;
   if (!token.empty() || !call.exchange.wants_websocket()) attachment = TRY(authorize(call, token));
   if (!call.exchange.wants_websocket()) return fail(Code::invalid, "this route is a WebSocket");
@@ -131,6 +127,15 @@ Status proxy(Call& call) {
 }
 
 }  // namespace
+
+std::string_view attach_token(const http::Request& request) {
+  std::string_view token = bearer_token(request);
+  for (const std::string_view offered :
+       split(request.headers.get("Sec-WebSocket-Protocol").value_or(""), ',')) {
+    if (trim(offered).starts_with(kTokenSubprotocol)) token = trim(offered).substr(kTokenSubprotocol.size());
+  }
+  return token;
+}
 
 Routes data_plane_routes() {
   Routes routes;

@@ -7,6 +7,8 @@ namespace space::api::native {
 
 Routes control_plane_routes();
 Routes data_plane_routes();
+// From a subprotocol or the Authorization header. Empty if it is left for the first frame.
+std::string_view attach_token(const http::Request& request);
 
 // The path of a route under one sandbox, such as under_sandbox(":pause").
 inline std::string under_sandbox(std::string_view rest) {

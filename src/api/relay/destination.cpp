@@ -136,7 +136,8 @@ Result<Destination> Destinations::of_control(const native::Routes::Match& match,
 Result<Destination> Destinations::of_traffic(const http::Request& request) {
   using Right = sandboxes::Ingress::Right;
   const Result<sandboxes::Ingress::Address> address = e2b::find_address(ingress_, holders_, request);
-  if (!address && address.error().code == Code::unavailable) return Failure(address.error());
+  if (!address && (address.error().code == Code::unavailable || address.error().code == Code::rate_limited))
+    return Failure(address.error());
   if (!address || !is_id(machines::kSandboxIdPrefix, address->sandbox_id))
     return Destination{.nodes = any_node()};
   const std::string& id = address->sandbox_id;
@@ -152,10 +153,14 @@ Result<Destination> Destinations::of_data(const http::Request& request) {
   if (e2b::is_sandbox_traffic(ingress_, request)) return of_traffic(request);
   native::Routes::Match match = kRoutes.find(request.method, route_path(request));
   if (match.route != nullptr && match.route->target.on == native::On::session) {
-    // Its token may come only later, in a frame that the replica does not read.
     if (const auto session = TRY(sandboxes::find_any_session(database_, match.parameters["session_id"]))) {
-      return Destination{.sandbox_id = session->sandbox_id,
-                         .caller = http::Caller{.name = concat("the sessions of ", session->tenant)}};
+      const std::string& id = session->sandbox_id;
+      if (sandboxes::is_live_token(*session, native::attach_token(request)))
+        return Destination{.sandbox_id = id, .caller = caller_with_token(session->key_id, id)};
+      // Its token may come only later, in a frame that the replica does not read.
+      return Destination{
+          .sandbox_id = id,
+          .caller = http::Caller{.name = concat("the sessions of ", id), .is_anonymous = true}};
     }
   }
   return Destination{.nodes = any_node()};

@@ -1,5 +1,6 @@
 // What ends with an API key, and that one session never waits for another.
 #include <future>
+#include <semaphore>
 
 #include "base/digest.h"
 #include "base/ids.h"
@@ -69,6 +70,44 @@ class Revocation : public testing::OnBothDatabases {
                     [](const tenants::Principal&, const std::string&) { return SandboxPtr(); }};
 };
 ON_BOTH_DATABASES(Revocation);
+
+TEST_P(Revocation, OnlySoManyWaitToSearchAllHolders) {
+  must(database->execute("INSERT INTO sandboxes (id, tenant, state, record) VALUES ('s', $1, 'paused', '{}')",
+                         {tenant}));
+  TokenHolders holders(*database);
+  must(holders.add({"s", new_key()}));
+  std::atomic<bool> may_end = false;
+  const auto slowly = [&](const TokenHolder&) {
+    may_end.wait(false);
+    return true;
+  };
+  std::counting_semaphore<> refused(0);
+  std::vector<std::jthread> searches;
+  while (searches.size() < 66) {
+    searches.emplace_back([&] {
+      const auto found = holders.find(std::nullopt, slowly);
+      if (!found && found.error().code == Code::rate_limited) refused.release();
+    });
+  }
+  EXPECT_TRUE(refused.try_acquire_for(60s));
+  EXPECT_TRUE(must(holders.find("s", [](const TokenHolder&) { return true; })));
+  may_end = true;
+  may_end.notify_all();
+  searches.clear();
+  EXPECT_TRUE(must(holders.find(std::nullopt, slowly)));
+}
+
+TEST_P(Revocation, OnlyALiveTokenCountsForItsSession) {
+  auto [session, token] = stored_session(new_key());
+  EXPECT_TRUE(is_live_token(session, token));
+  EXPECT_FALSE(is_live_token(session, ""));
+  EXPECT_FALSE(is_live_token(session, stored_session(session.key_id).token));
+  Session expired = session;
+  expired.token_expires_at = now() - 1s;
+  EXPECT_FALSE(is_live_token(expired, token));
+  session.state = SessionState::revoked;
+  EXPECT_FALSE(is_live_token(session, token));
+}
 
 TEST_P(Revocation, StopsWhatFollowsThatKeyAlone) {
   const std::string first = new_key();

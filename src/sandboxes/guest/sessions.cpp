@@ -58,6 +58,11 @@ Result<std::optional<Session>> find_any_session(db::Database& database, const st
   return database.first<Session>("SELECT record FROM sessions WHERE id = $1", {id});
 }
 
+bool is_live_token(const Session& session, std::string_view token) {
+  return session.state != SessionState::revoked && session.token_expires_at > now() &&
+         same_secret(to_hex(sha256(token)), session.token_hash);
+}
+
 std::string_view id_prefix(SessionKind kind) {
   constexpr std::array<std::string_view, 4> kPrefixes = {"proc_", "term_", "watch_", "port_"};
   return kPrefixes.at(static_cast<size_t>(kind));

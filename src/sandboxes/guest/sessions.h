@@ -54,6 +54,8 @@ struct SessionWithToken {
 
 // Whichever tenant has it, for a replica that must find its node.
 Result<std::optional<Session>> find_any_session(db::Database& database, const std::string& id);
+// Enough to count a request for the session's key, but not to let it in.
+bool is_live_token(const Session& session, std::string_view token);
 
 std::string_view id_prefix(SessionKind kind);
 

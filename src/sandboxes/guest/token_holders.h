@@ -2,6 +2,8 @@
 // sandbox, so it is tried against these.
 #pragma once
 
+#include <atomic>
+
 #include "db/database.h"
 
 namespace space::sandboxes {
@@ -17,7 +19,8 @@ class TokenHolders {
   explicit TokenHolders(db::Database& database) : database_(database) {}
 
   Status add(const TokenHolder& holder);
-  // Among those of one sandbox, or without an id, of all that exist.
+  // Among those of one sandbox, or without an id, of all that exist. That fails with rate_limited
+  // while too many others wait to do the same.
   Result<std::optional<TokenHolder>> find(const std::optional<std::string>& sandbox_id,
                                           const std::function<bool(const TokenHolder&)>& matches);
 
@@ -25,6 +28,7 @@ class TokenHolders {
   db::Database& database_;
   // Anyone can ask for a search of all, so those never have more than one connection and one processor.
   std::mutex searching_all_;
+  std::atomic<size_t> searches_in_line_ = 0;
 };
 
 }  // namespace space::sandboxes
