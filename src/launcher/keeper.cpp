@@ -105,6 +105,9 @@ Status run_keeper(const KeeperPlan& plan, const SyscallFilter& filter, int repor
   const User user = jail_user(pid);
   const Fd console = TRY(open_file(plan.record.console(), O_WRONLY | O_CREAT, 0644));
   const Fd wait_status = TRY(open_file(plan.record.wait_status(), O_WRONLY | O_CREAT, 0644));
+  // So that a full disk does not hide why the VM ended.
+  std::ignore = ::fallocate(console.get(), FALLOC_FL_KEEP_SIZE, 0, 2 * kConsoleBytes);
+  std::ignore = ::fallocate(wait_status.get(), FALLOC_FL_KEEP_SIZE, 0, 1);
   // Once it is on record, the launcher acts as root in this process's network. That must never be the host's.
   const Taps taps = TRY(plan.networks->enter(user.uid));
   TRY(plan.record.set_keeper(pid, TRY(parse_process_facts(TRY(read_file("/proc/self/stat"))))));

@@ -234,7 +234,7 @@ Status PoolImage::secure() const {
   // A launcher may have been killed as it erased.
   ::ioctl(TRY(open_file(pool_, O_RDONLY | O_DIRECTORY)).get(), FITHAW, 0);
   // The pool's files change owners with the server's user.
-  ::lchown(withheld_path().c_str(), 0, 0);
+  std::ignore = ::lchown(withheld_path().c_str(), 0, 0);
   const OpenImage image = TRY(OpenImage::lock(image_, withheld_path()));
   const bool is_secured = TRY(image.withheld_bytes()) > 0 && TRY(unbacked_bytes()) == 0;
   if (is_secured) return {};

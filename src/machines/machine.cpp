@@ -114,6 +114,7 @@ Status Machine::greet(const std::string& sandbox_id, const snapshots::Origin& or
     }
     if (has_ended()) return fail(Code::internal, "the VM ended as it started: ", ending().cause);
     if (Steady::now() > deadline || agent_.is_disconnected() || (call && !call->channel().broken())) {
+      if (spec_.room->holds_guests()) return DiskGuard::refusal(sandbox_id);
       return fail(Code::unavailable, "the guest's agent did not answer: ", greeted.error().message);
     }
     std::this_thread::sleep_for(10ms);

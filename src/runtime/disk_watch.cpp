@@ -5,8 +5,15 @@
 
 namespace space::runtime {
 
+constexpr std::string_view kLossNote = "disk-lost-writes";
+
+std::optional<std::string> DiskWatch::noted_loss(const fs::path& folder) {
+  if (!path_exists(folder / kLossNote)) return std::nullopt;
+  return concat("the host lost writes to its disk: ", read_file(folder / kLossNote).value_or(""));
+}
+
 Status DiskWatch::open(const MachineSpec& spec) {
-  note_ = spec.folder / "disk-lost-writes";
+  note_ = spec.folder / kLossNote;
   if (path_exists(note_)) loss_ = read_file(note_).value_or("") + " (before this server started)";
   disk_ = std::make_shared<Fd>(TRY(open_file(spec.disk(), O_RDONLY)));
   return {};

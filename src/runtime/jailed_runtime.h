@@ -1,6 +1,7 @@
 // What the runtimes of virtual machines share: the launcher's jail, the agent's tap, and a disk in one file.
 #pragma once
 
+#include "runtime/disk_watch.h"
 #include "runtime/runtime.h"
 
 namespace space::runtime {
@@ -17,6 +18,9 @@ class JailedRuntime : public Runtime {
   Status copy_disk(const fs::path& from, const fs::path& into) final;
   Status copy_snapshot(const fs::path& from, const fs::path& into) final;
   bool has_disk(const fs::path& folder) const final { return path_exists(SnapshotFiles{folder}.disk()); }
+  std::optional<std::string> lost_writes(const fs::path& folder) const final {
+    return DiskWatch::noted_loss(folder);
+  }
   Status sync_disk(const fs::path& folder) final { return sync_path(SnapshotFiles{folder}.disk()); }
 
   Result<Socket> connect_agent(const std::string& id, Deadline deadline) final {

@@ -143,6 +143,8 @@ class Runtime {
   virtual Status copy_disk(const fs::path& from, const fs::path& into) = 0;
   virtual Status copy_snapshot(const fs::path& from, const fs::path& into) = 0;
   virtual bool has_disk(const fs::path& folder) const = 0;
+  // What is wrong with a machine's, if the host is known to have lost writes to it.
+  virtual std::optional<std::string> lost_writes(const fs::path& folder) const = 0;
   // Puts it on the host's disk.
   virtual Status sync_disk(const fs::path& folder) = 0;
 

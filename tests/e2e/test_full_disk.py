@@ -134,6 +134,8 @@ def test_another_program_fills_the_disk_during_writes_and_captures(small, writer
     expect_whole(server, writer, before)
     taken.pop(None, None)
     for snapshot, at_least in taken.items():
+        # So that it comes from the store.
+        shutil.rmtree(server.pool / "snapshots" / snapshot)
         copy = server.create(snapshot=snapshot, snapshots=NO_ROLLING)
         expect_whole(server, copy, at_least)
         copy.delete()

@@ -17,8 +17,9 @@ Status await_interpreter(const Call& call, const sandboxes::CreateRequest& reque
   // A size of the caller's own must be admitted before it is booted, which only the create does.
   const snapshots::Resources size = image.origin.resources;
   if (image.name != templates::kInterpreterTemplate || request.resources.over(size) != size) return {};
-  Status made = call.control.catalog.await_snapshot(image, after(kFirstUseTime));
-  if (made || made.error().code != Code::timed_out) return made;
+  const Deadline deadline = after(kFirstUseTime);
+  Status made = call.control.catalog.await_snapshot(image, deadline);
+  if (made || made.error().code != Code::timed_out || Steady::now() < deadline) return made;
   // Not a 503, which the SDKs would repeat until their time ran out.
   return fail(Code::conflict, "the template ", image.name,
               " is being made, which takes a few minutes, once (", made.error().message,

@@ -4,6 +4,7 @@
 
 #include "base/crash_point.h"
 #include "base/log.h"
+#include "base/undo.h"
 #include "templates/build/commands.h"
 
 namespace space::sandboxes {
@@ -11,6 +12,7 @@ namespace {
 
 using machines::MachinePtr;
 
+constexpr Duration kBootQueueTime = 10min;
 constexpr uint32_t kStartupPatienceSeconds = 180;
 
 // How a VMM, or the guest in it, fails on memory that does not suit this host. Lack of room is none of these.
@@ -130,12 +132,21 @@ Result<MachinePtr> Starter::with_memory(Start& request) {
   return bring_up(request, std::move(machine));
 }
 
-Result<MachinePtr> Starter::from_disk(Start& request) {
-  const fs::path files = TRY(fetch(request));
+Result<MachinePtr> Starter::boot(Start& request, const fs::path& files) {
+  // After a host's crash every sandbox boots, and all at once none would answer in time.
+  const bool has_place = boots_.try_acquire_for(kBootQueueTime);
+  const Undo leave([&] {
+    if (has_place) boots_.release();
+  });
   MachinePtr booted =
       TRY(machines_.boot(files, catalog_.kernel(), request.record.origin.resources, request.reservation));
   request.stopwatch.lap("boot");
-  MachinePtr machine = TRY(bring_up(request, std::move(booted)));
+  return bring_up(request, std::move(booted));
+}
+
+Result<MachinePtr> Starter::from_disk(Start& request) {
+  const fs::path files = TRY(fetch(request));
+  MachinePtr machine = TRY(boot(request, files));
   log::if_failed(run_start_command(catalog_, request.record, *machine), request.record.id);
   return machine;
 }

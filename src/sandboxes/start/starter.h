@@ -1,6 +1,8 @@
 // Gives a sandbox a running VM: with a snapshot's memory wherever that can work, and else from its disk.
 #pragma once
 
+#include <semaphore>
+
 #include "sandboxes/start/metrics.h"
 #include "sandboxes/start/warm_pools.h"
 #include "sandboxes/state/record.h"
@@ -60,6 +62,7 @@ class Starter {
   Status choose_runtime(const std::vector<runtime::Runtime*>& candidates, const Progress& progress);
   Result<fs::path> fetch(Start& request);
   Result<machines::MachinePtr> with_memory(Start& request);
+  Result<machines::MachinePtr> boot(Start& request, const fs::path& files);
   Result<machines::MachinePtr> from_disk(Start& request);
   Result<machines::MachinePtr> restore(const Start& request, const fs::path& files);
   std::optional<runtime::SharedMemory> share_with_template(const snapshots::SnapshotRecord& saved,
@@ -72,6 +75,7 @@ class Starter {
   templates::TemplateCatalog& catalog_;
   WarmPools& warm_pools_;
   Metrics& metrics_;
+  std::counting_semaphore<> boots_{std::ptrdiff_t{4} * std::thread::hardware_concurrency()};
   Tasks tidying_;
 };
 

@@ -149,6 +149,7 @@ Status Sandbox::commit_machine(machines::MachinePtr machine, const snapshots::Sn
   // The old one is dropped after the lock, since that may destroy it.
   return write(replace, db::Survives::host_crash, [&] {
     machine_.swap(machine);
+    stuck_.reset();
     head_ = head;
     schedule_first_rolling_locked();
   });
@@ -162,6 +163,7 @@ void Sandbox::schedule_first_rolling_locked() {
 
 Status Sandbox::transit(Transition transition, const std::function<Status()>& work) {
   const State before = state();
+  if (is_ending(before)) return not_running(record());
   if (!may_begin(transition, before)) return wrong_state(verb_of(transition));
   const State during = state_during(transition);
   TRY(enter(during));
@@ -202,10 +204,12 @@ Result<Sandbox::Use> Sandbox::use(Activity activity) {
   std::unique_lock lock(mutex_);
   while (true) {
     const bool settled = changed_.wait_until(lock, deadline, [&] {
-      const bool recovering = record_.state == State::running && machine_->has_ended();
+      const bool recovering = record_.state == State::running && machine_->has_ended() && !stuck_;
       return abandoned_ || !(is_coming_up(record_.state) || falling_asleep_ || recovering);
     });
     if (abandoned_) return not_here_locked();
+    if (stuck_ && record_.state == State::running)
+      return fail(Code::unavailable, "sandbox ", id_, " has no VM: ", *stuck_);
     if (settled && record_.state == State::running) break;
     const bool wakes =
         can_come_back_locked() ||

@@ -135,6 +135,7 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   Status commit(const Edit& edit, db::Survives what = db::Survives::server_crash);
   // With `writing_` held. `and_then` changes the rest of the object in the same step as its record.
   Status write(const Change& change, db::Survives what, const std::function<void()>& and_then = {});
+  Status mark_for_removal(EndReason reason);  // With `writing_` held.
   Status enter(State state);
   // Commits a new VM, or none, together with the snapshot that it came from or went to.
   Status commit_machine(machines::MachinePtr machine, const snapshots::SnapshotRef& head, const Edit& edit);
@@ -156,8 +157,13 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
 
   void start_chore_locked(Status (Sandbox::*chore)(const Turn&), std::string_view doing);
   Status recover(const Turn& turn);
+  // Fails while its newest disk is that of a VM which was found dead.
+  Status check_recovered() const;
+  // When its files were last known to be whole.
+  Timestamp whole_until() const;
   // `disk` is the ended VM's, or null if that is gone.
-  Status go_on_after(const machines::Machine::Ending& ending, const snapshots::SnapshotRef& disk);
+  Status go_on_after(const machines::Machine::Ending& ending, const snapshots::SnapshotRef& disk,
+                     const std::optional<std::string>& lost_writes);
   Status catch_up_on_environment(const Turn& turn);
   Status act_on_expiry(const Turn& turn);
   Status take_rolling_snapshot(const Turn& turn);
@@ -189,6 +195,7 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   bool is_being_ended_ = false;        // By its ttl or its term.
   bool ledger_is_in_doubt_ = false;    // It may not hold what `record_` does.
   bool environment_is_stale_ = false;  // The guest has older variables than the record.
+  std::optional<std::string> stuck_;   // Why its ended VM has no successor yet.
   bool chore_running_ = false;
   Timestamp next_chore_;  // After one has failed.
   Timestamp next_rolling_;

@@ -28,30 +28,51 @@ Status Sandbox::recover(const Turn& turn) {
   const machines::Machine::Ending ending = dead->ending();
   const bool crashed = ending.kind == runtime::EndKind::crash;
   if (crashed) log::warning(id_, " lost its VM: ", ending.cause);
-  TRY(transit(Transition::recover, [&]() -> Status {
+  Status recovered = transit(Transition::recover, [&]() -> Status {
     TRY(dead->kill());
-    if (!dead->runtime().has_disk(dead->spec().folder)) return go_on_after(ending, nullptr);
+    if (!dead->runtime().has_disk(dead->spec().folder)) return go_on_after(ending, nullptr, std::nullopt);
     // As found, before a boot replays its journal.
     const snapshots::SnapshotRef disk = TRY(save_disk(
         dead->spec().folder, crashed ? snapshots::SnapshotCause::crash : snapshots::SnapshotCause::stop));
-    Status done = go_on_after(ending, disk);
+    Status done = go_on_after(ending, disk, dead->runtime().lost_writes(dead->spec().folder));
     // The dead machine still has the disk, for the next try.
     if (!done) log::if_failed(means_.snapshots.release(disk), id_);
     return done;
-  }));
+  });
+  if (!recovered) {
+    lock.lock();
+    stuck_ = concat(ending.cause, "; then ", recovered.error().message);
+    changed_.notify_all();
+    return recovered;
+  }
   if (crashed) crashes_.push_back(now());
   log::if_failed(thin_snapshots(), id_);
   return {};
 }
 
-Status Sandbox::go_on_after(const machines::Machine::Ending& ending, const snapshots::SnapshotRef& disk) {
+Status Sandbox::check_recovered() const {
+  const std::scoped_lock lock(mutex_);
+  if (!machine_ || machine_->has_vm()) return {};
+  return fail(Code::conflict, "sandbox ", id_, " lost its VM, and has not yet been recovered");
+}
+
+Timestamp Sandbox::whole_until() const {
+  const std::scoped_lock lock(mutex_);
+  return head_ ? std::max(head_->record().created_at, record_.created_at) : record_.created_at;
+}
+
+Status Sandbox::go_on_after(const machines::Machine::Ending& ending, const snapshots::SnapshotRef& disk,
+                            const std::optional<std::string>& lost_writes) {
   const bool crashed = ending.kind == runtime::EndKind::crash;
   std::erase_if(crashes_, [](Timestamp at) { return now() - at > kCrashWindow; });
   const bool may_run = crashed ? crashes_.size() < kCrashesAllowed : ending.kind == runtime::EndKind::reboot;
   const std::string cause = concat(ending.cause, disk ? "" : ", and its disk is gone");
   const auto say_so = [&](const snapshots::SnapshotRef& from) -> Edit {
     Recovery recovery{.cause = cause, .snapshot_id = from->id()};
-    if (from != disk) {
+    if (from == disk && lost_writes) {
+      recovery.cause += concat(", and ", *lost_writes);
+      recovery.files_lost_since = whole_until();
+    } else if (from != disk) {
       recovery.memory_restored = from->record().fingerprint.has_value();
       recovery.files_lost_since = from->record().created_at;
     }

@@ -43,6 +43,7 @@ Result<snapshots::SnapshotRef> Sandbox::snapshot(const Turn& turn, snapshots::Sn
   turn.wait();
   const State present = state();
   const machines::MachinePtr held = machine();
+  TRY(check_recovered());
   snapshots::SnapshotRef taken;
   if (held && present == State::running) {
     held->sync();
@@ -82,7 +83,7 @@ Result<snapshots::SnapshotRef> Sandbox::checkpoint(Turn& turn, const std::option
   snapshots::SnapshotRef taken = TRY(
       snapshot(turn, with_memory ? snapshots::SnapshotCause::checkpoint : snapshots::SnapshotCause::rolling));
   // A lost node's sandbox goes back along its own line, and a disk alone is beside that.
-  if (!with_memory) TRY(means_.snapshots.make_durable(taken));
+  if (!with_memory && !record().node_id.empty()) TRY(means_.snapshots.make_durable(taken));
   if (!with_memory)
     taken = TRY(save_disk(TRY(means_.snapshots.files(taken)), snapshots::SnapshotCause::checkpoint));
   turn.leave();

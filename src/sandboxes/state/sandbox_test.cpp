@@ -171,6 +171,60 @@ TEST_F(SandboxTest, OneThatKeepsCrashingIsLeftFailedWithItsDisk) {
   EXPECT_EQ(contents(*sandbox), "/kept");
 }
 
+TEST_F(SandboxTest, ADeadVmsDiskIsNotPassedOverForAnOlderSnapshot) {
+  const SandboxRecord before = must(create())->record();
+  work(*server->node.find(before.id), "kept");
+  restart([&] { host.end(before.machine_id, runtime::EndKind::crash); });
+  const SandboxPtr sandbox = server->node.find(before.id);
+  EXPECT_THAT(sandbox->stop(sandbox->take_turn(), EndReason::killed),
+              FailsWith(Code::conflict, "lost its VM"));
+  EXPECT_THAT(checkpoint(*sandbox), FailsWith(Code::conflict, "lost its VM"));
+  pass(0s);
+  EXPECT_EQ(contents(*sandbox), "/kept");
+}
+
+TEST_F(SandboxTest, ARecoveryThatIsStuckSaysWhy) {
+  const SandboxPtr sandbox = must(create());
+  objects.at_step = []() -> Status { return fail(Code::unavailable, "the store is away"); };
+  host.end(sandbox->record().machine_id, runtime::EndKind::power_off);
+  pass(0s);
+  EXPECT_THAT(sandbox->use(Activity::command), FailsWith(Code::unavailable, "the store is away"));
+  objects.at_step = [] { return Status(); };
+  for (const Deadline deadline = after(1min); sandbox->state() != State::stopped && Steady::now() < deadline;)
+    pass(1min);
+  EXPECT_EQ(sandbox->state(), State::stopped);
+}
+
+TEST_F(SandboxTest, WritesThatTheHostLostAreToldOfAtAStopAndAfterACrash) {
+  for (const bool crashes : {false, true}) {
+    const SandboxPtr sandbox = must(create());
+    must(write_file(sandbox->machine()->spec().folder / "lost", ""));
+    if (crashes) host.end(sandbox->record().machine_id, runtime::EndKind::crash);
+    if (!crashes) must(sandbox->stop(sandbox->take_turn(), EndReason::stopped));
+    pass(0s);
+    const Recovery told = sandbox->recovery().value_or(Recovery());
+    EXPECT_TRUE(told.files_lost_since && told.cause.contains("the host lost writes")) << told.cause;
+  }
+}
+
+TEST_F(SandboxTest, AnExtensionThatIsAcknowledgedHolds) {
+  const SandboxPtr sandbox = must(create([](Wish& wish) { wish.ttl_expires_at = now() + 1h; }));
+  {
+    const Stall stalled(host, "commit", [&] {
+      EXPECT_TRUE(sandbox->update([](SandboxRecord& record) {
+        record.ttl_expires_at = now() + 5h;
+        return Status();
+      }));
+    });
+    wall_clock_lead = 2h;
+    server->node.tend();
+  }
+  pass(0s);
+  EXPECT_EQ(sandbox->state(), State::running);
+  pass(4h);
+  EXPECT_EQ(sandbox->state(), State::deleted);
+}
+
 TEST_F(SandboxTest, AFullDiskHoldsItAndItCanStillBeRemoved) {
   const SandboxPtr sandbox = must(create());
   free_bytes = 0;

@@ -119,6 +119,7 @@ Status Sandbox::stop(const Turn& turn, EndReason reason) {
   const State before = state();
   if (before == State::stopped) return stay_asleep();
   const machines::MachinePtr held = machine();
+  TRY(check_recovered());
   if (!held && !head()) return wrong_state("stop");
   return transit(Transition::stop, [&]() -> Status {
     if (held && before == State::running && reason != EndReason::killed) {
@@ -129,6 +130,10 @@ Status Sandbox::stop(const Turn& turn, EndReason reason) {
     if (held) TRY(held->vm().pause());
     Status stopped = [&]() -> Status {
       const fs::path folder = held ? held->spec().folder : TRY(means_.snapshots.files(head()));
+      if (const auto lost = means_.machines.runtime().lost_writes(folder))
+        TRY(commit([&, since = whole_until()](SandboxRecord& record) {
+          note_recovery(record, {.cause = *lost, .files_lost_since = since});
+        }));
       return put_away(State::stopped, TRY(save_disk(folder, snapshots::SnapshotCause::stop)), reason);
     }();
     if (!stopped && before == State::running && held) log::if_failed(held->thaw(), id_);
@@ -170,6 +175,10 @@ Status Sandbox::wake(const Turn& turn) {
 
 Status Sandbox::begin_removal(EndReason reason) {
   const std::scoped_lock alone(writing_);
+  return mark_for_removal(reason);
+}
+
+Status Sandbox::mark_for_removal(EndReason reason) {
   if (is_ending(state())) return {};
   const auto mark = [&](SandboxRecord& record) {
     record.state = State::deleting;

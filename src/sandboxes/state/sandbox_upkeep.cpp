@@ -20,6 +20,10 @@ State settled_state(const SandboxRecord& record, const snapshots::SnapshotRef& h
   return record.state == State::stopped || !head->record().fingerprint ? State::stopped : State::suspended;
 }
 
+bool is_the_end(const std::optional<Expiry>& expiry) {
+  return expiry && expiry->action == IdleAction::remove && !expiry->is_for_idleness;
+}
+
 }  // namespace
 
 Status Sandbox::adopt(const snapshots::SnapshotRef& last) {
@@ -78,7 +82,14 @@ void Sandbox::note_hold_locked() {
 // It cuts short whatever is under way, so it is no chore.
 void Sandbox::end_in_background_locked() {
   const Status started = means_.tasks.spawn([self = shared_from_this()] {
-    log::if_failed(self->begin_removal(EndReason::ttl), self->id_);
+    {
+      // An extension may have been on its way to the ledger.
+      const std::scoped_lock alone(self->writing_);
+      std::unique_lock lock(self->mutex_);
+      const bool is_over = self->is_being_ended_ = is_the_end(self->expiry_locked(now()));
+      lock.unlock();
+      if (is_over) log::if_failed(self->mark_for_removal(EndReason::ttl), self->id_);
+    }
     self->tend(now());
   });
   log::if_failed(started, id_, ": end");
@@ -97,7 +108,7 @@ void Sandbox::tend(Timestamp at) {
   const std::scoped_lock lock(mutex_);
   if (abandoned_ || record_.state == State::deleted) return;
   const std::optional<Expiry> expiry = expiry_locked(at);
-  if (expiry && expiry->action == IdleAction::remove && !expiry->is_for_idleness) {
+  if (is_the_end(expiry)) {
     if (!is_being_ended_) end_in_background_locked();
     return;
   }
@@ -182,12 +193,14 @@ void Sandbox::ask_guest_about_activity() {
 Status Sandbox::act_on_expiry(const Turn& turn) {
   turn.wait();
   ask_guest_about_activity();
+  std::unique_lock alone(writing_);
   std::unique_lock lock(mutex_);
   const std::optional<Expiry> expiry = expiry_locked(now());
   if (!expiry) return {};
   // From here a new use waits, and then wakes it, so that none is cut off.
   falling_asleep_ = true;
   lock.unlock();
+  alone.unlock();
   const Undo admit_uses([&] {
     const std::scoped_lock relock(mutex_);
     falling_asleep_ = false;
@@ -206,7 +219,8 @@ Status Sandbox::act_on_expiry(const Turn& turn) {
     case IdleAction::stop: {
       const Status stopped = stop(turn, EndReason::idle);
       // A guest that will not sync must not outlast its lease, and a suspend needs no answer from it.
-      return stopped || expiry->is_for_idleness ? stopped : suspend(turn);
+      const std::optional<Term> term = record().lease;
+      return stopped || !term || term->ends_at > now() ? stopped : suspend(turn);
     }
     case IdleAction::remove:
       TRY(begin_removal(expiry->is_for_idleness ? EndReason::idle : EndReason::ttl));

@@ -201,6 +201,9 @@ class FakeRuntime final : public runtime::Runtime {
     return {};
   }
   bool has_disk(const fs::path& folder) const override { return path_exists(folder / "disk"); }
+  std::optional<std::string> lost_writes(const fs::path& folder) const override {
+    return path_exists(folder / "lost") ? std::optional("the host lost writes") : std::nullopt;
+  }
   Status sync_disk(const fs::path& /*folder*/) override { return {}; }
 
   Result<Socket> connect_agent(const std::string& /*id*/, Deadline /*deadline*/) override {
