@@ -5,9 +5,7 @@
 namespace space::gateway {
 namespace {
 
-constexpr size_t kRecordHeadBytes = 5;
 constexpr char kAlertType = 0x15;
-constexpr char kHandshakeType = 0x16;
 constexpr size_t kKeptWordBytes = 5;
 
 bool is_blank(char c) {

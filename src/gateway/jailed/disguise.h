@@ -8,6 +8,9 @@
 
 namespace space::gateway {
 
+inline constexpr size_t kRecordHeadBytes = 5;
+inline constexpr char kHandshakeType = 0x16;
+
 // What a server's first bytes show it to speak.
 Protocol protocol_of_reply(std::string_view bytes);
 

@@ -7,6 +7,7 @@
 
 #include "gateway/jailed/http1_relay.h"
 #include "gateway/jailed/http2_relay.h"
+#include "gateway/jailed/late_hellos.h"
 #include "gateway/jailed/splice.h"
 #include "gateway/limits.h"
 #include "http/wire.h"
@@ -85,6 +86,15 @@ Failure unmasked(const Plan& plan) {
   return refusal({.rule = plan.verdict.rule,
                   .reason = concat("the connection to ", plan.target.text(),
                                    " turned out to be TLS or HTTP, in which the gateway had seen no name")});
+}
+
+// A hello with no name is refused only where names matter, and one that hides its name is then passed on only
+// to a host that is exempt.
+bool guards_hellos(const Rules& rules, const Target& target) {
+  const Opening nameless{.protocol = Protocol::tls};
+  const Opening hiding{.protocol = Protocol::tls, .claimed = target.host, .hides_name = true};
+  return rules.plan(target, nameless).handling == Handling::refuse &&
+         rules.plan(target, hiding).handling != Handling::pass;
 }
 
 }  // namespace
@@ -232,8 +242,15 @@ void Flow::pass() {
   record.protocol = traffic_of(opening_.protocol);
   OpeningChecks checks{
       .reply = [&](std::string_view bytes) { return check_unmasked(protocol_of_reply(bytes)); }};
-  if (opening_.protocol == Protocol::other)
-    checks.sent = [&](std::string_view bytes) { return check_unmasked(disguise_.feed(bytes)); };
+  LateHellos hellos([&](const std::optional<Host>& claimed) { return check_late_name(claimed); });
+  if (opening_.protocol == Protocol::other) {
+    if (guards_hellos(*context_.rules(), plan_.target))
+      checks.sent_later = [&](std::string_view bytes) { return hellos.feed(bytes); };
+    checks.sent = [&](std::string_view bytes) -> Status {
+      TRY(check_unmasked(disguise_.feed(bytes)));
+      return checks.sent_later ? checks.sent_later(bytes) : Status();
+    };
+  }
   end_passing([&]() -> Status {
     if (checks.sent) TRY(checks.sent(sniffer_.seen()));
     record.bytes_sent = sniffer_.seen().size();
@@ -259,6 +276,18 @@ Status Flow::check_unmasked(Protocol found) {
   }
   if (still_allowed(*context_.rules())) return {};
   return unmasked(plan_);
+}
+
+// The server may route by this name, so it must be one that the guest could have connected to.
+Status Flow::check_late_name(const std::optional<Host>& claimed) const {
+  const auto rules = context_.rules();
+  if (!guards_hellos(*rules, plan_.target)) return {};
+  const std::string what = concat("the connection to ", plan_.target.text(), " was sent a TLS hello ");
+  if (!claimed) return refusal({.rule = plan_.verdict.rule, .reason = what + "whose name cannot be read"});
+  const Plan named = rules->plan(plan_.target, {.claimed = claimed});
+  if (named.handling == Handling::pass) return {};
+  return refusal(
+      {.rule = named.verdict.rule, .reason = concat(what, "for another host: ", named.verdict.reason)});
 }
 
 Status Flow::carry_other(Stream& guest, Stream& upstream) {

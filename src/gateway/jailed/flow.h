@@ -43,6 +43,7 @@ class Flow {
   void pass();
   void end_passing(const Status& passed);
   Status check_unmasked(Protocol found);
+  Status check_late_name(const std::optional<Host>& claimed) const;
   Status carry_other(Stream& guest, Stream& upstream);
   void inspect_or_reset(const Rules& rules);
   Status inspect();

@@ -1,5 +1,6 @@
 #include "base/digest.h"
 #include "base/ids.h"
+#include "gateway/jailed/hello_testing.h"
 #include "gateway/jailed/http2_session.h"
 #include "gateway/testing.h"
 
@@ -136,6 +137,89 @@ TEST_P(DisguisedRequests, NeverReachTheServer) {
 }
 
 INSTANTIATE_TEST_SUITE_P(PlainAndInsideTls, DisguisedRequests, ::testing::Bool());
+
+// How a protocol comes to its TLS hello.
+struct Prelude {
+  std::string greeting;
+  std::string request;
+  std::string consent;  // Without one, the hello follows the request in the same write.
+};
+
+std::vector<Prelude> preludes() {
+  using namespace std::string_literals;
+  const std::string postgres = "\0\0\0\x08\x04\xd2\x16\x2f"s;
+  return {{"", postgres, "S"},
+          {"", postgres, ""},
+          {"\x4a\0\0\0\n8.0.36\0"s, "\x20\0\0\1\x85\xae\xff\x19"s + std::string(28, '\0'), ""},
+          {"220 mail\r\n", "STARTTLS\r\n", "220 go on\r\n"},
+          {"", "\x30\x1d\2\1\1\x77\x18\x80\x16"s + "1.3.6.1.4.1.1466.20037", "\x30\x0c\2\1\1\x78"}};
+}
+
+class StartTls : public Flows {
+ protected:
+  bool arrives(const Prelude& prelude, const std::string& hello) {
+    const auto guest = rig.connect("a.test", serve([=](Stream& stream) {
+                                     send(stream, prelude.greeting);
+                                     if (read_through(stream, prelude.request) != prelude.request) return;
+                                     send(stream, prelude.consent);
+                                     std::string heard(hello.size(), '\0');
+                                     if (read_exactly(stream, heard, after(30s)) && heard == hello)
+                                       send(stream, "whole");
+                                   }));
+    EXPECT_EQ(read_through(*guest, prelude.greeting), prelude.greeting);
+    if (!prelude.consent.empty()) send(*guest, prelude.request);
+    EXPECT_EQ(read_through(*guest, prelude.consent), prelude.consent);
+    send(*guest, prelude.consent.empty() ? prelude.request + hello : hello);
+    return read_rest(*guest) == "whole";
+  }
+
+  const std::string for_a = client_hello(server_names({"a.test"}));
+  const std::string for_b = client_hello(server_names({"b.test"}));
+};
+
+TEST_F(StartTls, LeadsOnlyToAnAllowedName) {
+  rig.apply(kOnlyA);
+  for (const Prelude& prelude : preludes()) {
+    SCOPED_TRACE(printable(prelude.request));
+    EXPECT_TRUE(arrives(prelude, for_a));
+    EXPECT_TRUE(arrives(prelude, client_hello("")));
+    EXPECT_FALSE(arrives(prelude, for_b));
+    EXPECT_FALSE(arrives(prelude, for_a + for_b));
+    EXPECT_FALSE(arrives(prelude, client_hello(server_names({"b.test"}), 1)));
+    EXPECT_FALSE(arrives(prelude, client_hello(server_names({"a.test", "b.test"}))));
+  }
+}
+
+TEST_F(StartTls, FollowsThePolicy) {
+  const auto arrives_under = [&](const char* policy) {
+    rig.apply(policy);
+    return arrives(preludes().front(), for_b);
+  };
+  EXPECT_TRUE(arrives_under("{}"));
+  EXPECT_TRUE(arrives_under(R"({"egress": {"default_action": "deny", "allow": [{"domain": "a.test"},
+                                {"domain": "b.test"}]}})"));
+  EXPECT_TRUE(arrives_under(R"({"egress": {"default_action": "deny", "allow": [{"domain": "a.test"}]},
+                                "tls_interception_exemptions": [{"domain": "a.test"}]})"));
+  EXPECT_FALSE(arrives_under(R"({"egress": {"default_action": "deny", "allow": [{"domain": "a.test"}]},
+                                 "tls_interception": "off"})"));
+  EXPECT_FALSE(arrives_under(R"({"egress": {"default_action": "allow", "deny": [{"domain": "b.test"}]}})"));
+}
+
+TEST_F(StartTls, HoldsNothingBackAndStopsShortOfTheName) {
+  rig.apply(kOnlyA);
+  const auto guest = rig.connect("a.test", serve(echo));
+  const auto echoes = [&](const std::string& bytes) {
+    const std::jthread writer([&] { send(*guest, bytes); });
+    std::string received(bytes.size(), '\0');
+    return read_exactly(*guest, received, after(30s)) && received == bytes;
+  };
+  ASSERT_TRUE(echoes("?"));
+  ASSERT_TRUE(echoes(random_bytes(kMiB)));
+  for (const char c : for_b.substr(0, for_b.size() - 1)) ASSERT_TRUE(echoes({c}));
+  EXPECT_FALSE(echoes({for_b.back()}));
+  EXPECT_TRUE(eventually([&] { return rig.backend.last_record().verdict == Outcome::refused; }));
+  EXPECT_EQ(rig.backend.last_record().rule, "egress.default_action");
+}
 
 TEST_F(Flows, ADeniedNameIsNotReachedByItsAddress) {
   const uint16_t port = serve(reflect);

@@ -2,6 +2,8 @@
 
 #include "base/digest.h"
 #include "gateway/jailed/disguise.h"
+#include "gateway/jailed/hello_testing.h"
+#include "gateway/jailed/late_hellos.h"
 #include "gateway/jailed/method_field.h"
 #include "gateway/jailed/scrubber.h"
 #include "gateway/jailed/sniffer.h"
@@ -13,29 +15,6 @@ namespace {
 
 using namespace space::testing;
 using namespace std::string_literals;
-
-std::string sized(size_t length_bytes, std::string_view value) {
-  std::string out;
-  while (length_bytes-- > 0) out += static_cast<char>(value.size() >> (8 * length_bytes));
-  return out.append(value);
-}
-
-std::string server_names(const Names& names) {
-  std::string list;
-  for (const std::string& name : names) list += '\0' + sized(2, name);
-  return "\0\0"s + sized(2, sized(2, list));
-}
-
-std::string client_hello(const std::string& extensions, size_t record_bytes = 16384) {
-  const std::string body =
-      concat("\3\3", std::string(33, '\0'), sized(2, "\x13\x01"), "\1\0"s, sized(2, extensions));
-  const std::string message = '\1' + sized(3, body);
-  std::string records;
-  for (size_t at = 0; at < message.size(); at += record_bytes) {
-    records += "\x16\3\1" + sized(2, message.substr(at, record_bytes));
-  }
-  return records;
-}
 
 Opening sniff(std::string_view bytes) {
   Sniffer sniffer;
@@ -111,6 +90,68 @@ TEST(Disguise, LeavesOtherProtocolsAlone) {
         "<14>1 - web \"GET / HTTP/1.1\" 200 host:a.test\n"s}) {
     EXPECT_EQ(let_through(other), other);
   }
+}
+
+// What a judge that refuses nothing is asked about, with "?" for no name.
+Names late_names(std::string_view bytes, size_t piece) {
+  Names names;
+  LateHellos hellos([&](const std::optional<Host>& host) {
+    names.push_back(host ? to_string(*host) : "?");
+    return Status();
+  });
+  for (size_t at = 0; at < bytes.size(); at += piece) must(hellos.feed(bytes.substr(at, piece)));
+  return names;
+}
+
+TEST(LateHellos, AreFoundAnywhereHoweverTheyAreCut) {
+  const std::string padding = "\0\x15"s + sized(2, std::string(9000, '\0'));
+  for (const size_t record : {1, 3, 16384}) {
+    const std::string hello = client_hello(padding + server_names({"b.test"}), record);
+    for (const std::string& before :
+         {""s, "\x16"s, "\x16\3\1\0\0"s, hello.substr(0, 20), std::string(70'000, 'x')}) {
+      for (const size_t piece : {1, 7, 1'000'000})
+        EXPECT_THAT(late_names(before + hello, piece), ::testing::Contains("b.test"))
+            << record << ' ' << piece;
+    }
+  }
+}
+
+TEST(LateHellos, AreReadAsAForgivingServerWould) {
+  const std::string hello = client_hello(server_names({"b.test"}));
+  const std::string interrupted =
+      client_hello(server_names({"b.test"}), 10).insert(15, "\x15\3\1\0\2\1\x5a\x16\3\1\0\0"s);
+  const std::string odd_versions = std::string(hello).replace(1, 1, "\x0f").replace(9, 1, "\x7f");
+  const std::string trailing = "\x16\3\1" + sized(2, '\1' + sized(3, hello.substr(9) + "more"));
+  for (const std::string& bytes : {interrupted, odd_versions, trailing})
+    EXPECT_EQ(late_names(bytes, 1), Names{"b.test"});
+}
+
+TEST(LateHellos, ShowEveryNameAndEveryDoubt) {
+  const std::string a = server_names({"a.test"});
+  const std::string b = server_names({"b.test"});
+  EXPECT_EQ(late_names(client_hello(a) + client_hello(b), 1), (Names{"a.test", "b.test"}));
+  EXPECT_EQ(late_names(client_hello(a + b), 1), (Names{"a.test", "b.test"}));
+  EXPECT_EQ(late_names(client_hello(a + "\xfe\x0d" + sized(2, "cover")), 1), (Names{"a.test", "?"}));
+  for (const Names& names :
+       {Names{"a.test", "b.test"}, Names{"b.test\0.a.test"s}, Names{std::string(300, 'b')}})
+    EXPECT_EQ(late_names(client_hello(server_names(names)), 1), Names{"?"});
+  EXPECT_EQ(late_names(client_hello(""), 1), Names{});
+
+  std::string unfinished;
+  for (int i = 0; i < 300; ++i)
+    unfinished += "\x16\3\1\xff\xff\1\2\0\0\3\3"s + std::string(33, '\0') + "\xff\xfe";
+  EXPECT_EQ(late_names(unfinished, unfinished.size()), Names{"?"});
+}
+
+TEST(LateHellos, AreNotSeenInOtherData) {
+  std::mt19937 random(1);  // NOLINT(cert-msc*): repeatable on purpose.
+  std::string encrypted(4 * kMiB, '\0');
+  for (char& c : encrypted) c = static_cast<char>(random());
+  EXPECT_EQ(late_names(encrypted, 1460), Names{});
+  std::string numbers;
+  while (numbers.size() < 4 * kMiB)
+    numbers += sized(1 + random() % 4, "").append(1, static_cast<char>(random() % 24));
+  EXPECT_EQ(late_names(numbers, 1460), Names{});
 }
 
 TEST(MethodField, IsFoundInEverySpellingAndNowhereElse) {

@@ -11,7 +11,6 @@ namespace space::gateway {
 namespace {
 
 constexpr std::string_view kHandshakeRecord = "\x16\x03";
-constexpr std::array<unsigned, 2> kEncryptedNameExtensions{0xfe0d, 0xffce};  // ECH, and ESNI before it.
 constexpr size_t kLongestMethod = 24;
 
 std::optional<std::string_view> extension(SSL* ssl, unsigned type) {
@@ -30,16 +29,6 @@ std::optional<std::string_view> take_vector(std::string_view& from, size_t lengt
   const std::string_view value = from.substr(length_bytes, size);
   from.remove_prefix(length_bytes + size);
   return value;
-}
-
-// With two names, the gateway and the server could each choose another.
-std::optional<Host> only_server_name(std::string_view data) {
-  std::string_view list = take_vector(data, 2).value_or("");
-  if (!data.empty() || !list.starts_with('\0')) return std::nullopt;
-  list.remove_prefix(1);
-  Result<Host> host = parse_host(take_vector(list, 2).value_or(""));
-  if (!host || !list.empty()) return std::nullopt;
-  return std::move(*host);
 }
 
 Names protocol_names(std::string_view data) {
@@ -67,6 +56,16 @@ bool could_be_request_line(std::string_view line) {
 }
 
 }  // namespace
+
+// With two names, the gateway and the server could each choose another.
+std::optional<Host> only_server_name(std::string_view data) {
+  std::string_view list = take_vector(data, 2).value_or("");
+  if (!data.empty() || !list.starts_with('\0')) return std::nullopt;
+  list.remove_prefix(1);
+  Result<Host> host = parse_host(take_vector(list, 2).value_or(""));
+  if (!host || !list.empty()) return std::nullopt;
+  return std::move(*host);
+}
 
 // OpenSSL puts the records together, and is stopped as soon as it has the whole hello.
 class Sniffer::HelloReader {

@@ -1,6 +1,7 @@
 // Tells from a connection's first bytes what protocol it speaks, and for what name.
 #pragma once
 
+#include <array>
 #include <memory>
 #include <optional>
 #include <string>
@@ -8,6 +9,12 @@
 #include "gateway/policy/rules.h"
 
 namespace space::gateway {
+
+// ECH, and ESNI before it.
+inline constexpr std::array<unsigned, 2> kEncryptedNameExtensions{0xfe0d, 0xffce};
+
+// The host in a hello's server_name extension, if it has just one and that is valid.
+std::optional<Host> only_server_name(std::string_view data);
 
 class Sniffer {
  public:

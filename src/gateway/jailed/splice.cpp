@@ -5,12 +5,16 @@
 
 #include <array>
 #include <tuple>
+#include <vector>
 
 #include "base/files.h"
+#include "base/limits.h"
 #include "gateway/jailed/meter.h"
 
 namespace space::gateway {
 namespace {
+
+constexpr size_t kLargestPeek = 128 * kKiB;
 
 class Direction {
  public:
@@ -32,11 +36,11 @@ class Direction {
       size_t most = context.piece_bytes();
       if (check_) {
         if (checked_ == 0) {
-          std::array<char, 4096> next{};
-          const ssize_t size = ::recv(from_, next.data(), next.size(), MSG_PEEK);
+          const ssize_t size = ::recv(from_, peeked_.data(), peeked_.size(), MSG_PEEK);
           if (size < 0) return unless_would_block("receive");
           checked_ = size;
-          TRY(check_({next.data(), checked_}));
+          TRY(check_({peeked_.data(), checked_}));
+          if (checked_ == peeked_.size()) peeked_.resize(std::min(2 * checked_, kLargestPeek));
         }
         most = std::min(most, checked_);
       }
@@ -87,7 +91,8 @@ class Direction {
   Fd in_;
   Fd out_;
   std::function<Status(std::string_view)> check_;
-  size_t checked_ = 0;  // Of the bytes that wait in `from_`.
+  std::vector<char> peeked_ = std::vector<char>(4 * kKiB);  // Grows with the traffic.
+  size_t checked_ = 0;                                      // Of the bytes that wait in `from_`.
   size_t held_ = 0;
   bool ended_ = false;
   bool hung_up_ = false;
@@ -116,7 +121,7 @@ Status splice_both_ways(Context& context, const Socket& guest, const Socket& ups
       if (size < 0 && errno == EAGAIN) continue;
       if (size < 0) return fail_errno("receive");
       TRY(checks.reply({first.data(), static_cast<size_t>(size)}));
-      if (size > 0) outward.check_with(nullptr);
+      if (size > 0) outward.check_with(checks.sent_later);
     }
     TRY(inward.on_event(context, awaited[1].revents));
   }

@@ -5,10 +5,11 @@
 
 namespace space::gateway {
 
-// Either may stop the connection, before the other end has seen the bytes.
+// Each may stop the connection, before the other end has seen the bytes.
 struct OpeningChecks {
   std::function<Status(std::string_view)> sent;   // All that the guest sends until the server has spoken.
   std::function<Status(std::string_view)> reply;  // The server's first bytes.
+  std::function<Status(std::string_view)> sent_later;  // The rest of what the guest sends. May be empty.
 };
 
 // Moves bytes both ways inside the kernel, passing on half-closes, until both ways have ended or one fails.
@@ -16,7 +17,7 @@ struct OpeningChecks {
 Status splice_both_ways(Context& context, const Socket& guest, const Socket& upstream, EgressRecord& record,
                         const OpeningChecks& checks);
 
-// The same for streams that the kernel cannot read.
+// The same for streams that the kernel cannot read. It makes no use of `sent_later`.
 Status copy_both_ways(Context& context, Stream& guest, Stream& upstream, EgressRecord& record,
                       const OpeningChecks& checks);
 
