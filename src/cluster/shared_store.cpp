@@ -105,8 +105,8 @@ Status SharedStore::follow(storage::SnapshotStore& store) {
 Status SharedStore::release_templates_of_lost_nodes() {
   snapshots::Index index(database_);
   for (const snapshots::SnapshotRecord& record : TRY(database_.column<snapshots::SnapshotRecord>(
-           "SELECT record FROM snapshots s WHERE template_digest IS NOT NULL AND tenant = '' AND released_at "
-           "IS NULL "
+           "SELECT record FROM snapshots s WHERE template_digest IS NOT NULL AND tenant = '' "
+           "AND released_at IS NULL "
            "AND NOT EXISTS (SELECT FROM node_leases WHERE node_id = s.node_id)"))) {
     if (TRY(database_.any("SELECT FROM templates WHERE id = $1", {'/' + record.origin.template_name})))
       continue;

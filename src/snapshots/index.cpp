@@ -43,8 +43,8 @@ Status Index::write(const std::string& sql, const SnapshotRecord& record,
 Status Index::insert(const SnapshotRecord& record) {
   return write(
       "INSERT INTO snapshots (id, tenant, parent_id, sandbox_id, cause, label_name, template_digest, "
-      "node_id, "
-      "epoch, durable, released_at, record) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)",
+      "node_id, epoch, durable, released_at, record) "
+      "VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)",
       record, std::nullopt);
 }
 
@@ -164,8 +164,8 @@ Result<std::vector<std::string>> Index::gone_among(std::span<const std::string> 
 
 Result<std::vector<std::string>> Index::leftovers() {
   return database_.column<std::string>(
-      "SELECT id FROM snapshots s WHERE sandbox_id IS NOT NULL AND label_name IS NULL AND released_at IS "
-      "NULL "
+      "SELECT id FROM snapshots s WHERE sandbox_id IS NOT NULL AND label_name IS NULL "
+      "AND released_at IS NULL "
       "AND NOT EXISTS (SELECT 1 FROM sandboxes WHERE id = s.sandbox_id AND deleted_at IS NULL)");
 }
 

@@ -11,8 +11,8 @@ Status Operations::save(const Operation& operation) {
   const bool quotes_requests = operation.outcome && operation.outcome->outside_effects &&
                                !operation.outcome->outside_effects->requests.empty();
   return database_.execute(
-      "INSERT INTO operations (id, tenant, completed_at, record, epoch, quotes_requests) VALUES ($1, $2, $3, "
-      "$4, $5, $6) "
+      "INSERT INTO operations (id, tenant, completed_at, record, epoch, quotes_requests) "
+      "VALUES ($1, $2, $3, $4, $5, $6) "
       "ON CONFLICT (id) DO UPDATE SET completed_at = $3, record = $4, quotes_requests = $6",
       {operation.id, operation.tenant, operation.completed_at, encode_json(operation),
        database_.writer().epoch, quotes_requests});

@@ -25,9 +25,8 @@ Result<std::vector<runtime::Runtime*>> Starter::runtimes_to_try(bool has_sandbox
   });
   if (!candidates.empty()) return candidates;
   return fail(Code::failed_precondition, "this data folder has run on ", last->runtime,
-              ", which auto cannot take now; `space doctor` says why. Mend that, or name a runtime once with "
-              "--runtime: "
-              "under another one, suspended sandboxes boot from their disks");
+              ", which auto cannot take now; `space doctor` says why. Mend that, or name a runtime once "
+              "with --runtime: under another one, suspended sandboxes boot from their disks");
 }
 
 Status Starter::try_runtime(runtime::Runtime& runtime) {

@@ -27,7 +27,7 @@ TEST_F(SandboxTest, AnIdleOneSleepsAndACommandWakesIt) {
   EXPECT_EQ(contents(*sandbox), "kept/kept");
   auto call = must(use.agent().begin(protocol::StartProcess{
       .id = "p",
-      .command = {.argv = {"/bin/echo", "hello"}, .user = concat(::geteuid(), ':', ::getegid()), .cwd = "/"},
+      .command = {.argv = {"/bin/echo", "hello"}, .cwd = "/", .user = concat(::geteuid(), ':', ::getegid())},
       .attach = true}));
   must(call.channel().receive(kNever));
   EXPECT_EQ(must(call.channel().receive(kNever)).bytes, "hello\n");
