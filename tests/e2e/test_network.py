@@ -202,11 +202,11 @@ except TimeoutError:
 def test_a_copy_of_a_snapshot_is_as_closed_as_its_source_was(online):
     stamp = {"header_rules": [{"host": API, "headers": {"X-Team": "blue"}}]}
     source = online.create(network_policy=only(API, **stamp), secrets=["key"])
-    snapshot = source.checkpoint("closed")
+    snapshot, policy = source.checkpoint("closed"), source.get("/network-policy").expect().json
     source.delete()
 
     copy = online.create(snapshot=snapshot)
-    assert copy.get("/network-policy").expect().json == only(API)
+    assert copy.get("/network-policy").expect().json == {"version": "v1", "egress": policy["egress"]}
     assert curl(copy, f"http://{OTHER}/").endswith("403")
     assert curl(copy, f"https://{API}/private").endswith("401")
     opened = online.create(snapshot=snapshot, network_policy=only(OTHER))

@@ -249,7 +249,7 @@ def test_old_versions_stay_until_they_are_deleted(api, small):
 
 
 def test_what_a_layer_or_a_step_deleted_is_not_on_the_disk(server, api, registry):
-    kept, whited_out, removed = (random.Random(seed).randbytes(32) for seed in range(3))
+    kept, whited_out, removed = (random.Random(f"mark {n}").randbytes(32) for n in range(3))
     layers = [BASE_LAYER, tar(member("kept", kept), member("key", whited_out * 4096)), tar(member(".wh.key"))]
     image = registry.push("wiped:1", Image(layers))
     Build.start(api, "imported", stage(image), lazy=True).end()
