@@ -38,11 +38,12 @@ Status migrate(Database& database, std::span<const Migration> all) {
   });
 }
 
+namespace {
+
 // Times are milliseconds since 1970. A `record` is the JSON of a struct, and the other columns are what
 // queries need of it.
-std::span<const Migration> migrations() {
-  static const std::vector<Migration> all{
-      {.both = R"sql(
+const std::vector<Migration> kMigrations{
+    {.both = R"sql(
 CREATE TABLE tenants (id TEXT PRIMARY KEY, name TEXT NOT NULL UNIQUE);
 INSERT INTO tenants VALUES ('default', 'default');
 
@@ -80,11 +81,11 @@ CREATE TABLE sessions (
 CREATE INDEX sessions_by_sandbox ON sessions (sandbox_id, id);
 CREATE INDEX sessions_by_expiry ON sessions (expires_at);
 )sql"},
-      {.both = R"sql(
+    {.both = R"sql(
 CREATE TABLE warm_pools (
   name TEXT PRIMARY KEY, deleted INTEGER NOT NULL, created_at BIGINT NOT NULL, record TEXT NOT NULL);
 )sql"},
-      {.both = R"sql(
+    {.both = R"sql(
 CREATE TABLE server_secrets (name TEXT PRIMARY KEY, record TEXT NOT NULL);
 
 CREATE TABLE secrets (
@@ -103,7 +104,7 @@ CREATE TABLE egress_log (
   kind TEXT NOT NULL, record TEXT NOT NULL, PRIMARY KEY (sandbox_id, id));
 CREATE INDEX egress_log_by_kind ON egress_log (sandbox_id, kind, id);
 )sql"},
-      {.both = R"sql(
+    {.both = R"sql(
 -- The tenant of a shared template is empty, and the end of an unfinished build is 0.
 CREATE TABLE templates (id TEXT PRIMARY KEY, tenant TEXT NOT NULL, record TEXT NOT NULL);
 
@@ -113,7 +114,7 @@ CREATE TABLE template_builds (
 CREATE INDEX template_builds_by_tenant ON template_builds (tenant, id);
 CREATE INDEX template_builds_by_end ON template_builds (ended_at);
 )sql"},
-      {.both = R"sql(
+    {.both = R"sql(
 CREATE TABLE tenant_settings (tenant TEXT PRIMARY KEY REFERENCES tenants, record TEXT NOT NULL);
 INSERT INTO tenant_settings VALUES ('default', '{"name":"default"}');
 ALTER TABLE api_keys ADD COLUMN name TEXT NOT NULL DEFAULT '';
@@ -132,16 +133,16 @@ CREATE INDEX audit_log_by_time ON audit_log (happened_at);
 
 CREATE TABLE nodes (id TEXT PRIMARY KEY, record TEXT NOT NULL);
 )sql"},
-      {.both = R"sql(
+    {.both = R"sql(
 CREATE TABLE console_sign_ins (
   hash TEXT PRIMARY KEY, key_id TEXT NOT NULL REFERENCES api_keys ON DELETE CASCADE, expires_at BIGINT NOT NULL);
 )sql"},
-      {.then = add_cluster_tables},
-      {.postgres = R"sql(
+    {.then = add_cluster_tables},
+    {.postgres = R"sql(
 CREATE CONSTRAINT TRIGGER note_change AFTER UPDATE ON api_keys
   INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION note_change();
 )sql",
-       .both = R"sql(
+     .both = R"sql(
 -- Until now a token named no key, so any key of its tenant that could write may hold it.
 ALTER TABLE api_keys ADD COLUMN has_unnamed_tokens INTEGER NOT NULL DEFAULT 0;
 UPDATE api_keys SET has_unnamed_tokens = 1 WHERE role <> 'read-only';
@@ -151,9 +152,13 @@ CREATE TABLE token_holders (
   PRIMARY KEY (sandbox_id, key_id));
 INSERT INTO token_holders SELECT id, '' FROM sandboxes WHERE deleted_at IS NULL;
 )sql"},
-      one_schema(),
-  };
-  return all;
+    one_schema(),
+};
+
+}  // namespace
+
+std::span<const Migration> migrations() {
+  return kMigrations;
 }
 
 }  // namespace space::db

@@ -27,7 +27,8 @@ Status BuildStep::mount_cache(const fs::path& folder, const fs::path& target) {
   TRY(check(::chmod(folder.c_str(), 0777), "open ", folder, " to all users"));
   fs::path reached;
   for (const fs::path& name : target) {
-    if (::mkdir((reached /= name).c_str(), 0755) == 0) made_for_mounts_.push_back(reached);
+    reached /= name;
+    if (::mkdir(reached.c_str(), 0755) == 0) made_for_mounts_.push_back(reached);
   }
   TRY(check(::mount(folder.c_str(), target.c_str(), nullptr, MS_BIND, nullptr), "mount a cache on ", target));
   mounts_.push_back(target);

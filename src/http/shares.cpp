@@ -19,7 +19,8 @@ Shares::Part Shares::take(const std::string& client, size_t amount, Deadline dea
 void Shares::GiveBack::operator()(Shares* shares) const {
   const std::scoped_lock lock(shares->mutex_);
   shares->free_ += amount;
-  if ((shares->held_[client] -= amount) == 0) shares->held_.erase(client);
+  shares->held_[client] -= amount;
+  if (shares->held_[client] == 0) shares->held_.erase(client);
   shares->freed_.notify_all();
 }
 

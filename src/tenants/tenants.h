@@ -1,8 +1,6 @@
 // The tenants and their settings, of which every node keeps a copy in memory.
 #pragma once
 
-#include <set>
-
 #include <mutex>
 #include <set>
 
