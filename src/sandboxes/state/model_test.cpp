@@ -37,7 +37,9 @@ class ModelTest : public testing::FakeNodeTest, public ::testing::WithParamInter
     const Status done = action();
     server->chores.wait();
     host.on_step({});
-    if (!has_failed) EXPECT_EQ(done.has_value(), is_allowed) << (done ? "" : done.error().message);
+    if (!has_failed) {
+      EXPECT_EQ(done.has_value(), is_allowed) << (done ? "" : done.error().message);
+    }
     return done.has_value();
   }
 

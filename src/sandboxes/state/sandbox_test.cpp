@@ -92,7 +92,9 @@ TEST_F(SandboxTest, ABurstTakesExactlyItsQuota) {
   std::atomic<int> made = 0;
   in_parallel(12, 12, [&](size_t) {
     const Result<SandboxPtr> sandbox = create();
-    if (!sandbox) EXPECT_THAT(sandbox, FailsWith(Code::quota_exceeded, "sandboxes"));
+    if (!sandbox) {
+      EXPECT_THAT(sandbox, FailsWith(Code::quota_exceeded, "sandboxes"));
+    }
     made += sandbox ? 1 : 0;
   });
   EXPECT_EQ(made, 3);
@@ -242,8 +244,9 @@ TEST_F(SandboxTest, ARemovalAtAnyStepOfATransitionLeavesNothing) {
     const SandboxPtr sandbox = must(create());
     {
       const Stall stalled(host, step, [&] {
-        if (const auto saved = checkpoint(*sandbox))
+        if (const auto saved = checkpoint(*sandbox)) {
           EXPECT_FALSE(sandbox->roll_back(sandbox->take_turn(), *saved));
+        }
       });
       must(sandbox->begin_removal(EndReason::deleted));
     }
