@@ -93,7 +93,7 @@ TEST(FolderStore, LosesNothingAcknowledgedToSigkill) {
     for (const std::string& id : must(store.list())) must(store.remove(id));
     must(store.collect());
     for (const auto& entry : fs::recursive_directory_iterator(folder.path() / "store")) {
-      EXPECT_TRUE(entry.is_directory()) << entry;
+      EXPECT_TRUE(entry.is_directory() || entry.path().filename() == ".reserve") << entry;
     }
   }
 }

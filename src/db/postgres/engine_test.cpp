@@ -25,11 +25,13 @@ TEST_F(PostgresTest, ManyStartAtOnce) {
 TEST_F(PostgresTest, ACrashLosesLocksAndFailsNoLaterCall) {
   const auto database = must(Database::open_postgres(options));
   must(database->execute("INSERT INTO nodes (id, record) VALUES ('kept', '')"));
+  options.writer.epoch = 7;
+  const auto of_a_node = must(Database::open_postgres(options));
   const Database::Lock before = must(database->lock("a", kNever));
   server.crash();
   server.start();
   EXPECT_EQ(ask(*database, "SELECT id FROM nodes"), "kept");
-  EXPECT_EQ(ask(*database, "SHOW spaceport.fills_columns"), "yes");
+  EXPECT_EQ(ask(*of_a_node, "SHOW spaceport.epoch"), "7");
   must(must(database->lock("b", Steady::now())).check());
   EXPECT_THAT(before.check(), FailsWith(Code::unavailable, "may have been lost"));
 
