@@ -4,6 +4,9 @@ add_custom_target(fuzzers)
 
 if(SPACE_SANITIZE)
   set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
+elseif(SPACE_SANITIZE_THREADS)
+  # GCC warns of the fences in Boost.Asio, which this does not model.
+  set(sanitizers -fsanitize=thread -Wno-tsan)
 endif()
 
 # Two precompiled headers serve every target: one for the product, one for its tests.

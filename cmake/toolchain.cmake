@@ -1,4 +1,5 @@
 option(SPACE_SANITIZE "Build host code with AddressSanitizer and UBSan" OFF)
+option(SPACE_SANITIZE_THREADS "Build host code with ThreadSanitizer" OFF)
 # Most of a file's cost is the templates that its neighbours need too. Private names must differ within a folder.
 option(SPACE_UNITY "Compile several files of a folder at once" ON)
 
