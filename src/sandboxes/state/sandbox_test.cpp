@@ -280,5 +280,31 @@ TEST_F(SandboxTest, AStoreThatDoesNotAnswerDelaysOnlyThoseWhoNeedIt) {
   must(remove(*other));
 }
 
+TEST_F(SandboxTest, WithNoThreadToBeHadTransitionsGoOnAndChoresWait) {
+  const SandboxPtr ending = must(create([](Wish& wish) { wish.ttl_expires_at = now() + 1h; }));
+  const SandboxPtr idle = must(create([](Wish& wish) { wish.lifecycle = Lifecycle::standard(); }));
+  host.withhold_threads(true);
+  ASSERT_THAT(Tasks().spawn([] {}), FailsWith(Code::no_capacity, "start a thread"));
+
+  const SandboxPtr sandbox = must(create());
+  work(*sandbox, "old");
+  const snapshots::SnapshotRef saved = must(checkpoint(*sandbox));
+  work(*sandbox, "new");
+  must(sandbox->suspend(sandbox->take_turn()));
+  must(sandbox->wake(sandbox->take_turn()));
+  must(sandbox->roll_back(sandbox->take_turn(), saved));
+  EXPECT_EQ(contents(*sandbox), "old/old");
+  must(remove(*sandbox));
+  pass(7h);
+  EXPECT_EQ(ending->state(), State::running);
+  EXPECT_EQ(idle->state(), State::running);
+
+  host.withhold_threads(false);
+  pass(0s);
+  EXPECT_EQ(ending->state(), State::deleted);
+  EXPECT_EQ(idle->state(), State::suspended);
+  EXPECT_THAT(host.ids(), ::testing::IsEmpty());
+}
+
 }  // namespace
 }  // namespace space::sandboxes

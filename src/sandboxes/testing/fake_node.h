@@ -201,7 +201,8 @@ class Stall {
     host.on_step([shared = shared_, step = std::move(step)](std::string_view name) {
       if (name == step && !shared->is_taken.exchange(true)) {
         shared->reached.set_value();
-        shared->released.get_future().wait();
+        EXPECT_EQ(shared->released.get_future().wait_for(1min), std::future_status::ready)
+            << "the test waits for the thread that it has stalled at " << step;
       }
       return Status();
     });

@@ -2,16 +2,36 @@
 #pragma once
 
 #include <poll.h>
+#include <pthread.h>
 
 #include <ranges>
 
 #include "base/testing.h"
+#include "base/undo.h"
 #include "guest/agent.h"
 #include "protocol/channel.h"
 #include "protocol/messages.h"
 #include "runtime/runtime.h"
 
 namespace space::testing {
+
+// While it lives, no thread can be started: each would need a stack larger than the address space.
+class NoThreads {
+ public:
+  NoThreads() {
+    EXPECT_EQ(::pthread_getattr_default_np(&usual_), 0);
+    pthread_attr_t impossible{};
+    ::pthread_attr_init(&impossible);
+    ::pthread_attr_setstacksize(&impossible, size_t{1} << 60);
+    EXPECT_EQ(::pthread_setattr_default_np(&impossible), 0);
+  }
+  NoThreads(const NoThreads&) = delete;
+  NoThreads& operator=(const NoThreads&) = delete;
+  ~NoThreads() { ::pthread_setattr_default_np(&usual_); }
+
+ private:
+  pthread_attr_t usual_{};
+};
 
 // What outlives a server: the guests, and one real agent that runs their commands in this process.
 class FakeHost {
@@ -67,8 +87,20 @@ class FakeHost {
     }));
   }
 
+  void withhold_threads(bool are_withheld) {
+    const std::scoped_lock lock(mutex_);
+    no_threads_.reset();
+    if (are_withheld) no_threads_.emplace();
+  }
+
   Result<Socket> connect() {
     auto [near, far] = TRY(Socket::pair());
+    // A real guest needs no thread of the server's.
+    const std::scoped_lock lock(mutex_);
+    const Undo withhold([this, were_withheld = no_threads_.has_value()] {
+      if (were_withheld) no_threads_.emplace();
+    });
+    no_threads_.reset();
     TRY(conversations_.spawn([this, host = std::move(far)]() mutable { converse(std::move(host)); }));
     return std::move(near);
   }
@@ -105,6 +137,7 @@ class FakeHost {
 
   std::mutex mutex_;
   Hook hook_;
+  std::optional<NoThreads> no_threads_;
   std::map<std::string, Guest> guests_;
   guest::Workload workload_;
   std::unique_ptr<guest::Processes> processes_ = must(guest::Processes::create(workload_));
