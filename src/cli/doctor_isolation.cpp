@@ -2,6 +2,7 @@
 
 #include <ifaddrs.h>
 
+#include <future>
 #include <set>
 
 #include "base/files.h"
@@ -90,9 +91,17 @@ class IsolationTrial {
     const Endpoint at = mock.endpoint();
     const Socket control = TRY(Socket::connect(at, after(10s)));
     TRY(context(mock.accept(after(10s)), "reach the mock host from this machine"));
-    const std::string reply = TRY(in_guest(R"(curl -s -m 15 -H "Host: $1" "$2")",
-                                           {at.to_string(), concat("http://", kMockName, ':', at.port)}));
-    const bool reached = mock.accept(Steady::now()).has_value();
+    std::future<Result<std::string>> asking = std::async(std::launch::async, [&] {
+      return in_guest(R"(curl -s -m 15 -H "Host: $1" "$2")",
+                      {at.to_string(), concat("http://", kMockName, ':', at.port)});
+    });
+    // A guest that gets through is hung up on, or it would wait out its time.
+    bool reached = false;
+    for (bool is_over = false; !is_over;) {
+      is_over = asking.wait_for(50ms) == std::future_status::ready;
+      if (mock.accept(Steady::now())) reached = true;
+    }
+    const std::string reply = TRY(asking.get());
     add(concat("host ", address.text()), !reached && reply.contains(concat("Rule: ", rule)),
         concat("refused by ", rule),
         reached ? "the guest reached this machine: look at the setting egress_open_ranges"
