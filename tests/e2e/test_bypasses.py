@@ -307,7 +307,7 @@ def test_20_the_gateway_and_the_server_are_out_of_reach(online, world, token):
     reply = send(sandbox, API, int(api_host.split(":")[1]), request(api_host))
     assert "Rule: egress_open_ranges" in reply
     # The neighbour has the same source address, and that earns this sandbox nothing.
-    assert curl(sandbox, f"https://{API}/private").endswith("401")
+    assert sandbox.run(f"curl -s -w %{{http_code}} https://{API}/private").endswith("401")
     assert curl(neighbour, f"https://{API}/private") == WELCOME
 
 

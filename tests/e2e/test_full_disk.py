@@ -14,6 +14,8 @@ from harness.server import RUNTIME, Server
 from harness.small_disk import SmallDisk, fill
 from harness.timing import eventually
 
+pytestmark = pytest.mark.long
+
 # Write n puts its number all over slot n % SLOTS of a file on the disk and of one in memory, syncs, and
 # only then is acknowledged. Any error ends the writer.
 COMMON = """
@@ -42,7 +44,13 @@ for name, flags in zip(FILES, (os.O_DIRECT, 0)):
         assert os.preadv(file, [found], n % SLOTS * SIZE) == SIZE and found[:] == content(n), (name, n)
 print(last)
 """
-HOG = "dd if=/dev/zero of=/home/user/hog bs=8M oflag=direct"
+# Unlike dd it clears its buffer only once, which is most of the cost to an emulated guest.
+HOG = """
+import mmap, os, time
+file, zeros = os.open("hog", os.O_WRONLY | os.O_CREAT | os.O_DIRECT), mmap.mmap(-1, 8 << 20)
+while os.write(file, zeros):
+    time.sleep(0.03)
+"""
 
 
 def acknowledged(sandbox):
@@ -93,7 +101,7 @@ def writer(small):
     disk, server = small
     sandbox = server.create(snapshots=NO_ROLLING)
     sandbox.write("/dev/shm/acknowledged", b"")
-    sandbox.start(["python3", "-c", WRITE])
+    sandbox.start(["python3", "-S", "-c", WRITE])
     eventually(lambda: acknowledged(sandbox), "the first write")
     yield sandbox
     disk.make_room()
@@ -145,7 +153,7 @@ def test_a_guest_that_fills_the_disk_is_held_with_its_neighbours_and_can_be_dele
     disk, server = small
     before, snapshot, room = acknowledged(writer), writer.checkpoint(), disk.free_mib
     hog = server.create(snapshots=NO_ROLLING)
-    hog.start(HOG)
+    hog.start(["python3", "-S", "-c", HOG])
 
     def is_held_for_good():
         reply = writer.post(":exec", {"command": ["true"]}) if writer.info()["held"] else None

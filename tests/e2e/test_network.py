@@ -22,7 +22,7 @@ def test_the_default_policy_passes_any_tcp_unopened(online, world):
     sandbox.get("/network-policy").error(404)
     assert online.gateways() == set()
     assert curl(sandbox, f"http://{API}/") == HELLO
-    assert curl(sandbox, f"--cacert /run/spaceport/ca.pem https://{API}/") == HELLO
+    assert curl(sandbox, f"https://{API}/") == HELLO
     assert send(sandbox, API, GREETING_PORT, b"") == "220 hello\n"
     assert send(sandbox, WEB, GREETING_PORT, b"") == "220 hello\n"
     assert curl(sandbox, "http://missing.mock.test/") == " 000"

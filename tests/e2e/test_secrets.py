@@ -3,10 +3,13 @@
 import base64
 import json
 
+import pytest
 from harness.egress import API, WELCOME, curl, egress_log, only, python
 from harness.folders import files_under
 from harness.search import found_in, found_in_any
 from harness.timing import eventually
+
+pytestmark = pytest.mark.long
 
 GIT = "git.mock.test"
 GRPC_CLIENT = """
@@ -37,7 +40,7 @@ signal.pause()"""
     eventually(lambda: marker in sandbox.exec("cat kept")["stdout"], "Python's requests")
     assert sandbox.run("cat kept").startswith(f"welcomeBearer {'*' * len(token)}")
 
-    assert curl(sandbox, private) == WELCOME
+    assert sandbox.run(["curl", "-s", private]) == "welcome"
     clone = f"git clone -q https://{GIT}/private/repo && git -C repo log --format=%s"
     assert sandbox.run(clone) == "from the mock remote"
     pip = (

@@ -13,7 +13,7 @@ SECRET = {"value": "Bearer x", "bindings": [{"host": API, "header": "Authorizati
 
 # The start of a Python program in the guest.
 PRELUDE = """
-import socket, ssl
+import socket
 socket.setdefaulttimeout(60)
 def rest(connection):
     data = b""
@@ -24,6 +24,7 @@ def rest(connection):
         pass
     return data
 def secure(host):
+    import ssl  # It takes an emulated guest longer than all the rest.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.load_verify_locations("/run/spaceport/ca.pem")
     return context.wrap_socket(socket.create_connection((host, 443)), server_hostname=host)
@@ -42,7 +43,9 @@ def set_policy(sandbox: Sandbox, policy: dict[str, Any]) -> None:
 
 def curl(sandbox: Sandbox, arguments: str) -> str:
     """What curl printed, and then the status, which is 000 if there was no reply."""
-    return sandbox.exec(["curl", "-s", "-m", "60", "-w", " %{http_code}", *shlex.split(arguments)])["stdout"]
+    command = ["curl", "-s", "-m", "60", "-w", " %{http_code}", *shlex.split(arguments)]
+    # To read all of the system's authorities takes an emulated guest four times as long as the request.
+    return sandbox.exec(command, env={"CURL_CA_BUNDLE": "/run/spaceport/ca.pem"})["stdout"]
 
 
 def python(sandbox: Sandbox, program: str, **fields: Any) -> str:

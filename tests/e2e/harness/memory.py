@@ -12,20 +12,22 @@ server.bind("/dev/shm/counter")
 server.listen()
 while True:
     client = server.accept()[0]
-    if b"/add" in client.recv(4096):
+    if b"add" in client.recv(4096):
         count += 1
         log.write(b"%d\\n" % count)
-    client.sendall(b"HTTP/1.0 200 OK\\r\\n\\r\\n%s %d\\n" % (secret.encode(), count))
+    client.sendall(b"%s %d\\n" % (secret.encode(), count))
     client.close()
 """
-ASK = "curl -s --unix-socket /dev/shm/counter http://localhost/{} && cat counts"
+# An emulated guest translates each program anew after a restore, and Perl is small.
+ASK = """perl -e 'socket S, 1, 1, 0; connect S, pack "Sa*", 1, "/dev/shm/counter" or die $!;
+syswrite S, "{}."; print <S>' && cat counts"""
 
 
 class Counter:
     """Counts in a Python process, which logs each number to a file that it never syncs."""
 
     def __init__(self, sandbox: Sandbox) -> None:
-        sandbox.start(["python3", "-c", PROGRAM])
+        sandbox.start(["python3", "-S", "-c", PROGRAM])
         eventually(lambda: sandbox.exec(ASK.format(""))["exit_code"] == 0, "the counter to listen")
         self.secret = sandbox.run(ASK.format("")).split()[0]
 

@@ -83,7 +83,8 @@ class Sandbox:
         return result["stdout"].removesuffix("\n")
 
     def python(self, program: str, **fields: Any) -> str:
-        return self.run(["python3", "-c", program], **fields)
+        """With only the standard library, which starts sooner."""
+        return self.run(["python3", "-S", "-c", program], **fields)
 
     def command(self, command: str | list[str], **fields: Any) -> Session:
         """Nothing runs until the first attach."""
