@@ -1,6 +1,8 @@
 """Fixtures. Starting a server and booting a VM are slow, so tests share both wherever they can."""
 
 import importlib
+import os
+import random
 import subprocess
 import uuid
 from collections.abc import Callable, Generator, Iterator
@@ -12,20 +14,40 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
+from harness import first_folder  # noqa: E402
 from harness.cli import PROGRAM, Cli  # noqa: E402
 from harness.client import Client  # noqa: E402
 from harness.network import keep_to_loopback  # noqa: E402
 from harness.sandbox import NO_ROLLING, Sandbox  # noqa: E402
 from harness.server import Server  # noqa: E402
 
+SEED = os.environ.get("SPACE_TEST_SEED")
+
 # Each open server, and how much of its log earlier tests wrote.
 _log_offsets: dict[Server, int] = {}
 
 
-def pytest_configure() -> None:
+def pytest_configure(config: pytest.Config) -> None:
     if not PROGRAM.exists():
         raise pytest.UsageError(f"{PROGRAM} is missing: run `make build`, or set SPACE_BIN")
     keep_to_loopback()
+    if config.getoption("numprocesses", None):
+        config.add_cleanup(first_folder.reserve())
+
+
+def pytest_report_header() -> list[str]:
+    return [f"shuffled: SPACE_TEST_SEED={SEED}"] if SEED else []
+
+
+@pytest.hookimpl(tryfirst=True)  # pytest then brings together the tests that share a fixture's parameter.
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    if SEED:
+        # Each place depends only on a name, so a part of a run can be repeated in the same order.
+        def place(name: str) -> float:
+            return random.Random(f"{SEED} {name}").random()
+
+        items.sort(key=lambda item: (place(item.path.name), place(item.name)))
+    items.sort(key=lambda item: item.get_closest_marker("long") is None)
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
@@ -66,7 +88,7 @@ def server(shared_server: Server) -> Iterator[Server]:
 
 @pytest.fixture
 def new_server() -> Iterator[Callable[..., Server]]:
-    """Starts a server with these settings on an empty data folder, which costs a boot."""
+    """Starts a server with these settings on a data folder of its own."""
     with ExitStack() as stack:
         yield lambda **settings: _open_server(stack, **settings)
 

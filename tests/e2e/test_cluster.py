@@ -30,6 +30,8 @@ from harness.tenant import Tenant
 from harness.timing import PATIENCE, eventually
 from harness.websocket import Conversation, dial
 
+pytestmark = pytest.mark.long
+
 CREATE = {"template": "base", "snapshots": NO_ROLLING}
 MARK = "/dev/shm/mark"  # Only in memory.
 WAIT_FOR_GO = "until [ -e go ]; do sleep 0.2; done"

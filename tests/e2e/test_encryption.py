@@ -21,6 +21,8 @@ from harness.server import Server
 from harness.tenant import Tenant
 from harness.timing import eventually
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture(scope="module")
 def own_server(new_module_server):

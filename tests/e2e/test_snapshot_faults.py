@@ -20,6 +20,8 @@ from harness.sandbox import NO_ROLLING
 from harness.server import Server
 from harness.timing import PATIENCE, eventually
 
+pytestmark = pytest.mark.long
+
 XFS_SHUT_DOWN = 0x8004587D
 WITHOUT_WRITING_THE_LOG = (2).to_bytes(4, "little")
 STARTING = ["run.fetched", "run.started", "run.greeted", "run.committed"]

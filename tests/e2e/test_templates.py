@@ -18,6 +18,8 @@ from harness.search import found_in_any
 from harness.timing import PATIENCE, eventually
 from harness.world import UNOPENED
 
+pytestmark = pytest.mark.long
+
 BASE_LAYER = busybox_layer()
 
 
@@ -138,6 +140,8 @@ def test_an_archive_with_no_shell_runs_after_the_pool_has_dropped_it(server, cli
     assert server.api.get(pool).json["hits"] == 1
     cli.output("template", "rm", "bare")
     assert server.api.list_all("/admin/api/v1/warm-pools") == []
+    server.delete_sandboxes()
+    eventually(lambda: not any((server.pool / "machines").iterdir()), "the pool's VMs to end")
 
 
 def test_layouts_and_compressed_archives_give_the_same_version(cli, api, tmp_path):

@@ -8,6 +8,8 @@ import certifi
 import pytest
 from harness.egress import API, only, set_policy
 
+pytestmark = pytest.mark.long
+
 URL = f"https://{API}/"
 GREETING = f"hello from {API}"
 JAVA = """

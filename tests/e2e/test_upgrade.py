@@ -100,7 +100,7 @@ class Installation:
 def test_a_data_folder_opens_whole():
     with Vault() as vault, contextlib.ExitStack() as stack:
         with old_release():
-            server = stack.enter_context(Server(key_cache_seconds=2))
+            server = stack.enter_context(Server(is_new=True, key_cache_seconds=2))
             installation = Installation(server, vault)
         server.restart()
         installation.assert_whole()

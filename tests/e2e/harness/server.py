@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from harness import first_folder
 from harness.cli import Cli
 from harness.client import Client
 from harness.folders import read_each
 from harness.processes import Process, family
-from harness.sandbox import Sandbox
+from harness.sandbox import NO_ROLLING, Sandbox
 from harness.timing import PATIENCE, eventually
 
 RUNTIME = os.environ.get("SPACE_RUNTIME", "emulated")
@@ -23,18 +24,20 @@ RUNTIME = os.environ.get("SPACE_RUNTIME", "emulated")
 class Server:
     """Each setting becomes a flag: min_free_disk_mib=5 is --min-free-disk-mib=5.
 
-    As a context manager it starts, and in the end leaves no VM or file behind.
+    As a context manager it starts, and in the end leaves no VM or file behind. Unless it `is_new`, or has
+    a `data_dir` or `store` of its own, it may start with the base template already made.
     """
 
     api: Client
     data: Client
     cli: Cli
 
-    def __init__(self, env: dict[str, str] | None = None, **settings: object) -> None:
+    def __init__(self, env: dict[str, str] | None = None, is_new: bool = False, **settings: object) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="spaceport-test-"))
         self.log_file = self.folder / "server.log"
         self.log_file.touch()
         self.env = env or {}
+        self._is_new = is_new or bool({"data_dir", "store", "runtime"} & settings.keys())
         self.settings: dict[str, object] = {
             "data_dir": self.folder / "data",
             "listen": "127.0.0.1:0",
@@ -55,6 +58,8 @@ class Server:
 
     def __enter__(self) -> "Server":
         try:
+            if not self._is_new:
+                first_folder.copy_to(self.data_dir, _make_base_template)
             self.start()
         except BaseException:
             self.close()
@@ -207,3 +212,16 @@ class Server:
                 process.kill()
             eventually(lambda: not self.processes(), "the server's processes to end")
             shutil.rmtree(self.folder)
+
+
+def _make_base_template(data_dir: Path) -> None:
+    with Server(data_dir=data_dir) as server:
+        # A template is stored only once another snapshot needs it.
+        server.create(snapshots=NO_ROLLING).checkpoint()
+        server.delete_sandboxes()
+
+        def is_alone() -> bool:
+            server.api.post("/admin/api/v1/store:collect").expect()
+            return len(os.listdir(data_dir / "store/snapshots")) == 1
+
+        eventually(is_alone, "the checkpoint to go")
