@@ -9,6 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from harness.timing import eventually
 
+pytestmark = pytest.mark.long
+
 POOLS = "/admin/api/v1/warm-pools"
 BASE = f"{POOLS}/base"
 SPARES = 4
