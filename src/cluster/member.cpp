@@ -45,7 +45,6 @@ Member::Member(Membership& membership, const LocalNode& local, const Copies& cop
       reaper_(*membership.database, *membership.directory, copies.operations, copies.builds) {}
 
 Status Member::prepare() {
-  copies_.store.share();
   TRY(membership_.store->follow(copies_.store));
   duties_.emplace_back(1s, "follow the store's collector",
                        [this] { return membership_.store->follow(copies_.store); });

@@ -9,7 +9,6 @@ namespace {
 
 constexpr Duration kWritersTime = 30min;
 constexpr Duration kWritersLookPeriod = 250ms;
-constexpr size_t kRootsAskedAtOnce = 1000;
 
 Result<std::set<std::string>> condemned_packs(db::Database& database) {
   const auto names = TRY(database.column<std::string>("SELECT name FROM condemned_packs"));
@@ -95,7 +94,7 @@ Status SharedStore::follow(storage::SnapshotStore& store) {
   const int64_t revision =
       TRY(database_.first<int64_t>("SELECT revision FROM revisions WHERE topic = 'condemned_packs'"))
           .value_or(0);
-  if (revision != followed_) TRY(store.avoid(TRY(condemned_packs(database_)), revision));
+  if (revision != followed_) store.avoid(TRY(condemned_packs(database_)), revision);
   followed_ = revision;
   lease_.report([&](NodeReport& report) { report.store_revision = store.oldest_revision_in_use(); });
   return {};
@@ -117,27 +116,9 @@ Status SharedStore::release_templates_of_lost_nodes() {
   return {};
 }
 
-// A record is written before its root, so a root without one is no snapshot's.
-Status SharedStore::remove_unknown_roots(storage::SnapshotStore& store, const db::Database::Lock& alone) {
-  const std::vector<std::string> roots = TRY(store.list());
-  for (size_t from = 0; from < roots.size(); from += kRootsAskedAtOnce) {
-    const std::span<const std::string> batch =
-        std::span(roots).subspan(from, std::min(kRootsAskedAtOnce, roots.size() - from));
-    for (const std::string& root : TRY(database_.column<std::string>(
-             "SELECT root FROM jsonb_array_elements_text($1::text::jsonb) AS root "
-             "WHERE NOT EXISTS (SELECT FROM snapshots WHERE id = root)",
-             {encode_json(batch)}))) {
-      TRY(alone.check());
-      TRY(store.remove(root));
-    }
-  }
-  return {};
-}
-
 Result<storage::CollectReport> SharedStore::free_chunks(storage::SnapshotStore& store,
                                                         const db::Database::Lock& alone) {
   TRY(release_templates_of_lost_nodes());
-  TRY(remove_unknown_roots(store, alone));
   Collection collection(*this, alone);
   return store.collect(collection);
 }

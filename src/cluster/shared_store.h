@@ -30,7 +30,6 @@ class SharedStore final : public snapshots::StoreWriters {
   class Collection;
 
   Status release_templates_of_lost_nodes();
-  Status remove_unknown_roots(storage::SnapshotStore& store, const db::Database::Lock& alone);
 
   db::Database& database_;
   Lease& lease_;

@@ -47,6 +47,11 @@ Result<storage::CollectReport> Collector::collect(Deadline deadline) {
     TRY(snapshots_.index().erase(id));
   }
   crash_point("collect.swept");
+  // A record is written before its root, so a root without one is no snapshot's.
+  for (const std::string& id : TRY(snapshots_.index().unknown_among(TRY(store_.list())))) {
+    TRY(alone.check());
+    TRY(store_.remove(id));
+  }
   return writers_.free_chunks(store_, alone);
 }
 

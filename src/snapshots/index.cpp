@@ -145,7 +145,8 @@ Result<std::vector<std::string>> Index::template_ids() {
       "SELECT id FROM snapshots WHERE template_digest IS NOT NULL AND released_at IS NULL");
 }
 
-Result<std::vector<std::string>> Index::gone_among(std::span<const std::string> ids) {
+Result<std::vector<std::string>> Index::all_but(std::span<const std::string> ids,
+                                                std::string_view condition) {
   std::set<std::string> gone(ids.begin(), ids.end());
   for (size_t from = 0; from < ids.size(); from += kIdsAskedAtOnce) {
     db::Parameters given;
@@ -154,8 +155,7 @@ Result<std::vector<std::string>> Index::gone_among(std::span<const std::string> 
     for (size_t i = from; i < from + kIdsAskedAtOnce; ++i)
       places.push_back(given.add(ids[std::min(i, ids.size() - 1)]));
     for (const std::string& kept : TRY(database_.column<std::string>(
-             concat("SELECT id FROM snapshots WHERE released_at IS NULL AND id IN (", join(places, ", "),
-                    ')'),
+             concat("SELECT id FROM snapshots WHERE id IN (", join(places, ", "), ')', condition),
              given.values)))
       gone.erase(kept);
   }

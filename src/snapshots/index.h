@@ -55,14 +55,20 @@ class Index {
   // Whether that node has taken any of a sandbox that is still there.
   Result<bool> has_sandboxes_of(const std::string& node_id);
   Result<std::vector<std::string>> template_ids();
-  // Those of `ids` that are released or erased.
-  Result<std::vector<std::string>> gone_among(std::span<const std::string> ids);
+  // Those of `ids` that are released or erased, and those that are erased.
+  Result<std::vector<std::string>> gone_among(std::span<const std::string> ids) {
+    return all_but(ids, " AND released_at IS NULL");
+  }
+  Result<std::vector<std::string>> unknown_among(std::span<const std::string> ids) {
+    return all_but(ids, "");
+  }
   // Those with no label whose sandbox has been deleted, as happens to one that was being taken just then.
   Result<std::vector<std::string>> leftovers();
   // Those in the store that were released before then, and that no sandbox would wake from or fall back to.
   Result<std::vector<std::string>> unneeded(Timestamp released_before);
 
  private:
+  Result<std::vector<std::string>> all_but(std::span<const std::string> ids, std::string_view condition);
   Status write(const std::string& sql, const SnapshotRecord& record, std::optional<Timestamp> released_at);
 
   db::Database& database_;

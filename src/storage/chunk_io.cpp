@@ -24,7 +24,7 @@ ChunkReader::ChunkReader(ChunkStore& store, std::stop_token stop, OnDamage on_da
 Status ChunkReader::add_wanted(const Ref& ref, size_t position, std::vector<Wanted>& wanted,
                                std::set<std::string>& searched) {
   Result<Location> at = store_.locate(ref);
-  if (!at && is_damage(at.error()) && store_.is_shared() && !searched.contains(ref.domain)) {
+  if (!at && is_damage(at.error()) && !searched.contains(ref.domain)) {
     at = store_.search(ref);
     if (!at) searched.insert(ref.domain);
   }
@@ -63,7 +63,7 @@ Status ChunkReader::read_run(std::span<const Wanted> run, const OnChunk& on_chun
   const std::string& pack = first.pack->name;
   const auto range = store_.objects().get(pack, first.offset, last.offset + last.length - first.offset);
   if (!range && range.error().code != Code::not_found) return Failure(range.error());
-  if (!range && store_.is_shared()) {
+  if (!range) {
     store_.note_gone({pack});
     std::set<std::string> searched;
     for (const Wanted& wanted : run) TRY(add_wanted(*wanted.ref, wanted.position, moved, searched));
@@ -71,17 +71,9 @@ Status ChunkReader::read_run(std::span<const Wanted> run, const OnChunk& on_chun
   }
 
   for (const Wanted& wanted : run) {
-    if (range) {
-      const size_t start = std::min<size_t>(wanted.at.offset - first.offset, range->size());
-      const auto plain = open(wanted, std::string_view(*range).substr(start, wanted.at.length));
-      TRY(plain ? on_chunk(wanted.position, *plain) : tolerate(*wanted.ref, plain.error()));
-    } else if (Location now_at = TRY(store_.locate(*wanted.ref)); now_at.pack != first.pack) {
-      // The collector rewrote the pack meanwhile.
-      moved.push_back({.ref = wanted.ref, .position = wanted.position, .at = std::move(now_at)});
-    } else {
-      store_.report_damage(pack);
-      TRY(tolerate(*wanted.ref, damaged(pack, "it is missing").error()));
-    }
+    const size_t start = std::min<size_t>(wanted.at.offset - first.offset, range->size());
+    const auto plain = open(wanted, std::string_view(*range).substr(start, wanted.at.length));
+    TRY(plain ? on_chunk(wanted.position, *plain) : tolerate(*wanted.ref, plain.error()));
   }
   return {};
 }
@@ -113,7 +105,7 @@ Status PackWriter::flush() {
 }
 
 Status PackWriter::upload(std::map<Sealing, PackBuilder>::iterator pack) {
-  written_bytes_ += TRY(store_.upload(pin_, std::move(open_.extract(pack).mapped())));
+  written_bytes_ += TRY(store_.upload(std::move(open_.extract(pack).mapped())));
   ++written_packs_;
   return {};
 }

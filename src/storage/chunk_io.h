@@ -45,7 +45,7 @@ class ChunkReader {
 // Gathers encoded chunks into packs, and uploads each as it fills.
 class PackWriter {
  public:
-  PackWriter(ChunkStore& store, Pin& pin) : store_(store), pin_(pin) {}
+  explicit PackWriter(ChunkStore& store) : store_(store) {}
 
   Status add(const Sealing& sealing, const ChunkId& id, std::string_view stored);
   Status flush();
@@ -57,7 +57,6 @@ class PackWriter {
   Status upload(std::map<Sealing, PackBuilder>::iterator pack);
 
   ChunkStore& store_;
-  Pin& pin_;
   std::map<Sealing, PackBuilder> open_;
   uint64_t written_bytes_ = 0;
   uint64_t written_packs_ = 0;

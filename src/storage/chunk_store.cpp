@@ -1,12 +1,17 @@
 #include "storage/chunk_store.h"
 
 #include "base/log.h"
+#include "base/undo.h"
 #include "storage/envelope.h"
 
 namespace space::storage {
 namespace {
 
-constexpr Duration kSharedSizeAge = 30s;
+constexpr Duration kSizeAge = 30s;
+constexpr Steady::time_point kEver = Steady::time_point::min();
+// A listing is not of one moment: it can miss both the pack that a chunk is leaving and the one that it goes
+// to.
+constexpr int kScansForMissingChunk = 3;
 
 }  // namespace
 
@@ -15,15 +20,24 @@ ChunkStore::Domain& ChunkStore::domain(const std::string& name) {
   return domains_[name];
 }
 
-Status ChunkStore::scan_once(const std::string& name) {
+Status ChunkStore::scan_since(const std::string& name, Steady::time_point time) {
   Domain& known = domain(name);
-  if (known.scanned) return {};
+  const auto is_fresh = [&] {
+    const std::scoped_lock lock(mutex_);
+    return known.scan_began > time;
+  };
+  if (is_fresh()) return {};
   const std::scoped_lock scanning(known.scanning);
-  return known.scanned ? Status() : scan(name);
+  return is_fresh() ? Status() : scan(name);
 }
 
 Result<uint64_t> ChunkStore::stored_bytes(const std::string& name) {
-  TRY(shared_ ? scan_since(name, Steady::now() - kSharedSizeAge) : scan_once(name));
+  TRY(scan_since(name, kEver));
+  // Others may have changed it. While the store is out of reach nobody can, so the last figure will do.
+  if (std::atomic<Deadline>& due = domain(name).size_due; due.load() <= Steady::now()) {
+    due = after(kSizeAge);
+    log::if_failed(scan_since(name, Steady::now() - kSizeAge), "measure ", name);
+  }
   const std::scoped_lock lock(mutex_);
   return domains_[name].stored_bytes;
 }
@@ -33,7 +47,8 @@ Status ChunkStore::rescan() {
   for (const ObjectInfo& object : TRY(objects_.list(kPacksFolder))) {
     if (const auto parts = split(object.name, '/'); parts.size() > 2) names.emplace(parts[1]);
   }
-  if (const std::scoped_lock lock(mutex_); shared_) {
+  {
+    const std::scoped_lock lock(mutex_);
     for (const auto& [number, pack] : packs_) names.insert(pack->sealing.domain);
   }
   for (const std::string& name : names) {
@@ -47,7 +62,8 @@ Status ChunkStore::scan(const std::string& name) {
   const Steady::time_point began = Steady::now();
   // Only those known before the listing: it need not show one that is being written.
   std::set<std::string> unlisted;
-  if (const std::scoped_lock lock(mutex_); shared_) {
+  {
+    const std::scoped_lock lock(mutex_);
     for (const auto& [number, pack] : packs_) {
       if (pack->sealing.domain == name) unlisted.insert(pack->name);
     }
@@ -55,50 +71,47 @@ Status ChunkStore::scan(const std::string& name) {
   std::optional<Error> unreadable;
   for (const ObjectInfo& object : TRY(objects_.list(concat(kPacksFolder, '/', name)))) {
     unlisted.erase(object.name);
-    if (const std::scoped_lock lock(mutex_); pack_numbers_.contains(object.name)) continue;
+    if (const std::scoped_lock lock(mutex_); pack_numbers_.contains(object.name)) {
+      packs_.at(pack_numbers_.at(object.name))->missing = false;
+      continue;
+    }
     const Result<PackIndex> index = read_pack_index(objects_, keys_, object.name);
     if (index) {
       const std::scoped_lock lock(mutex_);
-      adopt(*index, Prefer::newest);
+      adopt(*index);
     } else if (is_damage(index.error())) {
       // It harms only the snapshots that need it, and is never collected.
       log::warning(index.error().message);
       unreadable = index.error();
-    } else if (!shared_ || index.error().code != Code::not_found) {
+    } else if (index.error().code != Code::not_found) {
       return Failure(index.error());
     }
   }
   const std::scoped_lock lock(mutex_);
-  drop_packs(unlisted);
+  note_gone_locked(unlisted);
   domains_[name].scan_began = began;
   domains_[name].unreadable = unreadable;
-  domains_[name].scanned = true;
   return {};
 }
 
-// Of two copies the newer wins: it was written to replace a damaged one, or to empty the older pack.
-void ChunkStore::adopt(const PackIndex& index, Prefer prefer) {
-  const auto [numbered, is_new] = pack_numbers_.try_emplace(index.name, next_pack_number_++);
-  if (is_new) {
-    domains_[index.sealing.domain].stored_bytes += index.object_size();
-    packs_[numbered->second] = std::make_shared<Pack>(Pack{
-        .name = index.name,
-        .sealing = index.sealing,
-        .object_size = index.object_size(),
-        .chunk_bytes = index.object_size() - index.entries.front().offset,
-    });
-  }
+void ChunkStore::adopt(const PackIndex& index) {
+  const uint32_t number = next_pack_number_++;
+  if (!pack_numbers_.try_emplace(index.name, number).second) return;
+  domains_[index.sealing.domain].stored_bytes += index.object_size();
+  packs_[number] = std::make_shared<Pack>(Pack{
+      .name = index.name,
+      .sealing = index.sealing,
+      .object_size = index.object_size(),
+      .chunk_bytes = index.object_size() - index.entries.front().offset,
+      .condemned = condemned_.contains(index.name),
+  });
   for (const PackEntry& chunk : index.entries) {
-    const Entry entry{.pack = numbered->second, .offset = chunk.offset, .length = chunk.length};
-    const auto [known, is_first] = entries_.try_emplace(chunk.id, entry);
-    if (shared_) {
-      if (is_new && !is_first) other_copies_[chunk.id].push_back(entry);
-    } else if (prefer == Prefer::this_pack || packs_.at(known->second.pack)->name < index.name) {
-      known->second = entry;
-    }
+    const Entry entry{.pack = number, .offset = chunk.offset, .length = chunk.length};
+    if (!entries_.try_emplace(chunk.id, entry).second) other_copies_[chunk.id].push_back(entry);
   }
 }
 
+// Of two copies the newer wins: it was written to replace a damaged one, or to empty the older pack.
 const ChunkStore::Entry* ChunkStore::best_copy(const ChunkId& id) const {
   const auto first = entries_.find(id);
   if (first == entries_.end()) return nullptr;
@@ -107,7 +120,7 @@ const ChunkStore::Entry* ChunkStore::best_copy(const ChunkId& id) const {
   if (others == other_copies_.end()) return best;
   const auto rank = [&](const Entry& entry) {
     const Pack& pack = *packs_.at(entry.pack);
-    return std::pair(!pack.damaged, std::string_view(pack.name));
+    return std::tuple(!pack.missing, !pack.damaged, std::string_view(pack.name));
   };
   for (const Entry& other : others->second) {
     if (rank(*best) < rank(other)) best = &other;
@@ -116,15 +129,31 @@ const ChunkStore::Entry* ChunkStore::best_copy(const ChunkId& id) const {
 }
 
 Result<Location> ChunkStore::locate(const Ref& ref) {
-  TRY(scan_once(ref.domain));
+  TRY(scan_since(ref.domain, kEver));
   const std::scoped_lock lock(mutex_);
-  if (const Entry* entry = best_copy(ref.id))
-    return Location{.pack = packs_.at(entry->pack), .offset = entry->offset, .length = entry->length};
+  if (const Entry* entry = best_copy(ref.id)) {
+    const std::shared_ptr<Pack>& pack = packs_.at(entry->pack);
+    if (pack->missing) return damaged(pack->name, "it is missing");
+    return Location{.pack = pack, .offset = entry->offset, .length = entry->length};
+  }
   const std::string missing = concat("chunk ", to_hex(ref.id.view()), " is missing");
   if (const auto& unreadable = domains_[ref.domain].unreadable) {
     return context(Result<Location>(Failure(*unreadable)), missing, ", perhaps because of this");
   }
   return damaged(concat(kPacksFolder, '/', ref.domain), concat(missing, ": no pack here holds it"));
+}
+
+Result<Location> ChunkStore::search(const Ref& ref) {
+  Result<Location> at;
+  for (int scans = 0; scans < kScansForMissingChunk; ++scans) {
+    TRY(scan_since(ref.domain, Steady::now()));
+    at = locate(ref);
+    if (at) return at;
+  }
+  const std::scoped_lock lock(mutex_);
+  ++damage_count_;
+  whole_.clear();
+  return at;
 }
 
 Result<bool> ChunkStore::claim(Pin& pin, const Ref& ref) {
@@ -136,7 +165,6 @@ Result<bool> ChunkStore::inherit(Pin& pin, const Ref& ref) {
 }
 
 Result<bool> ChunkStore::pin_chunk(Pin& pin, const Ref& ref, Condemned condemned) {
-  TRY(scan_once(ref.domain));
   std::unique_lock lock(mutex_);
   while (domains_[ref.domain].scan_began <= revised_at_) {
     const Steady::time_point revised_at = revised_at_;
@@ -148,17 +176,13 @@ Result<bool> ChunkStore::pin_chunk(Pin& pin, const Ref& ref, Condemned condemned
   const Entry* entry = best_copy(ref.id);
   if (entry == nullptr) return false;
   const Pack& pack = *packs_.at(entry->pack);
-  return !pack.damaged && (condemned == Condemned::will_do || !condemned_.contains(pack.name));
+  return !pack.damaged && (condemned == Condemned::will_do || !pack.condemned);
 }
 
-Result<uint64_t> ChunkStore::upload(Pin& pin, PackBuilder pack) {
-  {
-    const std::scoped_lock lock(mutex_);
-    pin.uploads.insert(pack.name());
-  }
+Result<uint64_t> ChunkStore::upload(PackBuilder pack) {
   const PackIndex index = TRY(std::move(pack).upload(objects_, keys_));
   const std::scoped_lock lock(mutex_);
-  adopt(index, Prefer::this_pack);
+  adopt(index);
   return index.object_size();
 }
 
@@ -168,6 +192,40 @@ void ChunkStore::report_damage(const std::string& pack) {
   if (found == pack_numbers_.end() || std::exchange(packs_.at(found->second)->damaged, true)) return;
   ++damage_count_;
   whole_.clear();
+}
+
+void ChunkStore::note_gone(const std::set<std::string>& names) {
+  const std::scoped_lock lock(mutex_);
+  note_gone_locked(names);
+}
+
+void ChunkStore::note_gone_locked(const std::set<std::string>& names) {
+  const size_t packs_before = packs_.size();
+  for (const std::string& name : names) {
+    const auto numbered = pack_numbers_.find(name);
+    if (numbered == pack_numbers_.end()) continue;
+    Pack& pack = *packs_.at(numbered->second);
+    if (pack.condemned) {
+      domains_[pack.sealing.domain].stored_bytes -= pack.object_size;
+      packs_.erase(pack_numbers_.extract(numbered).mapped());
+    } else if (!std::exchange(pack.missing, true)) {
+      pack.damaged = true;
+      ++damage_count_;
+      whole_.clear();
+    }
+  }
+  if (packs_.size() == packs_before) return;
+
+  const auto is_gone = [&](const Entry& entry) { return !packs_.contains(entry.pack); };
+  for (auto& [id, others] : other_copies_) {
+    std::erase_if(others, is_gone);
+    if (Entry& first = entries_.at(id); is_gone(first) && !others.empty()) {
+      first = others.back();
+      others.pop_back();
+    }
+  }
+  erase_if(other_copies_, [](const auto& others) { return others.second.empty(); });
+  erase_if(entries_, [&](const auto& entry) { return is_gone(entry.second); });
 }
 
 uint64_t ChunkStore::damage_count() {
@@ -185,9 +243,37 @@ bool ChunkStore::is_known_whole(const std::string& snapshot) {
   return whole_.contains(snapshot);
 }
 
-void ChunkStore::forget(const std::string& snapshot) {
+Status ChunkStore::remove_root(const std::string& snapshot, const std::string& object) {
+  ++removals_begun_;
+  const Undo end([&] { ++removals_ended_; });
+  {
+    const std::scoped_lock lock(mutex_);
+    whole_.erase(snapshot);
+  }
+  return objects_.remove(object);
+}
+
+void ChunkStore::avoid(const std::set<std::string>& condemned, uint64_t revision) {
   const std::scoped_lock lock(mutex_);
-  whole_.erase(snapshot);
+  if (revision <= revision_) return;
+  revision_ = revision;
+  revised_at_ = Steady::now();
+  condemned_ = condemned;
+  for (const auto& [number, pack] : packs_) pack->condemned |= condemned.contains(pack->name);
+}
+
+uint64_t ChunkStore::revision() {
+  const std::scoped_lock lock(mutex_);
+  return revision_;
+}
+
+uint64_t ChunkStore::oldest_revision_in_use() {
+  const std::scoped_lock lock(mutex_);
+  uint64_t oldest = revision_;
+  for (const auto& weak : pins_) {
+    if (const auto pin = weak.lock()) oldest = std::min(oldest, pin->revision.value_or(oldest));
+  }
+  return oldest;
 }
 
 std::shared_ptr<Pin> ChunkStore::new_pin() {
@@ -195,87 +281,62 @@ std::shared_ptr<Pin> ChunkStore::new_pin() {
   const std::scoped_lock lock(mutex_);
   std::erase_if(pins_, [](const auto& old) { return old.expired(); });
   pins_.push_back(pin);
-  if (collection_pins_) collection_pins_->push_back(pin);
   return pin;
 }
 
-uint64_t ChunkStore::sweep_count() {
+std::shared_ptr<Pin> ChunkStore::new_writers_pin() {
+  std::shared_ptr<Pin> pin = new_pin();
   const std::scoped_lock lock(mutex_);
-  return sweep_count_;
+  pin->revision = revision_;
+  return pin;
 }
 
 bool ChunkStore::pin_trees(Pin& pin, const std::vector<Ref>& trees, uint64_t as_of) {
   const std::scoped_lock lock(mutex_);
-  if (as_of != sweep_count_) return false;
+  if (as_of != revision_) return false;
   pin.trees.insert(pin.trees.end(), trees.begin(), trees.end());
   return true;
 }
 
-void ChunkStore::begin_collection() {
+Pin ChunkStore::pinned() {
   const std::scoped_lock lock(mutex_);
-  auto& kept = collection_pins_.emplace();
+  Pin all;
   for (const auto& weak : pins_) {
-    if (auto pin = weak.lock()) kept.push_back(std::move(pin));
-  }
-}
-
-void ChunkStore::end_collection() {
-  const std::scoped_lock lock(mutex_);
-  collection_pins_.reset();
-}
-
-Result<std::vector<PackUse>> ChunkStore::sweep(const ChunkSet& live,
-                                               const std::function<Status(const Ref&)>& mark) {
-  while (true) {
-    std::unique_lock lock(mutex_);
-    const std::vector<Ref> trees = unmarked_trees(live);
-    if (trees.empty()) return drop_dead(live);
-    lock.unlock();
-    for (const Ref& tree : trees) TRY(mark(tree));
-  }
-}
-
-std::vector<Ref> ChunkStore::unmarked_trees(const ChunkSet& live) const {
-  std::vector<Ref> trees;
-  for (const auto& pin : collection_pins_.value()) {
-    for (const Ref& tree : pin->trees) {
-      if (!tree.is_hole() && !live.contains(tree.id)) trees.push_back(tree);
+    if (const auto pin = weak.lock()) {
+      all.trees.insert(all.trees.end(), pin->trees.begin(), pin->trees.end());
+      all.chunks.insert(pin->chunks.begin(), pin->chunks.end());
     }
   }
-  return trees;
+  return all;
 }
 
-std::vector<PackUse> ChunkStore::drop_dead(const ChunkSet& live) {
-  ++sweep_count_;
-  ChunkSet pinned;
-  std::set<std::string> uploads;
-  for (const auto& pin : collection_pins_.value()) {
-    pinned.insert(pin->chunks.begin(), pin->chunks.end());
-    uploads.insert(pin->uploads.begin(), pin->uploads.end());
-  }
-  erase_if(entries_,
-           [&](const auto& entry) { return !live.contains(entry.first) && !pinned.contains(entry.first); });
-
-  std::map<uint32_t, std::vector<PackEntry>> kept;
-  for (const auto& [id, entry] : entries_) {
-    kept[entry.pack].push_back({.id = id, .offset = entry.offset, .length = entry.length});
-  }
-  std::vector<PackUse> uses;
-  for (const auto& [number, pack] : packs_) {
-    // A damaged pack stays as it is while anything needs it, so that a copy from a backup can replace it.
-    if (uploads.contains(pack->name) || (pack->damaged && kept.contains(number))) continue;
-    uses.push_back({.pack = pack, .live = std::move(kept[number])});
-  }
-  return uses;
-}
-
-Status ChunkStore::remove(const Pack& pack) {
-  // After a failure the pack stays known but unused, and the next collection tries again.
-  TRY(objects_.remove(pack.name));
+std::vector<PackUse> ChunkStore::uses_of(const ChunkSet& live, const ChunkSet& pinned) {
   const std::scoped_lock lock(mutex_);
-  domains_[pack.sealing.domain].stored_bytes -= pack.object_size;
-  packs_.erase(pack_numbers_.extract(pack.name).mapped());
-  return {};
+  std::map<uint32_t, PackUse> uses;
+  for (const auto& [number, pack] : packs_) uses[number] = {.pack = pack, .is_damaged = pack->damaged};
+  for (const auto& [id, first] : entries_) {
+    if (!live.contains(id) && !pinned.contains(id)) continue;
+    const Entry& entry = *best_copy(id);
+    uses[entry.pack].live.push_back({.id = id, .offset = entry.offset, .length = entry.length});
+  }
+  std::vector<PackUse> all;
+  all.reserve(uses.size());
+  for (auto& [number, use] : uses) all.push_back(std::move(use));
+  return all;
+}
+
+std::set<std::string> ChunkStore::spares_of(const PackUse& use) {
+  const std::scoped_lock lock(mutex_);
+  std::set<std::string> names;
+  for (const PackEntry& chunk : use.live) {
+    if (const auto first = entries_.find(chunk.id); first != entries_.end())
+      names.insert(packs_.at(first->second.pack)->name);
+    if (const auto others = other_copies_.find(chunk.id); others != other_copies_.end()) {
+      for (const Entry& other : others->second) names.insert(packs_.at(other.pack)->name);
+    }
+  }
+  names.erase(use.pack->name);
+  return names;
 }
 
 }  // namespace space::storage

@@ -3,7 +3,8 @@
 #include "base/limits.h"
 #include "base/undo.h"
 #include "storage/envelope.h"
-#include "storage/operations.h"
+#include "storage/manifest.h"
+#include "storage/snapshot_store.h"
 
 namespace space::storage {
 namespace {
@@ -22,83 +23,90 @@ bool is_mostly_dead(const PackUse& use) {
   return 2 * live_bytes < use.pack->chunk_bytes;
 }
 
-// Of the packs that hold something live, those worth rewriting.
-std::map<Sealing, std::vector<PackUse>> choose_to_repack(const std::vector<PackUse>& all) {
-  std::map<Sealing, std::vector<PackUse>> chosen;
+// The dead packs, and those worth rewriting.
+std::set<std::string> choose_victims(const std::vector<PackUse>& all) {
+  std::map<Sealing, size_t> small;
   for (const PackUse& use : all) {
-    if (!use.live.empty() && !use.is_damaged && (is_small(use) || is_mostly_dead(use)))
-      chosen[use.pack->sealing].push_back(use);
+    if (!use.live.empty() && !use.is_damaged && is_small(use)) ++small[use.pack->sealing];
   }
-  for (auto& [sealing, uses] : chosen) {
-    if (std::cmp_less(std::ranges::count_if(uses, is_small), kSmallPacksWorthMerging))
-      std::erase_if(uses, [](const PackUse& use) { return !is_mostly_dead(use); });
+  std::set<std::string> victims;
+  for (const PackUse& use : all) {
+    const bool merges = is_small(use) && small[use.pack->sealing] >= kSmallPacksWorthMerging;
+    // A damaged pack stays as it is while anything needs it, so that a copy from a backup can replace it.
+    if (use.live.empty() || (!use.is_damaged && (merges || is_mostly_dead(use))))
+      victims.insert(use.pack->name);
   }
-  return chosen;
+  return victims;
 }
 
-class Collector {
+// For a store that no other process uses. The list of condemned packs need not outlast this one.
+class NoPeers final : public Peers {
  public:
-  Collector(ChunkStore& store, std::stop_token stop)
-      : store_(store), stop_(std::move(stop)), reader_(store, stop_) {}
+  NoPeers(ChunkStore& store, std::set<std::string>& condemned) : store_(store), condemned_(condemned) {}
+
+  Result<std::set<std::string>> condemn(const std::set<std::string>& names) override {
+    condemned_.insert(names.begin(), names.end());
+    // Each revision costs the next put a listing.
+    if (!condemned_.empty()) store_.avoid(condemned_, store_.revision() + 1);
+    return condemned_;
+  }
+
+  Status confirm() override { return {}; }
+
+  Status forget(const std::set<std::string>& names) override {
+    for (const std::string& name : names) condemned_.erase(name);
+    store_.avoid(condemned_, store_.revision() + 1);
+    return {};
+  }
+
+ private:
+  ChunkStore& store_;
+  std::set<std::string>& condemned_;
+};
+
+class Collection {
+ public:
+  Collection(ChunkStore& store, Peers& peers, std::stop_token stop)
+      : store_(store), peers_(peers), stop_(std::move(stop)), reader_(store, stop_) {}
 
   Result<CollectReport> run() {
     TRY(store_.objects().tidy());
-    Status collected = remove_and_repack();
+    Status collected = collect();
     if (is_disk_full(collected)) {
       store_.objects().spend_reserve();
-      collected = remove_and_repack();
+      collected = collect();
       TRY(store_.objects().tidy());
     }
     // Another program has taken the reserve too. What could be freed without writing has been.
     if (!is_disk_full(collected)) TRY(collected);
-    return report();
-  }
-
-  Result<CollectReport> run_shared(Peers& peers) {
-    const std::set<std::string> victims = TRY(choose_victims());
-    const std::set<std::string> condemned = TRY(peers.condemn(victims));
-    if (condemned.empty()) return report();
-
-    // Every snapshot that may have claimed a chunk of a condemned pack is now stored. A later one gets such a
-    // chunk only from a stored parent, so this second mark finds all that must be kept.
-    std::vector<PackUse> uses = TRY(find_shared_uses());
-    std::erase_if(uses, [&](const PackUse& use) { return !condemned.contains(use.pack->name); });
-    const std::set<std::string> needed = TRY(copy_live(uses));
-
-    std::set<std::string> removed;
-    const Undo drop([&] { store_.note_gone(removed); });
-    for (const PackUse& use : uses) {
-      if (needed.contains(use.pack->name)) continue;
-      TRY(check_not_stopped(stop_));
-      TRY(peers.confirm());
-      TRY(store_.objects().remove(use.pack->name));
-      removed.insert(use.pack->name);
-      count_removed(*use.pack);
-    }
-    std::set<std::string> gone = condemned;
-    for (const ObjectInfo& object : TRY(store_.objects().list(kPacksFolder))) gone.erase(object.name);
-    if (!gone.empty()) TRY(peers.forget(gone));
-    return report();
+    report_.freed_bytes = removed_bytes_ - std::min(removed_bytes_, written_bytes_);
+    return report_;
   }
 
  private:
   static bool is_disk_full(const Status& status) { return !status && status.error().code == Code::disk_full; }
 
-  Status remove_and_repack() {
+  Status collect() {
     // A mark that was cut short has nodes without their children.
     live_.clear();
-    const std::vector<PackUse> all = TRY(find_uses());
-    // Dead packs go first: on a full disk, that makes the room to rewrite others.
-    for (const PackUse& use : all) {
-      if (use.live.empty()) TRY(remove(*use.pack));
-    }
-    for (auto& [sealing, uses] : choose_to_repack(all)) TRY(repack(uses));
-    return {};
-  }
+    const std::set<std::string> victims = choose_victims(TRY(find_uses()));
+    std::set<std::string> condemned;
+    std::vector<PackUse> uses;
+    // Whatever has claimed a chunk of a condemned pack is by then stored, or pinned here. A later put gets
+    // such a chunk only from a stored parent, so the second mark finds all that must be kept, unless that
+    // parent goes.
+    uint64_t removals = 0;
+    do {
+      removals = store_.removal_count();
+      condemned = TRY(peers_.condemn(victims));
+      if (condemned.empty()) return {};
+      uses = TRY(find_uses());
+    } while (store_.has_removed_since(removals));
+    std::erase_if(uses, [&](const PackUse& use) { return !condemned.contains(use.pack->name); });
+    TRY(empty_and_remove(uses));
 
-  CollectReport report() {
-    report_.freed_bytes = removed_bytes_ - std::min(removed_bytes_, written_bytes_);
-    return report_;
+    for (const ObjectInfo& object : TRY(store_.objects().list(kPacksFolder))) condemned.erase(object.name);
+    return condemned.empty() ? Status() : peers_.forget(condemned);
   }
 
   Status mark(const Ref& tree) {
@@ -106,88 +114,68 @@ class Collector {
     return walk(reader_, {.ref = tree}, kTopLevel, {.enter = is_new});
   }
 
-  Status mark_snapshots(const std::vector<std::string>& ids) {
+  Result<std::vector<PackUse>> find_uses() {
+    // In this order: a put lets go of its pin after it has stored its root, and that after its packs.
+    const Pin pinned = store_.pinned();
+    const std::vector<std::string> ids = TRY(list_roots(store_));
+    TRY(store_.rescan());
+    for (const Ref& tree : pinned.trees) TRY(mark(tree));
     for (const std::string& id : ids) {
       TRY(check_not_stopped(stop_));
       const Result<Root> root = read_root(store_, id);
       if (!root && root.error().code == Code::not_found) continue;
       if (!root) return Failure(root.error());
-      for (const FileEntry& file : root->files) TRY(context(mark(file.tree), "snapshot ", id));
+      for (const StoredFile& file : root->files) TRY(context(mark(file.tree), "snapshot ", id));
     }
-    return {};
+    return store_.uses_of(live_, pinned.chunks);
   }
 
-  Result<std::vector<PackUse>> find_uses() {
-    store_.begin_collection();
-    const Undo end([&] { store_.end_collection(); });
-    TRY(store_.rescan());
-    TRY(mark_snapshots(TRY(list_roots(store_))));
-    return store_.sweep(live_, [&](const Ref& tree) { return mark(tree); });
-  }
-
-  Result<std::vector<PackUse>> find_shared_uses() {
-    // First, so that the scan finds all of their packs.
-    const std::vector<std::string> ids = TRY(list_roots(store_));
-    TRY(store_.rescan());
-    TRY(mark_snapshots(ids));
-    return store_.uses_of(live_);
-  }
-
-  Result<std::set<std::string>> choose_victims() {
-    const std::vector<PackUse> all = TRY(find_shared_uses());
-    std::set<std::string> victims;
-    for (const PackUse& use : all) {
-      if (use.live.empty()) victims.insert(use.pack->name);
-    }
-    for (const auto& [sealing, uses] : choose_to_repack(all)) {
-      for (const PackUse& use : uses) victims.insert(use.pack->name);
-    }
-    return victims;
-  }
-
-  // Gives the packs that must stay, since they hold a chunk that could not be copied.
-  Result<std::set<std::string>> copy_live(std::span<PackUse> uses) {
-    Pin unseen;
-    PackWriter writer(store_, unseen);
+  // Chunks are copied as they are, so this needs no domain's key. A pack goes as soon as its copies are
+  // durable.
+  Status empty_and_remove(std::span<PackUse> uses) {
+    // Dead packs go first: on a full disk, that makes the room to rewrite others. Those go one kind after
+    // another, since the writer keeps an open pack for each.
+    std::ranges::stable_sort(
+        uses, {}, [](const PackUse& use) { return std::pair(!use.live.empty(), use.pack->sealing); });
+    // A spare copy stays until the one in use has proved readable.
+    std::set<std::string> spares;
     std::set<std::string> needed;
-    // One kind after another, since the writer keeps an open pack for each.
-    std::ranges::stable_sort(uses, {},
-                             [](const PackUse& use) -> const Sealing& { return use.pack->sealing; });
-    const Sealing* writing = nullptr;
-    for (PackUse& use : uses) {
-      if (use.live.empty()) continue;
-      if (writing != nullptr && *writing != use.pack->sealing) TRY(writer.flush());
-      writing = &use.pack->sealing;
-      if (use.is_damaged || !TRY(copy(use, writer))) needed.merge(store_.holders_of(use.live));
-    }
-    TRY(finish(writer));
-    return needed;
-  }
+    for (const PackUse& use : uses) spares.merge(store_.spares_of(use));
 
-  Status finish(PackWriter& writer) {
-    TRY(writer.flush());
-    report_.written_packs += writer.written_packs();
-    written_bytes_ += writer.written_bytes();
-    return {};
-  }
-
-  // Chunks are copied as they are, so this needs no domain's key. A pack goes once its copies are durable.
-  Status repack(std::span<PackUse> uses) {
-    Pin unseen;  // No sweep runs beside this.
-    PackWriter writer(store_, unseen);
-    std::vector<const Pack*> copied;
-    const auto remove_copied = [&]() -> Status {
-      for (const Pack* pack : std::exchange(copied, {})) TRY(remove(*pack));
+    PackWriter writer(store_);
+    std::set<std::string> removed;
+    const Undo account([&] {
+      store_.note_gone(removed);
+      report_.written_packs += writer.written_packs();
+      written_bytes_ += writer.written_bytes();
+    });
+    std::vector<const Pack*> emptied;
+    const auto remove_emptied = [&](const std::set<std::string>& kept) -> Status {
+      for (const Pack* pack : std::exchange(emptied, {})) {
+        if (kept.contains(pack->name)) {
+          emptied.push_back(pack);
+        } else {
+          TRY(remove(*pack));
+          removed.insert(pack->name);
+        }
+      }
       return {};
     };
+    const Sealing* writing = nullptr;
     for (PackUse& use : uses) {
+      if (!use.live.empty() && (writing == nullptr || *writing != use.pack->sealing)) {
+        TRY(writer.flush());
+        TRY(remove_emptied(spares));
+        writing = &use.pack->sealing;
+      }
       const uint64_t uploads = writer.written_packs();
-      const bool whole = TRY(copy(use, writer));
-      if (writer.written_packs() > uploads) TRY(remove_copied());
-      if (whole) copied.push_back(use.pack.get());
+      const bool is_empty = use.live.empty() || (!use.is_damaged && TRY(copy(use, writer)));
+      if (writer.written_packs() > uploads) TRY(remove_emptied(spares));
+      if (is_empty) emptied.push_back(use.pack.get());
+      if (!is_empty) needed.merge(store_.spares_of(use));
     }
-    TRY(finish(writer));
-    return remove_copied();
+    TRY(writer.flush());
+    return remove_emptied(needed);
   }
 
   // Gives false for a pack that is missing or cut short.
@@ -211,17 +199,15 @@ class Collector {
 
   Status remove(const Pack& pack) {
     TRY(check_not_stopped(stop_));
-    TRY(store_.remove(pack));
-    count_removed(pack);
+    TRY(peers_.confirm());
+    TRY(store_.objects().remove(pack.name));
+    ++report_.removed_packs;
+    removed_bytes_ += pack.object_size;
     return {};
   }
 
-  void count_removed(const Pack& pack) {
-    ++report_.removed_packs;
-    removed_bytes_ += pack.object_size;
-  }
-
   ChunkStore& store_;
+  Peers& peers_;
   const std::stop_token stop_;
   ChunkReader reader_;
   ChunkSet live_;
@@ -232,12 +218,14 @@ class Collector {
 
 }  // namespace
 
-Result<CollectReport> collect_garbage(ChunkStore& store, const std::stop_token& stop) {
-  return Collector(store, stop).run();
+Result<CollectReport> SnapshotStore::collect(Peers& peers, const std::stop_token& stop) {
+  const std::scoped_lock lock(upkeep_);
+  return context(Collection(*chunks_, peers, stop).run(), "collect garbage");
 }
 
-Result<CollectReport> collect_shared_garbage(ChunkStore& store, Peers& peers, const std::stop_token& stop) {
-  return Collector(store, stop).run_shared(peers);
+Result<CollectReport> SnapshotStore::collect(const std::stop_token& stop) {
+  NoPeers none(*chunks_, condemned_alone_);
+  return collect(none, stop);
 }
 
 }  // namespace space::storage

@@ -2,13 +2,14 @@
 
 #include "base/undo.h"
 #include "storage/envelope.h"
-#include "storage/operations.h"
+#include "storage/manifest.h"
+#include "storage/snapshot_store.h"
 
 namespace space::storage {
 namespace {
 
 // Turns `file`, whose content is the tree `held`, into `wanted`.
-Status rewrite(ChunkReader& reader, int file, const Ref& held, const FileEntry& wanted) {
+Status rewrite(ChunkReader& reader, int file, const Ref& held, const StoredFile& wanted) {
   TRY(check(::ftruncate(file, static_cast<off_t>(wanted.size)), "set the size"));
   const auto punch = [&](const Place& place, int level) -> Result<bool> {
     if (!place.ref.is_hole()) return true;
@@ -28,7 +29,7 @@ Status rewrite(ChunkReader& reader, int file, const Ref& held, const FileEntry& 
 }
 
 // `file` is a clone of `local` if there is one, and otherwise empty.
-Status restore(ChunkReader& reader, int file, const FileEntry* local, const FileEntry& wanted) {
+Status restore(ChunkReader& reader, int file, const StoredFile* local, const StoredFile& wanted) {
   if (local != nullptr && file_size(file) == local->size) {
     Status done = rewrite(reader, file, local->tree, wanted);
     // The damage may be in the relative's manifest alone.
@@ -37,8 +38,6 @@ Status restore(ChunkReader& reader, int file, const FileEntry* local, const File
   TRY(check(::ftruncate(file, 0), "empty it"));
   return rewrite(reader, file, Ref(), wanted);
 }
-
-}  // namespace
 
 Status get_snapshot(ChunkStore& store, std::string_view id, const fs::path& into,
                     const std::optional<Relative>& relative, const std::stop_token& stop) {
@@ -55,9 +54,9 @@ Status get_snapshot(ChunkStore& store, std::string_view id, const fs::path& into
     for (const fs::path& path : made) ::unlink(path.c_str());
   });
   ChunkReader reader(store, stop);
-  for (const FileEntry& wanted : root.files) {
+  for (const StoredFile& wanted : root.files) {
     const fs::path path = into / wanted.name;
-    const FileEntry* base = local ? local->find(wanted.name) : nullptr;
+    const StoredFile* base = local ? local->find(wanted.name) : nullptr;
     if (base != nullptr && !reflink(relative->folder / wanted.name, path)) base = nullptr;
     if (base == nullptr) TRY(open_file(path, O_WRONLY | O_CREAT | O_EXCL));
     made.push_back(path);
@@ -67,6 +66,13 @@ Status get_snapshot(ChunkStore& store, std::string_view id, const fs::path& into
   TRY(sync_path(into));
   discard.cancel();
   return {};
+}
+
+}  // namespace
+
+Status SnapshotStore::get(std::string_view id, const fs::path& into, const std::optional<Relative>& relative,
+                          const std::stop_token& stop) {
+  return context(get_snapshot(*chunks_, id, into, relative, stop), "fetch snapshot ", printable(id));
 }
 
 }  // namespace space::storage

@@ -105,8 +105,8 @@ Status read_chunks(ChunkReader& reader, std::span<const Place> places, const Chu
   return reader.read(refs, on_chunk);
 }
 
-const FileEntry* Root::find(std::string_view name) const {
-  const auto found = std::ranges::find(files, name, &FileEntry::name);
+const StoredFile* Root::find(std::string_view name) const {
+  const auto found = std::ranges::find(files, name, &StoredFile::name);
   return found == files.end() ? nullptr : &*found;
 }
 
@@ -144,7 +144,7 @@ Result<uint64_t> write_root(ChunkStore& store, const Root& root) {
   put_number(body, static_cast<uint8_t>(ChunkKind::data));
   put_text(body, root.key_id);
   put_text(body, root.sealed_metadata);
-  for (const FileEntry& file : root.files) {
+  for (const StoredFile& file : root.files) {
     put_text(body, file.name);
     put_number(body, file.size);
     put_text(body, file.tree.domain);
@@ -169,7 +169,7 @@ Result<Root> read_root(ChunkStore& store, std::string_view id) {
   root.key_id = in.text();
   root.sealed_metadata = in.text();
   while (in.has_more()) {
-    FileEntry& file = root.files.emplace_back();
+    StoredFile& file = root.files.emplace_back();
     file.name = in.text();
     file.size = in.number<uint64_t>();
     file.tree.domain = in.text();
@@ -182,12 +182,12 @@ Result<Root> read_root(ChunkStore& store, std::string_view id) {
 
 Result<Root> read_and_pin_root(ChunkStore& store, Pin& pin, std::string_view id) {
   while (true) {
-    const uint64_t sweeps = store.sweep_count();
+    const uint64_t revision = store.revision();
     Root root = TRY(read_root(store, id));
     std::vector<Ref> trees;
     trees.reserve(root.files.size());
-    for (const FileEntry& file : root.files) trees.push_back(file.tree);
-    if (store.pin_trees(pin, trees, sweeps)) return root;
+    for (const StoredFile& file : root.files) trees.push_back(file.tree);
+    if (store.pin_trees(pin, trees, revision)) return root;
   }
 }
 

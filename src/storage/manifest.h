@@ -40,7 +40,7 @@ struct Walk {
 Status walk(ChunkReader& reader, const Place& from, int level, const Walk& visit);
 Status read_chunks(ChunkReader& reader, std::span<const Place> places, const ChunkReader::OnChunk& on_chunk);
 
-struct FileEntry {
+struct StoredFile {
   std::string name;
   uint64_t size = 0;
   Ref tree;
@@ -51,9 +51,9 @@ struct Root {
   std::string domain;
   std::string key_id;
   std::string sealed_metadata;
-  std::vector<FileEntry> files;
+  std::vector<StoredFile> files;
 
-  const FileEntry* find(std::string_view name) const;
+  const StoredFile* find(std::string_view name) const;
   Status seal_metadata(KeyRing& keys, std::string_view metadata);
   Result<std::string> open_metadata(KeyRing& keys) const;
 };

@@ -111,6 +111,21 @@ TEST(Interleaving, CollectAtEveryStepOfAPut) {
   at_every_step(put_new, remove_kept_and_collect, expect_success);
 }
 
+TEST(Interleaving, ACollectLeavesAloneThePacksOfAPutUnderWay) {
+  Bench bench;
+  patch(bench.work / "disk", 0, noise(1, 5 * kChunkBytes));
+  bool is_collecting = false;
+  bench.objects.at_step = [&] {
+    if (std::exchange(is_collecting, true)) return Status();
+    EXPECT_EQ(must(bench.store->collect()).removed_packs, 0);
+    is_collecting = false;
+    return Status();
+  };
+  must(bench.put("new"));
+  bench.objects.at_step = [] { return Status(); };
+  bench.expect_all_restore();
+}
+
 TEST(Interleaving, PutAtEveryStepOfACollect) {
   const auto replace_kept = [](Bench& bench) {
     Status put = put_new(bench);

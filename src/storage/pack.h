@@ -24,13 +24,11 @@ struct PackIndex {
 
 Result<PackIndex> read_pack_index(ObjectStore& objects, KeyRing& keys, const std::string& name);
 
-// Gathers encoded chunks for one pack.
+// Gathers encoded chunks for one pack. One begun later gets a name that sorts later.
 class PackBuilder {
  public:
   explicit PackBuilder(const Sealing& sealing);
 
-  // Names made later sort later.
-  const std::string& name() const { return index_.name; }
   void add(const ChunkId& id, std::string_view stored);
   bool is_full() const;
   Result<PackIndex> upload(ObjectStore& objects, KeyRing& keys) &&;

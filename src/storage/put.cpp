@@ -5,7 +5,8 @@
 #include "base/limits.h"
 #include "storage/envelope.h"
 #include "storage/extents.h"
-#include "storage/operations.h"
+#include "storage/manifest.h"
+#include "storage/snapshot_store.h"
 
 namespace space::storage {
 namespace {
@@ -19,7 +20,7 @@ constexpr std::array<char, kChunkBytes> kZeros{};
 class ChunkWriter {
  public:
   ChunkWriter(ChunkStore& store, Pin& pin, std::string domain)
-      : store_(store), pin_(pin), domain_(std::move(domain)), codec_(store.keys()), packs_(store, pin) {}
+      : store_(store), pin_(pin), domain_(std::move(domain)), codec_(store.keys()), packs_(store) {}
 
   // Gives `previous` if that holds the same bytes, in whichever domain it is.
   Result<Ref> write(ChunkKind kind, std::string_view plain, const Ref& previous) {
@@ -138,7 +139,7 @@ Result<Parent> find_parent(ChunkStore& store, Pin& pin, const PutRequest& reques
     return true;
   };
   ChunkReader reader(store, request.stop);
-  for (const FileEntry& file : root->files) {
+  for (const StoredFile& file : root->files) {
     const Status walked = walk(reader, {.ref = file.tree}, kTopLevel, {.enter = probe});
     if (!walked && is_damage(walked.error())) return Parent();
     TRY(walked);
@@ -158,7 +159,7 @@ Result<Source> open_source(const fs::path& folder, const std::string& name, cons
   if (source.size > span_of(kTopLevel)) {
     return fail(Code::too_large, folder / name, " is larger than ", span_of(kTopLevel) / kGiB, " GiB");
   }
-  if (const FileEntry* before = parent.root.find(name)) {
+  if (const StoredFile* before = parent.root.find(name)) {
     source.parent = before->tree;
     if (!parent.folder.empty()) {
       const auto local = open_file(parent.folder / name, O_RDONLY);
@@ -182,8 +183,6 @@ Status check_request(const PutRequest& request) {
   return {};
 }
 
-}  // namespace
-
 Result<PutReport> put_snapshot(ChunkStore& store, const PutRequest& request) {
   TRY(check_request(request));
   // A key is made only where there is no data yet, so both come before the first pack.
@@ -191,7 +190,7 @@ Result<PutReport> put_snapshot(ChunkStore& store, const PutRequest& request) {
   Root root{.id = request.id, .domain = request.domain};
   TRY(root.seal_metadata(store.keys(), request.metadata));
 
-  const std::shared_ptr<Pin> pin = TRY(store.new_writers_pin());
+  const std::shared_ptr<Pin> pin = store.new_writers_pin();
   const uint64_t damage_count = store.damage_count();
   const Parent parent = TRY(find_parent(store, *pin, request));
   ChunkReader reader(store, request.stop);
@@ -209,6 +208,12 @@ Result<PutReport> put_snapshot(ChunkStore& store, const PutRequest& request) {
   report.added_bytes += TRY(write_root(store, root));
   store.note_whole(root.id, damage_count);
   return report;
+}
+
+}  // namespace
+
+Result<PutReport> SnapshotStore::put(const PutRequest& request) {
+  return context(put_snapshot(*chunks_, request), "store snapshot ", printable(request.id));
 }
 
 }  // namespace space::storage

@@ -20,8 +20,7 @@ class SharedModel final : public Peers {
 
   void restart(size_t i) {
     stores[i] = std::make_unique<SnapshotStore>(objects, keys_);
-    stores[i]->share();
-    must(stores[i]->avoid(condemned, revision_));
+    stores[i]->avoid(condemned, revision_);
   }
 
   Result<std::set<std::string>> condemn(const std::set<std::string>& names) override {
@@ -30,7 +29,7 @@ class SharedModel final : public Peers {
     condemned.insert(names.begin(), names.end());
     ++revision_;
     for (const auto& store : stores) {
-      must(store->avoid(condemned, revision_));
+      store->avoid(condemned, revision_);
       if (store->oldest_revision_in_use() < revision_)
         return fail(Code::timed_out, "injected: a put goes on");
     }
@@ -52,7 +51,7 @@ class SharedModel final : public Peers {
   void act() {
     const size_t i = random_() % kProcesses;
     if (std::exchange(busy_[i], true)) return;
-    if (one_in(2)) must(stores[i]->avoid(condemned, revision_));
+    if (one_in(2)) stores[i]->avoid(condemned, revision_);
     const uint64_t choice = random_() % 20;
     if (choice < 7) {
       put(*stores[i]);
@@ -168,19 +167,16 @@ struct QuietPeers final : Peers {
 
 TEST(SharedStore, APutTakesNothingFromAPackThatIsCondemnedOrGone) {
   Bench writer;
-  writer.store->share();
   patch(writer.work / "disk", 0, noise(1, 4 * kChunkBytes));
-  EXPECT_THAT(writer.put("a"), FailsWith(Code::unavailable, "not known yet"));
-  must(writer.store->avoid({}, 0));
+  writer.store->avoid({}, 0);
   SnapshotStore collector(writer.objects, writer.keys);
-  collector.share();
   QuietPeers peers;
 
   must(writer.put("a"));
   writer.remove("a");
   peers.confirmed = fail(Code::conflict, "replaced");
   EXPECT_THAT(collector.collect(peers), FailsWith(Code::conflict, "replaced"));
-  must(writer.store->avoid(peers.condemned, 1));
+  writer.store->avoid(peers.condemned, 1);
   EXPECT_GT(must(writer.put("b")).added_bytes, 4 * kChunkBytes);
 
   writer.remove("b");
@@ -189,18 +185,17 @@ TEST(SharedStore, APutTakesNothingFromAPackThatIsCondemnedOrGone) {
   EXPECT_EQ(writer.objects.stored_bytes(), 0);
   EXPECT_TRUE(peers.condemned.empty());
   // It has missed the revision that condemned them.
-  must(writer.store->avoid({}, 3));
+  writer.store->avoid({}, 3);
   must(writer.put("c"));
   EXPECT_EQ(restored(collector, "c"), writer.saved["c"]);
 }
 
 TEST(SharedStore, APutHoldsItsRevisionUntilItEnds) {
   Bench bench;
-  bench.store->share();
-  must(bench.store->avoid({}, 4));
+  bench.store->avoid({}, 4);
   patch(bench.work / "disk", 0, "x");
   bench.objects.at_step = [&] {
-    must(bench.store->avoid({}, 5));
+    bench.store->avoid({}, 5);
     EXPECT_EQ(bench.store->oldest_revision_in_use(), 4);
     return Status();
   };

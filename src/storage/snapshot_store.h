@@ -1,8 +1,8 @@
 // Durable snapshots: folders of large sparse files, kept as encrypted, shared chunks (docs/storage.md).
 //
 // Each snapshot stands alone: removing one harms no other. All that a restore needs is in the object store.
-// Every method is safe from any thread, beside any other. One SnapshotStore owns an object store,
-// unless all that use it have called share().
+// Every method is safe from any thread, beside any other. Several may use one object store if each follows
+// the list of condemned packs through avoid(), from before its first put, and they collect as Peers.
 #pragma once
 
 #include <optional>
@@ -60,7 +60,7 @@ struct VerifyReport {
 BOOST_DESCRIBE_STRUCT(VerifyReport, (), (snapshots, chunks, damage))
 
 // How a collector reaches all the processes that share its store, itself among them. Meanwhile there is no
-// other collector, and no snapshot is removed.
+// other collector, and no other process removes a snapshot.
 class Peers {
  public:
   virtual ~Peers() = default;
@@ -101,24 +101,24 @@ class SnapshotStore {
   // A missing snapshot succeeds. The next collect frees the bytes.
   Status remove(std::string_view id);
 
-  // Frees what no snapshot needs. If it cannot read some snapshot's manifest it fails and deletes nothing.
+  // Frees what no snapshot needs, and stops no writer. If it cannot read some snapshot's manifest it fails
+  // and
+  // deletes nothing.
+  Result<CollectReport> collect(Peers& peers, const std::stop_token& stop = {});
+  // The same with no other process to wait for.
   Result<CollectReport> collect(const std::stop_token& stop = {});
   // Reads every manifest and every chunk that one names. Later puts store damaged chunks afresh.
   Result<VerifyReport> verify(const std::stop_token& stop = {});
 
-  // Says that other processes use the object store too. It comes before any other call, and avoid() before a
-  // put.
-  void share();
   // Gives the list of condemned packs, whenever it has changed. It does not touch the object store.
-  Status avoid(const std::set<std::string>& condemned, uint64_t revision);
+  void avoid(const std::set<std::string>& condemned, uint64_t revision);
   // The least revision at which a put under way began, or else the latest given.
   uint64_t oldest_revision_in_use();
-  // A shared store's collection. It stops no writer.
-  Result<CollectReport> collect(Peers& peers, const std::stop_token& stop = {});
 
  private:
   std::unique_ptr<ChunkStore> chunks_;
   std::mutex upkeep_;  // One collect or verify at a time.
+  std::set<std::string> condemned_alone_;
 };
 
 }  // namespace space::storage

@@ -1,5 +1,6 @@
 #include "storage/envelope.h"
-#include "storage/operations.h"
+#include "storage/manifest.h"
+#include "storage/snapshot_store.h"
 
 namespace space::storage {
 namespace {
@@ -100,7 +101,7 @@ class Verifier {
       return read_chunks(reader_, places,
                          [](size_t /*position*/, std::string_view /*chunk*/) { return Status(); });
     };
-    for (const FileEntry& file : root.files) {
+    for (const StoredFile& file : root.files) {
       TRY(walk(reader_, {.ref = file.tree}, kTopLevel, {.enter = enter, .chunks = read}));
     }
     return {};
@@ -123,7 +124,7 @@ class Verifier {
       if (found != bad_chunks_.end()) found->second->harmed.insert(root.id);
       return true;
     };
-    for (const FileEntry& file : root.files)
+    for (const StoredFile& file : root.files)
       TRY(walk(reader_, {.ref = file.tree}, kTopLevel, {.enter = enter}));
     return {};
   }
@@ -140,8 +141,9 @@ class Verifier {
 
 }  // namespace
 
-Result<VerifyReport> verify_store(ChunkStore& store, const std::stop_token& stop) {
-  return Verifier(store, stop).run();
+Result<VerifyReport> SnapshotStore::verify(const std::stop_token& stop) {
+  const std::scoped_lock lock(upkeep_);
+  return context(Verifier(*chunks_, stop).run(), "verify the store");
 }
 
 }  // namespace space::storage

@@ -128,6 +128,15 @@ TEST_F(SandboxTest, RollingSnapshotsAreThinnedAndOnlyLabelledOnesOutliveIt) {
   EXPECT_EQ(left[0]->id(), labelled);
 }
 
+TEST_F(SandboxTest, ACollectionRemovesTheSnapshotsThatNoRecordKnows) {
+  const SandboxPtr sandbox = must(create());
+  const std::string known = must(checkpoint(*sandbox, "keep"))->id();
+  const std::vector<std::string> before = must(server->store.list());
+  must(server->store.put({.id = "snap_stray", .domain = "shared", .folder = pool.snapshots() / known}));
+  must(server->collector.collect(kNever));
+  EXPECT_EQ(must(server->store.list()), before);
+}
+
 TEST_F(SandboxTest, ADeletedSnapshotStaysForTheSandboxThatWouldWakeFromIt) {
   std::string id;
   {
