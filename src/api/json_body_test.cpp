@@ -1,4 +1,4 @@
-#include "api/json_body.h"
+#include "api/bodies.h"
 
 #include <gmock/gmock.h>
 

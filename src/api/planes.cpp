@@ -1,20 +1,22 @@
 #include "api/planes.h"
 
+#include "api/admin/routes.h"
 #include "api/console/pages.h"
 #include "api/e2b/replies.h"
+#include "api/e2b/routes.h"
 #include "api/e2b/traffic.h"
 #include "api/native/errors.h"
-#include "api/native/openapi.h"
 #include "api/native/routes.h"
 #include "base/ids.h"
-#include "base/log_context.h"
+#include "base/log.h"
+#include "tenants/gate.h"
 
 namespace space::api {
 namespace {
 
 Status require_route(const native::Routes::Match& match, http::Exchange& exchange) {
   if (match.route != nullptr) return {};
-  const http::Request& request = exchange.request();
+  const http::RequestHead& request = exchange.request();
   if (match.other_methods.empty()) return fail(Code::not_found, "there is no route ", request.path);
   // An unknown action reads as part of an id, which only the routes without an action take.
   const std::string_view last = std::string_view(request.path).substr(request.path.rfind('/'));
@@ -22,9 +24,7 @@ Status require_route(const native::Routes::Match& match, http::Exchange& exchang
     return fail(Code::invalid, "there is no action ", last.substr(last.find(':')));
   }
   exchange.common_headers().set("Allow", join(match.other_methods, ", "));
-  return Failure(Error{Code::invalid,
-                       concat(request.path, " does not take ", request.method),
-                       {{"reason", std::string(native::kWrongMethod)}}});
+  return fail_because(native::kWrongMethod, Code::invalid, request.path, " does not take ", request.method);
 }
 
 void report(const http::Exchange& exchange, const Error& error) {
@@ -39,7 +39,7 @@ Status run_past_gate(http::Exchange& exchange, Site& site, native::Routes::Match
   native::Call call(exchange, site, std::move(match), std::move(caller));
   TRY(call.tie_to_key(call.principal.key_id));
   const tenants::Access access = route.target.access;
-  const tenants::Gate::Request request{.principal = call.principal,
+  const tenants::Gate::Attempt request{.principal = call.principal,
                                        .access = access,
                                        .changes = route.method != "GET" && access != tenants::Access::read,
                                        .method = exchange.request().method,
@@ -57,9 +57,43 @@ Status run_past_gate(http::Exchange& exchange, Site& site, native::Routes::Match
   });
 }
 
+using native::Access;
+using native::On;
+using native::Routes;
+
+constexpr std::string_view kE2bKeyHeader = "X-API-KEY";
+
+Status list_routes(native::Call& call);
+
+const Routes& routes_of(bool for_e2b) {
+  static const Routes kE2b = e2b::control_plane_routes();
+  static const Routes kNative = [] {
+    Routes routes = native::control_plane_routes();
+    admin::add_routes(routes);
+    routes.add("GET", admin::under_admin("/routes"), {Access::operate, On::any_node, list_routes});
+    return routes;
+  }();
+  return for_e2b ? kE2b : kNative;
+}
+
+Status list_routes(native::Call& call) {
+  json::array listed;
+  for (const bool for_e2b : {false, true}) {
+    for (const Routes::Route& route : routes_of(for_e2b).routes()) {
+      if (route.target.access == Access::keyless) continue;
+      listed.push_back(
+          json::object{{"method", route.method},
+                       {"path", route.pattern.text()},
+                       {"dialect", for_e2b ? "e2b" : "native"},
+                       {"least_role", tenants::role_name(tenants::least_role(route.target.access))}});
+    }
+  }
+  return call.reply_list(listed);
+}
+
 }  // namespace
 
-std::string request_id_of(const http::Request& request) {
+std::string request_id_of(const http::RequestHead& request) {
   const auto is_plain = [](char c) {
     return std::isalnum(static_cast<unsigned char>(c)) != 0 || std::string_view("._:-").contains(c);
   };
@@ -72,17 +106,20 @@ std::string request_id_of(const http::Request& request) {
 }
 
 http::Response liveness_reply() {
-  return native::json_response(200, {{"ok", true}});
+  return native::json_response(200, json::object{{"ok", true}});
 }
 
 http::Response readiness_reply(std::string_view runtime, runtime::Isolation isolation) {
   return native::json_response(
-      200, {{"ready", true}, {"message", "ready"}, {"runtime", runtime}, {"isolation", to_json(isolation)}});
+      200,
+      json::object{
+          {"ready", true}, {"message", "ready"}, {"runtime", runtime}, {"isolation", to_json(isolation)}});
 }
 
 http::Response unreadiness_reply(std::string_view why) {
   return native::json_response(
-      503, {{"ready", false}, {"message", to_json(why)}, {"runtime", nullptr}, {"isolation", nullptr}});
+      503, json::object{
+               {"ready", false}, {"message", to_json(why)}, {"runtime", nullptr}, {"isolation", nullptr}});
 }
 
 http::Response control_plane_refusal(const Error& error) {
@@ -97,14 +134,15 @@ Status ControlPlane::answer_probe(http::Exchange& exchange) const {
   const runtime::Runtime& runtime = site_.control.local.machines.runtime();
   const Status room = site_.control.pool.require_room();
   if (room) return exchange.reply(readiness_reply(runtime.name(), runtime.isolation()));
-  return exchange.reply(native::json_response(503, {{"ready", false},
-                                                    {"message", to_json(room.error().message)},
-                                                    {"runtime", to_json(runtime.name())},
-                                                    {"isolation", to_json(runtime.isolation())}}));
+  return exchange.reply(
+      native::json_response(503, json::object{{"ready", false},
+                                              {"message", to_json(room.error().message)},
+                                              {"runtime", to_json(runtime.name())},
+                                              {"isolation", to_json(runtime.isolation())}}));
 }
 
 Status ControlPlane::dispatch(http::Exchange& exchange, bool for_e2b) {
-  const http::Request& request = exchange.request();
+  const http::RequestHead& request = exchange.request();
   if (console::is_for_console(request)) return console::serve(site_, exchange);
   const std::string_view path = route_path(request);
   const auto authenticate = [&] { return site_.control.keys.authenticate(api_key_of(request, for_e2b)); };
@@ -162,6 +200,29 @@ void DataPlane::handle(http::Exchange& exchange) {
 
 http::Response DataPlane::refuse(const Error& error) {
   return native::data_plane_error(error);
+}
+
+std::string_view route_path(const http::RequestHead& request) {
+  const std::string_view path = request.path;
+  return path.starts_with("/api/") ? path.substr(4) : path;
+}
+
+bool is_for_e2b(const http::RequestHead& request) {
+  const auto knows = [&](bool for_e2b) {
+    const Routes::Match match = find_control_route(request, for_e2b);
+    return match.route != nullptr || !match.other_methods.empty();
+  };
+  if (route_path(request).starts_with("/v1/")) return false;
+  return knows(true) || (request.headers.get(kE2bKeyHeader) && !knows(false));
+}
+
+std::string_view api_key_of(const http::RequestHead& request, bool for_e2b) {
+  const auto e2b_key = for_e2b ? request.headers.get(kE2bKeyHeader) : std::nullopt;
+  return e2b_key.value_or(native::bearer_token(request));
+}
+
+Routes::Match find_control_route(const http::RequestHead& request, bool for_e2b) {
+  return routes_of(for_e2b).find(request.method, route_path(request));
 }
 
 }  // namespace space::api

@@ -1,12 +1,12 @@
 // What answers on each of the two listeners.
 #pragma once
 
-#include "api/route_tables.h"
+#include "api/native/call.h"
 
 namespace space::api {
 
 // The caller's, or a new one.
-std::string request_id_of(const http::Request& request);
+std::string request_id_of(const http::RequestHead& request);
 
 // A cluster's API replicas give these too.
 http::Response liveness_reply();
@@ -46,5 +46,16 @@ class DataPlane final : public http::Handler {
   Site& site_;
   native::Routes routes_;
 };
+
+// The control plane's routes, in both dialects. A server serves by them, and a replica chooses a node by
+// them.
+// SPACE's shared hosts serve everything under /api as well.
+std::string_view route_path(const http::RequestHead& request);
+
+// A route of E2B's that this server lacks is refused in E2B's words too.
+bool is_for_e2b(const http::RequestHead& request);
+std::string_view api_key_of(const http::RequestHead& request, bool for_e2b);
+
+native::Routes::Match find_control_route(const http::RequestHead& request, bool for_e2b);
 
 }  // namespace space::api

@@ -1,13 +1,70 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <mutex>
+#include <optional>
+#include <stop_token>
 
-#include "api/control.h"
+#include "backup/backup.h"
+#include "cluster/nodes.h"
+#include "custody/tenancy.h"
+#include "http/server.h"
 #include "sandboxes/guest/ingress.h"
+#include "sandboxes/guest/past.h"
+#include "sandboxes/guest/sessions.h"
 #include "sandboxes/guest/usage_history.h"
+#include "sandboxes/requests/named_snapshots.h"
+#include "sandboxes/requests/terms.h"
+#include "sandboxes/start/warm_pool_store.h"
+#include "templates/build/publishing.h"
+#include "tenants/console_sign_ins.h"
+#include "tenants/gate.h"
+#include "tenants/idempotency.h"
 
 namespace space::api {
+
+// Everything that the APIs are a translation of. The server owns it all.
+struct Control {
+  // Who asks, and whether they may.
+  tenants::Tenants& tenants;
+  tenants::ApiKeys& keys;
+  tenants::KeyWatch& key_watch;
+  tenants::ConsoleSignIns& console;
+  tenants::Gate& gate;
+  tenants::Audit& audit;
+  tenants::UsageMeter& meter;
+  tenants::Admission& admission;
+  tenants::Idempotency& idempotency;
+
+  // What tenants have.
+  gateway::EgressHost& egress;
+  snapshots::Index& snapshots;
+  templates::TemplateCatalog& catalog;
+  templates::Templates& templates;
+  templates::TemplateBuilds& builds;
+  templates::Publisher& publisher;
+  sandboxes::Sandboxes& sandboxes;
+  sandboxes::Operations& operations;
+  sandboxes::Networks& networks;
+  sandboxes::Terms& terms;
+  sandboxes::NamedSnapshots& named_snapshots;
+  sandboxes::Sessions& sessions;
+  sandboxes::TokenHolders& token_holders;
+  sandboxes::Past& past;
+
+  // What the operator runs.
+  const storage::Pool& pool;
+  const cluster::LocalNode& local;
+  cluster::Nodes& nodes;
+  sandboxes::WarmPoolStore& warm_pools;
+  sandboxes::Metrics& metrics;
+  storage::SnapshotStore& store;
+  snapshots::Collector& collector;
+  custody::Encryption& encryption;
+  custody::Tenancy& tenancy;
+  backup::Backups& backups;
+};
 
 // What every API of one server shares.
 class Site {
@@ -40,14 +97,41 @@ class Site {
 
   Status require_ready() const {
     if (ready_) return {};
-    return Failure(
-        Error{Code::unavailable, concat("the server is not ready: ", step()), {{"reason", "not_ready"}}});
+    return fail_because("not_ready", Code::unavailable, "the server is not ready: ", step());
   }
 
  private:
   std::atomic<bool> ready_ = false;
   mutable std::mutex mutex_;
   std::string step_ = "starting";
+};
+
+// Ties a request to the API key that it comes from, by the key itself or by a token that the key obtained.
+// A token from before tokens named their keys counts for its sandbox.
+inline http::Caller caller_with_token(const std::string& key_id, const std::string& sandbox_id) {
+  return {.name = key_id.empty() ? sandbox_id : key_id};
+}
+
+inline http::Caller visitors_of(const std::string& sandbox_id) {
+  return {.name = concat("the visitors of ", sandbox_id), .is_anonymous = true};
+}
+
+class Tether {
+ public:
+  // Counts the request for `caller`, and cuts its connection when the key ends.
+  Status tie(http::Exchange& exchange, const http::Caller& caller, const std::stop_token& key_ended) {
+    TRY(exchange.count_for(caller));
+    key_ended_ = key_ended;
+    cut_.emplace(key_ended, [&exchange] { exchange.abort(); });
+    return {};
+  }
+  void untie() { cut_.reset(); }
+
+  const std::stop_token& key_ended() const { return key_ended_; }
+
+ private:
+  std::stop_token key_ended_;
+  std::optional<std::stop_callback<std::function<void()>>> cut_;
 };
 
 }  // namespace space::api

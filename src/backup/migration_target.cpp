@@ -30,14 +30,10 @@ Status MigrationTarget::check_empty() {
                 "the database already holds an installation, by a migration or a cluster's start; "
                 "name an empty one");
   }
-  const auto has = [&](std::string_view name) -> Result<bool> {
-    const Result<std::string> found = objects_.get(name, 0, kKiB);
-    if (!found && found.error().code != Code::not_found) return Failure(found.error());
-    return found.has_value();
-  };
   // A migration that was killed at its very end leaves its mark in a store that is then used.
-  if (TRY(has(kClusterMark))) return fail(Code::conflict, "a cluster has used this store; name an empty one");
-  if (TRY(has(kMigrationMark)) || TRY(stored_objects()).empty()) return {};
+  if (TRY(objects_.read_mark(kClusterMark)))
+    return fail(Code::conflict, "a cluster has used this store; name an empty one");
+  if (TRY(objects_.read_mark(kMigrationMark)) || TRY(stored_objects()).empty()) return {};
   return fail(Code::conflict, "the store already holds an installation's data; name an empty one");
 }
 

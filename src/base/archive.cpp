@@ -13,7 +13,7 @@ bool went_well(la_ssize_t returned) {
   return returned >= ARCHIVE_OK || returned == ARCHIVE_WARN;
 }
 
-std::string reason_of(archive* failed) {
+std::string trouble_of(archive* failed) {
   const char* reason = archive_error_string(failed);
   return printable(reason != nullptr ? reason : "it is damaged");
 }
@@ -35,7 +35,7 @@ Status ArchiveReader::verdict(la_ssize_t returned) const {
   if (went_well(returned)) return {};
   // The library knows only that a callback failed.
   TRY(fetched_);
-  return fail(complaint_.code, complaint_.message, ": ", reason_of(get()));
+  return fail(complaint_.code, complaint_.message, ": ", trouble_of(get()));
 }
 
 Status ArchiveReader::open(PieceSource source) {
@@ -85,7 +85,7 @@ Status ArchiveReader::read_into(const ByteSink& sink) {
 
 Status ArchiveWriter::verdict(la_ssize_t returned) const {
   if (!sent_ || went_well(returned)) return sent_;
-  return fail(Code::internal, "write an archive: ", reason_of(archive_.get()));
+  return fail(Code::internal, "write an archive: ", trouble_of(archive_.get()));
 }
 
 Status ArchiveWriter::open(ArchiveOption format) {

@@ -10,10 +10,10 @@
 #include <span>
 
 #include "base/result.h"
+#include "base/stream.h"
 
 namespace space {
 
-using ByteSink = std::function<Status(std::string_view bytes)>;
 // Gives the next piece, which lasts until the next call. The last is empty.
 using PieceSource = std::function<Result<std::string_view>()>;
 

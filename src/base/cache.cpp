@@ -25,13 +25,6 @@ Result<Fd> lock(const fs::path& path, const Progress& progress) {
   return file;
 }
 
-Status sync_files(const fs::path& path) {
-  if (fs::is_directory(path)) {
-    for (const std::string& name : TRY(list_folder(path))) TRY(sync_files(path / name));
-  }
-  return sync_path(path);
-}
-
 }  // namespace
 
 Status ensure_cached(const fs::path& entry, const std::function<Status(const fs::path& folder)>& fill,
@@ -48,7 +41,7 @@ Status ensure_cached(const fs::path& entry, const std::function<Status(const fs:
   TRY(make_public_folder(unfinished));
   const Undo clear([&] { log::if_failed(remove_tree(unfinished), "remove ", unfinished); });
   TRY(fill(unfinished));
-  TRY(sync_files(unfinished));
+  TRY(sync_tree(unfinished));
   return rename_path(unfinished, entry);
 }
 

@@ -7,21 +7,10 @@
 #include "base/limits.h"
 
 namespace space {
-namespace {
-
-const unsigned char* raw(std::string_view bytes) {
-  return reinterpret_cast<const unsigned char*>(bytes.data());
-}
-
-unsigned char* raw(std::string& bytes) {
-  return reinterpret_cast<unsigned char*>(bytes.data());
-}
-
-}  // namespace
 
 std::string sha256(std::string_view bytes) {
   std::string digest(SHA256_DIGEST_LENGTH, '\0');
-  SHA256(raw(bytes), bytes.size(), raw(digest));
+  SHA256(raw(bytes), bytes.size(), raw_out(digest.data()));
   return digest;
 }
 
@@ -35,7 +24,7 @@ void RunningDigest::add(std::string_view bytes) {
 
 std::string RunningDigest::finish_as_hex() {
   std::string bytes(SHA256_DIGEST_LENGTH, '\0');
-  EVP_DigestFinal_ex(state_.get(), raw(bytes), nullptr);
+  EVP_DigestFinal_ex(state_.get(), raw_out(bytes.data()), nullptr);
   EVP_DigestInit_ex(state_.get(), EVP_sha256(), nullptr);
   return to_hex(bytes);
 }
@@ -51,7 +40,7 @@ Result<std::string> digest_of_file(const fs::path& file) {
 
 std::string to_base64(std::string_view bytes) {
   std::string text((bytes.size() + 2) / 3 * 4, '\0');
-  EVP_EncodeBlock(raw(text), raw(bytes), static_cast<int>(bytes.size()));
+  EVP_EncodeBlock(raw_out(text.data()), raw(bytes), static_cast<int>(bytes.size()));
   return text;
 }
 
@@ -60,7 +49,7 @@ Result<std::string> from_base64(std::string_view text) {
   const size_t padding = text.ends_with("==") ? 2 : text.ends_with('=') ? 1 : 0;
   std::string bytes(text.size() / 4 * 3, '\0');
   if (text.size() % 4 != 0 || text.substr(0, text.size() - padding).contains('=') ||
-      EVP_DecodeBlock(raw(bytes), raw(text), static_cast<int>(text.size())) != std::ssize(bytes)) {
+      EVP_DecodeBlock(raw_out(bytes.data()), raw(text), static_cast<int>(text.size())) != std::ssize(bytes)) {
     return fail(Code::invalid, "malformed base64");
   }
   bytes.resize(bytes.size() - padding);

@@ -12,6 +12,14 @@ struct evp_md_ctx_st;
 
 namespace space {
 
+// Bytes as OpenSSL takes them, and gives them.
+inline const unsigned char* raw(std::string_view bytes) {
+  return reinterpret_cast<const unsigned char*>(bytes.data());
+}
+inline unsigned char* raw_out(char* bytes) {
+  return reinterpret_cast<unsigned char*>(bytes);
+}
+
 // The 32 raw bytes.
 std::string sha256(std::string_view bytes);
 

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/text.h"
 #include "base/undo.h"
 
 namespace space {
@@ -138,6 +139,24 @@ Status rename_path(const fs::path& from, const fs::path& to) {
 Status sync_path(const fs::path& path) {
   const Fd file = TRY(open_file(path, O_RDONLY));
   return check(::fsync(file.get()), "sync ", path);
+}
+
+Status sync_tree(const fs::path& path) {
+  if (std::error_code missing; fs::is_directory(path, missing)) {
+    for (const std::string& name : TRY(list_folder(path))) TRY(sync_tree(path / name));
+  }
+  return sync_path(path);
+}
+
+Result<std::string> read_user_text(int descriptor, size_t limit) {
+  const std::string text = TRY(read_all(descriptor, limit));
+  if (text.contains('\0')) return fail(Code::invalid, "this is not UTF-8 text; save the file as UTF-8");
+  return std::string(without_byte_order_mark(text));
+}
+
+Result<std::string> read_user_file(const fs::path& path, size_t limit) {
+  const Fd file = TRY(open_file(path, O_RDONLY));
+  return context(read_user_text(file.get(), limit), path);
 }
 
 }  // namespace space

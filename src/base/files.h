@@ -46,5 +46,12 @@ Result<std::vector<std::string>> list_folder(const fs::path& path);
 Status remove_tree(const fs::path& path);
 Status rename_path(const fs::path& from, const fs::path& to);
 Status sync_path(const fs::path& path);
+// With all that is below it.
+Status sync_tree(const fs::path& path);
+
+// Reads a text that a user saved: settings, a policy, a Dockerfile, a list or a key.
+// Without a byte order mark. Fails with invalid for UTF-16, and with too_large past `limit`.
+Result<std::string> read_user_text(int descriptor, size_t limit);
+Result<std::string> read_user_file(const fs::path& path, size_t limit);
 
 }  // namespace space

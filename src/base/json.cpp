@@ -1,7 +1,7 @@
 #include "base/json.h"
 
-#include "base/byte_order_mark.h"
 #include "base/limits.h"
+#include "base/text.h"
 
 namespace space {
 namespace {
@@ -45,6 +45,38 @@ Failure detail::inside(std::string_view member, Error error) {
   error.message = concat(name, field.empty() ? ": " : ".", error.message);
   field = field.empty() ? name : concat(name, '.', field);
   return Failure(std::move(error));
+}
+
+const json::value* find_at(const json::value& value, std::string_view pointer) {
+  json::error_code missing;
+  return value.find_pointer(pointer, missing);
+}
+
+std::string text_at(const json::value& value, std::string_view pointer) {
+  const json::value* found = find_at(value, pointer);
+  return found != nullptr && found->is_string() ? std::string(found->get_string()) : "";
+}
+
+int64_t number_at(const json::value& value, std::string_view pointer) {
+  const json::value* found = find_at(value, pointer);
+  return found != nullptr && found->is_int64() ? found->get_int64() : 0;
+}
+
+json::value value_at(const json::value& value, std::string_view pointer) {
+  const json::value* found = find_at(value, pointer);
+  return found != nullptr ? *found : json::value();
+}
+
+json::value without_nulls(json::value value) {
+  if (json::array* array = value.if_array()) {
+    for (json::value& element : *array) element = without_nulls(std::move(element));
+  }
+  if (!value.is_object()) return value;
+  json::object kept;
+  for (auto& member : value.get_object()) {
+    if (!member.value().is_null()) kept.emplace(member.key(), without_nulls(std::move(member.value())));
+  }
+  return kept;
 }
 
 }  // namespace space

@@ -83,5 +83,37 @@ inline constexpr Duration kAttachTokenTime = 5min;
 inline constexpr Duration kSessionTime = 24h;
 inline constexpr Duration kHistoryTime = 7 * 24h;
 
+// Tenants and their records
+inline constexpr size_t kTenantNameBytes = 63;
+inline constexpr size_t kAuditTextBytes = kKiB;
+inline constexpr Duration kAuditTime = 90 * 24h;
+inline constexpr Duration kUsageTime = 400 * 24h;
+
+// E2B's routes
+inline constexpr size_t kRpcMessageBytes = 32 * kMiB;
+inline constexpr size_t kUploadParts = 10000;
+// For a closed port. The pause grows by kPortPause each time, which makes 1 s and 10.5 s in all.
+inline constexpr int kPortTries = 5;
+inline constexpr int kPortTriesOnWaking = 15;
+inline constexpr Duration kPortPause = 100ms;
+inline constexpr Duration kUploadLinkTime = 1h;
+inline constexpr size_t kBuildStatusLines = 50000;  // In one reply.
+
+// MCP
+// Room for the largest file that can be written, in base64.
+inline constexpr size_t kMcpMessageBytes = 24 * kMiB;
+inline constexpr size_t kMcpCallsAtOnce = 64;
+// Of a file, or of each stream of a command. It all goes into a model's context.
+inline constexpr size_t kMcpTextBytes = 32 * kKiB;
+
+// Dockerfiles
+inline constexpr size_t kDockerfileBytes = 1 * kMiB;  // A .dockerignore too.
+inline constexpr size_t kDockerfileStages = 100;
+// What the variables of one word may add up to: Linux passes no longer argument or variable to a program.
+inline constexpr size_t kExpandedWordBytes = 128 * kKiB;
+inline constexpr size_t kExpandedDockerfileBytes = 4 * kMiB;
+inline constexpr size_t kExpansionDepth = 32;
+inline constexpr size_t kExpansionPatternBytes = 256;
+
 }  // namespace limits
 }  // namespace space

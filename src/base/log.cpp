@@ -6,7 +6,6 @@
 #include <array>
 
 #include "base/json.h"
-#include "base/log_context.h"
 
 namespace space::log {
 namespace {
@@ -31,10 +30,6 @@ spdlog::logger& logger() {
 void use_json() {
   writes_json = true;
   logger().set_pattern(R"({"time":"%Y-%m-%dT%T.%eZ","level":"%l",%v)", kUtc);
-}
-
-void write(Level level, std::string_view message) {
-  write(level, message, {});
 }
 
 void write(Level level, std::string_view message, Fields fields) {

@@ -55,4 +55,9 @@ Failure os_failure(int number, std::string_view doing) {
   return fail(code_of(number), doing, ": ", std::generic_category().message(number));
 }
 
+std::string_view detail_of(const Error& error, const std::string& key) {
+  const auto found = error.details.find(key);
+  return found == error.details.end() ? std::string_view() : found->second;
+}
+
 }  // namespace space

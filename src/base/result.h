@@ -57,6 +57,18 @@ Failure fail(Code code, const Parts&... message) {
   return Failure(Error{.code = code, .message = concat(message...)});
 }
 
+// The same, with the detail `reason` by which a program tells it from others of its kind.
+template <typename... Parts>
+Failure fail_because(std::string_view reason, Code code, const Parts&... message) {
+  return Failure(Error{code, concat(message...), {{"reason", std::string(reason)}}});
+}
+
+// Empty if the error has no such detail.
+std::string_view detail_of(const Error& error, const std::string& key);
+inline std::string_view reason_of(const Error& error) {
+  return detail_of(error, "reason");
+}
+
 // "<doing>: <the system's words for `number`>", of the kind that fits.
 Failure os_failure(int number, std::string_view doing);
 

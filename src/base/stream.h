@@ -2,12 +2,17 @@
 // one thread and one buffer, and nobody else waits for it.
 #pragma once
 
+#include <functional>
 #include <span>
 #include <string_view>
 
 #include "base/clock.h"
 
 namespace space {
+
+using ByteSink = std::function<Status(std::string_view bytes)>;
+// Fills the buffer with the next bytes, and gives 0 at their end.
+using ByteSource = std::function<Result<size_t>(std::span<char>)>;
 
 // One thread may read while another writes, and any thread may abort.
 class Stream {

@@ -6,8 +6,10 @@
 #include <list>
 #include <mutex>
 #include <thread>
+#include <vector>
 
 #include "base/clock.h"
+#include "base/log.h"
 
 namespace space {
 
@@ -58,6 +60,30 @@ class Periodic {
   std::condition_variable_any woken_;
   bool nudged_ = false;
   std::jthread thread_;
+};
+
+// Work on many things at once, where one's failure must not keep the rest from being tried.
+// Calls `work` with each item, on up to `width` threads, and gives the failure of the first that had one.
+template <typename Item, typename Work>
+Status try_each(const std::vector<Item>& items, size_t width, const Work& work) {
+  std::vector<Status> outcomes(items.size());
+  in_parallel(items.size(), width, [&](size_t i) { outcomes[i] = work(items[i]); });
+  for (const Status& outcome : outcomes) TRY(outcome);
+  return {};
+}
+
+// Background work that may fail at every turn for as long as an outage lasts.
+// Does `work` once each period until dropped, and logs only the first of a run of failures.
+class Duty {
+ public:
+  Duty(Duration period, std::string doing, std::function<Status()> work)
+      : turns_(period, [what = std::move(doing), run = std::move(work), worked = true]() mutable {
+          const Status done = run();
+          if (std::exchange(worked, done.has_value())) log::if_failed(done, what);
+        }) {}
+
+ private:
+  Periodic turns_;
 };
 
 }  // namespace space

@@ -56,4 +56,10 @@ std::string to_valid_utf8(std::string_view bytes);
 // For a terminal or a log: control characters are spelled out, so that foreign text stays text.
 std::string printable(std::string_view text);
 
+// Some editors save one at the start of a file.
+inline std::string_view without_byte_order_mark(std::string_view text) {
+  constexpr std::string_view kMark = "\xEF\xBB\xBF";
+  return text.starts_with(kMark) ? text.substr(kMark.size()) : text;
+}
+
 }  // namespace space

@@ -1,4 +1,4 @@
-#include "base/user_text.h"
+#include "base/files.h"
 
 #include "base/testing.h"
 

@@ -1,9 +1,9 @@
 // The native API, as commands use it. For one thread at a time; `another` makes one for a second thread.
 #pragma once
 
-#include "base/json.h"
-#include "cli/find_connection.h"
+#include "cli/command.h"
 #include "http/client.h"
+#include "server/connection_file.h"
 
 namespace space::cli {
 
@@ -45,10 +45,11 @@ class Api {
   // A JSON request with an idempotency key of its own, so that sending it twice does it once.
   static http::Outgoing request(const std::string& method, const std::string& path, const json::value& body);
   Result<json::value> send(const http::Outgoing& call, IfAsleep if_asleep = IfAsleep::wake);
-  // Leaves the reply's body to the two below.
+  // Leaves the reply's body to the three below.
   Status open(const http::Outgoing& call, IfAsleep if_asleep = IfAsleep::wake);
   Result<size_t> read_some(std::span<char> buffer) { return client_.read_some(buffer, kNever); }
-  Status read_into(const http::BodySink& sink);
+  Status read_into(const ByteSink& sink);
+  Result<std::string> read_body(size_t limit) { return client_.read_body(limit); }
 
   // Opens the WebSocket of a session's `attach` object. Safe from any thread.
   Result<std::unique_ptr<http::WebSocket>> attach(const json::value& attach,
@@ -56,6 +57,8 @@ class Api {
 
   // The id of the sandbox that has this id or name.
   Result<std::string> resolve(const std::string& id_or_name);
+  // The path of the one that the operand SANDBOX names.
+  Result<std::string> path_of(const Arguments& arguments);
 
  private:
   Api(server::Connection connection, http::Client client);
@@ -74,5 +77,12 @@ bool is_asleep(const Error& error);
 
 // From the body of a refusal or an `error` event.
 Error error_from(const json::value& body);
+
+// Which server a client command talks to, and with which key.
+// Flags, then SPACE_* variables, then a connection file. The file's key goes only to the file's own server.
+Result<server::Connection> find_connection(const Arguments& arguments);
+
+// What the server with this data folder wrote there.
+Result<server::Connection> read_connection(const std::string& folder);
 
 }  // namespace space::cli

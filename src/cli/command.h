@@ -33,6 +33,8 @@ struct Operand {
   Count count = Count::one;
 };
 
+inline const Operand kSandboxOperand{"SANDBOX", "An id or a name"};
+
 // What was typed, by the name of the option or operand.
 class Arguments {
  public:
@@ -51,20 +53,68 @@ class Arguments {
   Values values_;
 };
 
-struct Command {
+// Gives the exit code. A function that gives only a Status exits with 0 if that succeeds.
+struct Runner : std::function<Result<int>(const Arguments&)> {
+  Runner() = default;
+  template <std::invocable<const Arguments&> Work>
+  Runner(Work work)  // NOLINT(google-explicit-constructor)
+      : function([work](const Arguments& arguments) -> Result<int> {
+          if constexpr (std::same_as<decltype(work(arguments)), Status>) {
+            TRY(work(arguments));
+            return 0;
+          } else {
+            return work(arguments);
+          }
+        }) {}
+};
+
+// `own`, and the options that say where the server is.
+std::vector<Option> client_options(std::vector<Option> own = {});
+
+struct CommandSpec {
   std::string name;
   std::string summary;
   std::vector<Operand> operands;
-  std::vector<Option> options;  // --json and --help are added.
-  // Gives the exit code. A group has `subcommands` instead.
-  std::function<Result<int>(const Arguments&)> run;
-  std::vector<Command> subcommands;
+  std::vector<Option> options = client_options();  // --json and --help are added.
+  Runner run;                                      // A group has `subcommands` instead.
+  std::vector<CommandSpec> subcommands;
   // For a command that passes on another program's exit code, and must keep its own failures apart.
   std::optional<int> failure_code;
   std::string advice;  // Ends the help, and any message about wrong usage.
+
+  void add(const std::vector<CommandSpec>& more) {
+    subcommands.insert(subcommands.end(), more.begin(), more.end());
+  }
 };
 
 // Parses, runs, reports any error on stderr, and gives the exit code: 1 for a failure, 2 for wrong usage.
-int run_command_line(const Command& root, std::vector<std::string> words);
+int run_command_line(const CommandSpec& root, std::vector<std::string> words);
+
+// All of the others, in the order of the help.
+CommandSpec space_command();
+
+CommandSpec run_command();
+CommandSpec create_command();
+CommandSpec exec_command();
+CommandSpec shell_command();
+CommandSpec cp_command();
+CommandSpec port_command();
+std::vector<CommandSpec> listing_commands();
+CommandSpec logs_command();
+std::vector<CommandSpec> state_commands();
+std::vector<CommandSpec> snapshot_commands();
+CommandSpec bench_command();
+CommandSpec policy_command();
+CommandSpec secret_command();
+CommandSpec template_command();
+CommandSpec mcp_command();
+CommandSpec admin_command();
+CommandSpec serve_command();
+CommandSpec prepare_command();
+CommandSpec env_command();
+CommandSpec doctor_command();
+CommandSpec console_command();
+CommandSpec completion_command();
+CommandSpec man_page_command();
 
 }  // namespace space::cli

@@ -12,8 +12,8 @@ constexpr int kWrongUsage = 2;
 
 using Count = Operand::Count;
 
-void declare(const Command& command, CLI::App& app) {
-  for (const Command& subcommand : command.subcommands) {
+void declare(const CommandSpec& command, CLI::App& app) {
+  for (const CommandSpec& subcommand : command.subcommands) {
     declare(subcommand, *app.add_subcommand(subcommand.name, subcommand.summary)->group("Commands"));
   }
   if (!command.run) return;
@@ -30,7 +30,7 @@ void declare(const Command& command, CLI::App& app) {
   app.add_flag("--json")->description("Print the result as JSON");
 }
 
-bool takes_next_word(const Command& command, std::string_view word) {
+bool takes_next_word(const CommandSpec& command, std::string_view word) {
   const auto takes_value = [&](auto matches) {
     return std::ranges::any_of(
         command.options, [&](const Option& option) { return matches(option) && !option.value.empty(); });
@@ -45,7 +45,7 @@ bool takes_next_word(const Command& command, std::string_view word) {
 }
 
 // The last operand, if it takes any number of words.
-const Operand* list_operand(const Command& command) {
+const Operand* list_operand(const CommandSpec& command) {
   if (command.operands.empty()) return nullptr;
   const Operand& last = command.operands.back();
   return last.count == Count::many || last.count == Count::command ? &last : nullptr;
@@ -71,7 +71,7 @@ struct Words {
 };
 
 // CLI11 must not see a list of names or a guest's command: it would split "[a,b]" and drop "++".
-Words set_list_apart(const Command& command, const std::vector<std::string>& words) {
+Words set_list_apart(const CommandSpec& command, const std::vector<std::string>& words) {
   const Operand* list = list_operand(command);
   Words sorted;
   size_t operands = 0;
@@ -103,13 +103,13 @@ Arguments::Values values_of(const CLI::App& app) {
   return values;
 }
 
-int run_one(const Command& command, const std::string& path, std::vector<std::string> words) {
+int run_one(const CommandSpec& command, const std::string& path, std::vector<std::string> words) {
   const auto wrong_usage = [&](std::string_view message) {
     say(message, "\nSee '", path, " --help'.", command.advice.empty() ? "" : " ", command.advice);
     return command.failure_code.value_or(kWrongUsage);
   };
   if (!command.run && !words.empty() && !words[0].starts_with('-')) {
-    const auto found = std::ranges::find(command.subcommands, words[0], &Command::name);
+    const auto found = std::ranges::find(command.subcommands, words[0], &CommandSpec::name);
     if (found == command.subcommands.end())
       return wrong_usage(concat("there is no command '", words[0], "'"));
     return run_one(*found, concat(path, ' ', found->name), {words.begin() + 1, words.end()});
@@ -146,7 +146,7 @@ int run_one(const Command& command, const std::string& path, std::vector<std::st
 
 }  // namespace
 
-int run_command_line(const Command& root, std::vector<std::string> words) {
+int run_command_line(const CommandSpec& root, std::vector<std::string> words) {
   return run_one(root, root.name, std::move(words));
 }
 
@@ -159,6 +159,19 @@ std::optional<std::string> Arguments::get(const std::string& name) const {
   const std::vector<std::string> given = all(name);
   if (given.empty()) return std::nullopt;
   return given.back();
+}
+
+CommandSpec space_command() {
+  CommandSpec root{.name = "space", .summary = "Spaceport runs code in microVM sandboxes."};
+  root.add({run_command(), create_command(), exec_command(), shell_command(), cp_command(), port_command()});
+  root.add(listing_commands());
+  root.add({logs_command()});
+  root.add(state_commands());
+  root.add(snapshot_commands());
+  root.add({bench_command(), policy_command(), secret_command(), template_command(), mcp_command()});
+  root.add({admin_command(), serve_command(), prepare_command(), env_command(), doctor_command()});
+  root.add({console_command(), completion_command(), man_page_command()});
+  return root;
 }
 
 }  // namespace space::cli

@@ -1,8 +1,7 @@
 #include "base/files.h"
 #include "base/testing.h"
 #include "base/undo.h"
-#include "cli/find_connection.h"
-#include "cli/load_settings.h"
+#include "cli/api.h"
 #include "cli/option_values.h"
 #include "cli/output.h"
 
@@ -15,7 +14,7 @@ using testing::FailsWith;
 using testing::must;
 
 // Nothing if the words are refused.
-std::optional<Arguments> parse(Command command, std::vector<std::string> words) {
+std::optional<Arguments> parse(CommandSpec command, std::vector<std::string> words) {
   std::optional<Arguments> parsed;
   command.name = "test";
   command.run = [&](const Arguments& arguments) {
@@ -52,7 +51,7 @@ TEST(CommandLine, PassesAGuestsCommandWordForWord) {
 }
 
 TEST(CommandLine, TakesAListOfNamesAsTyped) {
-  const Command command{.operands = {{"NAME", "", Operand::Count::many}}};
+  const CommandSpec command{.operands = {{"NAME", "", Operand::Count::many}}};
   const Arguments arguments = parse(command, {"a", "--json", "[b,c]", "--", "-d"}).value();
   EXPECT_THAT(arguments.all("NAME"), ElementsAre("a", "[b,c]", "-d"));
   EXPECT_TRUE(arguments.json());

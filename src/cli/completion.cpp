@@ -2,7 +2,7 @@
 #include <csignal>
 
 #include "cli/api.h"
-#include "cli/commands.h"
+#include "cli/command.h"
 #include "cli/output.h"
 
 namespace space::cli {
@@ -52,17 +52,17 @@ Result<Candidates> sandbox_candidates() {
   return found;
 }
 
-bool wants_value(const Command& command, std::string_view word) {
+bool wants_value(const CommandSpec& command, std::string_view word) {
   return std::ranges::any_of(command.options, [&](const Option& option) {
     return !option.value.empty() && (word == "--" + option.name || word == concat('-', option.letter));
   });
 }
 
-Candidates candidates_after(const Command& command, std::span<const std::string> typed,
+Candidates candidates_after(const CommandSpec& command, std::span<const std::string> typed,
                             std::string_view current) {
   Candidates found;
   if (!command.run) {
-    for (const Command& subcommand : command.subcommands) {
+    for (const CommandSpec& subcommand : command.subcommands) {
       if (typed.empty()) found[subcommand.name] = subcommand.summary;
       if (!typed.empty() && typed[0] == subcommand.name)
         return candidates_after(subcommand, typed.subspan(1), current);
@@ -100,22 +100,22 @@ Result<int> print_candidates(const Arguments& arguments) {
   return lines.empty() ? 1 : 0;
 }
 
-Command script_command(const std::string& shell, std::string_view script) {
+CommandSpec script_command(const std::string& shell, std::string_view script) {
   return {.name = shell,
           .summary = "Print the script for " + shell,
-          .run = [script](const Arguments&) -> Result<int> {
-            TRY(print_line(script));
-            return 0;
-          }};
+          .options = {},
+          .run = [script](const Arguments&) { return print_line(script); }};
 }
 
 }  // namespace
 
-Command completion_command() {
-  const Command words{.name = "words",
-                      .summary = "Print what the last word could become, as the scripts ask",
-                      .operands = {{"WORDS", "What has been typed after 'space'", Operand::Count::command}},
-                      .run = print_candidates};
+CommandSpec completion_command() {
+  const CommandSpec words{
+      .name = "words",
+      .summary = "Print what the last word could become, as the scripts ask",
+      .operands = {{"WORDS", "What has been typed after 'space'", Operand::Count::command}},
+      .options = {},
+      .run = print_candidates};
   return {.name = "completion",
           .summary = "Print a shell's script for tab completion",
           .subcommands = {script_command("bash", kBashCompletion), script_command("zsh", kZshCompletion),

@@ -1,11 +1,9 @@
 #include <sys/stat.h>
 
-#include <array>
-
 #include "base/ids.h"
 #include "base/undo.h"
 #include "cli/api.h"
-#include "cli/commands.h"
+#include "cli/command.h"
 #include "cli/output.h"
 #include "cli/tar.h"
 
@@ -131,7 +129,7 @@ class Copier {
                   user_ ? "&user=" + http::percent_encode(*user_) : "");
   }
 
-  Status put(const std::string& target, const std::function<Status(const http::BodySink&)>& produce) {
+  Status put(const std::string& target, const std::function<Status(const ByteSink&)>& produce) {
     TRY(api_.send({.method = "PUT",
                    .target = target,
                    .headers = {{"Content-Type", "application/octet-stream"}},
@@ -158,7 +156,7 @@ class Copier {
   std::optional<std::string> user_;
 };
 
-Result<int> copy(const Arguments& arguments) {
+Status copy(const Arguments& arguments) {
   const Place from = parse_place(arguments.text("SOURCE"));
   const Place to = parse_place(arguments.text("DESTINATION"));
   if (from.sandbox.empty() == to.sandbox.empty()) {
@@ -175,12 +173,12 @@ Result<int> copy(const Arguments& arguments) {
     TRY(print_json(
         {{"sandbox_id", id}, {"source", to_json(from.path)}, {"destination", to_json(target.native())}}));
   }
-  return 0;
+  return {};
 }
 
 }  // namespace
 
-Command cp_command() {
+CommandSpec cp_command() {
   return {.name = "cp",
           .summary = "Copy a file or folder into or out of a sandbox",
           .operands = {{"SOURCE", "PATH, SANDBOX:PATH or - for stdin; FOLDER/. is only its contents"},

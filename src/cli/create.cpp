@@ -1,8 +1,7 @@
 #include "cli/create.h"
 
 #include "base/tasks.h"
-#include "cli/commands.h"
-#include "cli/network.h"
+#include "cli/command.h"
 #include "cli/option_values.h"
 #include "cli/output.h"
 
@@ -10,16 +9,6 @@ namespace space::cli {
 namespace {
 
 constexpr Duration kQuietTime = 2s;
-
-Result<json::object> labels_from(const Arguments& arguments) {
-  json::object labels;
-  for (const std::string& label : arguments.all("label")) {
-    const size_t equals = label.find('=');
-    if (equals == std::string::npos) return fail(Code::invalid, "--label: '", label, "' is not KEY=VALUE");
-    labels[label.substr(0, equals)] = label.substr(equals + 1);
-  }
-  return labels;
-}
 
 Result<json::object> rolling_from(const Arguments& arguments) {
   const std::string when = arguments.text("snapshots");
@@ -37,12 +26,11 @@ Result<std::string> template_progress(const Api& api, const http::Outgoing& crea
   return printable(text_at(TRY(second.get(template_path(name))), "/progress"));
 }
 
-Result<int> create(const Arguments& arguments) {
+Status create(const Arguments& arguments) {
   const json::object body = TRY(create_body(arguments));
   Api api = TRY(Api::connect(arguments));
   const std::string id = TRY(create_sandbox(api, Api::request("POST", "/v1/sandboxes", body)));
-  TRY(arguments.json() ? print_json(TRY(api.get(sandbox_path(id)))) : print_line(id));
-  return 0;
+  return arguments.json() ? print_json(TRY(api.get(sandbox_path(id)))) : print_line(id);
 }
 
 }  // namespace
@@ -95,7 +83,7 @@ Result<std::string> create_sandbox(Api& api, const http::Outgoing& request) {
   return text_at(TRY(api.complete(request)), "/target_id");
 }
 
-Command create_command() {
+CommandSpec create_command() {
   return {.name = "create",
           .summary = "Create a sandbox and print its id",
           .options = client_options(create_options()),

@@ -11,4 +11,13 @@ Result<json::object> create_body(const Arguments& arguments);
 // Waits for the create, says why if it is slow, and gives the sandbox's id.
 Result<std::string> create_sandbox(Api& api, const http::Outgoing& request);
 
+// What other commands need of networks and secrets.
+// Those that make a policy, and --secret.
+std::vector<Option> network_options();
+// Puts what they ask for into the body of a create.
+Status add_network_fields(const Arguments& arguments, json::object& body);
+
+// `sandbox` is its path in the API.
+Status print_egress_log(Api& api, const std::string& sandbox, bool as_json);
+
 }  // namespace space::cli

@@ -3,12 +3,13 @@
 #include <sys/statfs.h>
 #include <sys/sysinfo.h>
 
+#include <algorithm>
+#include <cstring>
+
 #include "base/subprocess.h"
-#include "cli/commands.h"
-#include "cli/doctor_isolation.h"
-#include "cli/doctor_upgrades.h"
-#include "cli/find_connection.h"
-#include "cli/load_settings.h"
+#include "cli/api.h"
+#include "cli/doctor.h"
+#include "cli/option_values.h"
 #include "cli/output.h"
 #include "http/client.h"
 #include "launcher/cgroups.h"
@@ -242,7 +243,7 @@ Result<int> doctor(const Arguments& arguments) {
 
 }  // namespace
 
-Command doctor_command() {
+CommandSpec doctor_command() {
   std::vector<Option> options = setting_options();
   options.push_back(
       {"isolation", "", "Instead, have a root guest of the running server try to reach this machine"});
@@ -250,6 +251,53 @@ Command doctor_command() {
           .summary = "Show what this host can do, which runtime it gets, and how to mend each lack",
           .options = options,
           .run = doctor};
+}
+
+void Upgrades::look_at_host() {
+  constexpr std::string_view kKernelPrefix = "vmlinuz-";
+  for (const std::string& name : list_folder("/boot").value_or(std::vector<std::string>())) {
+    if (name.starts_with(kKernelPrefix)) kernels.push_back(name.substr(kKernelPrefix.size()));
+  }
+  if (installed.runtime == "firecracker") return;
+  // A host without apt, or without its lists, has no candidate.
+  std::ignore = run_program({"apt-cache", "show", "--no-generate", "--no-all-versions", "qemu-system-x86"},
+                            [&](std::string_view line) {
+                              if (!line.starts_with("Version: ")) return;
+                              // As in "Version: 1:10.0.2+ds-2".
+                              const auto version =
+                                  runtime::Version::find_in(line.substr(line.rfind(':') + 1));
+                              if (version) qemu_candidate = version->to_string();
+                            });
+}
+
+std::vector<std::string> warnings_of(const Upgrades& upgrades) {
+  const runtime::Fingerprint& installed = upgrades.installed;
+  std::vector<std::string> warnings;
+  const auto compare = [&](const runtime::Fingerprint& before, const runtime::Fingerprint& later,
+                           std::string_view event, std::string_view remedy) {
+    if (const Status kept = runtime::check_restorable(before, later); !kept) {
+      warnings.push_back(concat("after ", event,
+                                ", a suspended sandbox or a checkpoint would boot from its disk (",
+                                kept.error().message, "). To keep memory, ", remedy));
+    }
+  };
+  if (upgrades.last_served)
+    compare(*upgrades.last_served, installed, "the server's next start", "put back what it last ran with");
+  const auto is_older = [](const std::string& one, const std::string& other) {
+    return ::strverscmp(one.c_str(), other.c_str()) < 0;
+  };
+  if (const auto newest = std::ranges::max_element(upgrades.kernels, is_older);
+      newest != upgrades.kernels.end() && is_older(installed.host_kernel, *newest)) {
+    runtime::Fingerprint rebooted = installed;
+    rebooted.host_kernel = *newest;
+    compare(installed, rebooted, "a reboot", "boot a kernel of the present series");
+  }
+  if (upgrades.qemu_candidate && is_older(installed.vmm_version, *upgrades.qemu_candidate)) {
+    runtime::Fingerprint upgraded = installed;
+    upgraded.vmm_version = *upgrades.qemu_candidate;
+    compare(installed, upgraded, "apt's next upgrade", "run 'sudo apt-mark hold qemu-system-x86'");
+  }
+  return warnings;
 }
 
 }  // namespace space::cli

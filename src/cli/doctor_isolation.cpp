@@ -1,6 +1,4 @@
-#include "cli/doctor_isolation.h"
-
-#include <ifaddrs.h>
+#include "cli/doctor.h"
 
 #include <future>
 #include <set>
@@ -10,7 +8,8 @@
 #include "base/undo.h"
 #include "cli/create.h"
 #include "cli/output.h"
-#include "gateway/policy/synthetic.h"
+#include "gateway/host/dialer.h"
+#include "gateway/policy/address.h"
 
 namespace space::cli {
 namespace {
@@ -27,14 +26,9 @@ BOOST_DESCRIBE_STRUCT(Probe, (), (name, ok, message))
 
 std::set<gateway::IpAddress> host_addresses() {
   std::set<gateway::IpAddress> addresses;
-  ifaddrs* list = nullptr;
-  if (::getifaddrs(&list) < 0) return {};
-  for (const ifaddrs* each = list; each != nullptr && addresses.size() < kMostAddresses;
-       each = each->ifa_next) {
-    if (const auto address = gateway::IpAddress::from(each->ifa_addr); address && address->is_v4())
-      addresses.insert(*address);
+  for (const gateway::IpAddress& own : gateway::own_addresses().value_or(std::vector<gateway::IpAddress>())) {
+    if (own.is_v4() && addresses.size() < kMostAddresses) addresses.insert(own);
   }
-  ::freeifaddrs(list);
   return addresses;
 }
 

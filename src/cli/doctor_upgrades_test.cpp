@@ -1,4 +1,4 @@
-#include "cli/doctor_upgrades.h"
+#include "cli/doctor.h"
 
 #include <gmock/gmock.h>
 

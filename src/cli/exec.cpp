@@ -2,7 +2,7 @@
 #include <csignal>
 
 #include "base/tasks.h"
-#include "cli/commands.h"
+#include "cli/command.h"
 #include "cli/create.h"
 #include "cli/option_values.h"
 #include "cli/output.h"
@@ -149,7 +149,7 @@ Result<int> run(const Arguments& arguments) {
 
 }  // namespace
 
-Command run_command() {
+CommandSpec run_command() {
   std::vector<Option> options = create_options();
   options.insert(options.end(),
                  {{"tty", "", "Give it a terminal; stdin is always passed on"}, kUser, kWorkdir, kTimeout});
@@ -162,25 +162,25 @@ Command run_command() {
           .advice = "Here -t is the template. For a terminal: space run --tty -- bash"};
 }
 
-Command exec_command() {
-  return {.name = "exec",
-          .summary = "Run a command in a sandbox",
-          .operands = {{"SANDBOX", "An id or a name"},
-                       {"COMMAND", "The program and its arguments", Operand::Count::command}},
-          .options = client_options({{"interactive", "", "Pass stdin on", 'i'},
-                                     {"tty", "", "Give it a terminal", 't'},
-                                     kEnv,
-                                     kUser,
-                                     kWorkdir,
-                                     kTimeout}),
-          .run = exec,
-          .failure_code = kOwnFailure};
+CommandSpec exec_command() {
+  return {
+      .name = "exec",
+      .summary = "Run a command in a sandbox",
+      .operands = {kSandboxOperand, {"COMMAND", "The program and its arguments", Operand::Count::command}},
+      .options = client_options({{"interactive", "", "Pass stdin on", 'i'},
+                                 {"tty", "", "Give it a terminal", 't'},
+                                 kEnv,
+                                 kUser,
+                                 kWorkdir,
+                                 kTimeout}),
+      .run = exec,
+      .failure_code = kOwnFailure};
 }
 
-Command shell_command() {
+CommandSpec shell_command() {
   return {.name = "shell",
           .summary = "Open a shell in a sandbox",
-          .operands = {{"SANDBOX", "An id or a name"}},
+          .operands = {kSandboxOperand},
           .options = client_options({kEnv, kUser, kWorkdir}),
           .run = shell,
           .failure_code = kOwnFailure};

@@ -1,13 +1,13 @@
-#include "cli/load_settings.h"
+#include "cli/option_values.h"
 
 #include <toml++/toml.h>
 
 #include <cmath>
 #include <sstream>
 
+#include "base/files.h"
 #include "base/json.h"
 #include "base/limits.h"
-#include "base/user_text.h"
 
 namespace space::cli {
 namespace {

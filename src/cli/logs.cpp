@@ -1,8 +1,8 @@
 #include "base/digest.h"
 #include "base/tasks.h"
 #include "cli/api.h"
-#include "cli/commands.h"
-#include "cli/network.h"
+#include "cli/command.h"
+#include "cli/create.h"
 #include "cli/output.h"
 #include "http/sse.h"
 
@@ -48,11 +48,7 @@ class Printer {
 
 Status print_console(Api& api, const std::string& sandbox, bool as_json) {
   TRY(api.open({.target = sandbox + "/console"}));
-  std::string text;
-  TRY(api.read_into([&](std::string_view bytes) -> Status {
-    text += bytes;
-    return {};
-  }));
+  const std::string text = TRY(api.read_body(limits::kInlineFileBytes));
   if (as_json) return print_json(json::object{{"console", to_json(text)}});
   for (std::string_view line : split(text, '\n')) {
     while (line.ends_with('\r')) line.remove_suffix(1);
@@ -100,7 +96,7 @@ Status print_all(Api& api, const std::string& sandbox, Printer& printer, bool fo
   }
 }
 
-Result<int> logs(const Arguments& arguments) {
+Status logs(const Arguments& arguments) {
   const bool follow = arguments.flag("follow");
   const auto process_id = arguments.get("PROCESS");
   if (arguments.flag("console") && (follow || process_id)) {
@@ -110,7 +106,7 @@ Result<int> logs(const Arguments& arguments) {
     return fail(Code::invalid, "--egress goes with none of --follow, --console and a process");
   }
   Api api = TRY(Api::connect(arguments));
-  const std::string sandbox = sandbox_path(TRY(api.resolve(arguments.text("SANDBOX"))));
+  const std::string sandbox = TRY(api.path_of(arguments));
   Printer printer(arguments.json());
   if (arguments.flag("egress")) {
     TRY(print_egress_log(api, sandbox, arguments.json()));
@@ -120,16 +116,15 @@ Result<int> logs(const Arguments& arguments) {
     TRY(process_id ? printer.print(api, sandbox, *process_id, follow)
                    : print_all(api, sandbox, printer, follow));
   }
-  return 0;
+  return {};
 }
 
 }  // namespace
 
-Command logs_command() {
+CommandSpec logs_command() {
   return {.name = "logs",
           .summary = "Print the output that a sandbox keeps of its commands",
-          .operands = {{"SANDBOX", "An id or a name"},
-                       {"PROCESS", "Only this command's", Operand::Count::optional}},
+          .operands = {kSandboxOperand, {"PROCESS", "Only this command's", Operand::Count::optional}},
           .options = client_options({{"follow", "", "Go on printing as more comes", 'f'},
                                      {"console", "", "Print the guest kernel's console instead"},
                                      {"egress", "", "Print its outbound connections and requests instead"}}),

@@ -1,6 +1,6 @@
 #include <filesystem>
 
-#include "cli/commands.h"
+#include "cli/command.h"
 #include "gateway/jailed/gateway.h"
 #include "launcher/gateway_jail.h"
 #include "templates/image/layer.h"

@@ -1,7 +1,7 @@
 // The man page, from the same table of commands as the help.
-#include "cli/commands.h"
-#include "cli/find_connection.h"
-#include "cli/load_settings.h"
+#include "cli/api.h"
+#include "cli/command.h"
+#include "cli/option_values.h"
 #include "cli/output.h"
 
 namespace space::cli {
@@ -75,10 +75,10 @@ std::string roff_options(const std::vector<Option>& options) {
   return out;
 }
 
-std::string roff_command(const Command& command, const std::string& path,
+std::string roff_command(const CommandSpec& command, const std::string& path,
                          const std::vector<OptionSet>& sets) {
   std::string out;
-  for (const Command& subcommand : command.subcommands)
+  for (const CommandSpec& subcommand : command.subcommands)
     out += roff_command(subcommand, concat(path, ' ', subcommand.name), sets);
   if (!command.run) return out;
 
@@ -106,19 +106,21 @@ std::string roff_command(const Command& command, const std::string& path,
   return concat(out, operands, roff_options(own));
 }
 
-Result<int> print_man_page(const Arguments& /*arguments*/) {
+Status print_man_page(const Arguments& /*arguments*/) {
   const std::vector<OptionSet> sets{{"CLIENT OPTIONS", client_options()},
                                     {"SERVER SETTINGS", setting_options()}};
   std::string page = concat(kManStart, roff_command(space_command(), "space", sets));
   for (const OptionSet& set : sets) page += concat(".SH ", set.title, '\n', roff_options(set.options));
-  TRY(print_line(concat(page, kManEnd)));
-  return 0;
+  return print_line(concat(page, kManEnd));
 }
 
 }  // namespace
 
-Command man_page_command() {
-  return {.name = "man-page", .summary = "Print the source of the man page", .run = print_man_page};
+CommandSpec man_page_command() {
+  return {.name = "man-page",
+          .summary = "Print the source of the man page",
+          .options = {},
+          .run = print_man_page};
 }
 
 }  // namespace space::cli

@@ -1,7 +1,7 @@
 // Network policies and the egress log.
-#include "cli/network.h"
+#include "cli/create.h"
 
-#include "cli/commands.h"
+#include "cli/command.h"
 #include "cli/option_values.h"
 #include "cli/output.h"
 #include "gateway/limits.h"
@@ -62,10 +62,9 @@ Result<json::value> policy_from(const Arguments& arguments) {
   return gateway::write_policy(policy);
 }
 
-Result<int> print_document(const Arguments& arguments, std::string_view route) {
+Status print_document(const Arguments& arguments, std::string_view route) {
   Api api = TRY(Api::connect(arguments));
-  TRY(print_json(TRY(api.get(concat(sandbox_path(TRY(api.resolve(arguments.text("SANDBOX")))), route)))));
-  return 0;
+  return print_json(TRY(api.get(concat(TRY(api.path_of(arguments)), route))));
 }
 
 Result<int> set_policy(const Arguments& arguments) {
@@ -76,7 +75,7 @@ Result<int> set_policy(const Arguments& arguments) {
     return fail(Code::invalid, "give --allow, --no-network, --policy, --secret or --remove-secret");
   }
   Api api = TRY(Api::connect(arguments));
-  const std::string sandbox = sandbox_path(TRY(api.resolve(arguments.text("SANDBOX"))));
+  const std::string sandbox = TRY(api.path_of(arguments));
   const auto secret = [&](const std::string& name) {
     return concat(sandbox, "/secrets/", http::percent_encode(name));
   };
@@ -134,8 +133,8 @@ Status print_egress_log(Api& api, const std::string& sandbox, bool as_json) {
   return print_table(rows);
 }
 
-Command policy_command() {
-  const std::vector<Operand> sandbox{{"SANDBOX", "An id or a name"}};
+CommandSpec policy_command() {
+  const std::vector<Operand> sandbox{kSandboxOperand};
   std::vector<Option> set_options = network_options();
   set_options.push_back({"remove-secret", "NAME", "Take this secret away"});
   return {
@@ -145,7 +144,6 @@ Command policy_command() {
           {.name = "get",
            .summary = "Print its network policy",
            .operands = sandbox,
-           .options = client_options(),
            .run = [](const Arguments& arguments) { return print_document(arguments, "/network-policy"); }},
           {.name = "set",
            .summary = "Replace its policy, or add and remove secrets, while it runs",
@@ -155,7 +153,6 @@ Command policy_command() {
           {.name = "suggest",
            .summary = "Print the narrowest policy that allows all it has done so far",
            .operands = sandbox,
-           .options = client_options(),
            .run =
                [](const Arguments& arguments) {
                  return print_document(arguments, "/network-policy/suggestion");

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "base/user_text.h"
+#include "base/files.h"
 
 namespace space::cli {
 
@@ -61,6 +61,16 @@ Result<json::object> env_from(const Arguments& arguments) {
     }
   }
   return env;
+}
+
+Result<json::object> labels_from(const Arguments& arguments) {
+  json::object labels;
+  for (const std::string& label : arguments.all("label")) {
+    const size_t equals = label.find('=');
+    if (equals == std::string::npos) return fail(Code::invalid, "--label: '", label, "' is not KEY=VALUE");
+    labels[label.substr(0, equals)] = label.substr(equals + 1);
+  }
+  return labels;
 }
 
 }  // namespace space::cli

@@ -3,6 +3,7 @@
 
 #include "base/json.h"
 #include "cli/command.h"
+#include "server/settings.h"
 
 namespace space::cli {
 
@@ -18,10 +19,19 @@ Result<json::object> resources_from(const Arguments& arguments);
 // Each --env K=V; a bare K takes its value from here.
 Result<json::object> env_from(const Arguments& arguments);
 
-// "512", "512M", "1.5G" or "2GiB", in MiB. All units are powers of 1024.
+// Each --label K=V.
+Result<json::object> labels_from(const Arguments& arguments);
+// "512",  "512M", "1.5G" or "2GiB", in MiB. All units are powers of 1024.
 Result<uint32_t> parse_mib(std::string_view text);
 
 // As the API takes it, and a bare number is seconds.
 Result<Duration> duration_from(const Arguments& arguments, const std::string& option);
+
+// Every described member of Settings is a flag, a variable and a key of the file. A member may be a string,
+// a number, a bool or a vector of strings.
+// One for each setting, and --config.
+std::vector<Option> setting_options();
+
+Result<server::Settings> load_settings(const Arguments& arguments);
 
 }  // namespace space::cli

@@ -49,11 +49,6 @@ size_t characters_in(std::string_view text) {
   return std::ranges::count_if(text, [](unsigned char byte) { return (byte & 0xC0) != 0x80; });
 }
 
-const json::value* find(const json::value& value, std::string_view pointer) {
-  json::error_code missing;
-  return value.find_pointer(pointer, missing);
-}
-
 }  // namespace
 
 Status write_out(int descriptor, std::string_view bytes) {
@@ -115,21 +110,6 @@ std::string shell_quote(std::string_view text) {
   std::string out = "'";
   for (const char byte : text) out += byte == '\'' ? R"('\'')" : std::string(1, byte);
   return out + "'";
-}
-
-std::string text_at(const json::value& value, std::string_view pointer) {
-  const json::value* found = find(value, pointer);
-  return found != nullptr && found->is_string() ? std::string(found->get_string()) : "";
-}
-
-int64_t number_at(const json::value& value, std::string_view pointer) {
-  const json::value* found = find(value, pointer);
-  return found != nullptr && found->is_int64() ? found->get_int64() : 0;
-}
-
-json::value value_at(const json::value& value, std::string_view pointer) {
-  const json::value* found = find(value, pointer);
-  return found != nullptr ? *found : json::value();
 }
 
 std::string words_at(const json::value& value, std::string_view pointer) {

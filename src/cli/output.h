@@ -28,13 +28,9 @@ void say(const Parts&... message) {
 // As one word of a POSIX shell.
 std::string shell_quote(std::string_view text);
 
-// The member at a JSON pointer, such as "/attach/url". One that is missing or of another type is empty.
-std::string text_at(const json::value& value, std::string_view pointer);
-int64_t number_at(const json::value& value, std::string_view pointer);
-json::value value_at(const json::value& value, std::string_view pointer);
-// An array of strings, with commas between them.
+// The array of strings at a JSON pointer, with commas between them.
 std::string words_at(const json::value& value, std::string_view pointer);
-// Unlike those above, it fails if there is no array.
+// Unlike that, it fails if there is no array.
 Result<std::vector<json::value>> items_at(const json::value& value, std::string_view pointer);
 
 }  // namespace space::cli

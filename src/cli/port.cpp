@@ -1,6 +1,6 @@
 #include "base/tasks.h"
 #include "cli/api.h"
-#include "cli/commands.h"
+#include "cli/command.h"
 #include "cli/output.h"
 
 namespace space::cli {
@@ -89,7 +89,7 @@ class PortSession {
   json::value attach_;
 };
 
-Result<int> forward_port(const Arguments& arguments) {
+Status forward_port(const Arguments& arguments) {
   const std::string text = arguments.text("PORT");
   const auto parts = split(text, ':');
   const auto local = parse_integer<uint16_t>(parts.front());
@@ -128,13 +128,12 @@ Result<int> forward_port(const Arguments& arguments) {
 
 }  // namespace
 
-Command port_command() {
+CommandSpec port_command() {
   return {.name = "port",
           .summary = "Forward a local port into a sandbox, and print its URL",
-          .operands = {{"SANDBOX", "An id or a name"},
+          .operands = {kSandboxOperand,
                        {"PORT",
                         "PORT or LOCAL:PORT; the local one is the same, or any free one if that is taken"}},
-          .options = client_options(),
           .run = forward_port};
 }
 

@@ -3,6 +3,7 @@
 #include <csignal>
 
 #include "base/digest.h"
+#include "base/limits.h"
 #include "cli/output.h"
 
 namespace space::cli {
@@ -19,17 +20,15 @@ constexpr int kSignalBase = 128;
 // Marks an error that came as an event, and so is about the command and not the way to it.
 constexpr const char* kFromEvent = "from_event";
 
-bool is_lost(const Error& error) {
-  const auto reason = error.details.find("reason");
-  return reason != error.details.end() && reason->second == "process_lost";
-}
-
 std::optional<int> spawn_failure_code(const Error& error) {
   if (!error.details.contains(kFromEvent)) return std::nullopt;
   if (error.code == Code::not_found) return kNotFound;
   if (error.code == Code::forbidden || error.code == Code::invalid) return kCannotExecute;
   return std::nullopt;
 }
+
+constexpr size_t kPieceBytes = 64 * kKiB;
+constexpr int64_t kUnacknowledgedPieces = 4;
 
 }  // namespace
 
@@ -60,7 +59,8 @@ Result<int> RemoteProcess::run(const std::string& sandbox_id, const json::object
     input_.read_stdin();
   }
   Status followed = follow(value_at(made, "/attach"));
-  if (!followed && started_ && !is_lost(followed.error())) followed = resume(followed.error());
+  if (!followed && started_ && reason_of(followed.error()) != "process_lost")
+    followed = resume(followed.error());
   input_.disconnect();
   raw.reset();
   if (followed) return report();
@@ -226,6 +226,76 @@ void RemoteProcess::give_up(int signal_number) {
   }).detach();
   if (before_exit_) before_exit_();
   std::_Exit(kSignalBase + signal_number);
+}
+
+ProcessInput::~ProcessInput() {
+  disconnect();
+  stop();
+}
+
+void ProcessInput::stop() {
+  const std::scoped_lock lock(mutex_);
+  stopping_ = true;
+  changed_.notify_all();
+}
+
+void ProcessInput::read_stdin() {
+  thread_.emplace([this](const InputThread::Wait& wait) { pump(wait); });
+}
+
+void ProcessInput::connect(std::shared_ptr<http::WebSocket> socket) {
+  std::unique_lock lock(mutex_);
+  socket_ = std::move(socket);
+  changed_.notify_all();
+  if (!at_end_) return;
+  // The last connection may have dropped before this arrived.
+  const json::object frame{{"type", "close_stdin"}, {"seq", sent_ + 1}};
+  lock.unlock();
+  send(frame);
+}
+
+bool ProcessInput::disconnect() {
+  const std::scoped_lock lock(mutex_);
+  if (socket_) std::exchange(socket_, nullptr)->abort();
+  return std::exchange(acknowledged_, sent_) >= sent_ || stopping_;
+}
+
+void ProcessInput::acknowledge(int64_t sequence) {
+  const std::scoped_lock lock(mutex_);
+  acknowledged_ = std::max(acknowledged_, sequence);
+  changed_.notify_all();
+}
+
+void ProcessInput::send(const json::object& frame) {
+  std::unique_lock lock(mutex_);
+  const auto socket = socket_;
+  lock.unlock();
+  // The thread that receives notices a broken connection.
+  if (socket) std::ignore = socket->send_text(json::serialize(frame));
+}
+
+void ProcessInput::pump(const InputThread::Wait& wait) {
+  std::vector<char> buffer(kPieceBytes);
+  while (wait(STDIN_FILENO, kNever)) {
+    const ssize_t size = ::read(STDIN_FILENO, buffer.data(), buffer.size());
+    if (size < 0 && (errno == EINTR || errno == EAGAIN)) continue;
+    if (!send_piece({buffer.data(), static_cast<size_t>(std::max<ssize_t>(size, 0))})) return;
+  }
+}
+
+bool ProcessInput::send_piece(std::string_view bytes) {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock,
+                [&] { return stopping_ || (socket_ && sent_ - acknowledged_ < kUnacknowledgedPieces); });
+  if (stopping_) return false;
+  at_end_ = bytes.empty();
+  json::object frame{{"type", at_end_ ? "close_stdin" : "input"}, {"seq", sent_ + 1}};
+  const auto socket = socket_;
+  if (!at_end_) ++sent_;
+  lock.unlock();
+  if (!bytes.empty()) frame["data_base64"] = to_base64(bytes);
+  std::ignore = socket->send_text(json::serialize(frame));
+  return !bytes.empty();
 }
 
 }  // namespace space::cli

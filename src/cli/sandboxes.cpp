@@ -1,6 +1,7 @@
 // The commands that show sandboxes or change their state.
 #include "cli/api.h"
-#include "cli/commands.h"
+#include "cli/command.h"
+#include "cli/option_values.h"
 #include "cli/output.h"
 
 namespace space::cli {
@@ -18,22 +19,16 @@ std::string age_of(const json::value& sandbox) {
 Result<std::string> list_path(const Arguments& arguments) {
   std::vector<std::string> filters;
   if (const auto state = arguments.get("state")) filters.push_back("state=" + http::percent_encode(*state));
-  for (const std::string& label : arguments.all("label")) {
-    const size_t equals = label.find('=');
-    if (equals == std::string::npos) return fail(Code::invalid, "--label: '", label, "' is not KEY=VALUE");
-    filters.push_back(concat("metadata.", http::percent_encode(label.substr(0, equals)), '=',
-                             http::percent_encode(label.substr(equals + 1))));
-  }
+  for (const auto& [key, value] : TRY(labels_from(arguments)))
+    filters.push_back(
+        concat("metadata.", http::percent_encode(key), '=', http::percent_encode(value.get_string())));
   return concat("/v1/sandboxes", filters.empty() ? "" : "?", join(filters, "&"));
 }
 
-Result<int> list_sandboxes(const Arguments& arguments) {
+Status list_sandboxes(const Arguments& arguments) {
   const std::string path = TRY(list_path(arguments));
   const json::array sandboxes = TRY(TRY(Api::connect(arguments)).list(path));
-  if (arguments.json()) {
-    TRY(print_json(sandboxes));
-    return 0;
-  }
+  if (arguments.json()) return print_json(sandboxes);
   const bool quiet = arguments.flag("quiet");
   std::vector<std::vector<std::string>> rows;
   if (!quiet) rows.push_back({"ID", "NAME", "STATE", "TEMPLATE", "RUNTIME", "AGE"});
@@ -48,17 +43,16 @@ Result<int> list_sandboxes(const Arguments& arguments) {
   }
   TRY(print_table(rows));
   if (!quiet && !cause_of_holds.empty()) say(concat("a sandbox is held while ", cause_of_holds));
-  return 0;
+  return {};
 }
 
 Result<json::value> describe(Api& api, const std::string& id) {
   return api.get(sandbox_path(id) + "?include_deleted=true");
 }
 
-Result<int> inspect(const Arguments& arguments) {
+Status inspect(const Arguments& arguments) {
   Api api = TRY(Api::connect(arguments));
-  TRY(print_json(TRY(describe(api, TRY(api.resolve(arguments.text("SANDBOX")))))));
-  return 0;
+  return print_json(TRY(describe(api, TRY(api.resolve(arguments.text("SANDBOX"))))));
 }
 
 struct Change {
@@ -85,8 +79,8 @@ Result<int> change_all(const Change& change, const Arguments& arguments) {
   return code;
 }
 
-Command change_command(std::string name, std::string summary, const Change& change,
-                       std::vector<Option> options = {}) {
+CommandSpec change_command(std::string name, std::string summary, const Change& change,
+                           std::vector<Option> options = {}) {
   return {.name = std::move(name),
           .summary = std::move(summary),
           .operands = {{"SANDBOX", "Ids or names", Operand::Count::many}},
@@ -96,39 +90,26 @@ Command change_command(std::string name, std::string summary, const Change& chan
 
 }  // namespace
 
-Command ls_command() {
-  return {.name = "ls",
-          .summary = "List sandboxes, newest first",
-          .options = client_options({{"quiet", "", "Print only the ids", 'q'},
-                                     {"state", "STATE", "Only those in this state, such as running"},
-                                     {"label", "K=V", "Only those with this label", 'l'}}),
-          .run = list_sandboxes};
+std::vector<CommandSpec> state_commands() {
+  return {
+      change_command("pause", "Freeze sandboxes in memory", {"POST", ":pause"}),
+      change_command("suspend", "Store sandboxes' memory and disk, and free the host", {"POST", ":suspend"}),
+      change_command("wake", "Let paused or suspended sandboxes run on", {"POST", ":wake"}),
+      change_command("rm", "Delete sandboxes", {"DELETE", ""},
+                     {{"force", "", "Succeed if one is already gone", 'f'}})};
 }
 
-Command inspect_command() {
-  return {.name = "inspect",
-          .summary = "Print all that is known of a sandbox; by id, of a deleted one too",
-          .operands = {{"SANDBOX", "An id or a name"}},
-          .options = client_options(),
-          .run = inspect};
-}
-
-Command pause_command() {
-  return change_command("pause", "Freeze sandboxes in memory", {"POST", ":pause"});
-}
-
-Command suspend_command() {
-  return change_command("suspend", "Store sandboxes' memory and disk, and free the host",
-                        {"POST", ":suspend"});
-}
-
-Command wake_command() {
-  return change_command("wake", "Let paused or suspended sandboxes run on", {"POST", ":wake"});
-}
-
-Command rm_command() {
-  return change_command("rm", "Delete sandboxes", {"DELETE", ""},
-                        {{"force", "", "Succeed if one is already gone", 'f'}});
+std::vector<CommandSpec> listing_commands() {
+  return {{.name = "ls",
+           .summary = "List sandboxes, newest first",
+           .options = client_options({{"quiet", "", "Print only the ids", 'q'},
+                                      {"state", "STATE", "Only those in this state, such as running"},
+                                      {"label", "K=V", "Only those with this label", 'l'}}),
+           .run = list_sandboxes},
+          {.name = "inspect",
+           .summary = "Print all that is known of a sandbox; by id, of a deleted one too",
+           .operands = {kSandboxOperand},
+           .run = inspect}};
 }
 
 }  // namespace space::cli

@@ -1,8 +1,8 @@
-#include "base/strict_json.h"
+#include "base/json.h"
 #include "cli/api.h"
-#include "cli/commands.h"
+#include "cli/command.h"
 #include "cli/output.h"
-#include "cli/secret_input.h"
+#include "cli/terminal.h"
 #include "gateway/policy/binding.h"
 
 namespace space::cli {
@@ -42,7 +42,7 @@ Result<json::value> bindings_from(const Arguments& arguments) {
   return to_json(bindings);
 }
 
-Result<int> set(const Arguments& arguments) {
+Status set(const Arguments& arguments) {
   json::object body{{"preset", to_json(arguments.get("preset"))},
                     {"placeholder_variable", to_json(arguments.get("env"))}};
   body.emplace("bindings", TRY(bindings_from(arguments)));
@@ -57,11 +57,10 @@ Result<int> set(const Arguments& arguments) {
     body.emplace("value", to_json(TRY(read_secret_input("value"))));
   }
   const json::value secret = TRY(api.send("PUT", secret_path(arguments.text("NAME")), without_nulls(body)));
-  TRY(arguments.json() ? print_json(secret) : print_line(text_at(secret, "/name")));
-  return 0;
+  return arguments.json() ? print_json(secret) : print_line(text_at(secret, "/name"));
 }
 
-Result<int> list_secrets(const Arguments& arguments) {
+Status list_secrets(const Arguments& arguments) {
   const json::array secrets = TRY(TRY(Api::connect(arguments)).list("/v1/secrets"));
   std::vector<std::vector<std::string>> rows{{"NAME", "HOSTS", "HEADER", "VARIABLE", "SOURCE", "UPDATED"}};
   for (const json::value& secret : secrets) {
@@ -79,21 +78,19 @@ Result<int> list_secrets(const Arguments& arguments) {
                              : "stored",
                     text_at(secret, "/updated_at")});
   }
-  TRY(arguments.json() ? print_json(secrets) : print_table(rows));
-  return 0;
+  return arguments.json() ? print_json(secrets) : print_table(rows);
 }
 
-Result<int> remove_secrets(const Arguments& arguments) {
+Status remove_secrets(const Arguments& arguments) {
   Api api = TRY(Api::connect(arguments));
   const std::vector<std::string> names = arguments.all("NAME");
   for (const std::string& name : names) TRY(api.open({.method = "DELETE", .target = secret_path(name)}));
-  TRY(arguments.json() ? print_json(to_json(names)) : print_line(join(names, "\n")));
-  return 0;
+  return arguments.json() ? print_json(to_json(names)) : print_line(join(names, "\n"));
 }
 
 }  // namespace
 
-Command secret_command() {
+CommandSpec secret_command() {
   const std::vector<Option> set_options{
       {"preset", "NAME", "github, openai or anthropic: knows the hosts, header and variable"},
       {"host", "HOST", "Send it to this domain or *.domain, with :PORT if not 443"},
@@ -115,14 +112,10 @@ Command secret_command() {
                .operands = {{"NAME", "The secret's name"}},
                .options = client_options(set_options),
                .run = set},
-              {.name = "ls",
-               .summary = "List secrets, without their values",
-               .options = client_options(),
-               .run = list_secrets},
+              {.name = "ls", .summary = "List secrets, without their values", .run = list_secrets},
               {.name = "rm",
                .summary = "Delete secrets; requests that need them are then refused",
                .operands = {{"NAME", "A secret's name", Operand::Count::many}},
-               .options = client_options(),
                .run = remove_secrets},
           }};
 }

@@ -1,7 +1,7 @@
 // The commands that save, rewind, split and compare a sandbox.
 #include "base/limits.h"
 #include "cli/api.h"
-#include "cli/commands.h"
+#include "cli/command.h"
 #include "cli/option_values.h"
 #include "cli/output.h"
 
@@ -10,28 +10,22 @@ namespace {
 
 using Rows = std::vector<std::vector<std::string>>;
 
-Operand sandbox_operand() {
-  return {"SANDBOX", "An id or a name"};
-}
-
 Operand snapshot_operand() {
   return {"SNAPSHOT", "An id or a label"};
 }
 
 Result<json::value> result_of(const Arguments& arguments, std::string_view action, const json::object& body) {
   Api api = TRY(Api::connect(arguments));
-  const std::string id = TRY(api.resolve(arguments.text("SANDBOX")));
-  return value_at(TRY(api.complete("POST", concat(sandbox_path(id), action), body)), "/result");
+  return value_at(TRY(api.complete("POST", concat(TRY(api.path_of(arguments)), action), body)), "/result");
 }
 
-Result<int> snapshot(const Arguments& arguments) {
+Status snapshot(const Arguments& arguments) {
   const json::value result =
       TRY(result_of(arguments, ":checkpoint", {{"label", to_json(arguments.get("label"))}}));
-  TRY(arguments.json() ? print_json(result) : print_line(text_at(result, "/snapshot_id")));
-  return 0;
+  return arguments.json() ? print_json(result) : print_line(text_at(result, "/snapshot_id"));
 }
 
-Result<int> roll_back(const Arguments& arguments) {
+Status roll_back(const Arguments& arguments) {
   const json::value result =
       TRY(result_of(arguments, ":rollback", {{"snapshot", arguments.text("SNAPSHOT")}}));
   const json::value requests = value_at(result, "/outside_effects/requests");
@@ -39,8 +33,7 @@ Result<int> roll_back(const Arguments& arguments) {
     say("not undone: ", text_at(request, "/method"), ' ', text_at(request, "/host"),
         text_at(request, "/path"));
   }
-  TRY(arguments.json() ? print_json(result) : print_line(text_at(result, "/snapshot_id")));
-  return 0;
+  return arguments.json() ? print_json(result) : print_line(text_at(result, "/snapshot_id"));
 }
 
 Result<int> fork(const Arguments& arguments) {
@@ -64,7 +57,7 @@ Result<std::string> snapshot_id_in(Api& api, const std::string& list_path, const
   return text_at(TRY(api.get(concat(list_path, '/', http::percent_encode(id_or_label)))), "/id");
 }
 
-Result<int> list_snapshots(const Arguments& arguments) {
+Status list_snapshots(const Arguments& arguments) {
   Api api = TRY(Api::connect(arguments));
   std::string path = "/v1/snapshots";
   if (const auto sandbox = arguments.get("SANDBOX"))
@@ -74,7 +67,7 @@ Result<int> list_snapshots(const Arguments& arguments) {
     TRY(api.send("DELETE", "/v1/snapshots/" + id, nullptr));
     TRY(arguments.json() ? print_json({{"id", id}, {"deleted", true}}) : print_line(id));
   }
-  if (arguments.get("rm")) return 0;
+  if (arguments.get("rm")) return {};
 
   const json::array snapshots = TRY(api.list(path));
   Rows rows{{"ID", "LABEL", "CAUSE", "TYPE", "STORED", "TAKEN", "SANDBOX"}};
@@ -86,78 +79,61 @@ Result<int> list_snapshots(const Arguments& arguments) {
                     text_at(one, "/created_at"), text_at(one, "/sandbox_id")});
   }
   if (arguments.get("SANDBOX")) std::ranges::for_each(rows, [](auto& row) { row.pop_back(); });
-  TRY(arguments.json() ? print_json(snapshots) : print_table(rows));
-  return 0;
+  return arguments.json() ? print_json(snapshots) : print_table(rows);
 }
 
-Result<int> diff(const Arguments& arguments) {
+Status diff(const Arguments& arguments) {
   Api api = TRY(Api::connect(arguments));
-  const std::string base = concat(sandbox_path(TRY(api.resolve(arguments.text("SANDBOX")))), "/snapshots/",
-                                  http::percent_encode(arguments.text("SNAPSHOT")));
+  const std::string base =
+      concat(TRY(api.path_of(arguments)), "/snapshots/", http::percent_encode(arguments.text("SNAPSHOT")));
   if (const auto file = arguments.get("show")) {
     TRY(api.open(
         {.method = "GET", .target = concat(base, "/files/content?path=", http::percent_encode(*file))}));
     TRY(api.read_into([](std::string_view bytes) { return write_out(STDOUT_FILENO, bytes); }));
-    return 0;
+    return {};
   }
   const json::value found =
       TRY(api.get(concat(base, "/diff?path=", http::percent_encode(arguments.get("PATH").value_or("/")))));
-  if (arguments.json()) {
-    TRY(print_json(found));
-    return 0;
-  }
+  if (arguments.json()) return print_json(found);
   for (const json::value& entry : TRY(items_at(found, "/changes"))) {
     const std::string change = text_at(entry, "/change");
     const char letter = change == "added" ? 'A' : change == "removed" ? 'D' : 'C';
     TRY(print_line(concat(letter, ' ', printable(text_at(entry, "/path")))));
   }
   if (value_at(found, "/truncated") == true) say("there are more changes; give a narrower path to see them");
-  return 0;
+  return {};
 }
 
 }  // namespace
 
-Command snapshot_command() {
-  return {.name = "snapshot",
-          .summary = "Save a sandbox's memory and disk, and print the snapshot's id",
-          .operands = {sandbox_operand()},
-          .options =
-              client_options({{"label", "LABEL", "Name it, and keep it after the sandbox is deleted", 'l'}}),
-          .run = snapshot};
-}
-
-Command snapshots_command() {
-  return {.name = "snapshots",
-          .summary = "List or delete snapshots, of one sandbox or of all",
-          .operands = {{"SANDBOX", "An id or a name", Operand::Count::optional}},
-          .options = client_options({{"rm", "SNAPSHOT", "Delete the one with this id or label"}}),
-          .run = list_snapshots};
-}
-
-Command rollback_command() {
-  return {.name = "rollback",
-          .summary = "Take a sandbox back to a snapshot",
-          .operands = {sandbox_operand(), snapshot_operand()},
-          .options = client_options(),
-          .run = roll_back};
-}
-
-Command fork_command() {
-  return {.name = "fork",
-          .summary = "Copy a sandbox with its running processes, and print the new ids",
-          .operands = {sandbox_operand()},
-          .options = client_options({{"count", "N", "How many copies [1]", 'n'}}),
-          .run = fork};
-}
-
-Command diff_command() {
-  return {.name = "diff",
-          .summary = "List the files added (A), changed (C) and deleted (D) since a snapshot",
-          .operands = {sandbox_operand(),
-                       snapshot_operand(),
-                       {"PATH", "Look only below this folder", Operand::Count::optional}},
-          .options = client_options({{"show", "FILE", "Print this file as the snapshot has it"}}),
-          .run = diff};
+std::vector<CommandSpec> snapshot_commands() {
+  return {{.name = "snapshot",
+           .summary = "Save a sandbox's memory and disk, and print the snapshot's id",
+           .operands = {kSandboxOperand},
+           .options =
+               client_options({{"label", "LABEL", "Name it, and keep it after the sandbox is deleted", 'l'}}),
+           .run = snapshot},
+          {.name = "snapshots",
+           .summary = "List or delete snapshots, of one sandbox or of all",
+           .operands = {{"SANDBOX", "An id or a name", Operand::Count::optional}},
+           .options = client_options({{"rm", "SNAPSHOT", "Delete the one with this id or label"}}),
+           .run = list_snapshots},
+          {.name = "rollback",
+           .summary = "Take a sandbox back to a snapshot",
+           .operands = {kSandboxOperand, snapshot_operand()},
+           .run = roll_back},
+          {.name = "fork",
+           .summary = "Copy a sandbox with its running processes, and print the new ids",
+           .operands = {kSandboxOperand},
+           .options = client_options({{"count", "N", "How many copies [1]", 'n'}}),
+           .run = fork},
+          {.name = "diff",
+           .summary = "List the files added (A), changed (C) and deleted (D) since a snapshot",
+           .operands = {kSandboxOperand,
+                        snapshot_operand(),
+                        {"PATH", "Look only below this folder", Operand::Count::optional}},
+           .options = client_options({{"show", "FILE", "Print this file as the snapshot has it"}}),
+           .run = diff}};
 }
 
 }  // namespace space::cli

@@ -46,7 +46,7 @@ Status pack_tree(ArchiveWriter& writer, const fs::path& folder, const fs::path& 
   return {};
 }
 
-Status stream_tar(const http::BodySink& sink, const std::function<Status(ArchiveWriter&)>& fill) {
+Status stream_tar(const ByteSink& sink, const std::function<Status(ArchiveWriter&)>& fill) {
   ArchiveWriter writer(std::cref(sink));
   // GNU's format keeps names of any length as the bytes they are.
   TRY(writer.open(archive_write_set_format_gnutar));
@@ -79,7 +79,7 @@ Status unpack_entries(ArchiveReader& reader) {
 
 }  // namespace
 
-Status copy_from(int descriptor, const http::BodySink& sink) {
+Status copy_from(int descriptor, const ByteSink& sink) {
   std::vector<char> buffer(kBlockBytes);
   while (true) {
     const ssize_t size = ::read(descriptor, buffer.data(), buffer.size());
@@ -88,11 +88,11 @@ Status copy_from(int descriptor, const http::BodySink& sink) {
   }
 }
 
-Status pack_folder(const fs::path& folder, const http::BodySink& sink) {
+Status pack_folder(const fs::path& folder, const ByteSink& sink) {
   return stream_tar(sink, [&](ArchiveWriter& writer) { return pack_tree(writer, folder, ""); });
 }
 
-Status pack_files(const std::map<std::string, fs::path>& files, const http::BodySink& sink) {
+Status pack_files(const std::map<std::string, fs::path>& files, const ByteSink& sink) {
   return stream_tar(sink, [&](ArchiveWriter& writer) -> Status {
     for (const auto& [name, path] : files) TRY(pack_entry(writer, path, name));
     return {};

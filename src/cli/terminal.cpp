@@ -7,6 +7,12 @@
 
 #include <array>
 #include <csignal>
+#include <iostream>
+
+#include "base/files.h"
+#include "base/socket.h"
+#include "base/undo.h"
+#include "gateway/limits.h"
 
 namespace space::cli {
 namespace {
@@ -47,9 +53,7 @@ InputThread::InputThread(std::function<void(const Wait&)> work) : stop_(::eventf
   thread_ = std::jthread(std::move(work), [this](int descriptor, Deadline deadline) {
     std::array<pollfd, 2> watched{
         {{.fd = stop_.get(), .events = POLLIN}, {.fd = descriptor, .events = POLLIN}}};
-    const int64_t left = std::max<int64_t>(std::chrono::ceil<Duration>(deadline - Steady::now()).count(), 0);
-    while (::poll(watched.data(), watched.size(), deadline == kNever ? -1 : static_cast<int>(left)) < 0 &&
-           errno == EINTR) {
+    while (::poll(watched.data(), watched.size(), poll_timeout(deadline)) < 0 && errno == EINTR) {
     }
     return watched[0].revents == 0;
   });
@@ -77,6 +81,20 @@ Result<Fd> catch_signals() {
 int next_signal(const Fd& signals) {
   signalfd_siginfo info{};
   return ::read(signals.get(), &info, sizeof info) > 0 ? static_cast<int>(info.ssi_signo) : 0;
+}
+
+Result<std::string> read_secret_input(std::string_view what) {
+  termios shown{};
+  if (::tcgetattr(STDIN_FILENO, &shown) < 0)
+    return context(read_user_text(STDIN_FILENO, 2 * limits::kSecretBytes), "the ", what);
+  termios hidden = shown;
+  hidden.c_lflag = (hidden.c_lflag & ~ECHO) | ECHONL;
+  TRY(check(::tcsetattr(STDIN_FILENO, TCSAFLUSH, &hidden), "hide what is typed"));
+  const Undo show_again([&] { ::tcsetattr(STDIN_FILENO, TCSANOW, &shown); });
+  std::cerr << "Enter the " << what << ": ";
+  std::string line;
+  std::getline(std::cin, line);
+  return line;
 }
 
 }  // namespace space::cli

@@ -4,12 +4,11 @@
 #include <termios.h>
 
 #include <functional>
-#include <mutex>
-#include <optional>
 #include <thread>
 
 #include "base/fd.h"
 #include "base/json.h"
+#include "base/result.h"
 
 namespace space::cli {
 
@@ -47,5 +46,9 @@ class InputThread {
 Result<Fd> catch_signals();
 // 0 if none is waiting.
 int next_signal(const Fd& signals);
+
+// All of stdin or, at a terminal, one line that is not shown. Never an argument, which other users and the
+// shell's history can see.
+Result<std::string> read_secret_input(std::string_view what);
 
 }  // namespace space::cli

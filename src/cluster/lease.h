@@ -5,7 +5,7 @@
 #pragma once
 
 #include "base/tasks.h"
-#include "cluster/peer.h"
+#include "cluster/nodes.h"
 #include "db/database.h"
 #include "launcher/lease_clock.h"
 

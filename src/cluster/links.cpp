@@ -1,7 +1,6 @@
 #include "cluster/links.h"
 
-#include "cluster/watched_link.h"
-#include "gateway/host/server_authority.h"
+#include "gateway/host/authority.h"
 
 namespace space::cluster {
 namespace {
@@ -13,7 +12,6 @@ constexpr Duration kHandshakeTime = 10s;
 constexpr Duration kIdleLinkTime = 60s;
 constexpr Duration kSweepPeriod = 5s;
 constexpr size_t kIdleLinks = 32;
-constexpr const char* kNotSent = "not_sent";
 
 // A node that was cut off comes back under a new lease, and could not close its old connections.
 std::string key_of(const Peer& node) {
@@ -21,11 +19,6 @@ std::string key_of(const Peer& node) {
 }
 
 }  // namespace
-
-bool was_not_sent(const Error& error) {
-  const auto reason = error.details.find("reason");
-  return reason != error.details.end() && reason->second == kNotSent;
-}
 
 Result<Route> Route::parse(std::string_view header) {
   std::vector<std::string_view> parts = split(header, ' ');
@@ -88,10 +81,7 @@ void Links::give_back(const Peer& node, std::unique_ptr<Stream> link) {
 Status Links::call(const Peer& node, std::string_view name, const json::object& arguments,
                    Duration patience) {
   Result<std::unique_ptr<Stream>> link = take(node);
-  if (!link) {
-    link.error().details["reason"] = kNotSent;
-    return Failure(link.error());
-  }
+  if (!link) return fail_because(kNotSent, link.error().code, link.error().message);
   const http::Outgoing request{.method = "POST",
                                .target = concat('/', name),
                                .headers = {{std::string(kRouteHeader), Route().text()}},

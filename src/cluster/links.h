@@ -1,10 +1,12 @@
 // Connections to nodes, over mutual TLS. Whoever has the database and the master key is a member.
 #pragma once
 
+#include <functional>
+
+#include "base/stream.h"
 #include "cluster/directory.h"
-#include "http/client.h"
 #include "http/tls.h"
-#include "storage/key_ring.h"
+#include "storage/cipher.h"
 
 namespace space::cluster {
 
@@ -26,8 +28,8 @@ struct Route {
   std::string text() const { return concat(enum_name(plane), ' ', mark, ' ', sandbox_id); }
 };
 
-// Whether a call failed before the node was sent any of it.
-bool was_not_sent(const Error& error);
+// The reason of a call that failed before the node was sent any of it.
+inline constexpr std::string_view kNotSent = "not_sent";
 
 // Safe from any thread.
 class Links {
@@ -60,6 +62,30 @@ class Links {
   std::mutex mutex_;
   std::map<std::string, std::vector<Idle>> idle_;  // By lease and address.
   Deadline next_sweep_;
+};
+
+// A link that is waited on for only as long as `check` succeeds.
+class WatchedLink final : public Stream {
+ public:
+  WatchedLink(Stream& link, std::function<Status()> check) : link_(link), check_(std::move(check)) {}
+
+  Result<size_t> read(std::span<char> buffer, Deadline deadline) override {
+    while (true) {
+      Result<size_t> size = link_.read(buffer, std::min(deadline, after(kCheckPeriod)));
+      if (size || size.error().code != Code::timed_out || Steady::now() >= deadline) return size;
+      TRY(check_());
+    }
+  }
+  Status write(std::string_view bytes, Deadline deadline) override { return link_.write(bytes, deadline); }
+  void close_write() override { link_.close_write(); }
+  void abort() override { link_.abort(); }
+  bool peer_closed() const override { return link_.peer_closed(); }
+
+ private:
+  static constexpr Duration kCheckPeriod = 500ms;
+
+  Stream& link_;
+  std::function<Status()> check_;
 };
 
 }  // namespace space::cluster

@@ -3,16 +3,42 @@
 
 #include <list>
 
-#include "base/duty.h"
+#include "base/tasks.h"
+#include "cluster/directory.h"
+#include "cluster/lease.h"
+#include "cluster/links.h"
 #include "cluster/moves.h"
-#include "cluster/others.h"
 #include "cluster/reaper.h"
 #include "cluster/shared_store.h"
 #include "custody/tenancy.h"
+#include "db/database.h"
 #include "gateway/host/egress_host.h"
 #include "sandboxes/start/warm_pool_store.h"
+#include "sandboxes/state/fleet.h"
 
 namespace space::cluster {
+
+// The rest of the cluster, as one node's sandboxes need it.
+class Others final : public sandboxes::Fleet {
+ public:
+  Others(db::Database& database, const Lease& lease, Directory& directory, Links& links)
+      : database_(database), lease_(lease), directory_(directory), links_(links) {}
+
+  bool holds_lease() const override { return lease_.is_held(); }
+  Status catch_up_everywhere() override;
+  Status end_work_elsewhere(const std::string& tenant) override;
+  std::vector<std::string> place_children(const snapshots::SnapshotRecord& from, size_t count) override;
+  Status start_child_on(const std::string& node_id, const sandboxes::Wish& child,
+                        const std::string& snapshot_id) override;
+
+ private:
+  Status call_all(std::string_view name, const json::object& arguments, Duration patience);
+
+  db::Database& database_;
+  const Lease& lease_;
+  Directory& directory_;
+  Links& links_;
+};
 
 // What a node has of the cluster before it has any other part.
 struct Membership {
@@ -59,8 +85,7 @@ class Member final : public Nodes {
   Status undrain_self();
 
   Result<std::vector<NodeStatus>> list() override;
-  Result<NodeStatus> drain(const std::string& name, MemoryLoss loss) override;
-  Result<NodeStatus> undrain(const std::string& name) override;
+  Result<NodeStatus> set_drained(const std::string& name, bool drained, MemoryLoss loss) override;
   bool is_cluster() const override { return true; }
 
   Moves moves;
@@ -70,7 +95,6 @@ class Member final : public Nodes {
   void describe_self();
   void describe_templates();
   Status report_now();
-  Result<NodeStatus> set_drained(const std::string& name, bool drained, MemoryLoss loss);
 
   Membership& membership_;
   const LocalNode local_;

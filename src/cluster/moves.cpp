@@ -1,8 +1,7 @@
 #include "cluster/moves.h"
 
 #include "base/log.h"
-#include "base/try_each.h"
-#include "tenants/admission.h"
+#include "base/tasks.h"
 
 namespace space::cluster {
 namespace {

@@ -3,8 +3,7 @@
 #include <sys/utsname.h>
 
 #include "base/ids.h"
-#include "base/try_each.h"
-#include "tenants/admission.h"
+#include "base/tasks.h"
 
 namespace space::cluster {
 namespace {
@@ -14,10 +13,9 @@ constexpr size_t kDrainedAtOnce = 8;
 }  // namespace
 
 Status save_node(db::Database& database, const NodeRecord& record) {
-  return database.transaction(db::Survives::host_crash, [&] {
-    return database.execute("INSERT INTO nodes VALUES ($1, $2) ON CONFLICT (id) DO UPDATE SET record = $2",
-                            {record.id, encode_json(record)});
-  });
+  return database.execute_durably(
+      "INSERT INTO nodes VALUES ($1, $2) ON CONFLICT (id) DO UPDATE SET record = $2",
+      {record.id, encode_json(record)});
 }
 
 std::string host_name() {
@@ -53,17 +51,10 @@ Result<NodeStatus> Nodes::get(const std::string& name) {
   return fail(Code::not_found, "there is no node '", name, "'; `space admin list-nodes` shows them");
 }
 
-Status LoneNode::set_drained(bool drained) {
-  const std::scoped_lock lock(mutex_);
-  TRY(save_node(database_, {.id = id_, .drained = drained}));
-  local_.admission.set_drained(drained);
-  return {};
-}
-
 Status LoneNode::load() {
   const std::vector<NodeRecord> known = TRY(database_.column<NodeRecord>("SELECT record FROM nodes"));
   id_ = known.empty() ? new_id(kNodeIdPrefix) : known.front().id;
-  if (known.empty()) return set_drained(false);
+  if (known.empty()) return save_node(database_, {.id = id_});
   local_.admission.set_drained(known.front().drained);
   return {};
 }
@@ -75,9 +66,14 @@ Result<std::vector<NodeStatus>> LoneNode::list() {
   return std::vector{status};
 }
 
-Result<NodeStatus> LoneNode::drain(const std::string& name, MemoryLoss /*loss*/) {
+Result<NodeStatus> LoneNode::set_drained(const std::string& name, bool drained, MemoryLoss /*loss*/) {
   TRY(get(name));
-  TRY(set_drained(true));
+  {
+    const std::scoped_lock lock(mutex_);
+    TRY(save_node(database_, {.id = id_, .drained = drained}));
+    local_.admission.set_drained(drained);
+  }
+  if (!drained) return get(id_);
   TRY(try_each(local_.node.all(), kDrainedAtOnce, [](const sandboxes::SandboxPtr& sandbox) -> Status {
     const sandboxes::Turn turn = sandbox->take_turn();
     turn.wait();
@@ -86,12 +82,6 @@ Result<NodeStatus> LoneNode::drain(const std::string& name, MemoryLoss /*loss*/)
     return context(sandbox->suspend(turn), "the node starts nothing more, but ", sandbox->id(),
                    " is not suspended");
   }));
-  return get(id_);
-}
-
-Result<NodeStatus> LoneNode::undrain(const std::string& name) {
-  TRY(get(name));
-  TRY(set_drained(false));
   return get(id_);
 }
 

@@ -1,4 +1,4 @@
-#include "cluster/placement.h"
+#include "cluster/directory.h"
 
 #include <gmock/gmock.h>
 

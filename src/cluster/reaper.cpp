@@ -1,7 +1,7 @@
 #include "cluster/reaper.h"
 
 #include "base/log.h"
-#include "sandboxes/state/recovery.h"
+#include "sandboxes/state/record.h"
 
 namespace space::cluster {
 namespace {

@@ -19,8 +19,7 @@ Result<std::set<std::string>> condemned_packs(db::Database& database) {
 
 Status claim_store(db::Database& database, storage::ObjectStore& objects) {
   const std::string id = TRY(database.one<std::string>("installation", "SELECT id FROM installation"));
-  Result<std::string> claim = objects.get(backup::kClusterMark, 0, kKiB);
-  if (!claim && claim.error().code == Code::not_found) {
+  if (!TRY(objects.read_mark(backup::kClusterMark))) {
     const bool has_snapshots = !TRY(objects.list(storage::kRootsFolder)).empty();
     if (has_snapshots && !TRY(database.any("SELECT id FROM snapshots LIMIT 1"))) {
       return fail(Code::failed_precondition,
@@ -30,9 +29,8 @@ Status claim_store(db::Database& database, storage::ObjectStore& objects) {
     if (Status made = objects.create(backup::kClusterMark, id);
         !made && made.error().code != Code::already_exists)
       return made;
-    claim = objects.get(backup::kClusterMark, 0, kKiB);
   }
-  if (TRY(claim) == id) return {};
+  if (TRY(objects.read_mark(backup::kClusterMark)) == id) return {};
   return fail(Code::failed_precondition, "the store belongs to a cluster with another database");
 }
 

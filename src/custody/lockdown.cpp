@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "base/try_each.h"
+#include "base/tasks.h"
 #include "keys/sealed.h"
 #include "tenants/admission.h"
 

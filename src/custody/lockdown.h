@@ -4,7 +4,7 @@
 
 #include "sandboxes/requests/operations.h"
 #include "sandboxes/state/node.h"
-#include "storage/key_ring.h"
+#include "storage/cipher.h"
 #include "templates/build/builds.h"
 
 namespace space::custody {

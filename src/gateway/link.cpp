@@ -25,7 +25,7 @@ struct Prefix {
 
 }  // namespace
 
-Status Link::send(const Message& message) {
+Status BrokerLink::send(const Message& message) {
   const std::string frame = encode_json(message);
   const std::scoped_lock lock(sending_);
   Status sent = send_whole(frame, message.descriptors);
@@ -33,7 +33,7 @@ Status Link::send(const Message& message) {
   return sent;
 }
 
-Status Link::send_whole(std::string_view frame, const std::vector<Fd>& descriptors) {
+Status BrokerLink::send_whole(std::string_view frame, const std::vector<Fd>& descriptors) {
   const Deadline deadline = after(kPatience);
   Prefix prefix;
   prefix.size = frame.size();
@@ -55,7 +55,7 @@ Status Link::send_whole(std::string_view frame, const std::vector<Fd>& descripto
   return socket_.write(frame, deadline);
 }
 
-Result<uint32_t> Link::receive_size(std::vector<Fd>& descriptors) {
+Result<uint32_t> BrokerLink::receive_size(std::vector<Fd>& descriptors) {
   Prefix prefix;
   if (end_ == End::server) {
     TRY(read_exactly(socket_, {reinterpret_cast<char*>(&prefix.size), sizeof prefix.size}, kNever));
@@ -73,7 +73,7 @@ Result<uint32_t> Link::receive_size(std::vector<Fd>& descriptors) {
   return prefix.size;
 }
 
-Result<Message> Link::receive() {
+Result<Message> BrokerLink::receive() {
   std::vector<Fd> descriptors;
   const uint32_t size = TRY(receive_size(descriptors));
   if (size > (end_ == End::server ? kFromGatewayBytes : kFromServerBytes)) {

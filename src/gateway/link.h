@@ -5,7 +5,6 @@
 #include <mutex>
 #include <vector>
 
-#include "base/json.h"
 #include "base/socket.h"
 #include "gateway/policy/rules.h"
 
@@ -61,12 +60,12 @@ struct Message {
 BOOST_DESCRIBE_STRUCT(Message, (), (verb, number, body, error))
 
 // One thread may receive while any others send.
-class Link {
+class BrokerLink {
  public:
   enum class End : uint8_t { gateway, server };
 
   // The server's end takes only small messages, and no descriptors.
-  Link(Socket socket, End end) : socket_(std::move(socket)), end_(end) {}
+  BrokerLink(Socket socket, End end) : socket_(std::move(socket)), end_(end) {}
 
   // A failure closes the link, as half a message may have gone.
   Status send(const Message& message);

@@ -42,8 +42,8 @@ struct Client::State {
     return {};
   }
 
-  Request address(std::string_view target, const Headers& headers) const {
-    Request request{.target = concat(url ? url->target : "", target), .headers = headers};
+  RequestHead address(std::string_view target, const Headers& headers) const {
+    RequestHead request{.target = concat(url ? url->target : "", target), .headers = headers};
     if (!headers.get("Host")) request.headers.add("Host", host);
     return request;
   }
@@ -51,7 +51,7 @@ struct Client::State {
   // `cut` is set if the failure was the connection's, and not the body's.
   Status send(const Outgoing& call, bool& cut) const {
     Stream& stream = connection->stream;
-    Request request = address(call.target, call.headers);
+    RequestHead request = address(call.target, call.headers);
     const auto note = [&](Status status) {
       cut = !status && status.error().code == Code::unavailable;
       return status;

@@ -22,8 +22,6 @@ struct Url {
   std::string origin() const;
 };
 
-using BodySink = std::function<Status(std::string_view bytes)>;
-
 // A request, and how to send it.
 struct Outgoing {
   std::string method = "GET";
@@ -31,7 +29,7 @@ struct Outgoing {
   Headers headers;
   std::string body;
   // In place of `body`: writes it in pieces, which are chunked unless `headers` has a Content-Length.
-  std::function<Status(const BodySink&)> produce;
+  std::function<Status(const ByteSink&)> produce;
   // The longest that any one wait may last.
   Duration patience = limits::kBodyStallTime;
   size_t reply_limit = 32 * kMiB;

@@ -5,7 +5,7 @@
 
 #include "base/limits.h"
 #include "base/log.h"
-#include "http/exchange.h"
+#include "http/occupancy.h"
 #include "http/wire.h"
 
 namespace space::http {
@@ -30,7 +30,8 @@ bool may_have_body(int status) {
 // One thread may read the body while another replies, as the proxy does.
 class ServerExchange final : public Exchange {
  public:
-  ServerExchange(BufferedStream& stream, Occupant& occupant, Incoming& incoming, Request request, bool is_tls)
+  ServerExchange(BufferedStream& stream, Occupant& occupant, Incoming& incoming, RequestHead request,
+                 bool is_tls)
       : stream_(stream),
         occupant_(occupant),
         incoming_(incoming),
@@ -40,7 +41,7 @@ class ServerExchange final : public Exchange {
         owes_continue_(!incoming.done() && !incoming.head().is_http_1_0 &&
                        request_.headers.has_token("Expect", "100-continue")) {}
 
-  const Request& request() const override { return request_; }
+  const RequestHead& request() const override { return request_; }
   bool came_over_tls() const override { return is_tls_; }
   void set_body_patience(Duration patience) override {
     if (!occupant_.is_anonymous()) body_patience_ = patience;
@@ -197,7 +198,7 @@ class ServerExchange final : public Exchange {
   BufferedStream& stream_;
   Occupant& occupant_;
   Incoming& incoming_;
-  Request request_;
+  RequestHead request_;
   const bool is_tls_;
   Headers common_headers_;
   std::optional<Duration> body_patience_;
@@ -228,7 +229,7 @@ void run_handler(Handler& handler, ServerExchange& exchange) {
 Result<bool> serve_request(BufferedStream& stream, Occupant& occupant, Handler& handler, bool is_tls) {
   const auto incoming = TRY(Incoming::request(stream, after(limits::kHeaderTime)));
   const Head& head = incoming->head();
-  Request request{.method = head.method, .target = head.target, .headers = head.headers};
+  RequestHead request{.method = head.method, .target = head.target, .headers = head.headers};
   TRY(read_target(request));
   ServerExchange exchange(stream, occupant, *incoming, std::move(request), is_tls);
   run_handler(handler, exchange);

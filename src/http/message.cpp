@@ -43,7 +43,7 @@ void Headers::remove(std::string_view name) {
   std::erase_if(fields_, [name](const Field& field) { return same_name(field.first, name); });
 }
 
-std::optional<std::string_view> Request::query_value(const std::string& name) const {
+std::optional<std::string_view> RequestHead::query_value(const std::string& name) const {
   const auto found = query.find(name);
   if (found == query.end()) return std::nullopt;
   return found->second;

@@ -33,7 +33,7 @@ class Headers {
 };
 
 // A request's line and headers.
-struct Request {
+struct RequestHead {
   std::string method;
   std::string target;  // As sent.
   Headers headers;
@@ -57,7 +57,7 @@ std::string percent_encode(std::string_view text);
 std::optional<std::string> percent_decode(std::string_view text);
 
 // Fills in `path` and `query` from `target`.
-Status read_target(Request& request);
+Status read_target(RequestHead& request);
 
 // Less those that speak of one connection only.
 Headers end_to_end_headers(const Headers& headers);

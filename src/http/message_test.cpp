@@ -23,7 +23,7 @@ TEST(Headers, IgnoreCaseAndFindTokens) {
 }
 
 TEST(Target, IsReadAsBrowsersSendIt) {
-  Request request{.target = "/a%2Fb?x=1+2%2B&list[]=a|b&flag&odd=100%"};
+  RequestHead request{.target = "/a%2Fb?x=1+2%2B&list[]=a|b&flag&odd=100%"};
   must(read_target(request));
   EXPECT_EQ(request.path, "/a%2Fb");
   EXPECT_THAT(request.query,

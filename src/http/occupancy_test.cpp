@@ -17,7 +17,7 @@ using testing::TestServer;
 
 // The header Key names the caller, and Visit an anonymous one. "/stream" lasts until its client leaves.
 Status serve_callers(Exchange& exchange) {
-  const Request& request = exchange.request();
+  const RequestHead& request = exchange.request();
   if (const auto key = request.headers.get("Key")) TRY(exchange.count_for({.name = std::string(*key)}));
   if (const auto site = request.headers.get("Visit"))
     TRY(exchange.count_for({.name = std::string(*site), .is_anonymous = true}));

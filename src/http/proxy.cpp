@@ -41,7 +41,7 @@ class WhileClientStays final : public Stream {
   bool upgraded_ = false;
 };
 
-bool wants_upgrade(const Request& request) {
+bool wants_upgrade(const RequestHead& request) {
   return request.headers.has_token("Connection", "upgrade") && request.headers.get("Upgrade");
 }
 
@@ -89,7 +89,7 @@ Status proxy(Exchange& exchange, Stream& upstream, std::string_view target, cons
   const std::stop_callback cut_off(stop, [&] { upstream.abort(); });
   // An upstream that neither reads nor writes must not hold the place.
   const std::stop_callback make_way(exchange.displaced(), [&] { upstream.abort(); });
-  const Request& request = exchange.request();
+  const RequestHead& request = exchange.request();
   Headers sent = end_to_end_headers(headers);
   sent.remove("Expect");
   if (wants_upgrade(request)) {

@@ -9,7 +9,7 @@
 #include "base/limits.h"
 #include "base/log.h"
 #include "base/tasks.h"
-#include "http/exchange.h"
+#include "http/occupancy.h"
 #include "http/wire.h"
 
 namespace space::http {

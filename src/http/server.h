@@ -5,14 +5,25 @@
 #include <memory>
 #include <stop_token>
 
+#include "base/limits.h"
 #include "base/socket.h"
-#include "http/limits.h"
 #include "http/message.h"
 #include "http/shares.h"
 #include "http/tls.h"
 #include "http/websocket.h"
 
 namespace space::http {
+
+// What one listener takes from its clients. docs/limits.md is the same table for users.
+struct ServerLimits {
+  size_t connections = limits::kConnectionsPerListener;
+  size_t body_bytes = 256 * kMiB;    // Of the bodies that are read whole, together.
+  size_t parsed_bytes = 512 * kMiB;  // Of what is made from them.
+  Duration memory_wait_time = 60s;
+  // A body may fall this far behind the least rate.
+  Duration body_lag_time = limits::kBodyStallTime;
+  size_t body_bytes_per_second = kKiB;
+};
 
 // Whom a request counts for.
 struct Caller {
@@ -30,7 +41,7 @@ class Exchange {
  public:
   virtual ~Exchange() = default;
 
-  virtual const Request& request() const = 0;
+  virtual const RequestHead& request() const = 0;
   virtual bool came_over_tls() const = 0;
 
   // Until this names a caller that is not anonymous, a full listener may cut the connection for a newcomer.

@@ -4,7 +4,7 @@
 
 #include "base/ids.h"
 #include "base/undo.h"
-#include "http/exchange.h"
+#include "http/occupancy.h"
 #include "http/testing.h"
 
 namespace space::http {
@@ -141,7 +141,7 @@ TEST(Client, KeepsOneConnectionAndStreamsABody) {
   Socket socket = server.connect();
   Client client(socket);
   const std::string piece = random_bytes(300'000);
-  const auto produce = [&](const BodySink& sink) -> Status {
+  const auto produce = [&](const ByteSink& sink) -> Status {
     TRY(sink(piece));
     return sink(piece);
   };

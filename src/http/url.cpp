@@ -29,7 +29,7 @@ std::optional<std::string> percent_decode(std::string_view text) {
 }
 
 // Not by the URL grammar: browsers leave [, ] and | unescaped, and such targets must pass a proxy.
-Status read_target(Request& request) {
+Status read_target(RequestHead& request) {
   std::string_view target = request.target;
   if (target.starts_with("http://") || target.starts_with("https://")) {
     target.remove_prefix(std::min(target.find_first_of("/?", target.find("//") + 2), target.size()));

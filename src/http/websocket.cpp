@@ -109,7 +109,7 @@ class BeastWebSocket final : public WebSocket {
     socket_.auto_fragment(false);
   }
 
-  Status accept(const Request& from, const Headers& reply_headers) {
+  Status accept(const RequestHead& from, const Headers& reply_headers) {
     const Lock lock(transport_.mutex);
     beast::websocket::request_type request(beast::http::string_to_verb(from.method), "/", 11);
     for (const auto& [name, value] : from.headers) request.insert(name, value);
@@ -126,7 +126,7 @@ class BeastWebSocket final : public WebSocket {
   }
 
   // Whether the server agreed.
-  Result<bool> connect(const Request& from, Response& into, Deadline deadline) {
+  Result<bool> connect(const RequestHead& from, Response& into, Deadline deadline) {
     const Lock lock(transport_.mutex);
     transport_.deadline = deadline;
     socket_.set_option(beast::websocket::stream_base::decorator(
@@ -218,7 +218,7 @@ class BeastWebSocket final : public WebSocket {
 
 }  // namespace
 
-Result<std::unique_ptr<WebSocket>> accept_websocket(Stream& stream, const Request& request,
+Result<std::unique_ptr<WebSocket>> accept_websocket(Stream& stream, const RequestHead& request,
                                                     const Headers& reply_headers) {
   TRY(format_response_head(101, reply_headers));
   auto socket = std::make_unique<BeastWebSocket>(stream, nullptr);
@@ -227,7 +227,7 @@ Result<std::unique_ptr<WebSocket>> accept_websocket(Stream& stream, const Reques
 }
 
 Result<std::unique_ptr<WebSocket>> connect_websocket(Stream& stream, std::shared_ptr<void> owner,
-                                                     const Request& request, Response& response,
+                                                     const RequestHead& request, Response& response,
                                                      Deadline deadline) {
   TRY(format_request_head("GET", request.target, request.headers));
   auto socket = std::make_unique<BeastWebSocket>(stream, std::move(owner));

@@ -94,11 +94,11 @@ class BodyWriter {
 Status write_message(Stream& stream, std::string head, std::string_view body, Duration patience);
 
 // Answers the handshake itself, with 400 if the request is not a proper one.
-Result<std::unique_ptr<WebSocket>> accept_websocket(Stream& stream, const Request& request,
+Result<std::unique_ptr<WebSocket>> accept_websocket(Stream& stream, const RequestHead& request,
                                                     const Headers& reply_headers);
 // Null if the server refused. The socket keeps `owner` alive.
 Result<std::unique_ptr<WebSocket>> connect_websocket(Stream& stream, std::shared_ptr<void> owner,
-                                                     const Request& request, Response& response,
+                                                     const RequestHead& request, Response& response,
                                                      Deadline deadline);
 
 }  // namespace space::http

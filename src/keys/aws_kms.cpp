@@ -1,7 +1,7 @@
 #include <array>
 
 #include "base/digest.h"
-#include "keys/customer_key.h"
+#include "keys/key_provider.h"
 
 namespace space::keys {
 namespace {
@@ -19,11 +19,11 @@ class AwsKms final : public CustomerKey {
   std::string name() const override { return concat("aws-kms:", source_.key); }
 
   Result<std::string> wrap(const Secret& key, std::string_view binding) override {
-    return use("Encrypt", {{"Plaintext", to_base64(key.reveal())}}, binding, "CiphertextBlob");
+    return use("Encrypt", {{"Plaintext", to_base64(key.reveal())}}, binding, "/CiphertextBlob");
   }
 
   Result<Secret> unwrap(std::string_view wrapped, std::string_view binding) override {
-    return Secret(TRY(use("Decrypt", {{"CiphertextBlob", to_base64(wrapped)}}, binding, "Plaintext")));
+    return Secret(TRY(use("Decrypt", {{"CiphertextBlob", to_base64(wrapped)}}, binding, "/Plaintext")));
   }
 
  private:
@@ -36,12 +36,12 @@ class AwsKms final : public CustomerKey {
                              .body = std::move(body),
                              .endpoint = source_.address,
                              .ca_pem = source_.ca_pem};
-    const Result<RemoteReply> reply = call_aws(credentials_, request);
+    const Result<JsonReply> reply = call_aws(credentials_, request);
     if (!reply) return key_unreachable(name(), reply.error().message);
-    if (const auto text = text_in(&reply->body, wanted); text && reply->status == 200)
-      return from_base64(*text);
+    if (const std::string text = text_at(reply->body, wanted); !text.empty() && reply->status == 200)
+      return from_base64(text);
     // A namespace and '#' may come before the type.
-    std::string type = text_in(&reply->body, "__type").value_or("");
+    std::string type = text_at(reply->body, "/__type");
     type.erase(0, type.find('#') + 1);
     if (reply->status / 100 == 4 && std::ranges::count(kKmsRefusals, type) != 0)
       return key_revoked(name(), type);

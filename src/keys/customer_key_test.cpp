@@ -1,4 +1,4 @@
-#include "keys/customer_key.h"
+#include "keys/key_provider.h"
 
 #include "base/testing.h"
 

@@ -4,7 +4,7 @@
 
 #include <map>
 
-#include "keys/customer_key.h"
+#include "keys/key_provider.h"
 #include "storage/envelope.h"
 
 namespace space::keys {

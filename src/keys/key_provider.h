@@ -1,6 +1,9 @@
 // The seam between a key ring and whoever holds a master key: this server, Vault or KMS.
 #pragma once
 
+#include <memory>
+
+#include "keys/remote_call.h"
 #include "storage/cipher.h"
 
 namespace space::keys {
@@ -20,5 +23,44 @@ class KeyProvider {
   virtual Result<std::string> wrap(const Secret& key, std::string_view binding) = 0;
   virtual Result<Secret> unwrap(std::string_view wrapped, std::string_view binding) = 0;
 };
+
+enum class ProviderKind : uint8_t { local, vault, aws_kms };
+BOOST_DESCRIBE_ENUM(ProviderKind, local, vault, aws_kms)
+
+// Stored as JSON, under the local master key.
+struct KeySource {
+  ProviderKind provider = ProviderKind::local;
+  std::string key;      // A transit key's name, or a KMS key's ARN.
+  std::string address;  // For KMS, only if it is not the region's own.
+  std::string ca_pem;
+  // The rest is for Vault and OpenBao.
+  std::string mount = "transit";
+  std::string vault_namespace;
+  std::string token;
+};
+BOOST_DESCRIBE_STRUCT(KeySource, (), (provider, key, address, ca_pem, mount, vault_namespace, token))
+
+// A master key that its owner keeps in a service of their own, and can take away.
+// Its calls fail with key_revoked or key_unreachable.
+class CustomerKey : public KeyProvider {
+ public:
+  // Fails if the service says that it has no such key.
+  virtual Status check_exists() { return {}; }
+  // Keeps credentials from running out, where they can be renewed.
+  virtual void renew_credentials() {}
+};
+
+// Checks `source`, and sends nothing.
+Result<std::unique_ptr<CustomerKey>> open_customer_key(const KeySource& source, const AwsCredentials& aws);
+
+// The service has refused the key. No answer, or one that says nothing of the key, is "unreachable".
+Failure key_revoked(std::string_view key, std::string_view cause);
+Failure key_unreachable(std::string_view key, std::string_view cause);
+bool is_revocation(const Error& error);
+bool is_key_problem(const Error& error);
+
+// For open_customer_key.
+Result<std::unique_ptr<CustomerKey>> open_vault_transit(const KeySource& source);
+Result<std::unique_ptr<CustomerKey>> open_aws_kms(const KeySource& source, const AwsCredentials& aws);
 
 }  // namespace space::keys

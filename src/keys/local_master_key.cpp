@@ -3,10 +3,10 @@
 #include <sys/stat.h>
 
 #include "base/digest.h"
+#include "base/files.h"
 #include "base/ids.h"
 #include "base/limits.h"
 #include "base/undo.h"
-#include "base/user_text.h"
 #include "storage/envelope.h"
 
 namespace space::keys {

@@ -1,7 +1,6 @@
 // The master key that the server holds itself. It wraps every key that no customer's key does.
 #pragma once
 
-#include "base/files.h"
 #include "keys/stored_key_ring.h"
 
 namespace space::keys {

@@ -9,7 +9,7 @@ namespace {
 constexpr Duration kRemoteCallTime = 10s;
 constexpr size_t kReplyBytes = kMiB;
 
-Result<RemoteReply> perform(const RemoteRequest& request, const std::optional<http::AwsSigning>& aws) {
+Result<JsonReply> perform(const RemoteRequest& request, const std::optional<http::AwsSigning>& aws) {
   const Result<http::RemoteReply> reply = http::Remote().call({.method = request.body ? "POST" : "GET",
                                                                .url = request.url,
                                                                .headers = request.headers,
@@ -19,7 +19,7 @@ Result<RemoteReply> perform(const RemoteRequest& request, const std::optional<ht
                                                                .reply_limit = kReplyBytes,
                                                                .deadline = after(kRemoteCallTime)});
   if (!reply) return fail(Code::unavailable, reply.error().message);
-  return RemoteReply{.status = reply->status, .body = parse_json(reply->body).value_or(nullptr)};
+  return JsonReply{.status = reply->status, .body = parse_json(reply->body).value_or(nullptr)};
 }
 
 }  // namespace
@@ -36,11 +36,11 @@ std::optional<Arn> Arn::parse(std::string_view text) {
              .resource = std::string(parts[5].begin(), text.end())};
 }
 
-Result<RemoteReply> call_remote(const RemoteRequest& request) {
+Result<JsonReply> call_remote(const RemoteRequest& request) {
   return perform(request, {});
 }
 
-Result<RemoteReply> call_aws(const AwsCredentials& credentials, const AwsRequest& request) {
+Result<JsonReply> call_aws(const AwsCredentials& credentials, const AwsRequest& request) {
   const Arn& arn = request.arn;
   RemoteRequest signed_request{
       .url = request.endpoint,
@@ -54,16 +54,6 @@ Result<RemoteReply> call_aws(const AwsCredentials& credentials, const AwsRequest
   return perform(signed_request, http::AwsSigning{arn.region, arn.service, credentials.access_key_id,
                                                   credentials.secret_access_key.reveal(),
                                                   credentials.session_token.reveal()});
-}
-
-const json::value* member_of(const json::value* object, std::string_view name) {
-  return object != nullptr && object->is_object() ? object->get_object().if_contains(name) : nullptr;
-}
-
-std::optional<std::string> text_in(const json::value* object, std::string_view name) {
-  const json::value* value = member_of(object, name);
-  if (value == nullptr || !value->is_string()) return std::nullopt;
-  return std::string(value->get_string());
 }
 
 }  // namespace space::keys

@@ -4,15 +4,11 @@
 #include <optional>
 
 #include "base/json.h"
-#include "storage/cipher.h"
+#include "storage/object_store.h"
 
 namespace space::keys {
 
-struct AwsCredentials {
-  std::string access_key_id;
-  storage::Secret secret_access_key;
-  storage::Secret session_token;
-};
+using storage::AwsCredentials;
 
 struct RemoteRequest {
   std::string url;
@@ -21,7 +17,7 @@ struct RemoteRequest {
   std::string ca_pem;               // In place of the system's authorities.
 };
 
-struct RemoteReply {
+struct JsonReply {
   long status = 0;
   json::value body;  // Null unless it is JSON.
 };
@@ -45,11 +41,7 @@ struct AwsRequest {
 };
 
 // Any status is a success. Without a reply these fail with unavailable.
-Result<RemoteReply> call_remote(const RemoteRequest& request);
-Result<RemoteReply> call_aws(const AwsCredentials& credentials, const AwsRequest& request);
-
-// Null unless `object` is an object that has it.
-const json::value* member_of(const json::value* object, std::string_view name);
-std::optional<std::string> text_in(const json::value* object, std::string_view name);
+Result<JsonReply> call_remote(const RemoteRequest& request);
+Result<JsonReply> call_aws(const AwsCredentials& credentials, const AwsRequest& request);
 
 }  // namespace space::keys

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "base/json.h"
-#include "storage/key_ring.h"
+#include "db/database.h"
+#include "storage/cipher.h"
 
 namespace space::keys {
 
@@ -16,5 +16,9 @@ struct Sealed {
   Result<storage::Secret> open(storage::KeyRing& keys, std::string_view domain, std::string_view name) const;
 };
 BOOST_DESCRIBE_STRUCT(Sealed, (), (key_id, base64))
+
+// A secret of the server's own, made on first use. It is sealed in the database, so every node has the same.
+Result<storage::Secret> server_secret(db::Database& database, storage::KeyRing& keys, std::string_view name,
+                                      const std::function<Result<std::string>()>& make);
 
 }  // namespace space::keys

@@ -5,6 +5,8 @@
 
 #include <memory>
 
+#include "base/digest.h"
+
 namespace space::keys {
 namespace {
 
@@ -12,14 +14,6 @@ using storage::Secret;
 using CurveKey = std::unique_ptr<EVP_PKEY, decltype(&EVP_PKEY_free)>;
 
 constexpr size_t kCurveBytes = 32;
-
-const unsigned char* raw(std::string_view bytes) {
-  return reinterpret_cast<const unsigned char*>(bytes.data());
-}
-
-unsigned char* raw_out(std::string& bytes) {
-  return reinterpret_cast<unsigned char*>(bytes.data());
-}
 
 CurveKey private_key(const Secret& secret) {
   return {
@@ -34,7 +28,7 @@ CurveKey sealing_key_of(const Secret& data_key) {
 Result<std::string> public_half(const CurveKey& key) {
   std::string bytes(kCurveBytes, '\0');
   size_t size = bytes.size();
-  if (!key || EVP_PKEY_get_raw_public_key(key.get(), raw_out(bytes), &size) != 1)
+  if (!key || EVP_PKEY_get_raw_public_key(key.get(), raw_out(bytes.data()), &size) != 1)
     return fail(Code::internal, "OpenSSL cannot make an X25519 key");
   return bytes;
 }
@@ -49,7 +43,7 @@ Result<storage::DataKey> agree(const CurveKey& ours, std::string_view theirs, st
   size_t size = bytes.size();
   if (!peer || !agreement || EVP_PKEY_derive_init(agreement.get()) != 1 ||
       EVP_PKEY_derive_set_peer(agreement.get(), peer.get()) != 1 ||
-      EVP_PKEY_derive(agreement.get(), raw_out(bytes), &size) != 1) {
+      EVP_PKEY_derive(agreement.get(), raw_out(bytes.data()), &size) != 1) {
     return fail(Code::corrupt, "the sealed key ", printable(id), " is malformed");
   }
   const Secret key = storage::derive_key(Secret(std::move(bytes)), concat(id, '/', recipient));
@@ -78,7 +72,8 @@ Result<storage::DataKey> open_sealed_key(std::string_view key_id, const Secret& 
   const std::string digits(key_id.substr(key_id.rfind('-') + 1));
   std::string theirs(kCurveBytes, '\0');
   size_t size = 0;
-  if (OPENSSL_hexstr2buf_ex(raw_out(theirs), theirs.size(), &size, digits.c_str(), '\0') != 1) size = 0;
+  if (OPENSSL_hexstr2buf_ex(raw_out(theirs.data()), theirs.size(), &size, digits.c_str(), '\0') != 1)
+    size = 0;
   theirs.resize(size);
   const CurveKey ours = sealing_key_of(data_key);
   const std::string recipient = TRY(public_half(ours));

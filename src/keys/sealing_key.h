@@ -5,7 +5,7 @@
 
 #include <optional>
 
-#include "storage/key_ring.h"
+#include "storage/cipher.h"
 
 namespace space::keys {
 

@@ -25,16 +25,17 @@ std::string prefix_of(std::string prefix, const std::string& tenant) {
   return prefix;
 }
 
-Result<json::value> body_of(std::string_view service, Result<RemoteReply> answered) {
-  RemoteReply reply = TRY(context(std::move(answered), service));
+Result<json::value> body_of(std::string_view service, Result<JsonReply> answered) {
+  JsonReply reply = TRY(context(std::move(answered), service));
   if (reply.status != 200) return fail(Code::unavailable, service, " answered with status ", reply.status);
   return std::move(reply.body);
 }
 
-Result<Secret> text_of(const json::value* object, std::string_view field) {
-  std::optional<std::string> text = text_in(object, field);
-  if (!text) return fail(Code::not_found, "it has no text field '", field, "'");
-  return Secret(std::move(*text));
+Result<Secret> text_of(const json::value& object, std::string_view field) {
+  const json::value* text = object.is_object() ? object.get_object().if_contains(field) : nullptr;
+  if (text == nullptr || !text->is_string())
+    return fail(Code::not_found, "it has no text field '", field, "'");
+  return Secret(std::string(text->get_string()));
 }
 
 }  // namespace
@@ -74,9 +75,8 @@ Result<Secret> SecretSources::from_vault(const std::string& tenant, const std::s
       .headers = {concat("X-Vault-Token: ", trim(options_.vault_token.reveal()))}};
   const json::value reply = TRY(body_of("Vault", call_remote(request)));
   // Version 2 of the KV engine wraps the fields once more than version 1.
-  const json::value* data = member_of(&reply, "data");
-  const json::value* inner = member_of(data, "data");
-  return text_of(inner != nullptr && inner->is_object() ? inner : data, field);
+  const json::value inner = value_at(reply, "/data/data");
+  return text_of(inner.is_object() ? inner : value_at(reply, "/data"), field);
 }
 
 Result<Secret> SecretSources::from_aws(const std::string& text,
@@ -86,13 +86,10 @@ Result<Secret> SecretSources::from_aws(const std::string& text,
                            .target = "secretsmanager.GetSecretValue",
                            .body = {{"SecretId", text}},
                            .endpoint = options_.aws_secrets_endpoint};
-  const AwsCredentials credentials{options_.aws_access_key_id, options_.aws_secret_access_key,
-                                   options_.aws_session_token};
-  const json::value reply = TRY(body_of("AWS Secrets Manager", call_aws(credentials, request)));
-  Secret whole = TRY(text_of(&reply, "SecretString"));
+  const json::value reply = TRY(body_of("AWS Secrets Manager", call_aws(options_.aws, request)));
+  Secret whole = TRY(text_of(reply, "SecretString"));
   if (!field) return whole;
-  const json::value fields = parse_json(whole.reveal()).value_or(nullptr);
-  return text_of(&fields, *field);
+  return text_of(parse_json(whole.reveal()).value_or(nullptr), *field);
 }
 
 }  // namespace space::keys

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "keys/key_provider.h"
+#include "storage/object_store.h"
 
 namespace space::keys {
 
@@ -17,9 +18,7 @@ struct SecretSourceOptions {
   // AWS Secrets Manager. Without a prefix, there is none.
   std::string aws_secret_prefix;     // Of a secret's name.
   std::string aws_secrets_endpoint;  // By default, that of the secret's region.
-  std::string aws_access_key_id;
-  Secret aws_secret_access_key;
-  Secret aws_session_token;
+  storage::AwsCredentials aws;
 };
 
 // One of `vault_path` and `aws_secret_arn`.

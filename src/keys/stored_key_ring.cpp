@@ -19,9 +19,7 @@ Failure missing_key(std::string_view domain) {
 }
 
 Failure destroyed_key() {
-  return Failure(Error{Code::not_found,
-                       "the key of this data has been destroyed",
-                       {{"reason", std::string(storage::kKeyDestroyed)}}});
+  return fail_because(storage::kKeyDestroyed, Code::not_found, "the key of this data has been destroyed");
 }
 
 }  // namespace

@@ -6,7 +6,7 @@
 #include <mutex>
 
 #include "keys/key_object.h"
-#include "storage/key_ring.h"
+#include "storage/cipher.h"
 #include "storage/object_store.h"
 
 namespace space::keys {

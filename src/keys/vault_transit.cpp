@@ -1,6 +1,6 @@
 // The transit engine of Vault and OpenBao.
 #include "base/digest.h"
-#include "keys/customer_key.h"
+#include "keys/key_provider.h"
 #include "storage/object_store.h"
 
 namespace space::keys {
@@ -34,7 +34,7 @@ class VaultTransit final : public CustomerKey {
 
   // With a strong token, Vault would make a mistyped key at its first use. A weak one may not look.
   Status check_exists() override {
-    const RemoteReply reply = TRY(send(concat(source_.mount, "/keys/", source_.key), std::nullopt));
+    const JsonReply reply = TRY(send(concat(source_.mount, "/keys/", source_.key), std::nullopt));
     if (reply.status == 404) return fail(Code::invalid, source_.address, " has no key ", name());
     return {};
   }
@@ -42,7 +42,7 @@ class VaultTransit final : public CustomerKey {
   void renew_credentials() override { std::ignore = send("auth/token/renew-self", "{}"); }
 
  private:
-  Result<RemoteReply> send(std::string_view path, std::optional<std::string> body) const {
+  Result<JsonReply> send(std::string_view path, std::optional<std::string> body) const {
     RemoteRequest request{
         .url = concat(source_.address, "/v1/", path),
         .headers = {"Content-Type: application/json", concat("X-Vault-Token: ", source_.token)},
@@ -50,19 +50,19 @@ class VaultTransit final : public CustomerKey {
         .ca_pem = source_.ca_pem};
     if (!source_.vault_namespace.empty())
       request.headers.push_back(concat("X-Vault-Namespace: ", source_.vault_namespace));
-    Result<RemoteReply> reply = call_remote(request);
+    Result<JsonReply> reply = call_remote(request);
     if (!reply) return key_unreachable(name(), reply.error().message);
     return reply;
   }
 
   Result<std::string> use(std::string_view verb, const json::object& body, std::string_view wanted) const {
-    const RemoteReply reply =
+    const JsonReply reply =
         TRY(send(concat(source_.mount, '/', verb, '/', source_.key), json::serialize(body)));
-    if (auto text = text_in(member_of(&reply.body, "data"), wanted); text && reply.status == 200)
-      return std::move(*text);
+    if (std::string text = text_at(reply.body, concat("/data/", wanted));
+        !text.empty() && reply.status == 200)
+      return text;
     // A proxy before Vault may give the same statuses, but not this list.
-    const json::value* listed = member_of(&reply.body, "errors");
-    auto errors = from_json<std::vector<std::string>>(listed != nullptr ? *listed : json::value());
+    auto errors = from_json<std::vector<std::string>>(value_at(reply.body, "/errors"));
     if (!errors || (reply.status != 400 && reply.status != 403 && reply.status != 404))
       return key_unreachable(name(), concat("its service answered with status ", reply.status));
     std::string cause = join(*errors, "; ");

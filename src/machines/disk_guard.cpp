@@ -16,10 +16,7 @@ constexpr Duration kShortHoldTime = 3s;
 
 Result<storage::Pool> open_pool(launcher::Launcher& launcher, uint64_t min_free_bytes) {
   storage::Pool::Options options{.folder = launcher.folders().pool, .min_free_bytes = min_free_bytes};
-  options.measure = [&launcher]() -> Result<storage::Pool::Room> {
-    const launcher::Room room = TRY(launcher.measure_room());
-    return storage::Pool::Room{.pool = room.pool, .host = room.host, .is_set_aside = room.is_set_aside};
-  };
+  options.measure = [&launcher] { return launcher.measure_room(); };
   if (launcher.pool_is_image())
     options.resize = [&launcher](uint64_t free_bytes) { return launcher.resize_pool(free_bytes); };
   return storage::Pool::open(std::move(options));

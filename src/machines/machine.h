@@ -92,7 +92,7 @@ class Machine {
   std::atomic<bool> is_durable_ = false;
   mutable std::mutex mutex_;
   Capacity::Reservation reservation_;
-  std::unique_ptr<gateway::Exit> exit_;
+  std::unique_ptr<gateway::WayOut> exit_;
   std::optional<Ending> ending_;
   bool finished_ = false;
 };

@@ -1,11 +1,11 @@
 #include "server/backing.h"
 
-#include "backup/archive.h"
+#include "backup/backup.h"
 #include "backup/migration_target.h"
 #include "keys/local_master_key.h"
-#include "server/store.h"
-#include "storage/claimed_store.h"
+#include "server/options.h"
 #include "storage/envelope.h"
+#include "storage/object_store.h"
 
 namespace space::server {
 namespace {

@@ -4,8 +4,8 @@
 #include "cluster/shared_store.h"
 #include "db/migrations.h"
 #include "keys/local_master_key.h"
-#include "server/store.h"
-#include "storage/claimed_store.h"
+#include "server/options.h"
+#include "storage/object_store.h"
 #include "tenants/api_keys.h"
 
 namespace space::server {

@@ -3,7 +3,6 @@
 #include "base/limits.h"
 #include "base/log.h"
 #include "base/socket.h"
-#include "server/connection.h"
 
 namespace space::server {
 namespace {

@@ -1,9 +1,23 @@
 #pragma once
 
+#include <boost/describe.hpp>
+#include <string>
+
 #include "server/settings.h"
 #include "tenants/api_keys.h"
 
 namespace space::server {
+
+// How a client reaches a server. The server writes this into its data folder, for its owner alone.
+inline constexpr std::string_view kConnectionFile = "connection.json";
+
+struct Connection {
+  std::string api_url;
+  std::string data_plane_url;
+  std::string token;  // "spk_" and 40 hex digits. The same digits after "e2b_" are the same key.
+  std::string domain;
+};
+BOOST_DESCRIBE_STRUCT(Connection, (), (api_url, data_plane_url, token, domain))
 
 // The data folder's connection.json: the server's addresses and the operator's first key. It belongs to
 // whoever first started the server, and nobody else can read it, not even the server's own user.

@@ -5,6 +5,7 @@
 #include "runtime/firecracker/release.h"
 #include "runtime/host.h"
 #include "server/cluster.h"
+#include "server/options.h"
 
 namespace space::server {
 namespace {
@@ -64,9 +65,7 @@ Status check_settings(const Settings& settings) {
   if (settings.key_cache_seconds < 1 || settings.key_cache_seconds > 3600)
     return fail(Code::invalid, "key_cache_seconds must be from 1 to 3600");
   TRY(check_plain_http(settings));
-  if (!settings.store.empty() && !settings.store.starts_with("s3://")) {
-    return fail(Code::invalid, "store must be s3://BUCKET[/PREFIX], or empty for the data folder");
-  }
+  TRY(check_store(settings));
   if (::geteuid() != 0 && settings.role != "api")
     return fail(Code::forbidden, "the server starts as root and then gives it up: use sudo");
   return {};

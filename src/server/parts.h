@@ -1,7 +1,7 @@
 // Every part of a server with VMs, each after those that it uses.
 #pragma once
 
-#include "api/control.h"
+#include "api/site.h"
 #include "machines/disk_guard.h"
 #include "server/backing.h"
 #include "templates/build/workshop.h"

@@ -1,13 +1,13 @@
 // An API replica from start to stop. It has no VMs, and needs no root.
 #include "api/relay/replica_plane.h"
-#include "base/duty.h"
 #include "base/log.h"
+#include "base/tasks.h"
 #include "base/undo.h"
 #include "server/cluster.h"
 #include "server/connection_file.h"
 #include "server/host.h"
-#include "server/ingress.h"
-#include "server/signals.h"
+#include "server/options.h"
+#include "server/serve.h"
 
 namespace space::server {
 namespace {
@@ -56,7 +56,7 @@ Status serve_replica(Settings settings) {
   TRY(directory.refresh());
   const Duty following(kDirectoryPeriod, "look for nodes", [&] { return directory.refresh(); });
 
-  api::relay::Destinations destinations(*database, directory, ingress);
+  api::relay::Recipients destinations(*database, directory, ingress);
   api::relay::ReplicaPlane control_plane(cluster::Plane::control, destinations, *links, directory);
   api::relay::ReplicaPlane data_plane(cluster::Plane::data, destinations, *links, directory);
   std::atomic<size_t> under_way = 0;

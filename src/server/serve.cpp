@@ -2,20 +2,21 @@
 #include "server/serve.h"
 
 #include <malloc.h>
+#include <poll.h>
 #include <sys/resource.h>
+#include <sys/signalfd.h>
 
+#include <array>
 #include <csignal>
 
 #include "api/relay/node_plane.h"
-#include "base/log_context.h"
+#include "base/log.h"
 #include "base/subprocess.h"
 #include "server/connection_file.h"
-#include "server/egress.h"
 #include "server/host.h"
 #include "server/image.h"
-#include "server/ingress.h"
+#include "server/options.h"
 #include "server/parts.h"
-#include "server/signals.h"
 #include "templates/image/registries.h"
 
 namespace space::server {
@@ -158,6 +159,25 @@ Status serve(const Settings& settings) {
   const http::Server cluster_server(std::move(host.data_listener), node_plane,
                                     http::ServerTls{backing.membership->links->tls()});
   run_until_stopped(host, build, site, parts, signals.get());
+}
+
+Result<Fd> catch_stop_signals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int number : {SIGTERM, SIGINT, SIGPWR}) sigaddset(&signals, number);
+  TRY(check(::sigprocmask(SIG_BLOCK, &signals, nullptr), "block signals"));
+  (void)std::signal(SIGPIPE, SIG_IGN);
+  (void)std::signal(SIGHUP, SIG_IGN);
+  return own(::signalfd(-1, &signals, SFD_CLOEXEC), "signalfd");
+}
+
+std::optional<int> await_stop_signal(int signals, int other) {
+  std::array<pollfd, 2> watched{{{signals, POLLIN, 0}, {other, POLLIN, 0}}};
+  while (::poll(watched.data(), watched.size(), -1) < 0) {
+  }
+  signalfd_siginfo caught{};
+  if (watched[0].revents == 0 || ::read(signals, &caught, sizeof caught) < 0) return std::nullopt;
+  return static_cast<int>(caught.ssi_signo);
 }
 
 }  // namespace space::server

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <optional>
+
+#include "base/fd.h"
 #include "base/result.h"
 #include "server/settings.h"
 
@@ -7,5 +10,11 @@ namespace space::server {
 
 // Runs the server until it is told to stop.
 Status serve(const Settings& settings);
+
+// The signals that stop a server: SIGTERM and SIGINT, and SIGPWR for a host that is going down.
+// Call before any thread starts.
+Result<Fd> catch_stop_signals();
+// Gives the signal's number, or nothing if `other` became readable first.
+std::optional<int> await_stop_signal(int signals, int other);
 
 }  // namespace space::server

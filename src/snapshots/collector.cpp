@@ -1,5 +1,9 @@
 #include "snapshots/collector.h"
 
+#include <algorithm>
+#include <array>
+#include <set>
+
 #include "base/crash_point.h"
 
 namespace space::snapshots {
@@ -8,6 +12,14 @@ namespace {
 constexpr Duration kCollectionPeriod = 5min;
 // For what an upload that was cut short has left.
 constexpr Duration kLongestBetweenCollections = 6h;
+
+struct Tier {
+  Duration up_to_age;
+  Duration one_per;
+};
+
+constexpr size_t kNewestKept = 10;
+constexpr std::array<Tier, 3> kTiers = {{{1h, 5min}, {24h, 1h}, {7 * 24h, 24h}}};
 
 }  // namespace
 
@@ -61,6 +73,20 @@ Status Collector::collect_if_due() {
   const bool is_done = report || report.error().code == Code::conflict;
   next_in_any_case_ = is_done ? after(kLongestBetweenCollections) : Deadline();
   return is_done ? Status() : Failure(report.error());
+}
+
+std::vector<size_t> thin_out(const std::vector<Timestamp>& taken, Timestamp at) {
+  std::vector<size_t> dropped;
+  // Slots are fixed in time and each keeps its oldest, so a survivor is not dropped as the clock moves.
+  std::set<std::pair<const Tier*, int64_t>> filled;
+  for (size_t i = 0; i + kNewestKept < taken.size(); ++i) {
+    const Tier* tier =
+        std::ranges::find_if(kTiers, [&](const Tier& t) { return at - taken[i] < t.up_to_age; });
+    if (tier == kTiers.end() || !filled.emplace(tier, taken[i].time_since_epoch() / tier->one_per).second) {
+      dropped.push_back(i);
+    }
+  }
+  return dropped;
 }
 
 }  // namespace space::snapshots

@@ -1,7 +1,10 @@
 // Removes released snapshots from the store, and frees what only they needed.
 #pragma once
 
-#include "base/duty.h"
+#include <vector>
+
+#include "base/clock.h"
+#include "base/tasks.h"
 #include "snapshots/snapshots.h"
 
 namespace space::snapshots {
@@ -45,5 +48,11 @@ class Collector {
   Deadline next_in_any_case_;
   std::list<Duty> duties_;
 };
+
+// Automatic snapshots thin out as they age.
+// Which of one sandbox's automatic snapshots to let go, as indexes into `taken`, which is oldest first.
+// The newest ten stay. Of the rest, one stays for every 5 minutes of the last hour, every hour of the last
+// day and every day of the last week.
+std::vector<size_t> thin_out(const std::vector<Timestamp>& taken, Timestamp at);
 
 }  // namespace space::snapshots

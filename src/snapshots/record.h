@@ -2,7 +2,6 @@
 // renamed.
 #pragma once
 
-#include "base/json.h"
 #include "gateway/policy/policy.h"
 #include "protocol/messages.h"
 #include "runtime/runtime.h"

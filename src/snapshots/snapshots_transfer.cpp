@@ -12,12 +12,6 @@ constexpr Duration kUploadRetryTime = 15s;
 constexpr Duration kOthersUploadTime = 2min;
 constexpr Duration kOthersUploadLookPeriod = 200ms;
 
-Status sync_files(const fs::path& folder) {
-  for (const std::string& name : TRY(list_folder(folder))) TRY(sync_path(folder / name));
-  TRY(sync_path(folder));
-  return sync_path(folder.parent_path());
-}
-
 }  // namespace
 
 // With one, only what differs is fetched.
@@ -67,7 +61,8 @@ Status Snapshots::upload(const SnapshotRef& snapshot, const SnapshotRef& base) {
                               .metadata = encode_json(record),
                               .stop = stopping_.get_token()};
   if (base) request.parent = {base->id(), folder_of(base->id())};
-  TRY(sync_files(request.folder));
+  TRY(sync_tree(request.folder));
+  TRY(sync_path(pool_.snapshots()));
   const storage::PutReport report = TRY(store_.put(request));
   crash_point("snapshot.stored");
   return edit(snapshot, db::Survives::host_crash, [&](SnapshotRecord& edited) {

@@ -7,7 +7,7 @@
 #include <map>
 #include <memory>
 
-#include "storage/key_ring.h"
+#include "storage/cipher.h"
 
 struct ZSTD_CCtx_s;
 struct ZSTD_DCtx_s;

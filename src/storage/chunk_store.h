@@ -107,7 +107,7 @@ class ChunkStore {
     uint32_t length = 0;
   };
   struct Domain {
-    std::mutex scanning;
+    std::recursive_mutex scanning;  // Tests begin a put at each step of a collection, on its thread.
     std::optional<Steady::time_point> scan_began;  // Of the last that ended.
     uint64_t stored_bytes = 0;
     std::atomic<Deadline> size_due;

@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <memory>
 
+#include "base/digest.h"
 #include "base/ids.h"
 
 namespace space::storage {
@@ -23,14 +24,6 @@ void require(bool holds) {
   if (!holds) std::abort();
 }
 
-const unsigned char* input(std::string_view bytes) {
-  return reinterpret_cast<const unsigned char*>(bytes.data());
-}
-
-unsigned char* output(char* bytes) {
-  return reinterpret_cast<unsigned char*>(bytes);
-}
-
 int length_of(std::string_view bytes) {
   require(bytes.size() <= INT_MAX);
   return static_cast<int>(bytes.size());
@@ -41,10 +34,10 @@ Context run_gcm(Direction direction, const Secret& key, std::string_view nonce, 
   Context gcm(EVP_CIPHER_CTX_new(), EVP_CIPHER_CTX_free);
   int written = 0;
   require(gcm && key.reveal().size() == kKeyBytes &&
-          EVP_CipherInit_ex(gcm.get(), EVP_aes_256_gcm(), nullptr, input(key.reveal()), input(nonce),
+          EVP_CipherInit_ex(gcm.get(), EVP_aes_256_gcm(), nullptr, raw(key.reveal()), raw(nonce),
                             static_cast<int>(direction)) == 1 &&
-          EVP_CipherUpdate(gcm.get(), nullptr, &written, input(binding), length_of(binding)) == 1 &&
-          EVP_CipherUpdate(gcm.get(), output(to), &written, input(from), length_of(from)) == 1);
+          EVP_CipherUpdate(gcm.get(), nullptr, &written, raw(binding), length_of(binding)) == 1 &&
+          EVP_CipherUpdate(gcm.get(), raw_out(to), &written, raw(from), length_of(from)) == 1);
   return gcm;
 }
 
@@ -66,8 +59,8 @@ Secret random_key() {
 
 std::string keyed_hash(const Secret& key, std::string_view bytes) {
   std::string hash(kKeyBytes, '\0');
-  require(HMAC(EVP_sha256(), key.reveal().data(), length_of(key.reveal()), input(bytes), bytes.size(),
-               output(hash.data()), nullptr) != nullptr);
+  require(HMAC(EVP_sha256(), key.reveal().data(), length_of(key.reveal()), raw(bytes), bytes.size(),
+               raw_out(hash.data()), nullptr) != nullptr);
   return hash;
 }
 

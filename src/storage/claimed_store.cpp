@@ -1,4 +1,4 @@
-#include "storage/claimed_store.h"
+#include "storage/object_store.h"
 
 #include "base/ids.h"
 #include "base/limits.h"
@@ -6,13 +6,6 @@
 
 namespace space::storage {
 namespace {
-
-// Empty if there is none.
-Result<std::string> read_claim(ObjectStore& objects) {
-  Result<std::string> claim = objects.get(kOwnerMark, 0, kKiB);
-  if (!claim && claim.error().code == Code::not_found) return "";
-  return claim;
-}
 
 class ClaimedStore final : public ObjectStore {
  public:
@@ -39,7 +32,7 @@ class ClaimedStore final : public ObjectStore {
 
  private:
   Status check_claim() {
-    if (TRY(read_claim(*objects_)) == claim_) return {};
+    if (TRY(read_mark(kOwnerMark)) == claim_) return {};
     return fail(Code::failed_precondition,
                 "the store is no longer this server's: another may have taken it over");
   }
@@ -56,7 +49,7 @@ class ClaimedStore final : public ObjectStore {
 
 Result<std::unique_ptr<ObjectStore>> claim_for_one_server(std::unique_ptr<ObjectStore> objects,
                                                           const fs::path& proof_file) {
-  const std::string present = TRY(read_claim(*objects));
+  const std::string present = TRY(objects->read_mark(kOwnerMark)).value_or("");
   const std::string proof = path_exists(proof_file) ? TRY(read_file(proof_file)) : "";
   if (!proof.contains(present)) {
     return fail(Code::failed_precondition,

@@ -1,4 +1,4 @@
-#include "storage/claimed_store.h"
+#include "storage/object_store.h"
 
 #include "base/testing.h"
 

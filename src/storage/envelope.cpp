@@ -1,7 +1,6 @@
 #include "storage/envelope.h"
 
 #include "base/limits.h"
-#include "storage/encoding.h"
 
 namespace space::storage {
 namespace {

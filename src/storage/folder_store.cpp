@@ -1,4 +1,4 @@
-#include "storage/folder_store.h"
+#include "storage/object_store.h"
 
 #include <algorithm>
 #include <mutex>

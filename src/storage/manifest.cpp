@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "storage/encoding.h"
 #include "storage/envelope.h"
 
 namespace space::storage {

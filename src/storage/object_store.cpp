@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include "storage/folder_store.h"
-#include "storage/s3_store.h"
+#include "base/limits.h"
 
 namespace space::storage {
 
@@ -32,6 +31,12 @@ Status check_plain_name(std::string_view what, std::string_view name) {
 Status check_object_name(std::string_view name) {
   for (const std::string_view part : split(name, '/')) TRY(check_plain_name("an object name's part", part));
   return {};
+}
+
+Result<std::optional<std::string>> ObjectStore::read_mark(std::string_view name) {
+  Result<std::string> mark = get(name, 0, kKiB);
+  if (!mark && mark.error().code == Code::not_found) return std::nullopt;
+  return TRY(std::move(mark));
 }
 
 }  // namespace space::storage

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/clock.h"
+#include "base/files.h"
 #include "storage/cipher.h"
 
 namespace space::storage {
@@ -27,6 +28,8 @@ class ObjectStore {
   virtual Status create(std::string_view name, std::string_view bytes) = 0;
   // Fewer than `length` bytes only at the object's end. Fails with not_found.
   virtual Result<std::string> get(std::string_view name, uint64_t offset, size_t length) = 0;
+  // A small object that says whose the store is. Nothing if it is missing.
+  Result<std::optional<std::string>> read_mark(std::string_view name);
   // A missing object succeeds.
   virtual Status remove(std::string_view name) = 0;
   // Every object at any depth below `folder`, which has no final '/', sorted by name.
@@ -37,14 +40,18 @@ class ObjectStore {
   virtual void spend_reserve() {}
 };
 
+struct AwsCredentials {
+  std::string access_key_id;
+  Secret secret_access_key;
+  Secret session_token;
+};
+
 struct ObjectStoreOptions {
   std::string location;  // A folder, which is made if missing, or s3://bucket[/prefix].
   // The rest is for S3. The bucket must exist.
   std::string endpoint;  // http[s]://host[:port]
   std::string region = "us-east-1";
-  std::string access_key_id;
-  Secret secret_access_key;
-  Secret session_token;
+  AwsCredentials aws;
   Duration call_time = 60s;  // For one call, with its retries.
   uint32_t page_size = 1000;
 };
@@ -54,5 +61,26 @@ Result<std::unique_ptr<ObjectStore>> open_object_store(const ObjectStoreOptions&
 // Accepts 1 to 200 of A-Z a-z 0-9 _ - and '.', but no leading '.': safe in a path and in a URL.
 Status check_plain_name(std::string_view what, std::string_view name);
 Status check_object_name(std::string_view name);
+
+// An object store in a local folder.
+// Each object is the file of its name below `root`.
+Result<std::unique_ptr<ObjectStore>> open_folder_store(const fs::path& root);
+
+// An object store in an S3 bucket.
+inline constexpr std::string_view kS3Scheme = "s3://";
+
+// Checks the options, and sends nothing yet.
+Result<std::unique_ptr<ObjectStore>> open_s3_store(ObjectStoreOptions options);
+
+// A store that others can reach too, kept to one server: a second one's collector would delete what the first
+// has written.
+// The object that holds the present claim.
+inline constexpr std::string_view kOwnerMark = "owner";
+
+// Fails with failed_precondition if the store has a claim that `proof_file` does not. Each call makes a new
+// claim, so of two copies of that file only the one that was used first stays valid. From then on the other
+// server's store refuses to remove anything, or to finish a snapshot.
+Result<std::unique_ptr<ObjectStore>> claim_for_one_server(std::unique_ptr<ObjectStore> objects,
+                                                          const fs::path& proof_file);
 
 }  // namespace space::storage

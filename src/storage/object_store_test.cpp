@@ -101,14 +101,13 @@ TEST(FolderStore, LosesNothingAcknowledgedToSigkill) {
 ObjectStoreOptions s3_at(const std::string& address) {
   return {.location = "s3://bucket/some/prefix/",
           .endpoint = "http://" + address,
-          .access_key_id = "tester",
-          .secret_access_key = Secret("tester-secret\n"),
+          .aws = {.access_key_id = "tester", .secret_access_key = Secret("tester-secret\n")},
           .page_size = 2};
 }
 
 TEST(S3Store, BadOptionsAreNamed) {
   ObjectStoreOptions options = s3_at("127.0.0.1:1");
-  options.access_key_id = "";
+  options.aws.access_key_id = "";
   EXPECT_THAT(open_object_store(options), FailsWith(Code::invalid, "access key"));
   options.endpoint = "127.0.0.1:1";
   EXPECT_THAT(open_object_store(options), FailsWith(Code::invalid, "needs an endpoint"));
@@ -177,7 +176,7 @@ void expect_real_s3(const fs::path& weed) {
     ::waitpid(server, nullptr, 0);
   });
   ObjectStoreOptions options = s3_at("127.0.0.1:8333");
-  options.secret_access_key = Secret("tester-secret");
+  options.aws.secret_access_key = Secret("tester-secret");
   S3Client client(options);
   for (const Deadline deadline = after(3min);; std::this_thread::sleep_for(200ms)) {
     const auto made = client.send({.method = "PUT", .target = "/bucket"});
@@ -189,7 +188,7 @@ void expect_real_s3(const fs::path& weed) {
   options.location = "s3://absent";
   EXPECT_THAT(must(open_object_store(options))->get("a/one", 0, 1),
               FailsWith(Code::unavailable, "NoSuchBucket"));
-  options.secret_access_key = Secret("wrong");
+  options.aws.secret_access_key = Secret("wrong");
   EXPECT_THAT(must(open_object_store(options))->put("a/one", ""),
               FailsWith(Code::unavailable, "SignatureDoesNotMatch"));
 }

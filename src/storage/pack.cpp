@@ -2,7 +2,6 @@
 
 #include "base/ids.h"
 #include "base/limits.h"
-#include "storage/encoding.h"
 #include "storage/envelope.h"
 
 namespace space::storage {

@@ -7,7 +7,7 @@
 #include <functional>
 #include <memory>
 
-#include "base/files.h"
+#include "launcher/launcher.h"
 
 namespace space::storage {
 
@@ -18,12 +18,7 @@ class Pool {
   // An image keeps this free above the level at which guests are held, to write into while it grows.
   static constexpr uint64_t kHeadroom = uint64_t{1} << 30;
 
-  // Free bytes.
-  struct Room {
-    uint64_t pool = 0;
-    uint64_t host = 0;
-    bool is_set_aside = false;  // No other program can take the pool's, and the host's does not include it.
-  };
+  using Room = launcher::Room;
 
   struct Options {
     fs::path folder;

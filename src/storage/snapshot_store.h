@@ -9,9 +9,8 @@
 #include <set>
 #include <stop_token>
 
-#include "base/files.h"
 #include "base/json.h"
-#include "storage/key_ring.h"
+#include "storage/cipher.h"
 #include "storage/object_store.h"
 
 namespace space::storage {

@@ -57,8 +57,8 @@ class Verifier {
 
   // What a deleted tenant leaves, until the collector takes it.
   bool is_abandoned(const Root& root) {
-    Result<DataKey> key = store_.keys().find(root.domain, root.key_id);
-    return !key && key.error().details["reason"] == kKeyDestroyed;
+    const Result<DataKey> key = store_.keys().find(root.domain, root.key_id);
+    return !key && reason_of(key.error()) == kKeyDestroyed;
   }
 
   // The index in memory may know what the next start could not read.

@@ -47,12 +47,10 @@ Result<std::string> ApiKeys::create(ApiKey& key) {
   key.id = new_id("key_");
   key.created_at = now();
   std::string text = concat(kPrefix, to_hex(random_bytes(kKeyBytes)));
-  TRY(database_.transaction(db::Survives::host_crash, [&] {
-    return database_.execute(
-        "INSERT INTO api_keys (id, tenant, hash, role, created_at, name, expires_at) "
-        "VALUES ($1, $2, $3, $4, $5, $6, $7)",
-        {key.id, key.tenant, hash_of(text), role_name(key.role), key.created_at, key.name, key.expires_at});
-  }));
+  TRY(database_.execute_durably(
+      "INSERT INTO api_keys (id, tenant, hash, role, created_at, name, expires_at) "
+      "VALUES ($1, $2, $3, $4, $5, $6, $7)",
+      {key.id, key.tenant, hash_of(text), role_name(key.role), key.created_at, key.name, key.expires_at}));
   return text;
 }
 
@@ -107,18 +105,14 @@ Result<std::vector<ApiKey>> ApiKeys::with_unnamed_tokens(const std::string& tena
 }
 
 Result<ApiKey> ApiKeys::revoke(const std::string& id) {
-  TRY(database_.transaction(db::Survives::host_crash, [&] {
-    return database_.execute("UPDATE api_keys SET revoked_at = $2 WHERE id = $1 AND revoked_at IS NULL",
-                             {id, now()});
-  }));
+  TRY(database_.execute_durably("UPDATE api_keys SET revoked_at = $2 WHERE id = $1 AND revoked_at IS NULL",
+                                {id, now()}));
   return get(id);
 }
 
 Status ApiKeys::revoke_all(const std::string& tenant) {
-  return database_.transaction(db::Survives::host_crash, [&] {
-    return database_.execute("UPDATE api_keys SET revoked_at = $2 WHERE tenant = $1 AND revoked_at IS NULL",
-                             {tenant, now()});
-  });
+  return database_.execute_durably(
+      "UPDATE api_keys SET revoked_at = $2 WHERE tenant = $1 AND revoked_at IS NULL", {tenant, now()});
 }
 
 Result<Principal> ApiKeys::authenticate(std::string_view key) {

@@ -1,6 +1,8 @@
 // The keys with which tenants and operators call the APIs, and whom each stands for.
 #pragma once
 
+#include <cstdint>
+
 #include "db/database.h"
 
 namespace space::tenants {
@@ -61,6 +63,18 @@ class ApiKeys {
   Result<std::vector<ApiKey>> select(std::string_view condition, const std::vector<db::Value>& values);
 
   db::Database& database_;
+};
+
+// What a route does, and so who may call it.
+enum class Access : uint8_t {
+  keyless,  // It is public, or takes a token of its own.
+  list,     // This and `remove` go on without the tenant's encryption key.
+  read,
+  remove,
+  write,
+  issue,    // Writes, and gives out a token that lasts as long as the API key. Not for the console.
+  operate,  // An operator's care of nodes and pools.
+  govern,   // An operator's power over tenants, keys and stored data. Not for the console.
 };
 
 }  // namespace space::tenants

@@ -1,8 +1,8 @@
 #include "tenants/audit.h"
 
 #include "base/ids.h"
+#include "base/limits.h"
 #include "base/log.h"
-#include "tenants/limits.h"
 
 namespace space::tenants {
 

@@ -48,9 +48,7 @@ Result<ConsoleSignIns::Grant> ConsoleSignIns::redeem(std::string_view code) {
 }
 
 Status ConsoleSignIns::sign_out(std::string_view token) {
-  return database_.transaction(db::Survives::host_crash, [&] {
-    return database_.execute("DELETE FROM console_sign_ins WHERE hash = $1", {console_hash_of(token)});
-  });
+  return database_.execute_durably("DELETE FROM console_sign_ins WHERE hash = $1", {console_hash_of(token)});
 }
 
 Status ConsoleSignIns::forget_old() {

@@ -1,7 +1,7 @@
 #include "tenants/gate.h"
 
 #include "base/limits.h"
-#include "base/log_context.h"
+#include "base/log.h"
 
 namespace space::tenants {
 namespace {
@@ -22,7 +22,7 @@ Status Gate::check_rate(const std::string& tenant) {
   return limit ? take_request(database_, tenant, *limit) : Status();
 }
 
-Status Gate::check_right(const Request& request) {
+Status Gate::check_right(const Attempt& request) {
   const Principal& principal = request.principal;
   const Role needed = least_role(request.access);
   if (needed == Role::operator_role && !principal.is_operator)
@@ -38,7 +38,7 @@ Status Gate::check_right(const Request& request) {
   return admission_.check_key(principal.tenant, Work::under_way);
 }
 
-Status Gate::act_on_record(const Request& request, const Act& act) {
+Status Gate::act_on_record(const Attempt& request, const Act& act) {
   AuditEntry entry{.tenant = request.principal.tenant,
                    .key_id = request.principal.key_id,
                    .request_id = log::request_id(),
@@ -58,7 +58,7 @@ Status Gate::act_on_record(const Request& request, const Act& act) {
   return done;
 }
 
-Status Gate::pass(const Request& request, const Act& act) {
+Status Gate::pass(const Attempt& request, const Act& act) {
   const Principal& principal = request.principal;
   const Steady::time_point began = Steady::now();
   // An operator must be able to lift a limit.

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "base/token_bucket.h"
-#include "tenants/access.h"
 #include "tenants/api_keys.h"
 #include "tenants/audit.h"
 #include "tenants/usage_meter.h"
@@ -14,7 +13,7 @@ Role least_role(Access access);
 // Safe from any thread.
 class Gate {
  public:
-  struct Request {
+  struct Attempt {
     Principal principal;
     Access access = Access::operate;
     bool changes = true;
@@ -30,13 +29,13 @@ class Gate {
       : database_(database), admission_(admission), meter_(meter), audit_(audit) {}
 
   // Runs `act` if the tenant's rate, the key's role and the tenant's encryption key allow it.
-  Status pass(const Request& request, const Act& act);
+  Status pass(const Attempt& request, const Act& act);
   Counts counts();
 
  private:
   Status check_rate(const std::string& tenant);
-  Status check_right(const Request& request);
-  Status act_on_record(const Request& request, const Act& act);
+  Status check_right(const Attempt& request);
+  Status act_on_record(const Attempt& request, const Act& act);
 
   db::Database& database_;
   const Admission& admission_;

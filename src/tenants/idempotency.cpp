@@ -6,7 +6,7 @@
 
 namespace space::tenants {
 
-Status Idempotency::hold(const Request& request, const std::function<Status(const Entry&)>& work) {
+Status Idempotency::hold(const Identity& request, const std::function<Status(const Entry&)>& work) {
   const std::string key = request.key.value_or("");
   const bool is_printable =
       std::ranges::all_of(key, [](char c) { return c == '\t' || (c >= ' ' && c <= '~'); });
@@ -31,14 +31,14 @@ Status Idempotency::hold(const Request& request, const std::function<Status(cons
   return work(entry);
 }
 
-Status Idempotency::remember(const Request& request, const Entry& entry, const std::string& outcome) {
+Status Idempotency::remember(const Identity& request, const Entry& entry, const std::string& outcome) {
   return database_.execute(
       "INSERT INTO idempotency_keys VALUES ($1, $2, $3, $4, $5) "
       "ON CONFLICT (hash) DO UPDATE SET request_hash = $3, outcome = $4, expires_at = $5",
       {entry.hash, request.tenant, entry.request_hash, outcome, now() + limits::kIdempotencyTime});
 }
 
-Result<std::string> Idempotency::once(const Request& request,
+Result<std::string> Idempotency::once(const Identity& request,
                                       const std::function<Result<std::string>()>& act) {
   if (!request.key) return act();
   std::string outcome;
@@ -49,7 +49,7 @@ Result<std::string> Idempotency::once(const Request& request,
   return outcome;
 }
 
-Status Idempotency::with_id(const Request& request, std::string_view id_prefix,
+Status Idempotency::with_id(const Identity& request, std::string_view id_prefix,
                             const std::function<Status(const std::string&, bool)>& find_or_make) {
   if (!request.key) return find_or_make(new_id(id_prefix), false);
   return hold(request, [&](const Entry& entry) -> Status {

@@ -7,7 +7,7 @@ namespace space::tenants {
 // Makes a repeated request give its first outcome, and not act twice.
 class Idempotency {
  public:
-  struct Request {
+  struct Identity {
     std::string tenant;
     std::string route;
     std::optional<std::string> key;  // Without one, every request acts.
@@ -17,11 +17,11 @@ class Idempotency {
   explicit Idempotency(db::Database& database) : database_(database) {}
 
   // Gives what `act` gave the first time. A failure is not remembered.
-  Result<std::string> once(const Request& request, const std::function<Result<std::string>()>& act);
+  Result<std::string> once(const Identity& request, const std::function<Result<std::string>()>& act);
 
   // For a request that makes something. Its id is chosen and stored first, so that a crash cannot lead to a
   // second one. `find_or_make` gets the same id every time.
-  Status with_id(const Request& request, std::string_view id_prefix,
+  Status with_id(const Identity& request, std::string_view id_prefix,
                  const std::function<Status(const std::string& id, bool is_repeat)>& find_or_make);
 
   Status forget_old();
@@ -34,8 +34,8 @@ class Idempotency {
   };
 
   // Runs `work` while no other request has this key.
-  Status hold(const Request& request, const std::function<Status(const Entry&)>& work);
-  Status remember(const Request& request, const Entry& entry, const std::string& outcome);
+  Status hold(const Identity& request, const std::function<Status(const Entry&)>& work);
+  Status remember(const Identity& request, const Entry& entry, const std::string& outcome);
 
   db::Database& database_;
 };

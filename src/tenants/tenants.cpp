@@ -1,7 +1,7 @@
 #include "tenants/tenants.h"
 
 #include "base/fields.h"
-#include "tenants/limits.h"
+#include "base/limits.h"
 
 namespace space::tenants {
 

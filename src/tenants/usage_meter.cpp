@@ -1,6 +1,6 @@
 #include "tenants/usage_meter.h"
 
-#include "tenants/limits.h"
+#include "base/limits.h"
 
 namespace space::tenants {
 namespace {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "tenants/admission.h"
-#include "tenants/tenants.h"
 
 namespace space::tenants {
 

@@ -17,6 +17,5 @@ void add_routes(native::Routes& routes);
 // Each is in the file of its name.
 void add_node_routes(native::Routes& routes);
 void add_tenant_routes(native::Routes& routes);
-void add_warm_pool_routes(native::Routes& routes);
 
 }  // namespace space::api::admin

@@ -1,9 +1,8 @@
 // Tenants, and their keys, quotas, encryption, usage and audit log.
 #include "api/admin/routes.h"
-#include "api/native/paging.h"
-#include "api/native/usage_routes.h"
+#include "api/native/call.h"
+#include "api/native/routes.h"
 #include "api/native/views.h"
-#include "sandboxes/requests/rules.h"
 
 namespace space::api::admin {
 namespace {
@@ -125,9 +124,7 @@ Status create_key(Call& call) {
 Status list_keys(Call& call) {
   Page page = TRY(Page::requested(call));
   const std::string tenant = call.query("tenant").value_or("");
-  for (const tenants::ApiKey& key : TRY(call.control.keys.list(tenant, page.last_key(), page.fetch_count())))
-    page.add(key.id, key_view(key));
-  return call.reply(200, page.body());
+  return page.reply(call, TRY(call.control.keys.list(tenant, page.last_key(), page.fetch_count())), key_view);
 }
 
 Status revoke_key(Call& call) {

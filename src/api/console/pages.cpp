@@ -100,7 +100,7 @@ native::Routes make_routes() {
 
 }  // namespace
 
-bool is_for_console(const http::Request& request) {
+bool is_for_console(const http::RequestHead& request) {
   if (request.path == "/") return request.method == "GET" && request.headers.has_token("Accept", "text/html");
   return request.path == "/console" || request.path.starts_with("/console/");
 }
@@ -114,7 +114,7 @@ Status serve(Site& site, http::Exchange& exchange) {
   headers.set("X-Content-Type-Options", "nosniff");
   headers.set("Referrer-Policy", "no-referrer");
   headers.set("Cache-Control", "no-store");
-  const http::Request& request = exchange.request();
+  const http::RequestHead& request = exchange.request();
   native::Routes::Match match = routes.find(request.method, request.path);
   if (match.route == nullptr)
     return fail(Code::not_found, "there is no route ", request.method, ' ', request.path);

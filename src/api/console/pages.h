@@ -9,7 +9,7 @@
 
 namespace space::api::console {
 
-bool is_for_console(const http::Request& request);
+bool is_for_console(const http::RequestHead& request);
 Status serve(Site& site, http::Exchange& exchange);
 
 }  // namespace space::api::console

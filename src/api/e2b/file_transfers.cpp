@@ -1,7 +1,7 @@
-#include "api/e2b/limits.h"
+#include "api/e2b/formats.h"
 #include "api/e2b/replies.h"
-#include "api/e2b/upload_formats.h"
 #include "api/e2b/visit.h"
+#include "base/limits.h"
 #include "sandboxes/requests/rules.h"
 
 namespace space::api::e2b {
@@ -62,8 +62,8 @@ Result<protocol::FileMetadata> metadata_in(const http::Headers& headers) {
                        concat("needs keys, and at most ", protocol::kFileMetadataBytes, " bytes in all"));
 }
 
-Result<Source> decoded_body(http::Exchange& exchange) {
-  const Source body = body_of(exchange);
+Result<ByteSource> decoded_body(http::Exchange& exchange) {
+  const ByteSource body = body_of(exchange);
   const std::string encoding =
       to_lower(exchange.request().headers.get("Content-Encoding").value_or("identity"));
   if (encoding != "identity" && encoding != "gzip")
@@ -74,13 +74,13 @@ Result<Source> decoded_body(http::Exchange& exchange) {
 Status upload_files(Visit& visit) {
   const http::Headers& headers = visit.exchange.request().headers;
   const protocol::FileMetadata metadata = TRY(metadata_in(headers));
-  const Source body = TRY(decoded_body(visit.exchange));
+  const ByteSource body = TRY(decoded_body(visit.exchange));
   const std::string named = path_in_query(visit);
   const sandboxes::Sandbox::Use use = TRY(visit.sandbox->use(sandboxes::Activity::access));
 
   json::array written;
   protocol::Flush flush{.user = visit.actor().user};
-  const auto write = [&](const std::string& path, const Source& source) -> Status {
+  const auto write = [&](const std::string& path, const ByteSource& source) -> Status {
     TRY(sandboxes::check_path("path", path));
     const protocol::WriteFile request{
         .actor = visit.actor(), .path = path, .parents = true, .metadata = metadata};
@@ -96,7 +96,7 @@ Status upload_files(Visit& visit) {
     // One flush of everything costs less than one for each of several files.
     if (flush.paths.size() > 1) flush.paths.clear();
     TRY(use.machine()->flush(flush));
-    return visit.exchange.reply(json_reply(200, written));
+    return visit.exchange.reply(json_response(200, written));
   };
 
   if (!headers.has_token("Content-Type", "multipart/form-data")) {

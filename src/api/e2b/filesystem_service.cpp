@@ -1,4 +1,4 @@
-#include "api/e2b/rpc.h"
+#include "api/e2b/visit.h"
 #include "base/ids.h"
 #include "sandboxes/requests/rules.h"
 

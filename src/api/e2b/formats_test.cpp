@@ -1,7 +1,6 @@
 #include <random>
 
-#include "api/e2b/upload_formats.h"
-#include "api/e2b/whole_characters.h"
+#include "api/e2b/formats.h"
 #include "base/digest.h"
 #include "base/testing.h"
 
@@ -12,7 +11,7 @@ using testing::FailsWith;
 using testing::must;
 
 // Gives at most `step` bytes a time.
-Source dripping(std::string bytes, size_t step) {
+ByteSource dripping(std::string bytes, size_t step) {
   return [all = std::move(bytes), step, at = size_t{0}](std::span<char> buffer) mutable -> Result<size_t> {
     const size_t size = all.copy(buffer.data(), std::min(step, buffer.size()), at);
     at += size;
@@ -20,7 +19,7 @@ Source dripping(std::string bytes, size_t step) {
   };
 }
 
-Result<std::string> drain(const Source& source) {
+Result<std::string> drain(const ByteSource& source) {
   std::string all;
   std::array<char, 7> piece{};
   while (const size_t size = TRY(source(piece))) all.append(piece.data(), size);

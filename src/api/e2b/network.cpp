@@ -3,7 +3,6 @@
 #include <boost/algorithm/string/replace.hpp>
 
 #include "api/e2b/replies.h"
-#include "sandboxes/requests/rules.h"
 
 namespace space::api::e2b {
 namespace {

@@ -1,8 +1,8 @@
 #include <csignal>
 #include <cstring>
 
-#include "api/e2b/rpc.h"
-#include "api/e2b/whole_characters.h"
+#include "api/e2b/formats.h"
+#include "api/e2b/visit.h"
 #include "base/digest.h"
 #include "base/ids.h"
 #include "sandboxes/guest/sessions.h"

@@ -1,15 +1,13 @@
 #include "api/e2b/replies.h"
 
-#include "api/native/errors.h"
 #include "base/digest.h"
-#include "sandboxes/requests/rules.h"
 
 namespace space::api::e2b {
 namespace {
 
 // Where E2B's clients expect another status than the native API gives.
 std::optional<int> own_status_of(const Error& error) {
-  if (detail_of(error, "reason") == kNotOffered) return 501;
+  if (reason_of(error) == kNotOffered) return 501;
   if (detail_of(error, "field") == "sandbox_id") return 404;
   if (error.code == Code::unprocessable || error.code == Code::failed_precondition) return 400;
   if (error.code == Code::disk_full) return 507;
@@ -18,18 +16,12 @@ std::optional<int> own_status_of(const Error& error) {
 
 }  // namespace
 
-http::Response json_reply(int status, const json::value& body) {
-  return {.status = status, .headers = {{"Content-Type", "application/json"}}, .body = json::serialize(body)};
-}
-
 Status reply_json(const Call& call, int status, const json::value& body) {
-  return call.exchange.reply(json_reply(status, body));
+  return call.exchange.reply(json_response(status, body));
 }
 
 Failure not_offered(std::string_view what) {
-  return Failure(Error{Code::failed_precondition,
-                       concat("Spaceport does not offer ", what, " yet"),
-                       {{"reason", std::string(kNotOffered)}}});
+  return fail_because(kNotOffered, Code::failed_precondition, "Spaceport does not offer ", what, " yet");
 }
 
 http::Response error_reply(const Error& error) {
@@ -62,7 +54,7 @@ void Pager::add(std::string_view key, json::object item) {
 }
 
 Status Pager::reply(const Call& call) const {
-  http::Response response = json_reply(200, items_);
+  http::Response response = json_response(200, items_);
   if (has_more_) response.headers.set("X-Next-Token", to_base64(next_key_));
   return call.exchange.reply(response);
 }

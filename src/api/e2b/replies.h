@@ -2,11 +2,11 @@
 #pragma once
 
 #include "api/e2b/routes.h"
-#include "api/error_details.h"
+#include "api/native/errors.h"
 
 namespace space::api::e2b {
 
-http::Response json_reply(int status, const json::value& body);
+using native::json_response;
 Status reply_json(const Call& call, int status, const json::value& body);
 
 // For what E2B has and this server does not: 501.

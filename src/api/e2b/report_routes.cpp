@@ -1,7 +1,6 @@
 // Metrics and logs. Reading them wakes nothing.
 #include "api/e2b/replies.h"
 #include "api/e2b/views.h"
-#include "sandboxes/requests/rules.h"
 
 namespace space::api::e2b {
 namespace {

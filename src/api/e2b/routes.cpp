@@ -24,7 +24,6 @@ Routes control_plane_routes() {
   e2b::add_create_routes(routes);
   e2b::add_report_routes(routes);
   e2b::add_sandbox_routes(routes);
-  e2b::add_snapshot_routes(routes);
   e2b::add_secret_routes(routes);
   e2b::add_template_routes(routes);
   e2b::add_template_build_routes(routes);

@@ -17,7 +17,6 @@ void add_create_routes(Routes& routes);
 void add_report_routes(Routes& routes);
 void add_sandbox_routes(Routes& routes);
 void add_secret_routes(Routes& routes);
-void add_snapshot_routes(Routes& routes);
 void add_template_build_routes(Routes& routes);
 void add_template_routes(Routes& routes);
 

@@ -2,7 +2,6 @@
 #include "api/e2b/network.h"
 #include "api/e2b/replies.h"
 #include "base/digest.h"
-#include "sandboxes/requests/rules.h"
 
 namespace space::api::e2b {
 namespace {

@@ -1,11 +1,10 @@
 // A build in E2B's four calls: ask for it, upload each step's files, send the steps, and poll.
-#include "api/e2b/limits.h"
+#include "api/bodies.h"
 #include "api/e2b/replies.h"
-#include "api/e2b/template_names.h"
 #include "api/e2b/template_steps.h"
-#include "api/transfers.h"
+#include "api/e2b/views.h"
+#include "base/limits.h"
 #include "cluster/links.h"
-#include "sandboxes/requests/rules.h"
 
 namespace space::api::e2b {
 namespace {

@@ -1,6 +1,5 @@
 // Templates that exist: their list, names and tags.
 #include "api/e2b/replies.h"
-#include "api/e2b/template_names.h"
 #include "api/e2b/views.h"
 
 namespace space::api::e2b {

@@ -1,7 +1,6 @@
 #include "api/e2b/template_steps.h"
 
 #include "api/e2b/replies.h"
-#include "sandboxes/requests/rules.h"
 #include "templates/build/e2b_base.h"
 
 namespace space::embedded {

@@ -3,13 +3,12 @@
 #include <boost/algorithm/string/replace.hpp>
 #include <thread>
 
-#include "api/e2b/limits.h"
 #include "api/e2b/replies.h"
-#include "api/e2b/rpc.h"
-#include "api/tether.h"
+#include "api/e2b/visit.h"
 #include "base/digest.h"
+#include "base/limits.h"
 #include "cluster/links.h"
-#include "sandboxes/guest/guest_services.h"
+#include "machines/sandbox_id.h"
 #include "sandboxes/requests/rules.h"
 
 namespace space::api::e2b {
@@ -31,7 +30,7 @@ const AgentRoutes& agent_routes() {
 }
 
 // A browser asks before it sends the headers that name a sandbox.
-bool is_preflight_for_sandbox(const http::Request& request) {
+bool is_preflight_for_sandbox(const http::RequestHead& request) {
   return request.method == "OPTIONS" &&
          request.headers.has_token("Access-Control-Request-Headers", kIdHeader);
 }
@@ -60,10 +59,10 @@ class Arrival {
   }
 
   http::Response bad_gateway(std::string_view message) const {
-    return json_reply(502, json::object{{"code", 502},
-                                        {"message", message},
-                                        {"sandboxId", to_json(machines::short_id(address_.sandbox_id))},
-                                        {"port", address_.port}});
+    return json_response(502, json::object{{"code", 502},
+                                           {"message", message},
+                                           {"sandboxId", to_json(machines::short_id(address_.sandbox_id))},
+                                           {"port", address_.port}});
   }
 
   http::Response reply_for(Error error) const {
@@ -203,16 +202,29 @@ class Arrival {
   }
 
   const Site& site_;
-  const http::Request& request_;
+  const http::RequestHead& request_;
   const std::optional<Ingress::Address> named_by_host_;
   Ingress::Address address_{.port = kAgentPort};
   Visit visit_;
   Tether tether_;
 };
 
+bool is_signed_by(const Ingress& ingress, const http::RequestHead& request,
+                  const sandboxes::TokenHolder& holder) {
+  const auto query = [&](const std::string& name) { return request.query_value(name).value_or(""); };
+  // With a colon in the user, one text could be read as two different requests.
+  if (query("username").contains(':')) return false;
+  std::string text = concat(query("path"), request.method == "POST" ? ":write:" : ":read:", query("username"),
+                            ':', ingress.token(holder, Ingress::Right::commands_and_files));
+  if (const auto expiry = request.query_value("signature_expiration")) text += concat(':', *expiry);
+  std::string signature = concat("v1_", to_base64(sha256(text)));
+  std::erase(signature, '=');
+  return sandboxes::same_secret(signature, query("signature"));
+}
+
 }  // namespace
 
-bool is_sandbox_traffic(const Ingress& ingress, const http::Request& request) {
+bool is_sandbox_traffic(const Ingress& ingress, const http::RequestHead& request) {
   if (ingress.read_host(request.headers.get("Host").value_or("")) || request.headers.get(kIdHeader) ||
       is_preflight_for_sandbox(request))
     return true;
@@ -224,6 +236,57 @@ bool serve_sandbox_traffic(const Site& site, http::Exchange& exchange) {
   if (!is_sandbox_traffic(site.ingress, exchange.request())) return false;
   Arrival(site, exchange).serve();
   return true;
+}
+
+Result<std::string> Visit::path(const std::string& given) const {
+  if (given.empty()) return sandbox->record().origin.default_cwd;
+  TRY(sandboxes::check_path("path", given));
+  return given;
+}
+
+bool Visit::finds_it_gone(const Error& error) const {
+  return reason_of(error) == "sandbox_not_running" ||
+         (error.code == Code::unavailable && sandbox->state() != sandboxes::State::running);
+}
+
+// The host name comes first, so that one sandbox's page cannot reach another's under its own origin.
+Result<Ingress::Address> find_address(const Ingress& ingress, sandboxes::TokenHolders& holders,
+                                      const http::RequestHead& request) {
+  const http::Headers& headers = request.headers;
+  if (auto named = ingress.read_host(headers.get("Host").value_or(""))) return std::move(*named);
+  if (const auto id = headers.get(kIdHeader)) {
+    const std::string_view given = headers.get(kPortHeader).value_or("");
+    const auto port = given.empty() ? kAgentPort : parse_integer<uint16_t>(given);
+    if (!port) return invalid_field(kPortHeader, "must be a port's number");
+    return Ingress::Address{machines::full_id(*id), *port};
+  }
+  if (const auto token = headers.get(kAgentTokenHeader))
+    return Ingress::Address{Ingress::sandbox_named_by(*token), kAgentPort};
+  if (!is_signed(request))
+    return fail(Code::unauthorized, "the request names no sandbox, and has no access token");
+  sandboxes::TokenHolder signer = TRY(find_signer(ingress, holders, request, std::nullopt));
+  return Ingress::Address{std::move(signer.sandbox_id), kAgentPort};
+}
+
+std::optional<sandboxes::TokenHolder> find_bearer(const Ingress& ingress, const http::RequestHead& request,
+                                                  const std::string& sandbox_id, Ingress::Right right) {
+  const std::string_view header = right == Ingress::Right::ports ? kPortsTokenHeader : kAgentTokenHeader;
+  return ingress.holder_of(request.headers.get(header).value_or(""), sandbox_id, right);
+}
+
+bool is_signed(const http::RequestHead& request) {
+  return request.path == "/files" && request.query_value("signature");
+}
+
+Result<sandboxes::TokenHolder> find_signer(const Ingress& ingress, sandboxes::TokenHolders& holders,
+                                           const http::RequestHead& request,
+                                           const std::optional<std::string>& sandbox_id) {
+  std::optional<sandboxes::TokenHolder> signer =
+      TRY(holders.find(sandbox_id, [&](const sandboxes::TokenHolder& holder) {
+        return is_signed_by(ingress, request, holder);
+      }));
+  if (!signer) return fail(Code::unauthorized, "invalid signature");
+  return std::move(*signer);
 }
 
 }  // namespace space::api::e2b

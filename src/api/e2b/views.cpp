@@ -27,16 +27,16 @@ Result<sandboxes::SandboxPtr> existing_sandbox(const Call& call) {
 }
 
 Result<json::object> connection_view(const Call& call, const sandboxes::SandboxRecord& sandbox) {
-  using Right = sandboxes::Ingress::Right;
+  using enum sandboxes::Ingress::Right;
   const sandboxes::Ingress& ingress = call.site.ingress;
   const sandboxes::TokenHolder holder{sandbox.id, call.principal.key_id};
   TRY(call.control.token_holders.add(holder));
   json::object view = identity_view(sandbox);
   view["domain"] = ingress.authority();
-  view["envdAccessToken"] = ingress.token(holder, Right::commands_and_files);
+  view["envdAccessToken"] = ingress.token(holder, commands_and_files);
   // With public ports too: it is the only token that the SDKs send with the calls for the interpreter's
   // contexts.
-  view["trafficAccessToken"] = ingress.token(holder, Right::ports);
+  view["trafficAccessToken"] = ingress.token(holder, ports);
   return view;
 }
 

@@ -1,4 +1,4 @@
-// A sandbox as E2B describes one.
+// Sandboxes as E2B describes them, and templates as it names them.
 #pragma once
 
 #include "api/e2b/routes.h"
@@ -24,5 +24,20 @@ Result<sandboxes::SandboxPtr> existing_sandbox(const Call& call);
 Result<json::object> connection_view(const Call& call, const sandboxes::SandboxRecord& sandbox);
 json::object listed_view(const sandboxes::SandboxRecord& sandbox);
 json::object detailed_view(const Call& call, const sandboxes::SandboxRecord& sandbox);
+
+// A template's id is its name, and a build's is the UUID within its own.
+// E2B's names may begin with "<team>/", and are the same in any case. Their tags are not.
+inline std::string own_reference(const Call& call, std::string_view given) {
+  if (const std::string team = call.principal.tenant + '/'; given.starts_with(team))
+    given.remove_prefix(team.size());
+  const std::string_view name = given.substr(0, given.find(':'));
+  return concat(to_lower(name), given.substr(name.size()));
+}
+
+// A built-in template has no build, and clients insist on a UUID.
+inline std::string build_uuid(std::string_view build_id) {
+  if (build_id.empty()) return "00000000-0000-0000-0000-000000000000";
+  return std::string(build_id.substr(templates::kBuildIdPrefix.size()));
+}
 
 }  // namespace space::api::e2b

@@ -1,7 +1,6 @@
 #include "api/native/bodies.h"
 
 #include "api/native/call.h"
-#include "sandboxes/requests/rules.h"
 
 namespace space::api::native {
 namespace {

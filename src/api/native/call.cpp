@@ -1,9 +1,10 @@
 #include "api/native/call.h"
 
-#include "api/json_body.h"
+#include "api/bodies.h"
 #include "api/native/errors.h"
 #include "api/native/views.h"
-#include "sandboxes/state/recovery.h"
+#include "base/digest.h"
+#include "sandboxes/state/record.h"
 
 namespace space::api::native {
 namespace {
@@ -42,9 +43,25 @@ Duration preferred_wait(const http::Headers& headers) {
   return Duration::zero();
 }
 
+constexpr std::string_view kCursorPrefix = "pc1_";
+
+// The second part shows up a cursor that was mistyped or cut short.
+std::string cursor_for(std::string_view key) {
+  return concat(kCursorPrefix, to_hex(key), '.', to_hex(sha256(key)).substr(0, 12));
+}
+
+Result<std::string> key_in(std::string_view cursor) {
+  std::string key;
+  for (size_t at = kCursorPrefix.size(); at + 2 <= cursor.size() && cursor[at] != '.'; at += 2) {
+    key += static_cast<char>(parse_integer<uint8_t>(cursor.substr(at, 2), 16).value_or(0));
+  }
+  if (cursor_for(key) != cursor) return invalid_field("cursor", "is not one that this server gave");
+  return key;
+}
+
 }  // namespace
 
-std::string_view bearer_token(const http::Request& request) {
+std::string_view bearer_token(const http::RequestHead& request) {
   constexpr std::string_view kScheme = "bearer ";
   const std::string_view header = request.headers.get("Authorization").value_or("");
   return to_lower(header.substr(0, kScheme.size())) == kScheme ? trim(header.substr(kScheme.size())) : "";
@@ -141,8 +158,8 @@ Status Call::reply(int status, const json::object& body) const {
   return send(json_response(status, body));
 }
 
-tenants::Idempotency::Request Call::identity() const {
-  tenants::Idempotency::Request request{
+tenants::Idempotency::Identity Call::identity() const {
+  tenants::Idempotency::Identity request{
       .tenant = principal.tenant,
       .route = concat(match_.route->method, ' ', match_.route->pattern.text()),
       .key = std::optional<std::string>(exchange.request().headers.get("Idempotency-Key"))};
@@ -153,7 +170,7 @@ tenants::Idempotency::Request Call::identity() const {
 }
 
 Status Call::reply_once(const std::function<Result<json::object>()>& act) const {
-  http::Response response = json_response(200, {});
+  http::Response response = json_response(200, json::object());
   response.body = TRY(control.idempotency.once(
       identity(), [&]() -> Result<std::string> { return json::serialize(TRY(act())); }));
   return send(response);
@@ -203,6 +220,28 @@ Result<std::optional<Duration>> duration_field(std::string_view field,
   if (!duration) return invalid_field(field, concat("is wrong: ", duration.error().message));
   // Beyond this a deadline would overflow its clock, and nobody can tell the difference.
   return std::min<Duration>(*duration, 100 * 365 * 24h);
+}
+
+Result<Page> Page::requested(const Call& call) {
+  Page page;
+  if (const auto cursor = call.query("cursor"); cursor && !cursor->empty())
+    page.last_key_ = TRY(key_in(*cursor));
+  const auto limit = parse_integer<uint16_t>(call.query("limit").value_or("0"));
+  if (!limit) return invalid_field("limit", "must be a whole number up to 65535");
+  if (*limit > 0) page.limit_ = std::min<size_t>(*limit, limits::kPageItems);
+  return page;
+}
+
+void Page::add(std::string_view key, json::object item) {
+  has_more_ = has_more_ || items_.size() == limit_ || bytes_ >= limits::kPageBytes;
+  if (has_more_) return;
+  bytes_ += json::serialize(item).size();
+  items_.push_back(std::move(item));
+  next_key_ = key;
+}
+
+json::object Page::body() const {
+  return {{"data", items_}, {"next_cursor", has_more_ ? json::value(cursor_for(next_key_)) : json::value()}};
 }
 
 }  // namespace space::api::native

@@ -4,12 +4,11 @@
 #include <utility>
 
 #include "api/site.h"
-#include "api/tether.h"
 #include "http/router.h"
 #include "http/server.h"
 #include "machines/sandbox_id.h"
 #include "sandboxes/requests/rules.h"
-#include "tenants/access.h"
+#include "tenants/api_keys.h"
 
 namespace space::api::native {
 
@@ -40,7 +39,7 @@ struct RouteTarget {
 using Routes = http::Router<RouteTarget>;
 
 // Empty if there is none.
-std::string_view bearer_token(const http::Request& request);
+std::string_view bearer_token(const http::RequestHead& request);
 
 // One request to one route. An endpoint replies, or returns the error to reply with.
 class Call {
@@ -110,7 +109,7 @@ class Call {
   }
 
   // These four honour Idempotency-Key, so the body must have been read first.
-  tenants::Idempotency::Request identity() const;
+  tenants::Idempotency::Identity identity() const;
   // Replies 200 with what `act` gives, or gave the first time.
   Status reply_once(const std::function<Result<json::object>()>& act) const;
   // Starts the operation, or finds the one that the first such request started.
@@ -135,5 +134,34 @@ Failure missing_member(std::string_view member);
 // Absent stays absent.
 Result<std::optional<Duration>> duration_field(std::string_view field,
                                                const std::optional<std::string>& text);
+
+// One page of a list whose items have keys in a fixed order. A cursor holds the last key that was given.
+class Page {
+ public:
+  static Result<Page> requested(const Call& call);
+
+  // Empty on the first page.
+  const std::string& last_key() const { return last_key_; }
+  // How many to fetch: one more than fit, which shows whether there is another page.
+  size_t fetch_count() const { return limit_ + 1; }
+
+  // Items beyond the page's size are left for the next.
+  void add(std::string_view key, json::object item);
+  json::object body() const;
+  // With all of `items`, which have ids.
+  template <typename Item, typename View>
+  Status reply(const Call& call, const std::vector<Item>& items, const View& view) {
+    for (const Item& item : items) add(item.id, view(item));
+    return call.reply(200, body());
+  }
+
+ private:
+  std::string last_key_;
+  size_t limit_ = 100;
+  json::array items_;
+  size_t bytes_ = 0;
+  std::string next_key_;
+  bool has_more_ = false;
+};
 
 }  // namespace space::api::native

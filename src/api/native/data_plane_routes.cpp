@@ -1,7 +1,13 @@
-#include "api/native/cut_off.h"
+#include <condition_variable>
+#include <functional>
+#include <stop_token>
+#include <system_error>
+#include <thread>
+
+#include "api/native/events.h"
 #include "api/native/routes.h"
-#include "api/native/session_socket.h"
 #include "cluster/links.h"
+#include "http/server.h"
 
 namespace space::api::native {
 namespace {
@@ -10,6 +16,34 @@ constexpr std::string_view kSubprotocol = "space.v1";
 constexpr std::string_view kTokenSubprotocol = "space.token.";
 constexpr Duration kFirstFrameTime = 10s;
 constexpr size_t kFirstFrameBytes = 4 * kKiB;
+
+// Ends the connection of a revoked session whose client has stopped reading.
+// A client that reads is told why its stream ends, and the handler has returned before the time is up.
+class CutOff {
+ public:
+  CutOff(http::Exchange& exchange, const std::stop_token& revoked)
+      : exchange_(exchange), on_revocation_(revoked, [this] { start_timer(); }) {}
+
+ private:
+  static constexpr Duration kFarewellTime = 5s;
+
+  void start_timer() {
+    try {
+      timer_ = std::jthread([this](const std::stop_token& handled) {
+        std::mutex mutex;
+        std::unique_lock lock(mutex);
+        std::condition_variable_any().wait_for(lock, handled, kFarewellTime, [] { return false; });
+        if (!handled.stop_requested()) exchange_.abort();
+      });
+    } catch (const std::system_error&) {
+      exchange_.abort();
+    }
+  }
+
+  http::Exchange& exchange_;
+  std::jthread timer_;
+  std::stop_callback<std::function<void()>> on_revocation_;
+};
 
 struct AttachFrame {
   std::string type;
@@ -80,7 +114,7 @@ std::string_view attach_error_code(const Error& error) {
 }
 
 Status attach(Call& call) {
-  const http::Request& request = call.exchange.request();
+  const http::RequestHead& request = call.exchange.request();
   TRY(refuse_token_in_query(call));
   const uint64_t after_seq = TRY(last_event_id(call));
   const std::string_view token = attach_token(request);
@@ -108,7 +142,7 @@ Status as_upstream_failure(Status result) {
 }
 
 Status proxy(Call& call) {
-  const http::Request& request = call.exchange.request();
+  const http::RequestHead& request = call.exchange.request();
   const Attachment attachment = TRY(authorize(call, bearer_token(request)));
   const sandboxes::SessionTarget& target = attachment.session.target;
   if (target.kind != sandboxes::SessionKind::port)
@@ -128,7 +162,7 @@ Status proxy(Call& call) {
 
 }  // namespace
 
-std::string_view attach_token(const http::Request& request) {
+std::string_view attach_token(const http::RequestHead& request) {
   std::string_view token = bearer_token(request);
   for (const std::string_view offered :
        split(request.headers.get("Sec-WebSocket-Protocol").value_or(""), ',')) {

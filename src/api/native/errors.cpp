@@ -1,7 +1,5 @@
 #include "api/native/errors.h"
 
-#include "api/error_details.h"
-
 namespace space::api::native {
 namespace {
 
@@ -16,7 +14,7 @@ Wording wording_of(const Error& error) {
   const auto invalid = [](int status) { return Wording{status, "invalid_request", "invalid_request"}; };
   switch (error.code) {
     case Code::invalid:
-      return invalid(detail_of(error, "reason") == kWrongMethod ? 405 : 400);
+      return invalid(reason_of(error) == kWrongMethod ? 405 : 400);
     case Code::too_large:
       return invalid(413);
     case Code::unsupported_media:
@@ -45,10 +43,9 @@ Wording wording_of(const Error& error) {
       return {503, "capacity_unavailable", "service_unavailable", true};
     case Code::unavailable:
     case Code::timed_out:
-      if (detail_of(error, "reason") == "upstream")
-        return {502, "service_unavailable", "upstream_error", true};
+      if (reason_of(error) == "upstream") return {502, "service_unavailable", "upstream_error", true};
       return {503, "service_unavailable",
-              detail_of(error, "reason") == "not_ready" ? "not_ready" : "service_unavailable", true};
+              reason_of(error) == "not_ready" ? "not_ready" : "service_unavailable", true};
     case Code::corrupt:
       return {500, "internal", "internal"};
     case Code::internal:
@@ -59,7 +56,7 @@ Wording wording_of(const Error& error) {
 
 json::array details_of(const Error& error) {
   std::map<std::string, std::string> details = error.details;
-  if (detail_of(error, "reason") == "sandbox_not_running") {
+  if (reason_of(error) == "sandbox_not_running") {
     const std::string_view state = detail_of(error, "state");
     const std::string_view action = state == "stopped" || state == "stopping" ? ":start" : ":wake";
     if (state != "deleting" && state != "deleted" && state != "failed") {
@@ -85,7 +82,7 @@ std::string_view error_code(const Error& error) {
   return wording_of(error).control_plane;
 }
 
-http::Response json_response(int status, const json::object& body) {
+http::Response json_response(int status, const json::value& body) {
   return {.status = status, .headers = {{"Content-Type", "application/json"}}, .body = json::serialize(body)};
 }
 

@@ -11,7 +11,7 @@ inline constexpr std::string_view kWrongMethod = "method_not_allowed";
 
 std::string_view error_code(const Error& error);
 
-http::Response json_response(int status, const json::object& body);
+http::Response json_response(int status, const json::value& body);
 http::Response control_plane_error(const Error& error, std::string_view request_id);
 http::Response data_plane_error(const Error& error);
 

@@ -1,6 +1,6 @@
+#include "api/bodies.h"
 #include "api/native/routes.h"
 #include "api/native/views.h"
-#include "api/transfers.h"
 #include "base/digest.h"
 #include "sandboxes/requests/rules.h"
 
@@ -89,9 +89,9 @@ Status change(const Call& call, const Request& request, const std::string& path)
 
 // It returns once the host's disk has it all.
 template <typename Request>
-Result<Upload> put(const Call& call, const Request& request, const Source& source) {
+Result<Uploaded> put(const Call& call, const Request& request, const ByteSource& source) {
   const sandboxes::Sandbox::Use use = TRY(TRY(call.sandbox())->use(sandboxes::Activity::access));
-  Upload done = TRY(about_a_path(upload(TRY(use.agent().begin(request)), source)));
+  Uploaded done = TRY(about_a_path(upload(TRY(use.agent().begin(request)), source)));
   protocol::Flush flush{.user = request.actor.user};
   if constexpr (std::is_same_v<Request, protocol::WriteFile>) flush.paths = {request.path};
   TRY(use.machine()->flush(flush));
@@ -255,7 +255,7 @@ Status put_content(Call& call) {
     request.mode = parse_integer<uint32_t>(*mode, 8);
     if (!request.mode || *request.mode > 07777) return invalid_field("mode", "must be octal, such as 644");
   }
-  const Upload done = TRY(put(call, request, body_of(call.exchange)));
+  const Uploaded done = TRY(put(call, request, body_of(call.exchange)));
   return call.reply(200, {{"bytes_written", done.bytes}, {"entry", view(done.entry)}});
 }
 
@@ -266,7 +266,7 @@ Status get_archive(Call& call) {
 
 Status put_archive(Call& call) {
   const FileBody named = TRY(file_query(call));
-  const Upload done =
+  const Uploaded done =
       TRY(put(call, protocol::WriteArchive{{named.user}, named.path}, body_of(call.exchange)));
   return call.reply(200, {{"entry", view(done.entry)}});
 }

@@ -1,11 +1,10 @@
-// Network policies, the egress log, secrets and credential references.
-#include "api/native/paging.h"
+// Ports, network policies, the egress log, secrets and credential references.
+#include "api/native/call.h"
 #include "api/native/routes.h"
 #include "api/native/views.h"
 #include "base/digest.h"
-#include "base/strict_json.h"
+#include "base/json.h"
 #include "gateway/limits.h"
-#include "sandboxes/requests/rules.h"
 
 namespace space::api::native {
 namespace {
@@ -65,10 +64,7 @@ Result<std::vector<gateway::EgressRecord>> read_log(const Call& call, const std:
 
 Status egress_log(Call& call) {
   Page page = TRY(Page::requested(call));
-  for (const gateway::EgressRecord& record : TRY(read_log(call, page.last_key(), page.fetch_count()))) {
-    page.add(record.id, view(record));
-  }
-  return call.reply(200, page.body());
+  return page.reply(call, TRY(read_log(call, page.last_key(), page.fetch_count())), kView);
 }
 
 Status suggest_policy(Call& call) {
@@ -139,9 +135,42 @@ Status delete_reference(Call& call) {
   return call.reply_empty();
 }
 
+struct PortBody {
+  std::string protocol = "tcp";
+  std::string visibility = "private";
+};
+BOOST_DESCRIBE_STRUCT(PortBody, (), (protocol, visibility))
+
+Status set_open(Call& call, bool open) {
+  const uint16_t port = parse_integer<uint16_t>(call.parameter("port")).value_or(0);
+  if (port == 0) return invalid_field("port", "must be from 1 to 65535");
+  const auto body = TRY(call.body<PortBody>());
+  if (body.protocol != "tcp") return invalid_field("protocol", "must be tcp");
+  if (body.visibility != "private") {
+    return invalid_field("visibility", "must be private: a port is reached through a port session");
+  }
+  return call.reply_once([&]() -> Result<json::object> {
+    const auto exposure =
+        TRY(call.control.sandboxes.set_port_open(call.principal, call.sandbox_id(), port, open));
+    return json::object{{"exposure", view(exposure)}};
+  });
+}
+
+Status list_ports(Call& call) {
+  const sandboxes::SandboxRecord sandbox = TRY(call.sandbox())->record();
+  json::array exposures;
+  for (const sandboxes::Exposure& exposure : sandbox.exposures) exposures.push_back(view(exposure));
+  return call.reply(200, {{"exposures", std::move(exposures)}});
+}
+
 }  // namespace
 
 void add_network_routes(Routes& routes) {
+  routes.add("GET", under_sandbox("/ports"), {Access::read, On::owner, list_ports});
+  routes.add("POST", under_sandbox("/ports/{port}/open"),
+             {Access::write, On::runner, [](Call& call) { return set_open(call, true); }});
+  routes.add("POST", under_sandbox("/ports/{port}/close"),
+             {Access::write, On::runner, [](Call& call) { return set_open(call, false); }});
   routes.add("GET", under_sandbox("/network-policy"), {Access::read, On::owner, get_policy});
   routes.add("PUT", under_sandbox("/network-policy"), {Access::write, On::runner, put_policy});
   routes.add("GET", under_sandbox("/network-policy/suggestion"), {Access::read, On::owner, suggest_policy});

@@ -1,4 +1,4 @@
-#include "api/native/openapi.h"
+#include "api/native/routes.h"
 
 #include <set>
 

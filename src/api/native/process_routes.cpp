@@ -1,9 +1,9 @@
 #include <csignal>
 
 #include "api/native/bodies.h"
-#include "api/native/paging.h"
+#include "api/native/call.h"
+#include "api/native/events.h"
 #include "api/native/routes.h"
-#include "api/native/session_events.h"
 #include "api/native/views.h"
 #include "base/ids.h"
 #include "sandboxes/requests/rules.h"

@@ -7,12 +7,9 @@ Routes control_plane_routes() {
   add_process_routes(routes);
   add_session_routes(routes);
   add_file_routes(routes);
-  add_port_routes(routes);
   add_network_routes(routes);
   add_snapshot_routes(routes);
-  add_operation_routes(routes);
-  add_usage_routes(routes);
-  add_console_routes(routes);
+  add_account_routes(routes);
   add_template_routes(routes);
   // Last, since a bare {sandbox_id} would take an ":action" as part of the id.
   add_sandbox_routes(routes);

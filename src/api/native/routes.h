@@ -8,7 +8,7 @@ namespace space::api::native {
 Routes control_plane_routes();
 Routes data_plane_routes();
 // From a subprotocol or the Authorization header. Empty if it is left for the first frame.
-std::string_view attach_token(const http::Request& request);
+std::string_view attach_token(const http::RequestHead& request);
 
 // The path of a route under one sandbox, such as under_sandbox(":pause").
 inline std::string under_sandbox(std::string_view rest) {
@@ -16,16 +16,21 @@ inline std::string under_sandbox(std::string_view rest) {
 }
 
 // Each is in the file of its name.
-void add_console_routes(Routes& routes);
 void add_file_routes(Routes& routes);
 void add_network_routes(Routes& routes);
-void add_operation_routes(Routes& routes);
-void add_port_routes(Routes& routes);
 void add_process_routes(Routes& routes);
 void add_sandbox_routes(Routes& routes);
 void add_session_routes(Routes& routes);
 void add_snapshot_routes(Routes& routes);
 void add_template_routes(Routes& routes);
-void add_usage_routes(Routes& routes);
+void add_account_routes(Routes& routes);
+
+// A tenant's quota and usage, for the time that the query's `since` and `until` give.
+Result<json::object> usage_view(const Call& call, const std::string& tenant);
+
+// api/openapi.json.
+const json::object& openapi();
+// The same, cut down to the 14 operations that SPACE promises and what they refer to.
+const json::object& supported_openapi();
 
 }  // namespace space::api::native

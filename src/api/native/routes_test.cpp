@@ -5,8 +5,6 @@
 #include <set>
 #include <string>
 
-#include "api/native/openapi.h"
-
 namespace space::api::native {
 namespace {
 

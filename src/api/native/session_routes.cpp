@@ -1,9 +1,8 @@
 #include "api/native/bodies.h"
-#include "api/native/paging.h"
+#include "api/native/call.h"
+#include "api/native/events.h"
 #include "api/native/routes.h"
-#include "api/native/session_events.h"
 #include "api/native/views.h"
-#include "sandboxes/requests/rules.h"
 
 namespace space::api::native {
 namespace {
@@ -129,11 +128,10 @@ Status list_sessions(Call& call) {
   const std::optional<std::string> kind_name = call.query("kind");
   const auto kind = enum_from_name<SessionKind>(kind_name.value_or(""));
   if (kind_name && !kind) return invalid_field("kind", "must be process, terminal, file_watch or port");
-  for (const sandboxes::Session& session : TRY(call.control.sessions.list(
-           call.principal, call.sandbox_id(), kind, page.last_key(), page.fetch_count()))) {
-    page.add(session.id, view(session));
-  }
-  return call.reply(200, page.body());
+  return page.reply(call,
+                    TRY(call.control.sessions.list(call.principal, call.sandbox_id(), kind, page.last_key(),
+                                                   page.fetch_count())),
+                    kView);
 }
 
 Status get_session(Call& call) {

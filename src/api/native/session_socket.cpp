@@ -1,8 +1,8 @@
-#include "api/native/session_socket.h"
+#include "api/native/events.h"
 
 #include <deque>
 
-#include "api/json_body.h"
+#include "api/bodies.h"
 #include "api/native/errors.h"
 #include "base/digest.h"
 #include "base/tasks.h"

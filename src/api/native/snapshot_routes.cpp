@@ -1,8 +1,8 @@
+#include "api/bodies.h"
 #include "api/native/bodies.h"
-#include "api/native/paging.h"
+#include "api/native/call.h"
 #include "api/native/routes.h"
 #include "api/native/views.h"
-#include "api/transfers.h"
 #include "sandboxes/requests/rules.h"
 
 namespace space::api::native {
@@ -64,11 +64,10 @@ Status set_rolling(Call& call, bool enabled) {
 
 Status list_snapshots(const Call& call, const std::optional<std::string>& sandbox_id) {
   Page page = TRY(Page::requested(call));
-  for (const snapshots::SnapshotRecord& snapshot : TRY(call.control.sandboxes.snapshots(
-           call.principal, sandbox_id, page.last_key(), page.fetch_count()))) {
-    page.add(snapshot.id, view(snapshot));
-  }
-  return call.reply(200, page.body());
+  return page.reply(
+      call,
+      TRY(call.control.sandboxes.snapshots(call.principal, sandbox_id, page.last_key(), page.fetch_count())),
+      kView);
 }
 
 Result<snapshots::SnapshotRef> find_snapshot(const Call& call, const std::optional<std::string>& sandbox_id) {

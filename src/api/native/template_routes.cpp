@@ -1,10 +1,10 @@
 // Templates, their builds, and the archives that builds take.
-#include "api/native/paging.h"
+#include "api/bodies.h"
+#include "api/native/call.h"
 #include "api/native/routes.h"
 #include "api/native/views.h"
-#include "api/transfers.h"
 #include "base/digest.h"
-#include "base/strict_json.h"
+#include "base/json.h"
 
 namespace space::api::native {
 namespace {
@@ -155,11 +155,10 @@ Status start_build(Call& call) {
 
 Status list_builds(Call& call) {
   Page page = TRY(Page::requested(call));
-  for (const templates::Build& build : TRY(call.control.builds.list(
-           call.principal, call.query("name").value_or(""), page.last_key(), page.fetch_count()))) {
-    page.add(build.id, view_build(build));
-  }
-  return call.reply(200, page.body());
+  return page.reply(call,
+                    TRY(call.control.builds.list(call.principal, call.query("name").value_or(""),
+                                                 page.last_key(), page.fetch_count())),
+                    view_build);
 }
 
 Status get_build(Call& call) {

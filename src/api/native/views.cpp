@@ -1,7 +1,7 @@
 #include "api/native/views.h"
 
 #include "api/native/errors.h"
-#include "sandboxes/state/recovery.h"
+#include "sandboxes/state/record.h"
 
 namespace space::api::native {
 namespace {

@@ -19,4 +19,7 @@ json::object view(const protocol::FileEntry& entry);
 // When its idle timeout will run out, if it has one and nothing uses it.
 std::optional<Timestamp> idle_expiry(const sandboxes::SandboxRecord& sandbox);
 
+// Whichever of those fits, as a value.
+inline constexpr auto kView = [](const auto& item) { return view(item); };
+
 }  // namespace space::api::native

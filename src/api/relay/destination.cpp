@@ -28,7 +28,7 @@ BOOST_DESCRIBE_STRUCT(CreateWish, (), (snapshot, templateID, require_isolation, 
 
 }  // namespace
 
-std::vector<cluster::PeerPtr> Destinations::any_node() const {
+std::vector<cluster::PeerPtr> Recipients::any_node() const {
   thread_local std::minstd_rand random(std::random_device{}());
   std::vector<cluster::PeerPtr> nodes = directory_.nodes();
   std::erase_if(nodes, [](const cluster::PeerPtr& node) { return !node->answers(); });
@@ -39,7 +39,7 @@ std::vector<cluster::PeerPtr> Destinations::any_node() const {
   return nodes;
 }
 
-Result<std::vector<cluster::PeerPtr>> Destinations::owner_of(const std::string& sandbox_id) {
+Result<std::vector<cluster::PeerPtr>> Recipients::owner_of(const std::string& sandbox_id) {
   std::unique_lock lock(mutex_);
   if (const auto known = owners_.find(sandbox_id); known != owners_.end()) {
     if (cluster::PeerPtr node = directory_.holder_of(known->second)) return std::vector{std::move(node)};
@@ -56,12 +56,12 @@ Result<std::vector<cluster::PeerPtr>> Destinations::owner_of(const std::string& 
   return std::vector{std::move(node)};
 }
 
-void Destinations::forget_owner(const std::string& sandbox_id) {
+void Recipients::forget_owner(const std::string& sandbox_id) {
   const std::scoped_lock lock(mutex_);
   owners_.erase(sandbox_id);
 }
 
-Result<tenants::Principal> Destinations::owner_of_key(std::string_view key) {
+Result<tenants::Principal> Recipients::owner_of_key(std::string_view key) {
   const std::string hash = sha256(key);
   std::unique_lock lock(mutex_);
   if (const auto known = key_owners_.find(hash); known != key_owners_.end()) return known->second;
@@ -72,7 +72,7 @@ Result<tenants::Principal> Destinations::owner_of_key(std::string_view key) {
   return key_owners_[hash] = owner;
 }
 
-Result<Destination> Destinations::of_create(const std::string& tenant, const json::value& body) {
+Result<Recipient> Recipients::of_create(const std::string& tenant, const json::value& body) {
   CreateWish wish = from_json<CreateWish>(body).value_or(CreateWish());
   if (wish.memoryMB) wish.resources.memory_mib = wish.memoryMB;
   std::string reference = wish.snapshot.value_or(wish.templateID.value_or(""));
@@ -98,24 +98,24 @@ Result<Destination> Destinations::of_create(const std::string& tenant, const jso
   // One that seems drained may no longer be, and otherwise says why it will not.
   std::ranges::copy_if(any_node(), std::back_inserter(nodes),
                        [](const cluster::PeerPtr& node) { return !node->takes_sandboxes(); });
-  return Destination{.nodes = std::move(nodes), .is_create = true};
+  return Recipient{.nodes = std::move(nodes), .is_create = true};
 }
 
 // A tenant's builds and uploads keep to one node, since a build reads its uploads from that node's pool.
-Result<Destination> Destinations::of_build(const std::string& tenant, const std::string& build_id) {
+Result<Recipient> Recipients::of_build(const std::string& tenant, const std::string& build_id) {
   const std::optional<int64_t> epoch = TRY(directory_.builder_of(build_id));
   if (cluster::PeerPtr node = epoch ? directory_.holder_of(*epoch) : nullptr)
-    return Destination{.nodes = {std::move(node)}};
+    return Recipient{.nodes = {std::move(node)}};
   // A drained node would take a build, and then fail it.
   TRY(directory_.refresh());
   std::vector<cluster::PeerPtr> nodes = any_node();
   std::ranges::sort(nodes, {}, [&](const cluster::PeerPtr& node) {
     return std::pair(!node->takes_sandboxes(), sha256(concat(tenant, ' ', node->id)));
   });
-  return Destination{.nodes = std::move(nodes)};
+  return Recipient{.nodes = std::move(nodes)};
 }
 
-Result<Destination> Destinations::of_control(const native::Routes::Match& match, const std::string& tenant) {
+Result<Recipient> Recipients::of_control(const native::Routes::Match& match, const std::string& tenant) {
   const auto parameter = [&](std::string_view name) {
     const auto found = match.parameters.find(name);
     return found == match.parameters.end() ? std::string() : found->second;
@@ -129,26 +129,26 @@ Result<Destination> Destinations::of_control(const native::Routes::Match& match,
   }
   std::string id = machines::full_id(parameter("sandbox_id"));
   if ((on == native::On::owner || on == native::On::runner) && is_id(machines::kSandboxIdPrefix, id))
-    return Destination{.sandbox_id = std::move(id)};
-  return Destination{.nodes = any_node()};
+    return Recipient{.sandbox_id = std::move(id)};
+  return Recipient{.nodes = any_node()};
 }
 
-Result<Destination> Destinations::of_traffic(const http::Request& request) {
+Result<Recipient> Recipients::of_traffic(const http::RequestHead& request) {
   using Right = sandboxes::Ingress::Right;
   const Result<sandboxes::Ingress::Address> address = e2b::find_address(ingress_, holders_, request);
   if (!address && (address.error().code == Code::unavailable || address.error().code == Code::rate_limited))
     return Failure(address.error());
   if (!address || !is_id(machines::kSandboxIdPrefix, address->sandbox_id))
-    return Destination{.nodes = any_node()};
+    return Recipient{.nodes = any_node()};
   const std::string& id = address->sandbox_id;
   for (const Right right : {Right::commands_and_files, Right::ports}) {
     if (const auto holder = e2b::find_bearer(ingress_, request, id, right))
-      return Destination{.sandbox_id = id, .caller = caller_with_token(holder->key_id, id)};
+      return Recipient{.sandbox_id = id, .caller = caller_with_token(holder->key_id, id)};
   }
-  return Destination{.sandbox_id = id, .caller = visitors_of(id)};
+  return Recipient{.sandbox_id = id, .caller = visitors_of(id)};
 }
 
-Result<Destination> Destinations::of_data(const http::Request& request) {
+Result<Recipient> Recipients::of_data(const http::RequestHead& request) {
   static const native::Routes kRoutes = native::data_plane_routes();
   if (e2b::is_sandbox_traffic(ingress_, request)) return of_traffic(request);
   native::Routes::Match match = kRoutes.find(request.method, route_path(request));
@@ -156,14 +156,13 @@ Result<Destination> Destinations::of_data(const http::Request& request) {
     if (const auto session = TRY(sandboxes::find_any_session(database_, match.parameters["session_id"]))) {
       const std::string& id = session->sandbox_id;
       if (sandboxes::is_live_token(*session, native::attach_token(request)))
-        return Destination{.sandbox_id = id, .caller = caller_with_token(session->key_id, id)};
+        return Recipient{.sandbox_id = id, .caller = caller_with_token(session->key_id, id)};
       // Its token may come only later, in a frame that the replica does not read.
-      return Destination{
-          .sandbox_id = id,
-          .caller = http::Caller{.name = concat("the sessions of ", id), .is_anonymous = true}};
+      return Recipient{.sandbox_id = id,
+                       .caller = http::Caller{.name = concat("the sessions of ", id), .is_anonymous = true}};
     }
   }
-  return Destination{.nodes = any_node()};
+  return Recipient{.nodes = any_node()};
 }
 
 }  // namespace space::api::relay

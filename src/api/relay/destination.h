@@ -1,7 +1,7 @@
 // Which node an API replica passes a request to. Nothing here grants anything: that node checks it all.
 #pragma once
 
-#include "api/route_tables.h"
+#include "api/planes.h"
 #include "cluster/directory.h"
 #include "cluster/links.h"
 #include "sandboxes/guest/ingress.h"
@@ -9,7 +9,7 @@
 
 namespace space::api::relay {
 
-struct Destination {
+struct Recipient {
   std::string sandbox_id;               // If it names one, only that one's owner will do.
   std::vector<cluster::PeerPtr> nodes;  // Otherwise any of these, the best first.
   bool is_create = false;
@@ -17,17 +17,17 @@ struct Destination {
 };
 
 // Safe from any thread.
-class Destinations {
+class Recipients {
  public:
-  Destinations(db::Database& database, cluster::Directory& directory, const sandboxes::Ingress& ingress)
+  Recipients(db::Database& database, cluster::Directory& directory, const sandboxes::Ingress& ingress)
       : database_(database), directory_(directory), ingress_(ingress), keys_(database), holders_(database) {}
 
   // Whose key it is or once was: enough to count and to place a request.
   Result<tenants::Principal> owner_of_key(std::string_view key);
-  Result<Destination> of_create(const std::string& tenant, const json::value& body);
+  Result<Recipient> of_create(const std::string& tenant, const json::value& body);
   // For any other route. Only a build's needs `tenant`.
-  Result<Destination> of_control(const native::Routes::Match& match, const std::string& tenant);
-  Result<Destination> of_data(const http::Request& request);
+  Result<Recipient> of_control(const native::Routes::Match& match, const std::string& tenant);
+  Result<Recipient> of_data(const http::RequestHead& request);
 
   // Those that answer, in no fixed order, with the silent ones last.
   std::vector<cluster::PeerPtr> any_node() const;
@@ -36,8 +36,8 @@ class Destinations {
   void forget_owner(const std::string& sandbox_id);
 
  private:
-  Result<Destination> of_traffic(const http::Request& request);
-  Result<Destination> of_build(const std::string& tenant, const std::string& build_id);
+  Result<Recipient> of_traffic(const http::RequestHead& request);
+  Result<Recipient> of_build(const std::string& tenant, const std::string& build_id);
 
   db::Database& database_;
   cluster::Directory& directory_;

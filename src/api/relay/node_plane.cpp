@@ -38,7 +38,8 @@ Status NodePlane::answer_peer(std::string_view name, const std::string& body) {
   return fail(Code::not_found, "this node's release has no call ", name);
 }
 
-Result<cluster::Moves::Visit> NodePlane::admit(const cluster::Route& route, const http::Request& request) {
+Result<cluster::Moves::Visit> NodePlane::admit(const cluster::Route& route,
+                                               const http::RequestHead& request) {
   using Purpose = cluster::Moves::Purpose;
   TRY(site_.require_ready());
   // Sandboxes' own traffic needs no database, and so lasts through its outages.
@@ -52,7 +53,7 @@ Result<cluster::Moves::Visit> NodePlane::admit(const cluster::Route& route, cons
 }
 
 void NodePlane::handle(http::Exchange& exchange) {
-  const http::Request& request = exchange.request();
+  const http::RequestHead& request = exchange.request();
   const Result<cluster::Route> route =
       cluster::Route::parse(request.headers.get(cluster::kRouteHeader).value_or(""));
   if (!route) return void(exchange.reply(refuse(route.error())));

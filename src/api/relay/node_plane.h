@@ -17,7 +17,7 @@ class NodePlane final : public http::Handler {
 
  private:
   // Null if the request is for another node.
-  Result<cluster::Moves::Visit> admit(const cluster::Route& route, const http::Request& request);
+  Result<cluster::Moves::Visit> admit(const cluster::Route& route, const http::RequestHead& request);
   Status answer_peer(std::string_view name, const std::string& body);
 
   Site& site_;

@@ -1,7 +1,5 @@
 #include "base/files.h"
-#include "base/user_text.h"
 #include "cli/admin/commands.h"
-#include "cli/admin/table.h"
 
 namespace space::cli {
 namespace {
@@ -10,7 +8,7 @@ std::string encryption_path(const Arguments& arguments, std::string_view action 
   return concat("/tenants/", http::percent_encode(arguments.text("TENANT")), "/encryption", action);
 }
 
-Result<int> show_encryption(const json::value& found, const Arguments& arguments) {
+Status show_encryption(const json::value& found, const Arguments& arguments) {
   return show_items(found,
                     {{"TENANT", "/tenant"},
                      {"KEY", "/key"},
@@ -21,12 +19,12 @@ Result<int> show_encryption(const json::value& found, const Arguments& arguments
                     arguments);
 }
 
-Result<int> get_encryption(const Arguments& arguments) {
+Status get_encryption(const Arguments& arguments) {
   if (!arguments.get("TENANT")) return show_encryption(TRY(admin_list(arguments, "/encryption")), arguments);
   return show_encryption(TRY(admin_call(arguments, "GET", encryption_path(arguments))), arguments);
 }
 
-Result<int> set_encryption(const Arguments& arguments) {
+Status set_encryption(const Arguments& arguments) {
   const std::string provider = arguments.text("provider");
   if (provider != "local" && provider != "vault" && provider != "aws-kms")
     return fail(Code::invalid, "--provider must be vault, aws-kms or local");
@@ -47,14 +45,14 @@ Result<int> set_encryption(const Arguments& arguments) {
   return show_encryption(TRY(admin_call(arguments, "PUT", encryption_path(arguments), body)), arguments);
 }
 
-Result<int> rotate_encryption(const Arguments& arguments) {
+Status rotate_encryption(const Arguments& arguments) {
   return show_encryption(TRY(admin_call(arguments, "POST", encryption_path(arguments, ":rotate"))),
                          arguments);
 }
 
 }  // namespace
 
-Command admin_encryption_command() {
+CommandSpec admin_encryption_command() {
   const std::vector<Operand> one{{"TENANT", "The tenant's name"}};
   return {.name = "encryption",
           .summary = "Put a tenant's data under a key of its own",
@@ -62,7 +60,6 @@ Command admin_encryption_command() {
               {.name = "status",
                .summary = "Show each tenant's key, and whether it can be had",
                .operands = {{"TENANT", "Only this tenant's", Operand::Count::optional}},
-               .options = client_options(),
                .run = get_encryption},
               {.name = "set",
                .summary = "Move a tenant to another key; Vault's token comes from stdin",
@@ -78,7 +75,6 @@ Command admin_encryption_command() {
               {.name = "rotate",
                .summary = "Wrap a tenant's data keys with its key's newest version",
                .operands = one,
-               .options = client_options(),
                .run = rotate_encryption},
           }};
 }

@@ -1,12 +1,11 @@
 #include "base/files.h"
 #include "cli/admin/commands.h"
-#include "cli/admin/table.h"
 #include "cli/output.h"
 
 namespace space::cli {
 namespace {
 
-Result<int> log_in(const Arguments& arguments) {
+Status log_in(const Arguments& arguments) {
   const std::optional<std::string> home = variable("HOME");
   if (!home) return fail(Code::invalid, "HOME is not set, so there is nowhere to keep the key");
   if (!arguments.get("api-url") && !variable("SPACE_API_URL")) return fail(Code::invalid, "give --api-url");
@@ -21,15 +20,14 @@ Result<int> log_in(const Arguments& arguments) {
   TRY(make_folder(folder));
   TRY(replace_file(folder / server::kConnectionFile, encode_json(connection) + '\n'));
   if (variable("SPACE_API_TOKEN")) say("SPACE_API_TOKEN is set, and wins over this login until you unset it");
-  TRY(arguments.json()
-          ? print_json(json::object{{"api_url", connection.api_url}, {"tenant", tenant}})
-          : print_line(concat("logged in to ", connection.api_url, " as tenant ", printable(tenant))));
-  return 0;
+  return arguments.json()
+             ? print_json(json::object{{"api_url", connection.api_url}, {"tenant", tenant}})
+             : print_line(concat("logged in to ", connection.api_url, " as tenant ", printable(tenant)));
 }
 
 }  // namespace
 
-Command admin_login_command() {
+CommandSpec admin_login_command() {
   return {.name = "login",
           .summary = "Check an API key from stdin, and keep it for later commands",
           .options = {{"api-url", "URL", "The server's control API [SPACE_API_URL]"},

@@ -1,10 +1,9 @@
 #include "cli/admin/commands.h"
-#include "cli/admin/table.h"
 
 namespace space::cli {
 namespace {
 
-Result<int> show_nodes(const json::value& nodes, const Arguments& arguments) {
+Status show_nodes(const json::value& nodes, const Arguments& arguments) {
   return show_items(nodes,
                     {{"ID", "/id"},
                      {"HOST", "/hostname"},
@@ -17,17 +16,17 @@ Result<int> show_nodes(const json::value& nodes, const Arguments& arguments) {
                     arguments);
 }
 
-Result<int> list_nodes(const Arguments& arguments) {
+Status list_nodes(const Arguments& arguments) {
   return show_nodes(TRY(admin_list(arguments, "/nodes")), arguments);
 }
 
-Command node_command(const char* name, const char* summary, const char* method, const char* action,
-                     const std::vector<Option>& options = client_options()) {
+CommandSpec node_command(const char* name, const char* summary, const char* method, const char* action,
+                         const std::vector<Option>& options = client_options()) {
   return {.name = name,
           .summary = summary,
           .operands = {{"NODE", "Its id, or its host's name"}},
           .options = options,
-          .run = [=](const Arguments& arguments) -> Result<int> {
+          .run = [=](const Arguments& arguments) -> Status {
             const std::string path = concat("/nodes/", http::percent_encode(arguments.text("NODE")), action,
                                             arguments.flag("force") ? "?force=true" : "");
             return show_nodes(TRY(admin_call(arguments, method, path)), arguments);
@@ -36,9 +35,9 @@ Command node_command(const char* name, const char* summary, const char* method, 
 
 }  // namespace
 
-std::vector<Command> admin_node_commands() {
+std::vector<CommandSpec> admin_node_commands() {
   return {
-      {.name = "list-nodes", .summary = "List the nodes", .options = client_options(), .run = list_nodes},
+      {.name = "list-nodes", .summary = "List the nodes", .run = list_nodes},
       node_command("get-node", "Show a node", "GET", ""),
       node_command("drain-node", "Move a node's sandboxes off it, or suspend them, and start no more on it",
                    "POST", ":drain",

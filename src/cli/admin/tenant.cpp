@@ -1,7 +1,6 @@
 // Tenants, their API keys and their quotas.
 #include "base/limits.h"
 #include "cli/admin/commands.h"
-#include "cli/admin/table.h"
 #include "cli/option_values.h"
 #include "cli/output.h"
 
@@ -12,34 +11,32 @@ std::string tenant_path(const Arguments& arguments, std::string_view rest = "") 
   return concat("/tenants/", http::percent_encode(arguments.text("TENANT")), rest);
 }
 
-Result<int> show_tenants(const json::value& tenants, const Arguments& arguments) {
+Status show_tenants(const json::value& tenants, const Arguments& arguments) {
   return show_items(tenants, {{"NAME", "/name"}, {"OWN_KEY", "/has_own_key"}, {"CREATED", "/created_at"}},
                     arguments);
 }
 
-Result<int> create_tenant(const Arguments& arguments) {
+Status create_tenant(const Arguments& arguments) {
   const json::value made =
       TRY(admin_call(arguments, "POST", "/tenants", json::object{{"name", arguments.text("TENANT")}}));
-  TRY(arguments.json() ? print_json(made) : print_line(text_at(made, "/name")));
-  return 0;
+  return arguments.json() ? print_json(made) : print_line(text_at(made, "/name"));
 }
 
-Result<int> list_tenants(const Arguments& arguments) {
+Status list_tenants(const Arguments& arguments) {
   return show_tenants(TRY(admin_list(arguments, "/tenants")), arguments);
 }
 
-Result<int> get_tenant(const Arguments& arguments) {
+Status get_tenant(const Arguments& arguments) {
   return show_tenants(TRY(admin_call(arguments, "GET", tenant_path(arguments))), arguments);
 }
 
-Result<int> delete_tenant(const Arguments& arguments) {
+Status delete_tenant(const Arguments& arguments) {
   const std::string path = tenant_path(arguments, arguments.flag("force") ? "?force=true" : "");
   const json::value reply = TRY(admin_call(arguments, "DELETE", path));
-  if (arguments.json()) TRY(print_json(reply));
-  return 0;
+  return arguments.json() ? print_json(reply) : Status();
 }
 
-Result<int> show_keys(const json::value& keys, const Arguments& arguments) {
+Status show_keys(const json::value& keys, const Arguments& arguments) {
   return show_items(keys,
                     {{"ID", "/id"},
                      {"TENANT", "/tenant"},
@@ -50,7 +47,7 @@ Result<int> show_keys(const json::value& keys, const Arguments& arguments) {
                     arguments);
 }
 
-Result<int> create_key(const Arguments& arguments) {
+Status create_key(const Arguments& arguments) {
   if (!arguments.get("tenant")) return fail(Code::invalid, "give --tenant");
   json::object body;
   for (const char* name : {"tenant", "role", "name"}) {
@@ -59,16 +56,15 @@ Result<int> create_key(const Arguments& arguments) {
   if (arguments.get("expires-in"))
     body["expires_in"] = format_duration(TRY(duration_from(arguments, "expires-in")));
   const json::value made = TRY(admin_call(arguments, "POST", "/keys", body));
-  TRY(arguments.json() ? print_json(made) : print_line(text_at(made, "/key")));
-  return 0;
+  return arguments.json() ? print_json(made) : print_line(text_at(made, "/key"));
 }
 
-Result<int> list_keys(const Arguments& arguments) {
+Status list_keys(const Arguments& arguments) {
   const std::string path = concat("/keys?tenant=", http::percent_encode(arguments.text("tenant")));
   return show_keys(TRY(admin_list(arguments, path)), arguments);
 }
 
-Result<int> revoke_key(const Arguments& arguments) {
+Status revoke_key(const Arguments& arguments) {
   // Anything else may be the key itself, which must not reach the audit log.
   const std::string id = arguments.text("KEY_ID");
   if (!id.starts_with("key_"))
@@ -77,7 +73,7 @@ Result<int> revoke_key(const Arguments& arguments) {
                    arguments);
 }
 
-Result<int> show_quotas(const json::value& tenants, const Arguments& arguments) {
+Status show_quotas(const json::value& tenants, const Arguments& arguments) {
   return show_items(tenants,
                     {{"TENANT", "/name"},
                      {"SANDBOXES", "/quota/sandboxes"},
@@ -109,7 +105,7 @@ Result<json::value> limit_from(const QuotaOption& option, const std::string& tex
   return fail(Code::invalid, "'", text, "' is neither a whole number nor none");
 }
 
-Result<int> set_quota(const Arguments& arguments) {
+Status set_quota(const Arguments& arguments) {
   json::object patch;
   for (const QuotaOption& option : kQuotaOptions) {
     if (const auto text = arguments.get(option.name))
@@ -119,28 +115,20 @@ Result<int> set_quota(const Arguments& arguments) {
   return show_quotas(TRY(admin_call(arguments, "PATCH", tenant_path(arguments, "/quota"), patch)), arguments);
 }
 
-Result<int> get_quota(const Arguments& arguments) {
+Status get_quota(const Arguments& arguments) {
   if (!arguments.get("TENANT")) return show_quotas(TRY(admin_list(arguments, "/tenants")), arguments);
   return show_quotas(TRY(admin_call(arguments, "GET", tenant_path(arguments))), arguments);
 }
 
-Command tenant_command() {
+CommandSpec tenant_command() {
   const std::vector<Operand> one{{"TENANT", "The tenant's name"}};
   return {
       .name = "tenant",
       .summary = "Keep teams apart",
       .subcommands = {
-          {.name = "create",
-           .summary = "Make a tenant",
-           .operands = one,
-           .options = client_options(),
-           .run = create_tenant},
-          {.name = "list", .summary = "List the tenants", .options = client_options(), .run = list_tenants},
-          {.name = "get",
-           .summary = "Show a tenant",
-           .operands = one,
-           .options = client_options(),
-           .run = get_tenant},
+          {.name = "create", .summary = "Make a tenant", .operands = one, .run = create_tenant},
+          {.name = "list", .summary = "List the tenants", .run = list_tenants},
+          {.name = "get", .summary = "Show a tenant", .operands = one, .run = get_tenant},
           {.name = "delete",
            .summary = "Delete a tenant, with its keys and secrets",
            .operands = one,
@@ -149,7 +137,7 @@ Command tenant_command() {
       }};
 }
 
-Command key_command() {
+CommandSpec key_command() {
   return {.name = "key",
           .summary = "Give out API keys, and take them back",
           .subcommands = {
@@ -167,12 +155,11 @@ Command key_command() {
               {.name = "revoke",
                .summary = "End a key, with its tokens and open streams",
                .operands = {{"KEY_ID", "The key's id"}},
-               .options = client_options(),
                .run = revoke_key},
           }};
 }
 
-Command quota_command() {
+CommandSpec quota_command() {
   std::vector<Option> options;
   options.reserve(kQuotaOptions.size());
   for (const QuotaOption& option : kQuotaOptions)
@@ -183,7 +170,6 @@ Command quota_command() {
               {.name = "get",
                .summary = "Show quotas",
                .operands = {{"TENANT", "Only this tenant's", Operand::Count::optional}},
-               .options = client_options(),
                .run = get_quota},
               {.name = "set",
                .summary = "Change the limits that are given; none lifts one",
@@ -195,7 +181,7 @@ Command quota_command() {
 
 }  // namespace
 
-std::vector<Command> admin_tenant_commands() {
+std::vector<CommandSpec> admin_tenant_commands() {
   return {tenant_command(), key_command(), quota_command()};
 }
 

@@ -1,6 +1,5 @@
 // What tenants have used, and who changed what.
 #include "cli/admin/commands.h"
-#include "cli/admin/table.h"
 #include "cli/output.h"
 
 namespace space::cli {
@@ -18,7 +17,7 @@ Result<std::string> time_parameter(const Arguments& arguments, const std::string
   return concat('&', option, '=', http::percent_encode(to_rfc3339(*time)));
 }
 
-Result<int> show_usage(const Arguments& arguments) {
+Status show_usage(const Arguments& arguments) {
   const std::string since = TRY(time_parameter(arguments, "since"));
   const std::string until = TRY(time_parameter(arguments, "until"));
   const std::string path = concat("/usage?limit=1000", since, until);
@@ -41,7 +40,7 @@ Result<int> show_usage(const Arguments& arguments) {
                     arguments);
 }
 
-Result<int> show_audit(const Arguments& arguments) {
+Status show_audit(const Arguments& arguments) {
   const std::string since = TRY(time_parameter(arguments, "since"));
   const std::string path = concat("/audit?tenant=", http::percent_encode(arguments.text("tenant")),
                                   "&key_id=", http::percent_encode(arguments.text("key")), since);
@@ -63,7 +62,7 @@ Result<int> show_audit(const Arguments& arguments) {
 
 }  // namespace
 
-std::vector<Command> admin_usage_commands() {
+std::vector<CommandSpec> admin_usage_commands() {
   return {
       {.name = "usage",
        .summary = "Show what tenants hold, and what they have used",

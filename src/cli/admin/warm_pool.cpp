@@ -1,5 +1,4 @@
 #include "cli/admin/commands.h"
-#include "cli/admin/table.h"
 #include "cli/option_values.h"
 #include "cli/output.h"
 
@@ -31,7 +30,7 @@ Result<json::object> bounds_from(const Arguments& arguments) {
 }
 
 // One pool, or an array of them.
-Result<int> show_pools(const json::value& found, const Arguments& arguments) {
+Status show_pools(const json::value& found, const Arguments& arguments) {
   std::vector<std::vector<std::string>> rows{
       {"TEMPLATE", "CPUS", "MEMORY", "DISK", "READY", "TARGET", "MAX", "HITS", "MISSES", "PROBLEM"}};
   for (const json::value& pool : found.is_array() ? found.get_array() : json::array(1, found)) {
@@ -41,20 +40,19 @@ Result<int> show_pools(const json::value& found, const Arguments& arguments) {
                     number("/ready_slots"), number("/target_ready_slots"), number("/max_ready_slots"),
                     number("/hits"), number("/misses"), text_at(pool, "/problem")});
   }
-  TRY(arguments.json() ? print_json(found) : print_table(rows));
-  return 0;
+  return arguments.json() ? print_json(found) : print_table(rows);
 }
 
-Result<int> list_pools(const Arguments& arguments) {
+Status list_pools(const Arguments& arguments) {
   return show_pools(TRY(admin_list(arguments, kPools)), arguments);
 }
 
-Result<int> get_pool(const Arguments& arguments) {
+Status get_pool(const Arguments& arguments) {
   const std::string path = TRY(path_of(arguments));
   return show_pools(TRY(admin_call(arguments, "GET", path)), arguments);
 }
 
-Result<int> create_pool(const Arguments& arguments) {
+Status create_pool(const Arguments& arguments) {
   if (!arguments.get("target-ready-slots")) return fail(Code::invalid, "give --target-ready-slots");
   json::object body = TRY(bounds_from(arguments));
   body["template"] = template_of(arguments);
@@ -62,23 +60,22 @@ Result<int> create_pool(const Arguments& arguments) {
   return show_pools(TRY(admin_call(arguments, "PUT", kPools, body)), arguments);
 }
 
-Result<int> update_pool(const Arguments& arguments) {
+Status update_pool(const Arguments& arguments) {
   const json::object body = TRY(bounds_from(arguments));
   if (body.empty()) return fail(Code::invalid, "give --target-ready-slots or --max-ready-slots");
   const std::string path = TRY(path_of(arguments));
   return show_pools(TRY(admin_call(arguments, "PATCH", path, body)), arguments);
 }
 
-Result<int> remove_pool(const Arguments& arguments) {
+Status remove_pool(const Arguments& arguments) {
   const std::string path = TRY(path_of(arguments));
   const json::value reply = TRY(admin_call(arguments, "DELETE", path));
-  if (arguments.json()) TRY(print_json(reply));
-  return 0;
+  return arguments.json() ? print_json(reply) : Status();
 }
 
 }  // namespace
 
-Command admin_warm_pool_command() {
+CommandSpec admin_warm_pool_command() {
   std::vector<Option> options{{"template", "NAME", "The pool's template [base]", 't'},
                               {"cpus", "N", "Its size, if not the template's own"},
                               {"memory", "SIZE", "Such as 512M or 2G"},
@@ -91,7 +88,7 @@ Command admin_warm_pool_command() {
       .name = "warm-pool",
       .summary = "Keep VMs ready, so that a create does not wait for a restore",
       .subcommands = {
-          {.name = "list", .summary = "List the warm pools", .options = client_options(), .run = list_pools},
+          {.name = "list", .summary = "List the warm pools", .run = list_pools},
           {.name = "get", .summary = "Show a warm pool", .options = naming, .run = get_pool},
           {.name = "create", .summary = "Make or replace a warm pool", .options = sizing, .run = create_pool},
           {.name = "update", .summary = "Change a warm pool's bounds", .options = sizing, .run = update_pool},

@@ -1,5 +1,5 @@
+#include "cli/command.h"
 #include "cli/bench/trials.h"
-#include "cli/commands.h"
 #include "cli/output.h"
 
 namespace space::cli {
@@ -91,7 +91,7 @@ Result<int> run_bench(const Arguments& arguments) {
 
 }  // namespace
 
-Command bench_command() {
+CommandSpec bench_command() {
   return {
       .name = "bench",
       .summary = "Measure the server; as root on its host, against the bare VMM too",

@@ -211,7 +211,7 @@ Status transfers(Rig& rig, const Effort& effort, Rows& rows) {
   const http::Outgoing download{.target = sandbox + "/files/content?path=transfer"};
   http::Outgoing upload{
       .method = "PUT", .target = download.target, .headers = {{"Content-Length", concat(bytes)}}};
-  upload.produce = [&](const http::BodySink& sink) -> Status {
+  upload.produce = [&](const ByteSink& sink) -> Status {
     const std::string piece(kMiB, 'x');
     for (size_t sent = 0; sent < bytes; sent += piece.size()) TRY(sink(piece));
     return {};

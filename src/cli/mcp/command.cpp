@@ -1,4 +1,4 @@
-#include "cli/commands.h"
+#include "cli/command.h"
 #include "cli/create.h"
 #include "cli/mcp/tools.h"
 #include "cli/output.h"
@@ -11,7 +11,7 @@ constexpr std::string_view kMcpInstructions =
     "background processes stay between calls. Take a snapshot before a risky step, and roll back if it "
     "goes wrong. Fork to try several things at once. Delete the sandboxes that you no longer need.";
 
-Result<int> serve_mcp(const Arguments& arguments) {
+Status serve_mcp(const Arguments& arguments) {
   if (arguments.get("policy") == "-")
     return fail(Code::invalid, "--policy: stdin carries MCP, so name a file");
   mcp::Scope scope{.arguments = arguments, .group = arguments.get("group").value_or("default")};
@@ -21,13 +21,12 @@ Result<int> serve_mcp(const Arguments& arguments) {
   scope.create_body.emplace("idle_timeout", "15m");
   if (::isatty(STDIN_FILENO) == 1)
     say("speaking MCP on stdin and stdout; this is for an MCP client to start");
-  TRY(mcp::serve(mcp::sandbox_tools(scope), kMcpInstructions));
-  return 0;
+  return mcp::serve(mcp::sandbox_tools(scope), kMcpInstructions);
 }
 
 }  // namespace
 
-Command mcp_command() {
+CommandSpec mcp_command() {
   std::vector<Option> options = create_options();
   std::erase_if(options, [](const Option& option) { return option.name == "name"; });
   options.push_back(

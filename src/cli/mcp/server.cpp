@@ -6,10 +6,10 @@
 #include <atomic>
 #include <csignal>
 
+#include "base/limits.h"
 #include "base/socket.h"
 #include "base/tasks.h"
 #include "base/undo.h"
-#include "cli/mcp/limits.h"
 #include "cli/output.h"
 
 namespace space::cli::mcp {

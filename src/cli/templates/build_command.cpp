@@ -1,13 +1,11 @@
-#include "cli/templates/build_command.h"
-
+#include "base/files.h"
 #include "base/ids.h"
-#include "base/user_text.h"
+#include "base/limits.h"
 #include "cli/option_values.h"
 #include "cli/output.h"
 #include "cli/templates/build_context.h"
 #include "cli/templates/builds.h"
 #include "templates/build/builds.h"
-#include "templates/dockerfile/limits.h"
 
 namespace space::cli {
 namespace {
@@ -70,22 +68,18 @@ Status print_prepared(const PreparedBuild& build) {
   return print_json(json::object{{"plan", to_json(build.plan)}, {"uploads", to_json(uploads)}});
 }
 
-Result<int> build_template(const Arguments& arguments, bool for_all_tenants) {
+Status build_template(const Arguments& arguments, bool for_all_tenants) {
   TRY(check_stdin_has_one_reader(arguments));
   const PreparedBuild prepared = TRY(prepare_build(arguments));
-  if (arguments.flag("dry-run")) {
-    TRY(print_prepared(prepared));
-    return 0;
-  }
+  if (arguments.flag("dry-run")) return print_prepared(prepared);
   const std::vector<std::string> names = arguments.all("template");
   json::object body = TRY(TRY(BuildOptions::from(arguments)).body(names, prepared.plan));
   if (for_all_tenants) body["shared"] = true;
   Api api = TRY(Api::connect(arguments));
   for (const ContextUpload& upload : prepared.uploads)
-    TRY(upload_archive(api, upload.hash(), [&](const http::BodySink& sink) { return upload.write(sink); }));
+    TRY(upload_archive(api, upload.hash(), [&](const ByteSink& sink) { return upload.write(sink); }));
   const json::object build = TRY(run_build(api, body, [](std::string_view line) { say(printable(line)); }));
-  TRY(arguments.json() ? print_json(build) : print_line(names[0]));
-  return 0;
+  return arguments.json() ? print_json(build) : print_line(names[0]);
 }
 
 Result<json::value> find_build(Api& api, const std::string& id_or_name) {
@@ -110,7 +104,7 @@ Result<int> show_build_status(const Arguments& arguments) {
   return state == "failed" || state == "cancelled" ? 1 : 0;
 }
 
-Command build_command_for(bool all_tenants) {
+CommandSpec build_command_for(bool all_tenants) {
   std::vector<Option> options{{"file", "FILE", "The Dockerfile; - is stdin [DIR/Dockerfile]", 'f'},
                               {"build-arg", "K=V", "A value for an ARG; a bare K takes it from here"},
                               {"target", "STAGE", "Build this stage instead of the last"},
@@ -126,11 +120,11 @@ Command build_command_for(bool all_tenants) {
 
 }  // namespace
 
-Command template_build_command() {
+CommandSpec template_build_command() {
   return build_command_for(false);
 }
 
-Command admin_template_command() {
+CommandSpec admin_template_command() {
   return {.name = "template",
           .summary = "Build the templates that all tenants share",
           .subcommands = {

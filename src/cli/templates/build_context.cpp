@@ -207,7 +207,7 @@ Result<std::string> ContextUpload::stamps() const {
   return sha256(all);
 }
 
-Status ContextUpload::write(const http::BodySink& sink) const {
+Status ContextUpload::write(const ByteSink& sink) const {
   if (is_archive_) {
     const Fd file = TRY(open_file(files_.begin()->second, O_RDONLY));
     TRY(copy_from(file.get(), sink));

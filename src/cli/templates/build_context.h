@@ -2,7 +2,6 @@
 // into its destination, so no other file leaves this machine or spoils the step's cache.
 #pragma once
 
-#include "base/files.h"
 #include "http/client.h"
 #include "templates/dockerfile/dockerfile.h"
 #include "templates/dockerfile/dockerignore.h"
@@ -20,7 +19,7 @@ class ContextUpload {
   const std::string& hash() const { return hash_; }
   const ContextFiles& files() const { return files_; }
   // Fails if a file has changed since it was hashed.
-  Status write(const http::BodySink& sink) const;
+  Status write(const ByteSink& sink) const;
 
  private:
   Result<std::string> stamps() const;

@@ -4,8 +4,7 @@
 
 #include "base/digest.h"
 #include "base/files.h"
-#include "base/user_text.h"
-#include "cli/network.h"
+#include "cli/create.h"
 #include "cli/option_values.h"
 #include "cli/output.h"
 #include "templates/image/registries.h"
@@ -157,7 +156,7 @@ Status check_stdin_has_one_reader(const Arguments& arguments) {
 }
 
 Status upload_archive(Api& api, const std::string& hash,
-                      const std::function<Status(const http::BodySink&)>& produce) {
+                      const std::function<Status(const ByteSink&)>& produce) {
   const std::string path = concat("/v1/template-uploads/", http::percent_encode(hash));
   if (value_at(TRY(api.get(path)), "/present") == true) return {};
   TRY(api.send({.method = "PUT", .target = path, .produce = produce}));

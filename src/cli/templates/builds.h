@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cli/api.h"
+#include "cli/command.h"
 #include "templates/build/plan.h"
 
 namespace space::cli {
@@ -30,7 +31,7 @@ Status check_stdin_has_one_reader(const Arguments& arguments);
 
 // Uploads a tar archive, plain or compressed, unless the server has one under that hash.
 Status upload_archive(Api& api, const std::string& hash,
-                      const std::function<Status(const http::BodySink&)>& produce);
+                      const std::function<Status(const ByteSink&)>& produce);
 
 // Posts `body` to /v1/template-builds, gives `show` each line of the log, and gives the build once it is
 // ready, or else its error. SIGINT and SIGTERM cancel it. Several threads may each run one, with an Api each.
@@ -41,5 +42,11 @@ Result<json::object> follow_build(Api& api, const std::string& id,
                                   const std::function<void(std::string_view)>& show);
 // Whether one of those signals has come.
 bool builds_are_cancelled();
+
+CommandSpec template_import_command();
+
+CommandSpec template_build_command();
+// `space admin template`, whose builds are for all tenants.
+CommandSpec admin_template_command();
 
 }  // namespace space::cli

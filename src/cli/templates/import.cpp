@@ -1,5 +1,3 @@
-#include "cli/templates/import.h"
-
 #include "base/digest.h"
 #include "base/tasks.h"
 #include "cli/option_values.h"
@@ -129,7 +127,7 @@ Result<templates::BuildBase> base_of(const ImageSource& source) {
 Result<json::object> import_one(Api& api, const BuildOptions& options, const ImageSource& source,
                                 const templates::BuildBase& base,
                                 const std::function<void(std::string_view)>& show) {
-  const auto produce = [&](const http::BodySink& sink) -> Status {
+  const auto produce = [&](const ByteSink& sink) -> Status {
     if (path_exists(source.path / "oci-layout")) return pack_folder(source.path, sink);
     return copy_from(TRY(open_file(source.path, O_RDONLY)).get(), sink);
   };
@@ -152,8 +150,8 @@ Result<json::object> import_listed(const Api& first, const BuildOptions& options
   return json::object{{"state", "imported"}, {"digest", build.at("digest")}};
 }
 
-Result<int> import_list(const Api& api, const BuildOptions& options, const std::vector<ImageSource>& sources,
-                        const Arguments& arguments) {
+Status import_list(const Api& api, const BuildOptions& options, const std::vector<ImageSource>& sources,
+                   const Arguments& arguments) {
   const size_t jobs = parse_integer<size_t>(arguments.get("jobs").value_or("4")).value_or(0);
   if (jobs == 0 || jobs > kMostImportJobs)
     return fail(Code::invalid, "--jobs must be from 1 to ", kMostImportJobs);
@@ -176,12 +174,12 @@ Result<int> import_list(const Api& api, const BuildOptions& options, const std::
     outcomes[index] = std::move(outcome);
   });
   if (arguments.json()) TRY(print_json(outcomes));
-  if (failed == 0) return 0;
+  if (failed == 0) return {};
   return fail(Code::invalid, failed, " of ", sources.size(),
               " imports failed; the same command tries only those again");
 }
 
-Result<int> import_images(const Arguments& arguments) {
+Status import_images(const Arguments& arguments) {
   TRY(check_stdin_has_one_reader(arguments));
   const std::vector<ImageSource> sources = TRY(sources_from(arguments));
   const BuildOptions options = TRY(BuildOptions::from(arguments));
@@ -190,13 +188,12 @@ Result<int> import_images(const Arguments& arguments) {
   const templates::BuildBase base = TRY(base_of(sources[0]));
   const json::object build =
       TRY(import_one(api, options, sources[0], base, [](std::string_view line) { say(printable(line)); }));
-  TRY(arguments.json() ? print_json(build) : print_line(sources[0].names[0]));
-  return 0;
+  return arguments.json() ? print_json(build) : print_line(sources[0].names[0]);
 }
 
 }  // namespace
 
-Command template_import_command() {
+CommandSpec template_import_command() {
   std::vector<Option> options = BuildOptions::options();
   std::erase_if(options, [](const Option& option) { return option.name == "no-cache"; });
   options.insert(options.end(), {{"list", "FILE", "Import each line's IMAGE [NAME[:TAG]]; - is stdin"},

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "gateway/link.h"
+#include "keys/sealed.h"
 
 struct evp_pkey_st;
 struct x509_st;
@@ -30,5 +31,9 @@ class Authority {
   std::shared_ptr<x509_st> certificate_;
   std::shared_ptr<evp_pkey_st> key_;
 };
+
+// A certificate authority that is kept as a secret of the server's. It may be limited to the names below one.
+Result<Authority> server_authority(db::Database& database, storage::KeyRing& keys, std::string_view name,
+                                   const std::optional<HostName>& only_below = std::nullopt);
 
 }  // namespace space::gateway

@@ -3,7 +3,7 @@
 #include "base/ids.h"
 #include "base/log.h"
 #include "gateway/limits.h"
-#include "gateway/policy/refusal.h"
+#include "gateway/policy/egress_record.h"
 
 namespace space::gateway {
 namespace {
@@ -26,7 +26,7 @@ Message reply_of(const Body& body) {
 
 Broker::Broker(Socket gateway, const Services& services, Backend& backend, OpenGuestSocket open_guest_socket,
                const Tally& so_far)
-    : link_(std::move(gateway), Link::End::server),
+    : link_(std::move(gateway), BrokerLink::End::server),
       services_(services),
       backend_(backend),
       open_guest_socket_(std::move(open_guest_socket)),
@@ -137,7 +137,7 @@ Result<Message> Broker::answer(const Message& call) {
 }
 
 // The labels that a wildcard leaves open reach the domain's name server, so new ones are rationed.
-Status Broker::check_wildcard_budget(const Rules& rules, const Target& target) {
+Status Broker::check_wildcard_budget(const Rules& rules, const FarEnd& target) {
   const HostName* name = target.name();
   if (name == nullptr || !rules.is_allowed_only_by_wildcard(target)) return {};
   const std::scoped_lock lock(mutex_);
@@ -154,7 +154,7 @@ Status Broker::check_wildcard_budget(const Rules& rules, const Target& target) {
 
 Result<Message> Broker::dial(const DialCall& call) {
   Host host = TRY(parse_host(call.host));
-  const Target target{.host = std::move(host), .port = call.port, .transport = call.transport};
+  const FarEnd target{.host = std::move(host), .port = call.port, .transport = call.transport};
   const auto current = rules();
   TRY(check_wildcard_budget(*current, target));
   Dialed dialed = TRY(services_.dialer.dial(*current, target));

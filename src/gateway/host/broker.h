@@ -58,10 +58,10 @@ class Broker {
   Status take(Message message);
   Result<Message> answer(const Message& call);
   Result<Message> dial(const DialCall& call);
-  Status check_wildcard_budget(const Rules& rules, const Target& target);
+  Status check_wildcard_budget(const Rules& rules, const FarEnd& target);
   std::shared_ptr<const Rules> rules();
 
-  Link link_;
+  BrokerLink link_;
   const Services& services_;
   Backend& backend_;
   OpenGuestSocket open_guest_socket_;

@@ -3,11 +3,27 @@
 // to it.
 #pragma once
 
-#include "gateway/host/resolver.h"
+#include <vector>
+
+#include "base/clock.h"
 #include "gateway/link.h"
+#include "gateway/policy/address.h"
 #include "http/client.h"
 
 namespace space::gateway {
+
+// Looks up exactly the name that it is given, with no search list. Safe from any thread.
+class Resolver {
+ public:
+  // "ADDRESS" or "ADDRESS:PORT", between commas. With none, the host's own resolver and hosts file are used.
+  static Result<Resolver> make(std::string_view servers);
+
+  // IPv4 first. Fails with timed_out if no name server answered.
+  Result<std::vector<IpAddress>> resolve(const HostName& name, Deadline deadline) const;
+
+ private:
+  std::string servers_;
+};
 
 // The operator's settings of the same names.
 struct DialerOptions {
@@ -16,6 +32,8 @@ struct DialerOptions {
   std::string egress_proxy;  // "http://[user:password@]host:port".
 };
 
+Result<std::vector<IpAddress>> own_addresses();
+
 class Dialer {
  public:
   static Result<Dialer> make(const DialerOptions& options);
@@ -23,13 +41,13 @@ class Dialer {
   // A pure function. `own` are this host's addresses.
   Verdict judge_address(const IpAddress& address, uint16_t port, const std::vector<IpAddress>& own) const;
   // Safe from any thread.
-  Result<Dialed> dial(const Rules& rules, const Target& target) const;
+  Result<Dialed> dial(const Rules& rules, const FarEnd& target) const;
 
  private:
   bool is_opened(const IpAddress& address, uint16_t port) const;
-  Status check_address(const Rules& rules, const Target& target, const IpAddress& address) const;
-  Status check_denied_names(const Rules& rules, const Target& target) const;
-  Result<Socket> connect_through_proxy(const Target& target, Deadline deadline) const;
+  Status check_address(const Rules& rules, const FarEnd& target, const IpAddress& address) const;
+  Status check_denied_names(const Rules& rules, const FarEnd& target) const;
+  Result<Socket> connect_through_proxy(const FarEnd& target, Deadline deadline) const;
 
   std::vector<Rule> opened_;
   Resolver resolver_;

@@ -1,7 +1,7 @@
 #include "gateway/host/dns_names.h"
 
 #include "gateway/limits.h"
-#include "gateway/policy/synthetic.h"
+#include "gateway/policy/address.h"
 
 namespace space::gateway {
 

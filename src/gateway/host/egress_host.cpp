@@ -1,6 +1,6 @@
 #include "gateway/host/egress_host.h"
 
-#include "gateway/host/server_authority.h"
+#include "gateway/host/authority.h"
 
 namespace space::gateway {
 namespace {

@@ -23,7 +23,7 @@ class EgressHost final : public Network {
                                                   storage::KeyRing& keys, launcher::Launcher& launcher);
 
   Supervisor& gateways() { return gateways_; }
-  Result<std::unique_ptr<Exit>> open_exit(const std::string& machine_id) override {
+  Result<std::unique_ptr<WayOut>> open_exit(const std::string& machine_id) override {
     return gateways_.open(machine_id);
   }
   std::shared_ptr<Backend> for_sandbox(const std::string& tenant, const std::string& sandbox_id,

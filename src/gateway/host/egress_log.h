@@ -5,7 +5,7 @@
 #include "base/tasks.h"
 #include "db/database.h"
 #include "gateway/policy/egress_record.h"
-#include "storage/key_ring.h"
+#include "storage/cipher.h"
 
 namespace space::gateway {
 

@@ -4,7 +4,7 @@
 #include <cstdlib>
 
 #include "gateway/host/broker.h"
-#include "gateway/policy/synthetic.h"
+#include "gateway/policy/address.h"
 
 using namespace space;
 using namespace space::gateway;

@@ -23,7 +23,7 @@ class Network {
   virtual ~Network() = default;
 
   // Needs no sandbox yet, so a pool of machines can do this ahead of time.
-  virtual Result<std::unique_ptr<Exit>> open_exit(const std::string& machine_id) = 0;
+  virtual Result<std::unique_ptr<WayOut>> open_exit(const std::string& machine_id) = 0;
   virtual std::shared_ptr<Backend> for_sandbox(const std::string& tenant, const std::string& sandbox_id,
                                                ReadSettings settings) = 0;
   // A build's guest is no sandbox: it has no secrets, and what it is refused goes to the build's log.

@@ -83,11 +83,9 @@ Result<SecretRecord> Secrets::prepare(const std::string& tenant, const std::stri
 }
 
 Status Secrets::save(const std::string& tenant, const SecretRecord& record) {
-  return database_.transaction(db::Survives::host_crash, [&] {
-    return database_.execute(
-        "INSERT INTO secrets VALUES ($1, $2, $3) ON CONFLICT (tenant, name) DO UPDATE SET record = $3",
-        {tenant, record.name, encode_json(record)});
-  });
+  return database_.execute_durably(
+      "INSERT INTO secrets VALUES ($1, $2, $3) ON CONFLICT (tenant, name) DO UPDATE SET record = $3",
+      {tenant, record.name, encode_json(record)});
 }
 
 Status Secrets::erase(const std::string& tenant, const std::string& name) {

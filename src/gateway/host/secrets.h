@@ -5,7 +5,7 @@
 #include "gateway/policy/rules.h"
 #include "keys/sealed.h"
 #include "keys/secret_sources.h"
-#include "storage/key_ring.h"
+#include "storage/cipher.h"
 
 namespace space::gateway {
 

@@ -124,12 +124,12 @@ Tally SupervisedExit::tally() const {
   return state_->tally();
 }
 
-Result<std::unique_ptr<Exit>> Supervisor::open(const std::string& machine_id) {
+Result<std::unique_ptr<WayOut>> Supervisor::open(const std::string& machine_id) {
   launcher::EgressSockets sockets = TRY(launcher_.open_egress(machine_id));
   Fd stopped = TRY(own(::eventfd(0, EFD_CLOEXEC), "make an eventfd"));
   auto state =
       std::make_shared<SupervisedExit::State>(launcher_, machine_id, std::move(sockets), std::move(stopped));
-  return std::unique_ptr<Exit>(new SupervisedExit(*this, std::move(state)));
+  return std::unique_ptr<WayOut>(new SupervisedExit(*this, std::move(state)));
 }
 
 Status Supervisor::refresh(const std::string& sandbox_id) {

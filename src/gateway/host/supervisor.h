@@ -13,16 +13,16 @@ namespace space::gateway {
 class Supervisor;
 
 // One machine's way out. Dropping it ends its gateway.
-class Exit {
+class WayOut {
  public:
-  virtual ~Exit() = default;
+  virtual ~WayOut() = default;
 
   // Until this is called, what the guest sends waits. Call it once.
   virtual Status serve(const std::string& sandbox_id, std::shared_ptr<Backend> backend) = 0;
   virtual Tally tally() const = 0;
 };
 
-class SupervisedExit final : public Exit {
+class SupervisedExit final : public WayOut {
  public:
   SupervisedExit(const SupervisedExit&) = delete;
   SupervisedExit& operator=(const SupervisedExit&) = delete;
@@ -49,7 +49,7 @@ class Supervisor {
       : launcher_(launcher), services_(std::move(services)) {}
 
   // Needs no sandbox yet, so a pool of machines can do this ahead of time.
-  Result<std::unique_ptr<Exit>> open(const std::string& machine_id);
+  Result<std::unique_ptr<WayOut>> open(const std::string& machine_id);
   // Once this succeeds, nothing that the sandbox's present rules forbid is open.
   Status refresh(const std::string& sandbox_id);
 

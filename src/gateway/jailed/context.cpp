@@ -30,7 +30,7 @@ Context::Watch::~Watch() {
 }
 
 Context::Context(Socket server, std::function<void()> on_closed)
-    : link_(std::move(server), Link::End::gateway),
+    : link_(std::move(server), BrokerLink::End::gateway),
       on_closed_(std::move(on_closed)),
       listener_([this] { listen(); }) {
   std::unique_lock lock(mutex_);
@@ -201,7 +201,7 @@ size_t Context::piece_bytes() const {
   return rate == 0 ? kLargestPiece : std::min<size_t>(rate / 4, kLargestPiece);
 }
 
-EgressRecord new_record(Traffic protocol, const Target& target, const Verdict& verdict) {
+EgressRecord new_record(Traffic protocol, const FarEnd& target, const Verdict& verdict) {
   return {.id = new_id(kRecordIdPrefix),
           .time = now(),
           .protocol = protocol,

@@ -6,7 +6,7 @@
 #include <array>
 #include <cstring>
 
-#include "gateway/jailed/meter.h"
+#include "gateway/jailed/context.h"
 #include "gateway/limits.h"
 
 namespace space::gateway {
@@ -71,7 +71,7 @@ void Datagrams::answer(std::string_view query, SocketAddress& guest, const IpAdd
 }
 
 void Datagrams::route(const Route& route, std::string_view datagram) {
-  const Target target{
+  const FarEnd target{
       .host = context_.host_at(route.address), .port = route.port, .transport = Transport::udp};
   const Verdict verdict = context_.rules()->judge(target);
   if (!verdict.allowed) return refuse(target, refusal(verdict).error());
@@ -100,7 +100,7 @@ void Datagrams::route(const Route& route, std::string_view datagram) {
 }
 
 // A sender that is never answered keeps sending, so each destination is recorded only now and then.
-void Datagrams::refuse(const Target& target, const Error& error) {
+void Datagrams::refuse(const FarEnd& target, const Error& error) {
   {
     const std::scoped_lock lock(mutex_);
     if (refusals_.size() == kRememberedRefusals) refusals_.clear();
@@ -113,7 +113,7 @@ void Datagrams::refuse(const Target& target, const Error& error) {
   context_.record(record);
 }
 
-Status Datagrams::carry(const Route& route, const Target& target, EgressRecord& record) {
+Status Datagrams::carry(const Route& route, const FarEnd& target, EgressRecord& record) {
   Dialed dialed = TRY(context_.dial({.host = to_string(target.host),
                                      .port = target.port,
                                      .transport = Transport::udp,

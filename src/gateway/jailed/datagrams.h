@@ -33,8 +33,8 @@ class Datagrams {
 
   void answer(std::string_view query, SocketAddress& guest, const IpAddress& resolver);
   void route(const Route& route, std::string_view datagram);
-  void refuse(const Target& target, const Error& error);
-  Status carry(const Route& route, const Target& target, EgressRecord& record);
+  void refuse(const FarEnd& target, const Error& error);
+  Status carry(const Route& route, const FarEnd& target, EgressRecord& record);
 
   Context& context_;
   Fd socket_;

@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "gateway/policy/synthetic.h"
+#include "gateway/policy/address.h"
 
 namespace space::gateway {
 

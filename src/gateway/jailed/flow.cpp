@@ -5,8 +5,7 @@
 #include <algorithm>
 #include <array>
 
-#include "gateway/jailed/http1_relay.h"
-#include "gateway/jailed/http2_relay.h"
+#include "gateway/jailed/inspection.h"
 #include "gateway/jailed/late_hellos.h"
 #include "gateway/jailed/splice.h"
 #include "gateway/limits.h"
@@ -47,7 +46,7 @@ class Paced final : public Stream {
   std::string_view unread_;
 };
 
-bool client_speaks_first(const Target& target) {
+bool client_speaks_first(const FarEnd& target) {
   return target.port == 80 || target.port == 443;
 }
 
@@ -88,18 +87,9 @@ Failure unmasked(const Plan& plan) {
                                    " turned out to be TLS or HTTP, in which the gateway had seen no name")});
 }
 
-// A hello with no name is refused only where names matter, and one that hides its name is then passed on only
-// to a host that is exempt.
-bool guards_hellos(const Rules& rules, const Target& target) {
-  const Opening nameless{.protocol = Protocol::tls};
-  const Opening hiding{.protocol = Protocol::tls, .claimed = target.host, .hides_name = true};
-  return rules.plan(target, nameless).handling == Handling::refuse &&
-         rules.plan(target, hiding).handling != Handling::pass;
-}
-
 }  // namespace
 
-Flow::Flow(Context& context, Socket guest, Target addressed)
+Flow::Flow(Context& context, Socket guest, FarEnd addressed)
     : context_(context),
       addressed_(std::move(addressed)),
       plan_{.target = addressed_},
@@ -244,7 +234,7 @@ void Flow::pass() {
       .reply = [&](std::string_view bytes) { return check_unmasked(protocol_of_reply(bytes)); }};
   LateHellos hellos([&](const std::optional<Host>& claimed) { return check_late_name(claimed); });
   if (opening_.protocol == Protocol::other) {
-    if (guards_hellos(*context_.rules(), plan_.target))
+    if (context_.rules()->guards_hellos(plan_.target))
       checks.sent_later = [&](std::string_view bytes) { return hellos.feed(bytes); };
     checks.sent = [&](std::string_view bytes) -> Status {
       TRY(check_unmasked(disguise_.feed(bytes)));
@@ -281,7 +271,7 @@ Status Flow::check_unmasked(Protocol found) {
 // The server may route by this name, so it must be one that the guest could have connected to.
 Status Flow::check_late_name(const std::optional<Host>& claimed) const {
   const auto rules = context_.rules();
-  if (!guards_hellos(*rules, plan_.target)) return {};
+  if (!rules->guards_hellos(plan_.target)) return {};
   const std::string what = concat("the connection to ", plan_.target.text(), " was sent a TLS hello ");
   if (!claimed) return refusal({.rule = plan_.verdict.rule, .reason = what + "whose name cannot be read"});
   const Plan named = rules->plan(plan_.target, {.claimed = claimed});

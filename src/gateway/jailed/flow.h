@@ -12,14 +12,14 @@ namespace space::gateway {
 
 class Flow {
  public:
-  Flow(Context& context, Socket guest, Target addressed);
+  Flow(Context& context, Socket guest, FarEnd addressed);
 
   void run();
 
   // The rest is for those who read the flow's requests.
 
   Context& context() const { return context_; }
-  const Target& target() const { return plan_.target; }
+  const FarEnd& target() const { return plan_.target; }
   bool is_secure() const { return opening_.protocol == Protocol::tls; }
   // Whether a request for `host` belongs on this connection.
   bool serves(const Rules& rules, const Host& host) const;
@@ -50,7 +50,7 @@ class Flow {
   void reset();
 
   Context& context_;
-  const Target addressed_;
+  const FarEnd addressed_;
   Sniffer sniffer_;
   Disguise disguise_;
   Status health_;

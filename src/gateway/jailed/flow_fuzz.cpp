@@ -11,7 +11,7 @@ namespace {
 
 // Stands in for the broker. Each dial gets a peer that has said its piece and reads nothing.
 void serve_gateway(Socket socket, std::string_view answer) {
-  Link link(std::move(socket), Link::End::server);
+  BrokerLink link(std::move(socket), BrokerLink::End::server);
   const Destination narrow{
       .cidr = "0.0.0.0/0", .methods = Names{"GET", "POST"}, .websocket = true, .max_upload_bytes = 64};
   const Policy policy{.egress = {.default_action = Action::deny, .allow = {narrow}}};

@@ -1,4 +1,3 @@
-#include "gateway/jailed/http1_relay.h"
 
 #include <atomic>
 #include <thread>

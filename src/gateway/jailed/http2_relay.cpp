@@ -1,5 +1,4 @@
 // Each side has a thread that reads it. Both sessions are under one lock, which is never held while writing.
-#include "gateway/jailed/http2_relay.h"
 
 #include <thread>
 

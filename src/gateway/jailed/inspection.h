@@ -4,8 +4,8 @@
 
 #include <atomic>
 
+#include "gateway/jailed/context.h"
 #include "gateway/jailed/flow.h"
-#include "gateway/jailed/meter.h"
 #include "gateway/jailed/method_field.h"
 #include "gateway/jailed/scrubber.h"
 #include "http/message.h"
@@ -63,5 +63,13 @@ class Inspection {
   Scrubber scrubber_;
   std::optional<Context::Watch> watch_;
 };
+
+// Reads each request, judges it and writes it out afresh, so that the server can see no request that the
+// gateway did not. `upstream` is null if the flow is not healthy.
+Status relay_http1(Flow& flow, Stream& guest, std::unique_ptr<Stream> upstream);
+
+// Judges each stream of the guest's and mirrors it, trailers and flow control included, on `upstream`, which
+// is null if the flow is not healthy.
+Status relay_http2(Flow& flow, Stream& guest, Stream* upstream);
 
 }  // namespace space::gateway

@@ -9,7 +9,7 @@
 
 #include "base/files.h"
 #include "base/limits.h"
-#include "gateway/jailed/meter.h"
+#include "gateway/jailed/context.h"
 
 namespace space::gateway {
 namespace {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/digest.h"
 #include "base/socket.h"
 
 namespace space::gateway {
@@ -31,6 +32,10 @@ Failure not_a(std::string_view what, std::string_view text) {
 Cidr range(std::string_view text) {
   return Cidr::parse(text).value();
 }
+
+// 240.0.0.0/5, which is reserved and stops short of the broadcast address.
+constexpr uint32_t kSyntheticBase = 0xf000'0000;
+constexpr uint32_t kSyntheticMask = 0x07ff'ffff;
 
 }  // namespace
 
@@ -202,8 +207,18 @@ std::string to_string(const Host& host) {
   return std::visit([](const auto& either) -> std::string { return either.text(); }, host);
 }
 
-std::string Target::text() const {
+std::string FarEnd::text() const {
   return Endpoint{.host = to_string(host), .port = port}.to_string();
+}
+
+bool is_synthetic(const IpAddress& address) {
+  return address.is_v4() && (address.v4_number() & ~kSyntheticMask) == kSyntheticBase;
+}
+
+IpAddress synthetic_address(const HostName& name, uint32_t attempt) {
+  uint32_t hash = 0;
+  std::memcpy(&hash, sha256(concat(attempt, ' ', name.text())).data(), sizeof hash);
+  return IpAddress::v4(kSyntheticBase | (ntohl(hash) & kSyntheticMask));
 }
 
 }  // namespace space::gateway

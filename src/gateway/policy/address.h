@@ -102,14 +102,19 @@ std::string to_string(const Host& host);
 enum class Transport : uint8_t { tcp, udp };
 BOOST_DESCRIBE_ENUM(Transport, tcp, udp)
 
-struct Target {
+struct FarEnd {
   Host host;
   uint16_t port = 0;
   Transport transport = Transport::tcp;
 
   const HostName* name() const { return std::get_if<HostName>(&host); }
   std::string text() const;
-  bool operator==(const Target&) const = default;
+  bool operator==(const FarEnd&) const = default;
 };
+
+// The addresses that a guest is given for names. They lead nowhere, and tell the gateway which name is meant.
+bool is_synthetic(const IpAddress& address);
+// A hash of the name, so that it is the same on every node. Later attempts are for when two names collide.
+IpAddress synthetic_address(const HostName& name, uint32_t attempt = 0);
 
 }  // namespace space::gateway

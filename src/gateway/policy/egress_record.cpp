@@ -37,6 +37,8 @@ struct Use {
   }
 };
 
+constexpr const char* kRuleDetail = "rule";
+
 }  // namespace
 
 bool EgressRecord::changes_state() const {
@@ -95,6 +97,21 @@ Policy suggest_policy(const std::vector<EgressRecord>& log) {
     policy.egress.allow.push_back(std::move(destination));
   }
   return policy;
+}
+
+Failure refusal(const Verdict& verdict, Code code) {
+  return Failure(Error{.code = code, .message = verdict.reason, .details = {{kRuleDetail, verdict.rule}}});
+}
+
+bool is_refusal(const Error& error) {
+  return error.details.contains(kRuleDetail);
+}
+
+void note_failure(EgressRecord& record, const Error& error) {
+  const auto rule = error.details.find(kRuleDetail);
+  record.verdict = rule == error.details.end() ? Outcome::failed : Outcome::refused;
+  if (rule != error.details.end()) record.rule = rule->second;
+  record.reason = error.message;
 }
 
 }  // namespace space::gateway

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "base/json.h"
 #include "gateway/policy/policy.h"
+#include "gateway/policy/rules.h"
 
 namespace space::gateway {
 
@@ -62,5 +62,12 @@ EgressRecord bounded(EgressRecord record);
 
 // The narrowest policy under which all that the log shows as allowed would be allowed again.
 Policy suggest_policy(const std::vector<EgressRecord>& log);
+
+// An error that a rule or a setting caused carries that one's name, for the guest's reply and for the log.
+Failure refusal(const Verdict& verdict, Code code = Code::forbidden);
+bool is_refusal(const Error& error);
+
+// Marks the record refused or failed, and says why.
+void note_failure(EgressRecord& record, const Error& error);
 
 }  // namespace space::gateway

@@ -2,8 +2,8 @@
 
 #include <set>
 
+#include "base/json.h"
 #include "base/socket.h"
-#include "base/strict_json.h"
 #include "gateway/limits.h"
 
 namespace space::gateway {

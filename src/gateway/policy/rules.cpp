@@ -11,13 +11,13 @@ constexpr std::array<uint16_t, 4> kWebPorts{80, 443, 8080, 8443};
 constexpr std::array<std::string_view, 3> kReadingMethods{"GET", "HEAD", "OPTIONS"};
 
 template <typename Predicate>
-const Rule* first(const std::vector<Rule>& rules, const Target& target, Predicate also) {
+const Rule* first(const std::vector<Rule>& rules, const FarEnd& target, Predicate also) {
   const auto found =
       std::ranges::find_if(rules, [&](const Rule& rule) { return rule.covers(target) && also(rule); });
   return found == rules.end() ? nullptr : &*found;
 }
 
-const Rule* first(const std::vector<Rule>& rules, const Target& target) {
+const Rule* first(const std::vector<Rule>& rules, const FarEnd& target) {
   return first(rules, target, [](const Rule&) { return true; });
 }
 
@@ -70,7 +70,7 @@ Plan refusing(Plan plan, std::string_view reason) {
 
 }  // namespace
 
-bool Rule::covers(const Target& target) const {
+bool Rule::covers(const FarEnd& target) const {
   if (!lists(narrowing.ports, target.port) ||
       narrowing.protocol.value_or(target.transport) != target.transport) {
     return false;
@@ -88,19 +88,19 @@ bool Rule::is_per_request() const {
          narrowing.websocket == false;
 }
 
-bool Rules::Header::covers(const Target& target) const {
+bool Rules::Header::covers(const FarEnd& target) const {
   return target.name() != nullptr && host.matches(*target.name()) && target.port == injection.binding.port;
 }
 
-const std::vector<Rule>& Rules::grants_for(const Target& target) const {
+const std::vector<Rule>& Rules::grants_for(const FarEnd& target) const {
   return first(allow_, target) != nullptr ? allow_ : opened_;
 }
 
-const Rule* Rules::allowing(const Target& target) const {
+const Rule* Rules::allowing(const FarEnd& target) const {
   return first(grants_for(target), target);
 }
 
-const Rule* Rules::denying(const Target& target) const {
+const Rule* Rules::denying(const FarEnd& target) const {
   return first(deny_, target, is_whole);
 }
 
@@ -115,20 +115,20 @@ Verdict Rules::decide(const std::string& what, const Rule* allowing, const Rule*
           .reason = by_default ? "" : concat("no rule in egress.allow matches ", what)};
 }
 
-Verdict Rules::judge(const Target& target) const {
+Verdict Rules::judge(const FarEnd& target) const {
   const bool tcp = target.transport == Transport::tcp;
   return decide(concat(tcp ? "" : "UDP to ", target.text()), allowing(target), denying(target),
                 allows_by_default_ && tcp);
 }
 
-Verdict Rules::judge_resolved(const Target& named, const IpAddress& address) const {
-  const Target resolved{.host = address, .port = named.port, .transport = named.transport};
+Verdict Rules::judge_resolved(const FarEnd& named, const IpAddress& address) const {
+  const FarEnd resolved{.host = address, .port = named.port, .transport = named.transport};
   const Rule* by_name = allowing(named);
   return decide(concat(named.text(), ", at ", address.text(), ','),
                 by_name != nullptr ? by_name : allowing(resolved), denying(resolved), true);
 }
 
-std::vector<Rule> Rules::names_denied_at(const Target& target) const {
+std::vector<Rule> Rules::names_denied_at(const FarEnd& target) const {
   std::vector<Rule> found;
   if (target.name() != nullptr || (allow_wins_ && allowing(target) != nullptr)) return found;
   for (const Rule& rule : deny_) {
@@ -148,7 +148,7 @@ const Rule* Rules::granting(const RequestFacts& request) const {
 }
 
 RequestVerdict Rules::judge(const RequestFacts& request) const {
-  const Target& target = request.target;
+  const FarEnd& target = request.target;
   const Rule* granted = granting(request);
   const Rule* forbidding = first(deny_, target, [&](const Rule& rule) { return forbids(rule, request); });
   const std::string what =
@@ -187,16 +187,16 @@ bool Rules::names_matter() const {
 }
 
 // In TLS that is not opened, a request can name any host that the server has.
-bool Rules::opens_tls(const Target& target) const {
+bool Rules::opens_tls(const FarEnd& target) const {
   return intercepts_all_ || (intercepts_names_ && target.name() != nullptr) ||
          std::ranges::any_of(headers_, [&](const Header& header) { return header.covers(target); });
 }
 
-bool Rules::carries_other_protocols(const Target& target, bool is_agreed) const {
+bool Rules::carries_other_protocols(const FarEnd& target, bool is_agreed) const {
   return !needs_requests(target) && (is_agreed || !is_web_port(target.port));
 }
 
-bool Rules::needs_requests(const Target& target) const {
+bool Rules::needs_requests(const FarEnd& target) const {
   const bool wholly_allowed = first(grants_for(target), target, is_whole) != nullptr;
   if (wholly_allowed && allow_wins_) return false;
   return first(deny_, target) != nullptr || (allowing(target) != nullptr && !wholly_allowed);
@@ -204,17 +204,17 @@ bool Rules::needs_requests(const Target& target) const {
 
 // The name that the guest presents is what a server at a shared address would serve, so that name is judged
 // and dialled. Only an address that the policy itself lists is taken as the guest chose it.
-Target Rules::choose_target(const Target& addressed, const Opening& opening) const {
+FarEnd Rules::choose_target(const FarEnd& addressed, const Opening& opening) const {
   if (!opening.claimed) return addressed;
-  Target claimed{.host = *opening.claimed, .port = addressed.port};
+  FarEnd claimed{.host = *opening.claimed, .port = addressed.port};
   const bool listed_address = addressed.name() == nullptr && allowing(addressed) != nullptr;
   if (listed_address && !judge(claimed).allowed && denying(claimed) == nullptr) return addressed;
   return claimed;
 }
 
-Plan Rules::plan(const Target& addressed, const Opening& opening) const {
+Plan Rules::plan(const FarEnd& addressed, const Opening& opening) const {
   Plan plan{.target = choose_target(addressed, opening)};
-  const Target& target = plan.target;
+  const FarEnd& target = plan.target;
   plan.verdict = judge(target);
   if (!plan.verdict.allowed) return plan;
 
@@ -244,7 +244,7 @@ Plan Rules::plan(const Target& addressed, const Opening& opening) const {
   return plan;
 }
 
-bool Rules::is_allowed_only_by_wildcard(const Target& target) const {
+bool Rules::is_allowed_only_by_wildcard(const FarEnd& target) const {
   const auto exact = [](const Rule& rule) {
     const auto* pattern = std::get_if<HostPattern>(&rule.where);
     return pattern == nullptr || !pattern->is_wildcard();
@@ -255,6 +255,15 @@ bool Rules::is_allowed_only_by_wildcard(const Target& target) const {
 
 bool Rules::has(const Injection& injection) const {
   return std::ranges::any_of(headers_, [&](const Header& header) { return header.injection == injection; });
+}
+
+// A hello with no name is refused only where names matter, and one that hides its name is then passed on only
+// to a host that is exempt.
+bool Rules::guards_hellos(const FarEnd& target) const {
+  const Opening nameless{.protocol = Protocol::tls};
+  const Opening hiding{.protocol = Protocol::tls, .claimed = target.host, .hides_name = true};
+  return plan(target, nameless).handling == Handling::refuse &&
+         plan(target, hiding).handling != Handling::pass;
 }
 
 }  // namespace space::gateway

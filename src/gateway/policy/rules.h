@@ -48,12 +48,12 @@ enum class Handling : uint8_t { refuse, pass, inspect };
 
 struct Plan {
   Handling handling = Handling::refuse;
-  Target target;  // What to dial.
+  FarEnd target;  // What to dial.
   Verdict verdict;
 };
 
 struct RequestFacts {
-  Target target;
+  FarEnd target;
   bool secure = false;
   std::string method;
   RequestPath path;
@@ -85,7 +85,7 @@ struct Rule {
   Destination narrowing;
   bool downloads_only = false;
 
-  bool covers(const Target& target) const;
+  bool covers(const FarEnd& target) const;
   // Whether it cannot be applied without reading each request.
   bool is_per_request() const;
 };
@@ -96,20 +96,22 @@ class Rules {
   static Result<Rules> compile(const RuleSet& source);
 
   // For a connection that the guest made to `addressed`.
-  Plan plan(const Target& addressed, const Opening& opening) const;
+  Plan plan(const FarEnd& addressed, const Opening& opening) const;
   RequestVerdict judge(const RequestFacts& request) const;
   // Whether anything at all may be sent there.
-  Verdict judge(const Target& target) const;
+  Verdict judge(const FarEnd& target) const;
   // For an address that an allowed name resolved to.
-  Verdict judge_resolved(const Target& named, const IpAddress& address) const;
+  Verdict judge_resolved(const FarEnd& named, const IpAddress& address) const;
 
   // The deny rules for single names that would refuse `target`, an address, if it were that name's.
-  std::vector<Rule> names_denied_at(const Target& target) const;
+  std::vector<Rule> names_denied_at(const FarEnd& target) const;
   // Whether TLS that was opened may carry something other than HTTP. `is_agreed` says that the server chose
   // another protocol in its handshake.
-  bool carries_other_protocols(const Target& target, bool is_agreed) const;
+  bool carries_other_protocols(const FarEnd& target, bool is_agreed) const;
+  // Whether a TLS hello that comes late in a connection must be read.
+  bool guards_hellos(const FarEnd& target) const;
   // Whether only a wildcard lets the name out, so that its labels could carry data to a resolver.
-  bool is_allowed_only_by_wildcard(const Target& target) const;
+  bool is_allowed_only_by_wildcard(const FarEnd& target) const;
   bool has(const Injection& injection) const;
   bool explains_refusals() const { return explains_; }
   const PolicyLimits& limits() const { return limits_; }
@@ -120,18 +122,18 @@ class Rules {
     HostPattern host;
     Injection injection;
 
-    bool covers(const Target& target) const;
+    bool covers(const FarEnd& target) const;
   };
 
-  const std::vector<Rule>& grants_for(const Target& target) const;
+  const std::vector<Rule>& grants_for(const FarEnd& target) const;
   Verdict decide(const std::string& what, const Rule* allowing, const Rule* denying, bool by_default) const;
-  const Rule* allowing(const Target& target) const;
-  const Rule* denying(const Target& target) const;
+  const Rule* allowing(const FarEnd& target) const;
+  const Rule* denying(const FarEnd& target) const;
   bool names_matter() const;
-  bool opens_tls(const Target& target) const;
+  bool opens_tls(const FarEnd& target) const;
   const Rule* granting(const RequestFacts& request) const;
-  bool needs_requests(const Target& target) const;
-  Target choose_target(const Target& addressed, const Opening& opening) const;
+  bool needs_requests(const FarEnd& target) const;
+  FarEnd choose_target(const FarEnd& addressed, const Opening& opening) const;
   std::vector<Injection> injections_for(const RequestFacts& request) const;
 
   std::vector<Rule> allow_;

@@ -141,7 +141,7 @@ class RulesCompiler {
     TRY(check_binding(injection.binding));
     HostPattern host = TRY(HostPattern::parse(injection.binding.host));
     if (const Result<HostName> name = HostName::parse(injection.binding.host)) {
-      const Target target{.host = *name, .port = injection.binding.port};
+      const FarEnd target{.host = *name, .port = injection.binding.port};
       if (std::ranges::any_of(rules_.exempt_, [&](const Rule& rule) { return rule.covers(target); })) {
         return fail(Code::invalid, name->text(), " is exempt from interception, so no header can be set");
       }

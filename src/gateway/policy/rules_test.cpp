@@ -17,7 +17,7 @@ Rules allowing(std::string_view list, std::string_view more = "") {
   return must(compile(concat(R"({"egress": {"default_action": "deny", "allow": [)", list, ']', more, "}}")));
 }
 
-Target at(std::string_view host, uint16_t port = 443, Transport transport = Transport::tcp) {
+FarEnd at(std::string_view host, uint16_t port = 443, Transport transport = Transport::tcp) {
   return {must(parse_host(host)), port, transport};
 }
 

@@ -1,16 +1,19 @@
 #include "sandboxes/guest/ingress.h"
 
 #include <openssl/crypto.h>
-#include <openssl/hmac.h>
 
 #include "base/ids.h"
-#include "gateway/host/server_authority.h"
+#include "gateway/host/authority.h"
+#include "http/router.h"
 #include "machines/sandbox_id.h"
 
 namespace space::sandboxes {
 namespace {
 
 constexpr size_t kHashBytes = 32;
+
+// Each holds a thread that the listener cannot take back.
+constexpr size_t kSearchesInLine = 64;
 
 }  // namespace
 
@@ -59,14 +62,7 @@ std::optional<TokenHolder> Ingress::holder_of(std::string_view given, const std:
 }
 
 std::string Ingress::sign(std::string_view message) const {
-  const std::string_view key = key_.reveal();
-  std::string hash(kHashBytes, '\0');
-  if (HMAC(EVP_sha256(), key.data(), static_cast<int>(key.size()),
-           reinterpret_cast<const unsigned char*>(message.data()), message.size(),
-           reinterpret_cast<unsigned char*>(hash.data()), nullptr) == nullptr) {
-    throw std::bad_alloc();
-  }
-  return to_hex(hash);
+  return to_hex(storage::keyed_hash(key_, message));
 }
 
 std::string Ingress::sandbox_named_by(std::string_view token) {
@@ -88,6 +84,44 @@ std::optional<Ingress::Address> Ingress::read_host(std::string_view host) const 
   const auto port = parse_integer<uint16_t>(parts[0]);
   if (!port) return std::nullopt;
   return Address{machines::full_id(parts[1]), *port};
+}
+
+std::optional<Ingress::Right> right_to_guest_service(uint16_t port, std::string_view path) {
+  if (port != kInterpreterPort) return std::nullopt;
+  // These run no code, and E2B's SDKs send only the token for ports with them.
+  for (const std::string_view pattern :
+       {"/health", "/contexts", "/contexts/{id}", "/contexts/{id}/restart"}) {
+    if (http::PathPattern(pattern).match(path)) return Ingress::Right::ports;
+  }
+  return Ingress::Right::commands_and_files;
+}
+
+Status TokenHolders::add(const TokenHolder& holder) {
+  const db::Database::Unhurried until_the_audit_entry_is_completed;
+  return database_.execute(
+      "INSERT INTO token_holders (sandbox_id, key_id) VALUES ($1, $2) ON CONFLICT DO NOTHING",
+      {holder.sandbox_id, holder.key_id});
+}
+
+Result<std::optional<TokenHolder>> TokenHolders::find(
+    const std::optional<std::string>& sandbox_id, const std::function<bool(const TokenHolder&)>& matches) {
+  std::unique_lock alone(searching_all_, std::defer_lock);
+  if (!sandbox_id) {
+    if (++searches_in_line_ <= kSearchesInLine) alone.lock();
+    --searches_in_line_;
+    if (!alone)
+      return fail(Code::rate_limited, "too many signed URLs that name no sandbox are being checked");
+  }
+  const auto rows =
+      TRY(sandbox_id ? database_.rows<std::string, std::string>(
+                           "SELECT sandbox_id, key_id FROM token_holders WHERE sandbox_id = $1", {sandbox_id})
+                     : database_.rows<std::string, std::string>(
+                           "SELECT sandbox_id, key_id FROM token_holders JOIN sandboxes ON id = sandbox_id "
+                           "WHERE deleted_at IS NULL ORDER BY id DESC"));
+  for (const auto& [sandbox, key] : rows) {
+    if (TokenHolder holder{sandbox, key}; matches(holder)) return holder;
+  }
+  return std::nullopt;
 }
 
 }  // namespace space::sandboxes

@@ -2,11 +2,38 @@
 // certificates.
 #pragma once
 
+#include <atomic>
+
+#include "db/database.h"
 #include "http/tls.h"
-#include "sandboxes/guest/token_holders.h"
-#include "storage/key_ring.h"
+#include "storage/cipher.h"
 
 namespace space::sandboxes {
+
+// Which API keys have been given a sandbox's tokens. A signed URL names neither its key nor, often, its
+// sandbox, so it is tried against these.
+struct TokenHolder {
+  std::string sandbox_id;
+  std::string key_id;  // Empty for the tokens from before tokens named their keys.
+};
+
+// Safe from any thread.
+class TokenHolders {
+ public:
+  explicit TokenHolders(db::Database& database) : database_(database) {}
+
+  Status add(const TokenHolder& holder);
+  // Among those of one sandbox, or without an id, of all that exist. That fails with rate_limited
+  // while too many others wait to do the same.
+  Result<std::optional<TokenHolder>> find(const std::optional<std::string>& sandbox_id,
+                                          const std::function<bool(const TokenHolder&)>& matches);
+
+ private:
+  db::Database& database_;
+  // Anyone can ask for a search of all, so those never have more than one connection and one processor.
+  std::mutex searching_all_;
+  std::atomic<size_t> searches_in_line_ = 0;
+};
 
 struct IngressOptions {
   std::string domain;
@@ -57,5 +84,13 @@ class Ingress {
   http::TlsContext tls_;
   std::string generated_ca_pem_;
 };
+
+// The services that Spaceport itself puts in a guest. The host guards their ports, in every sandbox: any may
+// hold one by way of a snapshot, and an old one cannot be taught to ask for a token.
+inline constexpr uint16_t kInterpreterPort = 49999;
+
+// The least token that a request to such a service needs, however public the sandbox's ports are. Nothing for
+// any other port.
+std::optional<Ingress::Right> right_to_guest_service(uint16_t port, std::string_view path);
 
 }  // namespace space::sandboxes

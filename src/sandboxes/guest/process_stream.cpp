@@ -2,7 +2,7 @@
 
 #include <thread>
 
-#include "sandboxes/state/recovery.h"
+#include "sandboxes/state/record.h"
 
 namespace space::sandboxes {
 namespace {
@@ -48,10 +48,8 @@ Result<ProcessStream::Event> ProcessStream::reconnect(Deadline deadline) {
   if (opened) return Event{.kind = Kind::reconnected};
   if (const std::optional<Recovery> loss = sandbox_->recovery();
       loss && loss->at >= opened_at_ && opened.error().code == Code::not_found) {
-    return Failure(
-        Error{Code::conflict,
-              concat("the command did not end: sandbox ", sandbox_->id(), ' ', describe_loss(*loss)),
-              {{"reason", "process_lost"}}});
+    return fail_because("process_lost", Code::conflict, "the command did not end: sandbox ", sandbox_->id(),
+                        ' ', describe_loss(*loss));
   }
   if (opened.error().code != Code::unavailable || ++failures_ > kFailuresAllowed)
     return Failure(opened.error());

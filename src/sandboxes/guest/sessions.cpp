@@ -131,10 +131,8 @@ Result<SessionWithToken> Sessions::renew_token(const tenants::Principal& princip
   TRY(get(principal, sandbox_id, id));
   SessionWithToken renewed;
   renewed.session = TRY(change(id, [&](Session& session) -> Status {
-    if (session.state == SessionState::revoked || session.expires_at <= now()) {
-      return Failure(
-          Error{Code::conflict, concat("session ", id, " has ended"), {{"reason", "session_ended"}}});
-    }
+    if (session.state == SessionState::revoked || session.expires_at <= now())
+      return fail_because("session_ended", Code::conflict, "session ", id, " has ended");
     renewed.token = issue_token(session, principal);
     return {};
   }));

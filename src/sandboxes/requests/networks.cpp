@@ -78,6 +78,14 @@ Result<gateway::NetworkSettings> Networks::change(Sandbox& sandbox, const Edit& 
   return changed.network;
 }
 
+Status Networks::set_policy(Sandbox& sandbox, const std::optional<gateway::Policy>& policy) {
+  TRY(change(sandbox, [&](gateway::NetworkSettings& settings) -> Status {
+    settings.policy = policy;
+    return {};
+  }));
+  return {};
+}
+
 Status Networks::tell_gateways(const std::vector<std::string>& sandbox_ids) {
   for (const std::string& id : sandbox_ids) TRY(egress_.gateways().refresh(id));
   return sandbox_ids.empty() ? Status() : fleet_.catch_up_everywhere();

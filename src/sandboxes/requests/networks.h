@@ -26,6 +26,7 @@ class Networks {
   // Changes nothing.
   Status check_policy(Wish record, std::optional<gateway::Policy> policy);
   Result<gateway::NetworkSettings> change(Sandbox& sandbox, const Edit& edit);
+  Status set_policy(Sandbox& sandbox, const std::optional<gateway::Policy>& policy);
 
   Result<gateway::SecretRecord> set_secret(const std::string& tenant, const std::string& name,
                                            const gateway::SecretChange& change);

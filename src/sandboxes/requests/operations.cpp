@@ -1,7 +1,7 @@
 #include "sandboxes/requests/operations.h"
 
 #include "base/limits.h"
-#include "base/log_context.h"
+#include "base/log.h"
 
 namespace space::sandboxes {
 

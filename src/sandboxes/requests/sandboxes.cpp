@@ -35,29 +35,7 @@ void inherit(Wish& wish, const CreateRequest& request, const snapshots::Confinem
   if (request.network.policy) wish.network.policy->header_rules = request.network.policy->header_rules;
 }
 
-Status transit(Sandbox& sandbox, const Turn& turn, Action action) {
-  switch (action) {
-    case Action::pause:
-      return sandbox.pause(turn);
-    case Action::suspend:
-      return sandbox.suspend(turn);
-    case Action::stop:
-      return sandbox.stop(turn, EndReason::stopped);
-    case Action::kill:
-      return sandbox.stop(turn, EndReason::killed);
-    case Action::wake:
-    case Action::resume:
-    case Action::restore:
-    case Action::start:
-      return sandbox.wake(turn);
-    case Action::remove:
-      return sandbox.finish_removal(turn);
-    default:
-      return fail(Code::internal, enum_name(action), " needs an argument");
-  }
-}
-
-// The state whose being reached shows that an interrupted action did its work.
+// Its being reached shows that an interrupted action did its work.
 std::optional<State> goal_of(Action action) {
   switch (action) {
     case Action::create:
@@ -78,6 +56,16 @@ std::optional<State> goal_of(Action action) {
     default:
       return std::nullopt;
   }
+}
+
+Status transit(Sandbox& sandbox, const Turn& turn, Action action) {
+  const std::optional<State> goal = goal_of(action);
+  if (!goal || action == Action::create) return fail(Code::internal, enum_name(action), " needs an argument");
+  if (goal == State::running) return sandbox.wake(turn);
+  if (goal == State::paused) return sandbox.pause(turn);
+  if (goal == State::suspended) return sandbox.suspend(turn);
+  if (goal == State::deleted) return sandbox.finish_removal(turn);
+  return sandbox.stop(turn, action == Action::kill ? EndReason::killed : EndReason::stopped);
 }
 
 }  // namespace
@@ -223,12 +211,7 @@ Result<Operation> Sandboxes::update(const Order& order, const std::string& id, c
                [this, edit, policy = request.network_policy](Sandbox& target, Turn& turn) -> Result<Outcome> {
                  turn.wait();
                  TRY(target.update(edit));
-                 if (!policy) return Outcome{};
-                 TRY(parts_.networks.change(target, [&](gateway::NetworkSettings& settings) -> Status {
-                   settings.policy = *policy;
-                   return {};
-                 }));
-                 return Outcome{};
+                 return policy ? plain(parts_.networks.set_policy(target, *policy)) : Outcome{};
                });
 }
 

@@ -5,7 +5,7 @@
 #include "gateway/host/egress_log.h"
 #include "gateway/host/secrets.h"
 #include "keys/local_master_key.h"
-#include "keys/server_secret.h"
+#include "keys/sealed.h"
 #include "sandboxes/requests/operations.h"
 #include "sandboxes/state/ledger.h"
 #include "snapshots/index.h"
@@ -156,7 +156,7 @@ TEST_P(TablesTest, AListShowsOneTenantAndTakesFiltersAsText) {
 
 TEST_P(TablesTest, ARepeatActsOnceAndAFailureIsNotRemembered) {
   tenants::Idempotency idempotency(*database);
-  tenants::Idempotency::Request request{
+  tenants::Idempotency::Identity request{
       .tenant = "default", .route = "POST /x", .key = "k", .content = "one"};
   int calls = 0;
   const auto act = [&]() -> Result<std::string> {

@@ -7,11 +7,6 @@
 
 namespace space::sandboxes {
 
-bool has_moved(const Error& error) {
-  const auto reason = error.details.find("reason");
-  return reason != error.details.end() && reason->second == "moved";
-}
-
 Status Ledger::index_metadata(const SandboxRecord& record, const json::object& before) {
   const bool is_deleted = record.state == State::deleted;
   if (is_deleted ? before.empty() : record.metadata == before) return {};
@@ -49,7 +44,7 @@ Status Ledger::write(const SandboxRecord& record, int64_t from, int64_t to, cons
        record.state == State::deleted ? std::optional(record.updated_at) : std::nullopt, encode_json(record),
        to, record.node_id, db::or_null(record.snapshot_id), has_rules, is_sealed, from}));
   if (is_written) return index_metadata(record, before.metadata);
-  return Failure(Error{Code::conflict, "the sandbox has moved to another node", {{"reason", "moved"}}});
+  return fail_because(kMoved, Code::conflict, "the sandbox has moved to another node");
 }
 
 Status Ledger::save(const SandboxRecord& record, db::Survives what, const tenants::Quota& quota) {
@@ -59,7 +54,7 @@ Status Ledger::save(const SandboxRecord& record, db::Survives what, const tenant
 Status Ledger::hand_over(const SandboxRecord& record, int64_t from, int64_t to) {
   const Status written =
       database_.transaction(db::Survives::host_crash, [&] { return write(record, from, to, {}); });
-  return written || has_moved(written.error()) ? Status() : written;
+  return written || reason_of(written.error()) == kMoved ? Status() : written;
 }
 
 Result<std::vector<SandboxRecord>> Ledger::owned_by(int64_t epoch) {

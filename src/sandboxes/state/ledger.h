@@ -45,6 +45,6 @@ class Ledger {
   db::Database& database_;
 };
 
-bool has_moved(const Error& error);
+inline constexpr std::string_view kMoved = "moved";
 
 }  // namespace space::sandboxes

@@ -1,7 +1,7 @@
 #include "sandboxes/state/node.h"
 
 #include "base/log.h"
-#include "base/try_each.h"
+#include "base/tasks.h"
 
 namespace space::sandboxes {
 namespace {

@@ -4,7 +4,7 @@
 #include "sandboxes/state/expiry.h"
 #include "sandboxes/state/lifecycle.h"
 #include "sandboxes/state/turns.h"
-#include "snapshots/retention.h"
+#include "snapshots/collector.h"
 
 namespace space::sandboxes {
 namespace {

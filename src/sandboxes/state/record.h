@@ -7,7 +7,6 @@
 #include <string>
 #include <vector>
 
-#include "base/json.h"
 #include "gateway/host/network.h"
 #include "machines/sandbox_id.h"
 #include "sandboxes/state/lifecycle.h"
@@ -126,5 +125,12 @@ BOOST_DESCRIBE_STRUCT(SandboxRecord, (Wish, Standing), ())
 // What it holds of its tenant's quota.
 tenants::Holdings share_of(const SandboxRecord& record);
 snapshots::Confinement confinement_of(const Wish& wish);
+
+// What a sandbox's user is told when it has lost processes or files.
+// Makes `latest` the record's recovery. An earlier one that nobody has been told of is not forgotten.
+void note_recovery(SandboxRecord& record, Recovery latest);
+
+// Its cause and what was lost, as one sentence of plain ASCII that follows "sandbox X".
+std::string describe_loss(const Recovery& recovery);
 
 }  // namespace space::sandboxes

@@ -1,4 +1,4 @@
-#include "sandboxes/state/recovery.h"
+#include "sandboxes/state/record.h"
 
 #include "base/testing.h"
 

@@ -3,7 +3,6 @@
 #include "base/log.h"
 #include "base/undo.h"
 #include "sandboxes/state/sandbox.h"
-#include "tenants/admission.h"
 
 namespace space::sandboxes {
 

@@ -1,9 +1,8 @@
 // What follows the end of a sandbox's VM. Its disk is the truth: nothing goes back in time unless the user
 // chose that, or the disk is gone.
 #include "base/log.h"
-#include "sandboxes/state/recovery.h"
+#include "sandboxes/state/record.h"
 #include "sandboxes/state/sandbox.h"
-#include "tenants/admission.h"
 
 namespace space::sandboxes {
 namespace {

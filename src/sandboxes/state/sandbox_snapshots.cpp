@@ -2,7 +2,7 @@
 #include "base/crash_point.h"
 #include "base/log.h"
 #include "sandboxes/state/sandbox.h"
-#include "snapshots/retention.h"
+#include "snapshots/collector.h"
 
 namespace space::sandboxes {
 namespace {

@@ -1,9 +1,8 @@
 // Create, pause, suspend, wake, stop and remove.
 #include "base/crash_point.h"
 #include "base/log.h"
-#include "sandboxes/state/recovery.h"
+#include "sandboxes/state/record.h"
 #include "sandboxes/state/sandbox.h"
-#include "tenants/admission.h"
 
 namespace space::sandboxes {
 

@@ -3,7 +3,6 @@
 #include "base/undo.h"
 #include "sandboxes/state/expiry.h"
 #include "sandboxes/state/sandbox.h"
-#include "tenants/admission.h"
 
 namespace space::sandboxes {
 namespace {
@@ -61,7 +60,7 @@ Status Sandbox::adopt(const snapshots::SnapshotRef& last) {
 Status Sandbox::save_again(const Turn& /*turn*/) {
   Status saved = commit([](SandboxRecord&) {});
   const std::scoped_lock lock(mutex_);
-  if (saved || !has_moved(saved.error()) || machine_) return saved;
+  if (saved || reason_of(saved.error()) != kMoved || machine_) return saved;
   // It has become another node's, so it is gone from this one.
   abandoned_ = has_left_ = true;
   record_.state = State::deleted;

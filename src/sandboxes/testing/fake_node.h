@@ -14,7 +14,7 @@ namespace space::testing {
 
 class NoNetwork final : public gateway::Network {
  public:
-  Result<std::unique_ptr<gateway::Exit>> open_exit(const std::string& /*machine_id*/) override {
+  Result<std::unique_ptr<gateway::WayOut>> open_exit(const std::string& /*machine_id*/) override {
     return std::make_unique<NoExit>();
   }
   std::shared_ptr<gateway::Backend> for_sandbox(const std::string& /*tenant*/,
@@ -30,7 +30,7 @@ class NoNetwork final : public gateway::Network {
   const std::string& trusted_cas() const override { return none_; }
 
  private:
-  struct NoExit final : gateway::Exit {
+  struct NoExit final : gateway::WayOut {
     Status serve(const std::string& /*sandbox_id*/, std::shared_ptr<gateway::Backend> /*backend*/) override {
       return {};
     }

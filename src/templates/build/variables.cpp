@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cctype>
 
-#include "templates/dockerfile/limits.h"
+#include "base/limits.h"
 
 namespace space::templates {
 namespace {

@@ -1,9 +1,9 @@
 #include "templates/dockerfile/dockerfile.h"
 
+#include "base/limits.h"
 #include "templates/build/e2b_base.h"
-#include "templates/dockerfile/commands.h"
-#include "templates/dockerfile/limits.h"
 #include "templates/dockerfile/stages.h"
+#include "templates/dockerfile/syntax.h"
 
 namespace space::templates {
 namespace {

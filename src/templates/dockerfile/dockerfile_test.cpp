@@ -1,8 +1,8 @@
 #include "templates/dockerfile/dockerfile.h"
 
+#include "base/limits.h"
 #include "base/testing.h"
 #include "templates/dockerfile/dockerignore.h"
-#include "templates/dockerfile/limits.h"
 
 namespace space::templates {
 namespace {

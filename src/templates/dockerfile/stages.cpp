@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/limits.h"
 #include "templates/build/e2b_base.h"
-#include "templates/dockerfile/limits.h"
 
 namespace space::templates {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "templates/dockerfile/dockerfile.h"
-#include "templates/dockerfile/scope.h"
+#include "templates/dockerfile/words.h"
 
 namespace space::templates {
 

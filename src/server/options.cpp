@@ -1,0 +1,131 @@
+#include "server/options.h"
+
+#include "base/environment.h"
+#include "base/files.h"
+#include "gateway/policy/address.h"
+#include "http/client.h"
+#include "http/tls.h"
+
+namespace space::server {
+namespace {
+
+keys::AwsCredentials aws_credentials() {
+  return {.access_key_id = variable("AWS_ACCESS_KEY_ID").value_or(""),
+          .secret_access_key = storage::Secret(variable("AWS_SECRET_ACCESS_KEY").value_or("")),
+          .session_token = storage::Secret(variable("AWS_SESSION_TOKEN").value_or(""))};
+}
+
+constexpr const char* kSystemAuthorities = "/etc/ssl/certs/ca-certificates.crt";
+
+Result<gateway::Profiles> load_profiles(const std::string& file) {
+  gateway::RuleSet trial;
+  trial.profiles = TRY(gateway::read_profiles(file.empty() ? "{}" : TRY(read_user_file(file, kMiB))));
+  for (const auto& [name, profile] : trial.profiles) {
+    trial.policy.egress.allow = profile.destinations;
+    TRY(context(gateway::Rules::compile(trial), "profile ", name));
+  }
+  return trial.profiles;
+}
+
+// Guests are given this text, so nothing but certificates may be in it.
+Result<std::string> load_authorities(const std::string& file) {
+  if (file.empty()) return "";
+  std::string pem = TRY(read_user_file(file, kMiB)) + '\n';
+  if (pem.contains("PRIVATE KEY")) return fail(Code::invalid, file, " holds a private key");
+  TRY(http::TlsContext::client(pem));
+  return pem;
+}
+
+// The port at which clients reach the data listener.
+Result<uint16_t> settle_data_url(Settings& settings) {
+  const uint16_t own_port = TRY(Endpoint::parse(settings.data_listen)).port;
+  std::optional<http::Url> api;
+  if (!settings.public_url.empty()) api = TRY(context(http::Url::parse(settings.public_url), "public_url"));
+  if (settings.public_data_url.empty()) {
+    if (!api) return own_port;
+    settings.public_data_url =
+        concat(api->secure ? "https://" : "http://", Endpoint{api->endpoint.host, own_port}.to_string());
+  }
+  const http::Url data = TRY(context(http::Url::parse(settings.public_data_url), "public_data_url"));
+  if (api && to_lower(api->endpoint.to_string()) == to_lower(data.endpoint.to_string())) {
+    return fail(Code::invalid, "public_data_url needs another host or port than public_url, ",
+                "so that what guests serve never shares an origin with the API");
+  }
+  return data.endpoint.port;
+}
+
+Result<std::optional<http::TlsContext>> load_certificate(const Settings& settings) {
+  if (settings.tls_cert_file.empty() != settings.tls_key_file.empty())
+    return fail(Code::invalid, "tls_cert_file and tls_key_file go together");
+  if (settings.tls_cert_file.empty()) return std::nullopt;
+  const std::string chain = TRY(context(read_user_file(settings.tls_cert_file, kMiB), "tls_cert_file"));
+  const std::string key = TRY(context(read_user_file(settings.tls_key_file, kMiB), "tls_key_file"));
+  return TRY(context(http::TlsContext::server(chain, key), "tls_cert_file and tls_key_file"));
+}
+
+http::PlainHttp plain_http_of(const Settings& settings) {
+  if (settings.tls_only) return http::PlainHttp::nobody;
+  return settings.allow_plain_http ? http::PlainHttp::anybody : http::PlainHttp::loopback;
+}
+
+}  // namespace
+
+Status check_store(const Settings& settings) {
+  if (settings.store.empty() || settings.store.starts_with(storage::kS3Scheme)) return {};
+  return fail(Code::invalid, "store must be s3://BUCKET[/PREFIX], or empty for the data folder");
+}
+
+Result<std::unique_ptr<storage::ObjectStore>> open_store(const Settings& settings,
+                                                         const launcher::Folders& folders) {
+  if (settings.store.empty()) return storage::open_object_store({.location = folders.store});
+  TRY(check_store(settings));
+  return storage::open_object_store({.location = settings.store,
+                                     .endpoint = settings.s3_endpoint,
+                                     .region = settings.s3_region,
+                                     .aws = aws_credentials(),
+                                     .call_time = std::chrono::seconds(settings.s3_timeout_seconds)});
+}
+
+keys::KeyRingOptions key_ring_options(const Settings& settings) {
+  return {.unwrapped_time = std::chrono::seconds(settings.key_cache_seconds), .aws = aws_credentials()};
+}
+
+Result<gateway::EgressOptions> load_egress_options(const Settings& settings) {
+  gateway::EgressOptions options{
+      .dialer = {.egress_open_ranges = join(settings.egress_open_ranges, ","),
+                 .egress_resolver = settings.egress_resolver,
+                 .egress_proxy = settings.egress_proxy},
+      .sources = {.vault_address = settings.vault_address,
+                  .vault_secret_prefix = settings.vault_secret_prefix,
+                  .vault_token = storage::Secret(variable("VAULT_TOKEN").value_or("")),
+                  .aws_secret_prefix = settings.aws_secret_prefix,
+                  .aws_secrets_endpoint = settings.aws_secrets_endpoint,
+                  .aws = aws_credentials()}};
+  TRY(gateway::Dialer::make(options.dialer));
+  options.profiles = TRY(context(load_profiles(settings.egress_profiles_file), "egress_profiles_file"));
+  options.extra_cas_pem = TRY(context(load_authorities(settings.egress_ca_file), "egress_ca_file"));
+  options.system_cas_pem = TRY(context(read_file(kSystemAuthorities), "install ca-certificates"));
+  return options;
+}
+
+Result<sandboxes::IngressOptions> settle_ingress(Settings& settings) {
+  Endpoint place{.host = settings.domain};
+  place.port = TRY(settle_data_url(settings));
+  if (settings.domain.contains(':')) place = TRY(context(Endpoint::parse(settings.domain), "domain"));
+  sandboxes::IngressOptions options{.port = place.port};
+  options.domain = TRY(context(gateway::HostName::parse(place.host), "domain")).text();
+  options.certificate = TRY(load_certificate(settings));
+  return options;
+}
+
+std::optional<http::ServerTls> control_tls(const sandboxes::IngressOptions& options,
+                                           const Settings& settings) {
+  if (!options.certificate) return std::nullopt;
+  return http::ServerTls{*options.certificate, plain_http_of(settings)};
+}
+
+http::ServerTls data_tls(const sandboxes::Ingress& ingress, const Settings& settings) {
+  return {ingress.tls(), plain_http_of(settings)};
+}
+
+}  // namespace space::server
