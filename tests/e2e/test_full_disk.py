@@ -44,13 +44,7 @@ for name, flags in zip(FILES, (os.O_DIRECT, 0)):
         assert os.preadv(file, [found], n % SLOTS * SIZE) == SIZE and found[:] == content(n), (name, n)
 print(last)
 """
-# Unlike dd it clears its buffer only once, which is most of the cost to an emulated guest.
-HOG = """
-import mmap, os, time
-file, zeros = os.open("hog", os.O_WRONLY | os.O_CREAT | os.O_DIRECT), mmap.mmap(-1, 8 << 20)
-while os.write(file, zeros):
-    time.sleep(0.03)
-"""
+HOG = "dd if=/dev/zero of=/home/user/hog bs=8M oflag=direct"
 
 
 def acknowledged(sandbox):
@@ -153,7 +147,7 @@ def test_a_guest_that_fills_the_disk_is_held_with_its_neighbours_and_can_be_dele
     disk, server = small
     before, snapshot, room = acknowledged(writer), writer.checkpoint(), disk.free_mib
     hog = server.create(snapshots=NO_ROLLING)
-    hog.start(["python3", "-S", "-c", HOG])
+    hog.start(HOG)
 
     def is_held_for_good():
         reply = writer.post(":exec", {"command": ["true"]}) if writer.info()["held"] else None
