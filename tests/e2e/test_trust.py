@@ -15,6 +15,10 @@ GREETING = f"hello from {API}"
 JAVA = """
 public class Get {
   public static void main(String[] words) throws Exception {
+    // On a busy host, Java's first hello takes longer than the gateway waits for one.
+    var engine = javax.net.ssl.SSLContext.getDefault().createSSLEngine();
+    engine.setUseClientMode(true);
+    engine.wrap(java.nio.ByteBuffer.allocate(0), java.nio.ByteBuffer.allocate(1 << 16));
     System.out.write(new java.net.URI(words[0]).toURL().openStream().readAllBytes());
     System.out.flush();
   }
