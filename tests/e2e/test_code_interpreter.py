@@ -236,7 +236,7 @@ def test_a_clone_has_the_state_but_draws_other_random_numbers(box, run):
 def test_cells_run_again_after_the_guest_reboots_even_with_a_library_gone(own_server, box):
     (clone,) = box.fork(**CALM, timeout=3600)
     with clone:
-        # It also spares the guest most of its start, which is the import of what needs NumPy.
+        # It also spares the guest the import of all that needs NumPy.
         own_server.sandbox(clone.sandbox_id).run(
             "cd /usr/lib/python3/dist-packages && mv numpy gone && sync", user="root"
         )
@@ -248,4 +248,4 @@ def test_cells_run_again_after_the_guest_reboots_even_with_a_library_gone(own_se
         )
         cell = run_in(clone, "import os; print(open('kept.txt').read(), os.environ['WHO'])")
         assert printed(cell) == "kept it's é\n"
-        assert run_in(clone, "import numpy").error.name == "ModuleNotFoundError"
+        assert run_in(clone, "import numpy.random").error.name == "ModuleNotFoundError"
