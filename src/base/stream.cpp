@@ -1,8 +1,9 @@
 #include "base/stream.h"
 
 #include <atomic>
-#include <thread>
+
 #include <vector>
+#include "base/tasks.h"
 
 #include "base/limits.h"
 
@@ -42,8 +43,10 @@ void relay(Stream& first, Stream& second) {
     from.abort();
     to.abort();
   };
-  const std::jthread backward([&] { pump(second, first); });
-  pump(first, second);
+  Tasks backward;
+  if (backward.spawn([&] { pump(second, first); })) return pump(first, second);
+  first.abort();
+  second.abort();
 }
 
 }  // namespace space

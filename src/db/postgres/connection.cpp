@@ -149,7 +149,11 @@ Result<PostgresConnection::Handle> PostgresConnection::connect(const PostgresOpt
     return Handle(PQconnectdbParams(names.data(), values.data(), 1), PQfinish);
   });
   std::future<Handle> made = attempt.get_future();
-  std::thread(std::move(attempt)).detach();
+  try {
+    std::thread(std::move(attempt)).detach();
+  } catch (const std::system_error& error) {
+    return fail(Code::unavailable, "start a thread to reach PostgreSQL: ", error.what());
+  }
   if (made.wait_until(deadline) != std::future_status::ready)
     return fail(Code::unavailable, "database: no connection was made in time");
   Handle handle = made.get();
