@@ -15,6 +15,7 @@
 #include "launcher/cgroups.h"
 #include "machines/runtime_choice.h"
 #include "runtime/firecracker/release.h"
+#include "runtime/gvisor/versions.h"
 #include "runtime/host.h"
 #include "server/host.h"
 
@@ -43,11 +44,11 @@ BOOST_DESCRIBE_STRUCT(Report, (), (data_dir, runtime, server, checks))
 void check_upgrades(const std::optional<runtime::Fingerprint>& last, const launcher::Options& programs,
                     Report& report) {
   const std::string& runtime = *report.runtime;
-  const auto version =
-      runtime::Version::of_program(runtime == "firecracker" ? programs.firecracker : programs.qemu);
-  const auto isolation = runtime == "emulated" ? runtime::Isolation::emulated : runtime::Isolation::hardware;
-  const auto installed =
-      version ? runtime::make_fingerprint(runtime, *version, isolation) : Failure(version.error());
+  const auto installed = [&]() -> Result<runtime::Fingerprint> {
+    if (runtime == "gvisor") return runtime::gvisor::fingerprint_of(programs.gvisor);
+    const fs::path& program = runtime == "firecracker" ? programs.firecracker : programs.qemu;
+    return runtime::make_fingerprint(runtime, TRY(runtime::Version::of_program(program)).to_string());
+  }();
   if (!installed) return report.checks.push_back({"upgrades", Verdict::note, installed.error().message});
   Upgrades upgrades{.last_served = last, .installed = *installed};
   upgrades.look_at_host();
@@ -71,7 +72,8 @@ void check_runtimes(const server::Settings& settings, Report& report) {
           settings.qemu.empty() ? find_program("qemu-system-x86_64").value_or("") : fs::path(settings.qemu),
       .firecracker = runtime::firecracker::find_firecracker(
                          {.cache_dir = settings.cache_dir, .setting = settings.firecracker})
-                         .value_or(settings.firecracker)};
+                         .value_or(settings.firecracker),
+      .gvisor = runtime::gvisor::versions_folder(settings.cache_dir)};
   for (const std::string& name : runtime::runtime_names()) {
     const Status usable = runtime::check_runtime(name, programs);
     report.checks.push_back(
@@ -85,10 +87,14 @@ void check_runtimes(const server::Settings& settings, Report& report) {
                 wanted == settings.runtime ? "" : concat(", which keeps to ", wanted, " here"),
                 ": mend one of the above, or change the setting")});
   } else if (report.runtime == "emulated") {
+    const Status gvisor = runtime::check_runtime("gvisor", programs);
     report.checks.push_back(
         {"runtime", Verdict::note,
-         "this host gets emulated, which is slow and makes no security promise: use a "
-         "host with KVM for untrusted code, and if it has been emulated so far, name a runtime"});
+         concat("this host gets emulated, which is slow and makes no security promise. ",
+                gvisor ? "For gVisor, which is quick and isolated, start the server once with --runtime "
+                         "gvisor (sudo make run "
+                         "SPACE_RUNTIME=gvisor). Sandboxes and snapshots that exist stay emulated"
+                       : gvisor.error().message)});
   } else {
     report.checks.push_back({"runtime", Verdict::ok, concat("this host gets ", *report.runtime)});
   }
@@ -258,7 +264,7 @@ void Upgrades::look_at_host() {
   for (const std::string& name : list_folder("/boot").value_or(std::vector<std::string>())) {
     if (name.starts_with(kKernelPrefix)) kernels.push_back(name.substr(kKernelPrefix.size()));
   }
-  if (installed.runtime == "firecracker") return;
+  if (installed.runtime == "firecracker" || installed.runtime == "gvisor") return;
   // A host without apt, or without its lists, has no candidate.
   std::ignore = run_program({"apt-cache", "show", "--no-generate", "--no-all-versions", "qemu-system-x86"},
                             [&](std::string_view line) {

@@ -46,7 +46,7 @@ std::string help_for(std::string_view key) {
       {"vault_secret_prefix", "Each tenant's path there"},
       {"aws_secret_prefix", "Each tenant's folder in AWS Secrets Manager, such as spaceport/{tenant}"},
       {"aws_secrets_endpoint", "The URL of AWS Secrets Manager, if not the region's own"},
-      {"runtime", "auto, firecracker, qemu-kvm or emulated"},
+      {"runtime", "auto, firecracker, qemu-kvm, gvisor or emulated"},
       {"qemu", "The QEMU program, if not the one on PATH"},
       {"firecracker", "The Firecracker program"},
       {"debian_mirror", "The Debian mirror for guests, if not the host's own"},

@@ -114,7 +114,7 @@ Result<std::optional<int64_t>> Directory::owner_of(const std::string& sandbox_id
 
 bool can_run(const Peer& node, const Demand& demand) {
   return (!demand.fingerprint || runtime::check_restorable(*demand.fingerprint, node.report.fingerprint)) &&
-         (!demand.needs_hardware || node.report.isolation == runtime::Isolation::hardware);
+         node.report.isolation <= demand.weakest_isolation;
 }
 
 bool has_room(const Peer& node, const Demand& demand, const Sent& sent) {

@@ -9,7 +9,7 @@ namespace space::cluster {
 struct Demand {
   uint32_t memory_mib = 0;                          // None for a sandbox that sleeps on.
   std::optional<runtime::Fingerprint> fingerprint;  // Of the memory that it is to restore.
-  bool needs_hardware = false;
+  runtime::Isolation weakest_isolation = runtime::Isolation::emulated;
   std::string snapshot_node;  // The one that made its snapshot, and probably has it still.
 
   // Of a create from a template.

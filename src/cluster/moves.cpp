@@ -55,7 +55,7 @@ Status Moves::take_in_arrivals() {
 Demand Moves::demand_of(const sandboxes::Sandbox& sandbox, bool to_run) const {
   const sandboxes::SandboxRecord record = sandbox.record();
   Demand demand{.memory_mib = to_run ? record.origin.resources.memory_mib : 0,
-                .needs_hardware = record.isolation == runtime::Isolation::hardware};
+                .weakest_isolation = record.isolation};
   if (const machines::MachinePtr machine = sandbox.machine()) {
     demand.fingerprint = machine->fingerprint();
   } else if (const snapshots::SnapshotRef head = sandbox.head()) {

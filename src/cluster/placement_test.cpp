@@ -78,7 +78,8 @@ TEST_F(Placement, KeepingMemoryComesBeforeRoomAndRoomBeforeSilence) {
 TEST_F(Placement, HardwareIsolationGoesToANodeThatHasIt) {
   add("emulated", 0);
   add("kvm", 5000).report.isolation = runtime::Isolation::hardware;
-  EXPECT_THAT(order({.memory_mib = 512, .needs_hardware = true}), ElementsAre("kvm", "emulated"));
+  EXPECT_THAT(order({.memory_mib = 512, .weakest_isolation = runtime::Isolation::hardware}),
+              ElementsAre("kvm", "emulated"));
 }
 
 TEST_F(Placement, SleepingSandboxesAreSpreadByNumberEvenOverFullNodes) {

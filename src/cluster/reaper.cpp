@@ -79,7 +79,7 @@ Status Reaper::fall_back(sandboxes::SandboxRecord& record, const std::string& no
 }
 
 Status Reaper::rehome(sandboxes::SandboxRecord record, int64_t epoch, const std::string& node_id) {
-  Demand demand{.needs_hardware = record.isolation == runtime::Isolation::hardware};
+  Demand demand{.weakest_isolation = record.isolation};
   TRY(fall_back(record, node_id, demand));
   if (record.come_back != sandboxes::ComeBack::no) demand.memory_mib = record.origin.resources.memory_mib;
   record.node_id.clear();

@@ -1,5 +1,6 @@
 #include "guest/boot.h"
 
+#include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/resource.h>
@@ -9,6 +10,7 @@
 #include <array>
 
 #include "guest/console.h"
+#include "guest/kernel.h"
 #include "guest/run_folder.h"
 
 namespace space::guest {
@@ -34,15 +36,21 @@ constexpr std::array kSystemMounts{
     Mount{"sysfs", "/sys", "sysfs", kDataOnly, ""},
     Mount{"cgroup2", "/sys/fs/cgroup", "cgroup2", kDataOnly, ""},
     Mount{"devpts", "/dev/pts", "devpts", MS_NOSUID | MS_NOEXEC, "gid=5,mode=620,ptmxmode=666"},
-    Mount{"tmpfs", "/dev/shm", "tmpfs", MS_NOSUID | MS_NODEV, "mode=1777"},
-    Mount{"tmpfs", "/run", "tmpfs", MS_NOSUID | MS_NODEV, "mode=755,size=20%"},
-    Mount{"tmpfs", "/run/lock", "tmpfs", kDataOnly, "mode=1777,size=5m"},
 };
 
 Status attach(const Mount& mount) {
   TRY(make_folder(mount.target, 0755));
   return check(::mount(mount.source, mount.target, mount.type, mount.flags, mount.options), "mount ",
                mount.source, " on ", mount.target);
+}
+
+// Not as percentages, which gVisor takes of the host's memory.
+Status mount_memory_folders() {
+  const int64_t memory = ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE);
+  TRY(attach(
+      {"tmpfs", "/dev/shm", "tmpfs", MS_NOSUID | MS_NODEV, concat("mode=1777,size=", memory / 2).c_str()}));
+  TRY(attach({"tmpfs", "/run", "tmpfs", MS_NOSUID | MS_NODEV, concat("mode=755,size=", memory / 5).c_str()}));
+  return attach({"tmpfs", "/run/lock", "tmpfs", kDataOnly, "mode=1777,size=5m"});
 }
 
 Status load_module(const fs::path& path) {
@@ -92,22 +100,39 @@ Status raise_limits() {
   const rlimit unlimited{.rlim_cur = RLIM_INFINITY, .rlim_max = RLIM_INFINITY};
   TRY(check(::setrlimit(RLIMIT_NOFILE, &files), "raise the limit of open files"));
   TRY(check(::setrlimit(RLIMIT_NPROC, &unlimited), "raise the limit of processes"));
+  if (is_on_gvisor) return {};
   TRY(write_file("/proc/sys/fs/inotify/max_user_instances", "1024"));
   return write_file("/proc/sys/fs/inotify/max_user_watches", "65536");
 }
 
-}  // namespace
+Status boot_gvisor(size_t processors) {
+  // runsc covers an empty /tmp with memory, where a stop would lose its files.
+  ::umount2("/tmp", MNT_DETACH);
+  report(check(::symlink("/proc/1/fd/2", "/dev/console"), "make the console"));
+  // Its kernel has at least two. Programs count those that they may use.
+  cpu_set_t allowed{};
+  for (size_t i = 0; i < processors; ++i) CPU_SET(i, &allowed);
+  return check(::sched_setaffinity(0, sizeof allowed, &allowed), "choose processors");
+}
 
-Status boot() {
+Status boot_linux() {
   TRY(load_modules());
   TRY(switch_root());
   for (const Mount& mount : kSystemMounts) TRY(attach(mount));
   TRY(link_descriptors());
-  report(load_run_folder());
   report(grow_root());
   // Growing leaves the zeroing of new inode tables to a kernel thread. This ends it: holes are zero already.
   report(
       check(::mount(nullptr, "/", nullptr, MS_REMOUNT | kRoot.flags, "noinit_itable"), "remount the root"));
+  return {};
+}
+
+}  // namespace
+
+Status boot(size_t gvisor_processors) {
+  TRY(is_on_gvisor ? boot_gvisor(gvisor_processors) : boot_linux());
+  TRY(mount_memory_folders());
+  report(load_run_folder());
   report(make_folder("/etc", 0755));
   return raise_limits();
 }

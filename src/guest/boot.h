@@ -5,6 +5,7 @@
 namespace space::guest {
 
 // From the initramfs to a usable system: drivers, the root disk, and the kernel's own file systems.
-Status boot();
+// Under gVisor, runsc has done most of that.
+Status boot(size_t gvisor_processors);
 
 }  // namespace space::guest

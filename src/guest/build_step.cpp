@@ -6,6 +6,7 @@
 
 #include <csignal>
 
+#include "guest/kernel.h"
 #include "guest/run_folder.h"
 
 namespace space::guest {
@@ -39,7 +40,8 @@ Status BuildStep::begin(const protocol::BeginStep& request) {
   TRY(check_first_process());
   const Fd root = TRY(open_file("/", O_RDONLY));
   // Before the first step it is not frozen.
-  if (::ioctl(root.get(), kThaw, 0) < 0 && errno != EINVAL) return fail_errno("thaw the disk");
+  if (!is_on_gvisor && ::ioctl(root.get(), kThaw, 0) < 0 && errno != EINVAL)
+    return fail_errno("thaw the disk");
   for (const auto& [target, folder] : request.caches) TRY(mount_cache(folder, target));
   return {};
 }
@@ -52,6 +54,7 @@ Status BuildStep::end() {
   // One in which the step has put something stays.
   for (; !made_for_mounts_.empty(); made_for_mounts_.pop_back()) ::rmdir(made_for_mounts_.back().c_str());
   TRY(save_run_folder());
+  if (is_on_gvisor) return {};
   const Fd root = TRY(open_file("/", O_RDONLY));
   return check(::ioctl(root.get(), kFreeze, 0), "freeze the disk");
 }

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "guest/console.h"
+#include "guest/kernel.h"
 #include "guest/settings.h"
 
 namespace space::guest {
@@ -40,7 +41,7 @@ Status set_hostname(const std::string& name) {
 Status Identity::adopt(const protocol::Greet& greet) {
   const std::scoped_lock lock(mutex_);
   TRY(set_clock(greet.time));
-  TRY(reseed(greet.entropy_hex));
+  if (!is_on_gvisor) TRY(reseed(greet.entropy_hex));
   if (!greet.hostname.empty() && greet.hostname != hostname_) {
     TRY(set_hostname(greet.hostname));
     hostname_ = greet.hostname;
@@ -77,6 +78,7 @@ std::shared_ptr<const Defaults> Identity::defaults() const {
 }
 
 Status set_clock(Timestamp time) {
+  if (is_on_gvisor) return {};
   const int64_t milliseconds = time.time_since_epoch().count();
   const timespec clock{.tv_sec = milliseconds / 1000, .tv_nsec = milliseconds % 1000 * 1000000};
   return check(::clock_settime(CLOCK_REALTIME, &clock), "set the clock");

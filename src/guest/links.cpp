@@ -122,8 +122,7 @@ Status set_up_workload_link() {
                 .rt_genmask = ipv4(INADDR_ANY),
                 .rt_flags = RTF_UP | RTF_GATEWAY};
   TRY(control(SIOCADDRT, &route, "add the default route"));
-  ::unlink("/etc/resolv.conf");  // Images often have a link to a resolver that does not run here.
-  report(write_file("/etc/resolv.conf", concat("nameserver ", kWorkloadLink.host_address, '\n'), 0644));
+  name_resolver();
   return {};
 }
 
@@ -160,6 +159,11 @@ Result<Socket> connect_to(int family, const Address& address) {
 }
 
 }  // namespace
+
+void name_resolver() {
+  ::unlink("/etc/resolv.conf");  // Images often have a link to a resolver that does not run here.
+  report(write_file("/etc/resolv.conf", concat("nameserver ", kWorkloadLink.host_address, '\n'), 0644));
+}
 
 Result<Listener> set_up_links() {
   const std::string agent_interface = TRY(find_interface(kAgentLink));

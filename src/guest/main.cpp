@@ -4,7 +4,9 @@
 #include "guest/agent.h"
 #include "guest/boot.h"
 #include "guest/console.h"
+#include "guest/kernel.h"
 #include "guest/links.h"
+#include "protocol/multiplexer.h"
 
 namespace space::guest {
 namespace {
@@ -18,13 +20,22 @@ void economise() {
   ::pthread_setattr_default_np(&attributes);
 }
 
-Status run() {
+// Under gVisor its arguments are "gvisor" and the number of processors. Linux passes on words of its own.
+Status run(const std::vector<std::string_view>& arguments) {
   if (::getpid() != 1) return fail(Code::invalid, "this program is the first process of a sandbox");
   economise();
-  TRY(boot());
+  is_on_gvisor = arguments.size() == 2 && arguments[0] == "gvisor";
+  TRY(boot(is_on_gvisor ? parse_integer<size_t>(arguments[1]).value_or(1) : 0));
   Workload workload = TRY(Workload::create());
   const std::unique_ptr<Processes> processes = TRY(Processes::create(workload));
   Agent agent(*processes);
+  if (is_on_gvisor) {
+    name_resolver();
+    return protocol::Multiplexer::run_guest(
+        protocol::kGuestLinkDescriptor,
+        {.serve = [&](Socket socket) { report(agent.serve(std::move(socket))); },
+         .free_memory = [&](uint64_t bytes) { workload.free_memory(bytes); }});
+  }
   const Listener listener = TRY(set_up_links());
   agent.serve_for_ever(listener);
 }
@@ -32,7 +43,7 @@ Status run() {
 }  // namespace
 }  // namespace space::guest
 
-int main() {
-  space::guest::report(space::guest::run());
+int main(int argc, char** argv) {
+  space::guest::report(space::guest::run({argv + 1, argv + argc}));
   return 1;
 }

@@ -2,6 +2,8 @@
 // The agent stays in the root cgroup, where a container engine can add its own beside this one.
 #pragma once
 
+#include <atomic>
+
 #include "base/clock.h"
 #include "base/fd.h"
 #include "protocol/messages.h"
@@ -22,6 +24,9 @@ class Workload {
   // Whether the kernel has just killed for want of memory, and not before `since`.
   bool just_ran_out_of_memory(Deadline since);
 
+  // gVisor kills nothing by itself, so the host asks for this, always on the same thread.
+  void free_memory(uint64_t bytes);
+
   // All but the figures about commands.
   static Result<protocol::Usage> usage();
 
@@ -29,7 +34,8 @@ class Workload {
   Fd cgroup_;
   Fd memory_events_;
   uint64_t kills_ = 0;
-  Deadline last_kill_ = Deadline::min();
+  uint64_t shortage_at_kill_ = 0;
+  alignas(std::atomic_ref<Deadline>::required_alignment) Deadline last_kill_ = Deadline::min();
 };
 
 }  // namespace space::guest

@@ -9,11 +9,12 @@
 
 namespace space::launcher {
 
-enum class Program : uint8_t { qemu, firecracker };
-BOOST_DESCRIBE_ENUM(Program, qemu, firecracker)
+enum class Program : uint8_t { qemu, firecracker, gvisor };
+BOOST_DESCRIBE_ENUM(Program, qemu, firecracker, gvisor)
 
-enum class JailFile : uint8_t { disk, memory, devices, kernel, initramfs };
-BOOST_DESCRIBE_ENUM(JailFile, disk, memory, devices, kernel, initramfs)
+// `work` is a folder, in which gVisor keeps what a VM keeps on its disk. Only those two can be written.
+enum class JailFile : uint8_t { disk, memory, devices, kernel, initramfs, work };
+BOOST_DESCRIBE_ENUM(JailFile, disk, memory, devices, kernel, initramfs, work)
 
 // Firecracker's snapshots name the disk by this path, so it never changes.
 inline std::string jail_path(JailFile file) {
@@ -34,8 +35,10 @@ struct Resources {
   uint64_t memory_bytes = 0;  // With the scratch folder and the page cache.
   uint64_t scratch_bytes = 0;
   uint32_t tasks = 256;
+  uint32_t open_files = 512;
+  uint64_t file_bytes = 0;  // The largest file, if that is more than its disk and its scratch folder.
 };
-BOOST_DESCRIBE_STRUCT(Resources, (), (cpus, memory_bytes, scratch_bytes, tasks))
+BOOST_DESCRIBE_STRUCT(Resources, (), (cpus, memory_bytes, scratch_bytes, tasks, open_files, file_bytes))
 
 struct Jail {
   Program program = Program::qemu;

@@ -11,21 +11,24 @@
 
 #include "base/json.h"
 #include "base/limits.h"
-#include "launcher/last_words.h"
 #include "launcher/network.h"
+#include "launcher/own_namespaces.h"
 #include "launcher/room_watch.h"
 #include "launcher/spawn.h"
+#include "protocol/last_words.h"
 
 namespace space::launcher {
 namespace {
 
+using protocol::kHaltWords;
+using protocol::kPowerOffWords;
+
 constexpr size_t kConsoleBytes = 64 * kKiB;
-constexpr uint64_t kOpenFiles = 512;
 
 // Sticky, so that the VMM cannot swap the server's files. Setgid, so that the server can reach the VMM's
 // socket.
 Status mount_scratch(const KeeperPlan& plan) {
-  const std::string options = concat("mode=3777,nr_inodes=16,huge=never,uid=", plan.server.uid,
+  const std::string options = concat("mode=3777,nr_inodes=32,huge=never,uid=", plan.server.uid,
                                      ",gid=", plan.server.gid, ",size=", plan.jail.resources.scratch_bytes);
   return check(::mount("scratch", concat(plan.root.folder, kScratchFolder).c_str(), "tmpfs",
                        MS_NOSUID | MS_NODEV | MS_NOEXEC, options.c_str()),
@@ -35,7 +38,7 @@ Status mount_scratch(const KeeperPlan& plan) {
 // Gives the path of the program to run in it.
 Result<fs::path> build_jail(const KeeperPlan& plan, User user) {
   std::map<JailFile, Fd> mounts;
-  uint64_t largest_file = plan.jail.resources.scratch_bytes;
+  uint64_t largest_file = std::max(plan.jail.resources.scratch_bytes, plan.jail.resources.file_bytes);
   for (const auto& [name, file] : plan.files) {
     mounts[name] = TRY(mount_of(name, file.get(), plan.server, user));
     if (name == JailFile::disk) largest_file = std::max(largest_file, TRY(file_size(file.get())));
@@ -50,8 +53,9 @@ Result<fs::path> build_jail(const KeeperPlan& plan, User user) {
   // QEMU and its libraries are too large to copy for each machine.
   fs::path program = plan.root.program;
   if (plan.jail.program == Program::firecracker) program = TRY(mount_own_copy(plan.root));
+  if (plan.jail.program == Program::gvisor) TRY(mount_processes(plan.root.folder));
   TRY(enter_root(plan.root.folder));
-  TRY(limit_resources(kOpenFiles, largest_file));
+  TRY(limit_resources(plan.jail.resources.open_files, largest_file));
   return program;
 }
 
@@ -70,8 +74,13 @@ Status exec_vmm(const KeeperPlan& plan, const fs::path& program, User user, cons
   arguments.push_back(nullptr);
   std::array<char*, 1> environment = {nullptr};
   ::umask(0007);
-  TRY(become(user, plan.jail.with_kvm ? std::vector{kKvmGroup} : std::vector<gid_t>{}));
-  TRY(filter.install());
+  if (plan.jail.program == Program::gvisor) {
+    TRY(become_root_of_own_namespaces());
+    TRY(plan.gvisor_filter->install());
+  } else {
+    TRY(become(user, plan.jail.with_kvm ? std::vector{kKvmGroup} : std::vector<gid_t>{}));
+    TRY(filter.install());
+  }
   return check(::execve(arguments[0], const_cast<char**>(arguments.data()), environment.data()), "run ",
                plan.root.program);
 }
@@ -109,23 +118,29 @@ Status run_keeper(const KeeperPlan& plan, const SyscallFilter& filter, int repor
   std::ignore = ::fallocate(console.get(), FALLOC_FL_KEEP_SIZE, 0, 2 * kConsoleBytes);
   std::ignore = ::fallocate(wait_status.get(), FALLOC_FL_KEEP_SIZE, 0, 1);
   // Once it is on record, the launcher acts as root in this process's network. That must never be the host's.
-  const Taps taps = TRY(plan.networks->enter(user.uid));
+  const bool is_gvisor = plan.jail.program == Program::gvisor;
+  if (is_gvisor) TRY(check(::unshare(CLONE_NEWNET), "make a network namespace"));
+  const Taps taps = is_gvisor ? Taps() : TRY(plan.networks->enter(user.uid));
   TRY(plan.record.set_keeper(pid, TRY(parse_process_facts(TRY(read_file("/proc/self/stat"))))));
   const fs::path program = TRY(build_jail(plan, user));
 
   const auto [output, vmm_output] = TRY(make_pipe());
+  // runsc opens it anew.
+  TRY(check(::fchown(vmm_output.get(), user.uid, user.gid), "give a pipe away"));
   // KVM names a guest's timer thread after the VMM's pid in here, so that must differ from other jails'.
-  const pid_t vmm = TRY(clone_process({.set_tid = reinterpret_cast<uintptr_t>(&pid), .set_tid_size = 1}));
+  const pid_t vmm =
+      TRY(is_gvisor ? fork_into_own_namespaces(user)
+                    : clone_process({.set_tid = reinterpret_cast<uintptr_t>(&pid), .set_tid_size = 1}));
   if (vmm == 0)
     report_and_exit(report, exec_vmm(plan, program, user, filter, taps, vmm_output.get()).error());
 
   if (plan.lease) TRY(plan.lease->end_process_with_lease());
-  const Fd disk = TRY(open_file(jail_path(JailFile::disk), O_PATH));
+  const Fd disk = TRY(open_file(jail_path(is_gvisor ? JailFile::work : JailFile::disk), O_PATH));
   TRY(become(user));
   close_all_except({output.get(), console.get(), wait_status.get(), disk.get(), report});
   TRY(filter.install());
   ::close(report);
-  watch_room_in_background(vmm, console.get(), disk.get());
+  watch_room_in_background(vmm, is_gvisor ? SIGTSTP : SIGSTOP, console.get(), disk.get());
   // A halted guest would keep its VMM for ever, and Firecracker has no power switch. It ends with this
   // process.
   const bool has_halted = keep_output(output.get(), console.get());
@@ -142,15 +157,19 @@ Result<Fd> mount_of(JailFile name, int file, User server, User user) {
   struct stat status{};
   TRY(check(::fstat(file, &status), "stat"));
   const int flags = ::fcntl(file, F_GETFL);
-  const bool writable = name == JailFile::disk;
-  if (!S_ISREG(status.st_mode) || (flags & O_PATH) != 0 ||
-      (writable && (status.st_uid != server.uid || (flags & O_ACCMODE) != O_RDWR))) {
+  const bool is_folder = name == JailFile::work;
+  const bool writable = is_folder || name == JailFile::disk;
+  if ((status.st_mode & S_IFMT) != (is_folder ? S_IFDIR : S_IFREG) || (flags & O_PATH) != 0 ||
+      (writable && status.st_uid != server.uid) ||
+      (name == JailFile::disk && (flags & O_ACCMODE) != O_RDWR)) {
     return fail(Code::forbidden, "the ", enum_name(name), " is not a plain file of the server's");
   }
-  mount_attr attributes{.attr_set = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC};
+  mount_attr attributes{.attr_set = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV};
+  // gVisor maps the programs that a guest has written straight from there.
+  if (!is_folder) attributes.attr_set |= MOUNT_ATTR_NOEXEC;
   if (writable) {
     TRY(check(::fchown(file, server.uid, user.gid), "chown the disk"));
-    TRY(check(::fchmod(file, 0660), "chmod the disk"));
+    TRY(check(::fchmod(file, is_folder ? 0770 : 0660), "chmod the disk"));
   } else {
     attributes.attr_set |= MOUNT_ATTR_RDONLY;
   }

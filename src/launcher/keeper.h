@@ -24,11 +24,12 @@ struct KeeperPlan {
   std::map<JailFile, Fd> files;
   Descriptors inherited;
   const SpareNetworks* networks = nullptr;
+  const SyscallFilter* gvisor_filter = nullptr;
   std::optional<LeaseClock> lease;
 };
 
 // A mount of just that file, not yet attached anywhere. The jail gets no more than the server already had.
-// The two users matter only for the disk.
+// The two users matter only for what can be written.
 Result<Fd> mount_of(JailFile name, int file, User server, User user);
 
 // Returns once the VMM's program runs, or with the reason that it does not.

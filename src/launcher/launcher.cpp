@@ -19,17 +19,21 @@ constexpr Duration kCallTime = 60s;
 constexpr Duration kFirstDialTime = 100ms;
 constexpr Duration kLongestDialTime = 3s;
 
-// A jail's user owns nothing, so it reads as "others" do. The folders above keep real others out.
 Result<Fd> open_for_jail(JailFile name, const fs::path& path) {
   if (name == JailFile::disk) return open_file(path, O_RDWR);
+  if (name == JailFile::work) return open_file(path, O_RDONLY | O_DIRECTORY);
+  return open_for_others(path);
+}
+
+}  // namespace
+
+Result<Fd> open_for_others(const fs::path& path) {
   Fd file = TRY(open_file(path, O_RDONLY));
   struct stat status{};
   TRY(check(::fstat(file.get(), &status), "stat ", path));
   if ((status.st_mode & S_IROTH) == 0) TRY(check(::fchmod(file.get(), 0644), "chmod ", path));
   return file;
 }
-
-}  // namespace
 
 class Launcher::State {
  public:

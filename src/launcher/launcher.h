@@ -21,6 +21,7 @@ struct Options {
   // The only programs that the launcher will ever run. Empty if the host has none.
   fs::path qemu;
   fs::path firecracker;
+  fs::path gvisor;      // A folder, with one for each version.
   bool leased = false;  // Its VMs end with the lease in the state folder: see lease_clock.h.
 };
 
@@ -64,6 +65,9 @@ struct Ending {
   int wait_status = 0;
   bool out_of_memory = false;
 };
+
+// A jail's user owns nothing, so it reads as "others" do. The folders above keep real others out.
+Result<Fd> open_for_others(const fs::path& path);
 
 class Launcher {
  public:

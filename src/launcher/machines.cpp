@@ -19,13 +19,6 @@ namespace {
 constexpr Duration kDestroyTime = 50s;
 constexpr pid_t kParentOfKernelThreads = 2;
 
-template <typename... Each>
-Descriptors descriptors_of(Each... each) {
-  Descriptors all;
-  (all.push_back(std::move(each)), ...);
-  return all;
-}
-
 // Keeps a destroy and a start apart.
 Result<Fd> lock(const Record& record) {
   return record.lock(after(kDestroyTime));
@@ -59,9 +52,11 @@ Result<Machines> Machines::open(const DataFolder& data, const Options& options) 
   machines.server_ = data.server;
   machines.leased_ = options.leased;
   machines.vmm_filter_ = TRY(SyscallFilter::for_vmm());
+  machines.gvisor_filter_ = TRY(SyscallFilter::for_gvisor());
   // A program that cannot be jailed matters only to a server that uses it.
   for (const auto& [kind, program] :
-       {std::pair(Program::qemu, options.qemu), std::pair(Program::firecracker, options.firecracker)}) {
+       {std::pair(Program::qemu, options.qemu), std::pair(Program::firecracker, options.firecracker),
+        std::pair(Program::gvisor, options.gvisor)}) {
     machines.roots_.emplace(kind, context(make_program_root(kind, program, data.roots / enum_name(kind)),
                                           "jail ", enum_name(kind)));
   }
@@ -142,6 +137,7 @@ Status Machines::start_vmm(const Request& request, const Record& record, Descrip
   KeeperPlan plan{
       .machine_id = request.machine_id, .record = record, .jail = request.jail, .server = server_};
   plan.networks = &networks_;
+  plan.gvisor_filter = &gvisor_filter_;
   if (leased_) {
     plan.lease = TRY(LeaseClock::open_to_read(folders_.state / kLeaseFile));
     if (plan.lease->has_run_out()) return fail(Code::unavailable, "this node's lease has run out");

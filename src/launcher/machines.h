@@ -39,6 +39,7 @@ class Machines {
   Cgroups cgroups_;
   SpareNetworks networks_;
   SyscallFilter vmm_filter_;
+  SyscallFilter gvisor_filter_;
   std::map<Program, Result<ProgramRoot>> roots_;
 };
 

@@ -5,8 +5,10 @@
 #include <netlink/netlink.h>
 #include <netlink/route/addr.h>
 #include <netlink/route/link.h>
+#include <netlink/route/link/veth.h>
 #include <netlink/route/neighbour.h>
 #include <netlink/route/route.h>
+#include <sched.h>
 #include <sys/ioctl.h>
 
 #include <memory>
@@ -20,6 +22,7 @@ namespace {
 using protocol::Link;
 
 constexpr int kLoopbackIndex = 1;
+constexpr const char* kGuestsLinkName = "eth0";
 
 template <typename T>
 using Owned = std::unique_ptr<T, void (*)(T*)>;
@@ -89,11 +92,12 @@ Status add_route(nl_sock* netlink, uint8_t type, Owned<nl_addr> to, int index) {
   return check_netlink(rtnl_route_add(netlink, route.get(), 0), "add a route");
 }
 
-Status configure(nl_sock* netlink, const Link& link) {
+// Brings up one end of a link, and gives its index.
+Result<int> configure_end(nl_sock* netlink, std::string_view name, const Link& link) {
   auto change = hold(rtnl_link_alloc(), rtnl_link_put);
   rtnl_link_set_addr(change.get(), mac_address(link.host_mac).get());
   rtnl_link_set_mtu(change.get(), link.mtu);
-  const int index = TRY(bring_up(netlink, link.tap, std::move(change)));
+  const int index = TRY(bring_up(netlink, name, std::move(change)));
 
   const auto address = hold(rtnl_addr_alloc(), rtnl_addr_put);
   rtnl_addr_set_ifindex(address.get(), index);
@@ -106,8 +110,50 @@ Status configure(nl_sock* netlink, const Link& link) {
   rtnl_neigh_set_lladdr(neighbour.get(), mac_address(link.guest_mac).get());
   rtnl_neigh_set_state(neighbour.get(), NUD_PERMANENT);
   TRY(check_netlink(rtnl_neigh_add(netlink, neighbour.get(), NLM_F_CREATE), "add a neighbour"));
+  return index;
+}
 
-  return add_route(netlink, RTN_UNICAST, ip_address(link.guest_address), index);
+// In the caller's network namespace, whose loopback it brings up.
+Result<Owned<nl_sock>> open_netlink() {
+  auto netlink = hold(nl_socket_alloc(), nl_socket_free);
+  TRY(check_netlink(nl_connect(netlink.get(), NETLINK_ROUTE), "open netlink"));
+  TRY(bring_up(netlink.get(), "lo", hold(rtnl_link_alloc(), rtnl_link_put)));
+  return netlink;
+}
+
+Status seal(nl_sock* netlink, std::initializer_list<Link> links) {
+  for (const Link& link : links) {
+    const int index = TRY(configure_end(netlink, link.tap, link));
+    TRY(add_route(netlink, RTN_UNICAST, ip_address(link.guest_address), index));
+  }
+  return add_route(netlink, RTN_LOCAL, ip_address("0.0.0.0", 0), kLoopbackIndex);
+}
+
+Status make_veth(nl_sock* netlink, const Fd& peers_network) {
+  const auto link = hold(rtnl_link_veth_alloc(), rtnl_link_veth_release);
+  const auto peer = hold(rtnl_link_veth_get_peer(link.get()), rtnl_link_put);
+  rtnl_link_set_name(link.get(), std::string(protocol::kWorkloadLink.tap).c_str());
+  rtnl_link_set_name(peer.get(), kGuestsLinkName);
+  rtnl_link_set_ns_fd(peer.get(), peers_network.get());
+  // By default it has a queue for each of the host's processors.
+  for (rtnl_link* end : {link.get(), peer.get()}) {
+    rtnl_link_set_num_rx_queues(end, 1);
+    rtnl_link_set_num_tx_queues(end, 1);
+  }
+  return check_netlink(rtnl_link_add(netlink, link.get(), NLM_F_CREATE | NLM_F_EXCL), "make a veth pair");
+}
+
+Status configure_guests_end(nl_sock* netlink) {
+  Link link = protocol::kWorkloadLink;
+  std::swap(link.host_address, link.guest_address);
+  std::swap(link.host_mac, link.guest_mac);
+  auto hop = hold(rtnl_route_nh_alloc(), rtnl_route_nh_free);
+  rtnl_route_nh_set_ifindex(hop.get(), TRY(configure_end(netlink, kGuestsLinkName, link)));
+  rtnl_route_nh_set_gateway(hop.get(), ip_address(protocol::kWorkloadLink.host_address).get());
+  const auto route = hold(rtnl_route_alloc(), rtnl_route_put);
+  TRY(check_netlink(rtnl_route_set_dst(route.get(), ip_address("0.0.0.0", 0).get()), "address a route"));
+  rtnl_route_add_nexthop(route.get(), hop.release());
+  return check_netlink(rtnl_route_add(netlink, route.get(), 0), "add the default route");
 }
 
 }  // namespace
@@ -117,14 +163,21 @@ Result<Taps> make_sealed_network() {
   Taps taps;
   taps.workload = TRY(make_tap(protocol::kWorkloadLink));
   taps.agent = TRY(make_tap(protocol::kAgentLink));
-
-  const auto netlink = hold(nl_socket_alloc(), nl_socket_free);
-  TRY(check_netlink(nl_connect(netlink.get(), NETLINK_ROUTE), "open netlink"));
-  TRY(bring_up(netlink.get(), "lo", hold(rtnl_link_alloc(), rtnl_link_put)));
-  TRY(configure(netlink.get(), protocol::kWorkloadLink));
-  TRY(configure(netlink.get(), protocol::kAgentLink));
-  TRY(add_route(netlink.get(), RTN_LOCAL, ip_address("0.0.0.0", 0), kLoopbackIndex));
+  TRY(seal(TRY(open_netlink()).get(), {protocol::kWorkloadLink, protocol::kAgentLink}));
   return taps;
+}
+
+Status make_sealed_network_around(const Fd& guests_network) {
+  const Fd home = TRY(open_file("/proc/self/ns/net", O_RDONLY));
+  TRY(check(::setns(guests_network.get(), CLONE_NEWNET), "enter the guest's network"));
+  TRY(set_sysctls());
+  const Owned<nl_sock> inner = TRY(open_netlink());
+  TRY(check(::setns(home.get(), CLONE_NEWNET), "leave the guest's network"));
+  TRY(set_sysctls());
+  const Owned<nl_sock> outer = TRY(open_netlink());
+  TRY(make_veth(outer.get(), guests_network));
+  TRY(seal(outer.get(), {protocol::kWorkloadLink}));
+  return configure_guests_end(inner.get());
 }
 
 }  // namespace space::launcher

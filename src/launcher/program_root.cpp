@@ -8,6 +8,11 @@
 
 #include "base/subprocess.h"
 #include "launcher/confine.h"
+#include "shim/messages.h"
+
+namespace space::embedded {
+std::string_view gvisor_shim();
+}  // namespace space::embedded
 
 namespace space::launcher {
 namespace {
@@ -70,6 +75,16 @@ Status add_libraries(const fs::path& root, const fs::path& program) {
   return {};
 }
 
+Status add_gvisor_files(const fs::path& root, const fs::path& versions) {
+  for (const std::string_view place :
+       {shim::kVersionsFolder, shim::kWorkFolder, std::string_view("/proc"), std::string_view("/tmp")})
+    TRY(make_folder(concat(root, place), 0755));
+  TRY(write_file(concat(root, shim::kShimProgram), embedded::gvisor_shim(), 0755));
+  return check(
+      ::mount(versions.c_str(), concat(root, shim::kVersionsFolder).c_str(), nullptr, MS_BIND, nullptr),
+      "bind ", versions);
+}
+
 }  // namespace
 
 std::vector<fs::path> parse_libraries(std::string_view listing) {
@@ -95,11 +110,15 @@ Result<ProgramRoot> make_program_root(Program kind, const fs::path& program, con
 
   TRY(make_folder(folder));
   TRY(check(::mount("jail", folder.c_str(), "tmpfs", 0, "mode=755"), "mount ", folder));
-  TRY(add_libraries(folder, real));
   TRY(add_device(folder, "/dev/null", makedev(1, 3), 0666));
   TRY(add_device(folder, "/dev/urandom", makedev(1, 9), 0444));
-  TRY(add_device(folder, "/dev/kvm", makedev(10, 232), 0660, kKvmGroup));
-  if (kind == Program::qemu) {
+  if (kind != Program::gvisor) {
+    TRY(add_libraries(folder, real));
+    TRY(add_device(folder, "/dev/kvm", makedev(10, 232), 0660, kKvmGroup));
+  }
+  if (kind == Program::gvisor) {
+    TRY(add_gvisor_files(folder, real));
+  } else if (kind == Program::qemu) {
     TRY(add_file(folder, real, real));
     TRY(add_qemu_files(folder, real));
   } else {
@@ -117,7 +136,8 @@ Result<ProgramRoot> make_program_root(Program kind, const fs::path& program, con
   mount_attr sealed{.attr_set = MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID, .propagation = MS_PRIVATE};
   TRY(check(::mount_setattr(AT_FDCWD, folder.c_str(), AT_RECURSIVE, &sealed, sizeof sealed), "seal ",
             folder));
-  return ProgramRoot{.folder = folder, .program = real};
+  return ProgramRoot{.folder = folder,
+                     .program = kind == Program::gvisor ? fs::path(shim::kShimProgram) : real};
 }
 
 Result<fs::path> mount_own_copy(const ProgramRoot& root) {

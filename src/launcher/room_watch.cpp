@@ -37,13 +37,13 @@ Result<Fd> relieve_keeper(const fs::path& console) {
   return file;
 }
 
-void watch_room_in_background(pid_t vmm, int console, int disk) {
+void watch_room_in_background(pid_t vmm, int stop_signal, int console, int disk) {
   std::thread([=] {
     for (bool is_stopped = false;; std::this_thread::sleep_for(kRoomLookPeriod)) {
       const bool has_server = is_relieved(console);
       const bool must_stop = !has_server && is_nearly_full(disk);
       if (must_stop != std::exchange(is_stopped, must_stop))
-        ::tgkill(vmm, vmm, must_stop ? SIGSTOP : SIGCONT);
+        ::tgkill(vmm, vmm, must_stop ? stop_signal : SIGCONT);
       if (!has_server) continue;
       // This gets the lock once the server has gone.
       lock_whole(console, F_OFD_SETLKW, F_WRLCK);

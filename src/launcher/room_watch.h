@@ -12,6 +12,6 @@ namespace space::launcher {
 Result<Fd> relieve_keeper(const fs::path& console);
 
 // For the keeper, which has `console` open to write. `disk` is any descriptor of the VM's disk.
-void watch_room_in_background(pid_t vmm, int console, int disk);
+void watch_room_in_background(pid_t vmm, int stop_signal, int console, int disk);
 
 }  // namespace space::launcher

@@ -2,6 +2,7 @@
 
 #include <linux/falloc.h>
 #include <linux/kvm.h>
+#include <linux/netlink.h>
 #include <linux/seccomp.h>
 #include <sched.h>
 #include <seccomp.h>
@@ -36,6 +37,14 @@ constexpr std::string_view kVmmCalls =
     "membarrier memfd_create mincore msync open openat prlimit64 readlink rt_sigpending seccomp setsockopt "
     "signalfd4 stat statfs sysinfo uname unlink wait4";
 
+constexpr std::string_view kCallsKeptFromGvisor =
+    "acct add_key bpf delete_module fanotify_init finit_module fsconfig fsmount fsopen fspick init_module "
+    "io_uring_enter "
+    "io_uring_register io_uring_setup ioperm iopl kexec_file_load kexec_load keyctl modify_ldt "
+    "name_to_handle_at "
+    "open_by_handle_at perf_event_open quotactl reboot request_key swapoff swapon syslog userfaultfd "
+    "vmsplice";
+
 // A call that is allowed when the masked argument has this value.
 struct Conditional {
   int call;
@@ -63,20 +72,18 @@ Status check_seccomp(int returned, std::string_view what) {
   return {};
 }
 
-Result<std::vector<sock_filter>> compile(std::string_view more, std::vector<Conditional> conditionals) {
-  const std::unique_ptr<void, decltype(&seccomp_release)> rules(seccomp_init(SCMP_ACT_ERRNO(ENOSYS)),
-                                                                seccomp_release);
+// `listed` befalls the calls that are named or meet a condition, and `others` all the rest.
+Result<std::vector<sock_filter>> compile_rules(uint32_t listed, uint32_t others, std::string_view names,
+                                               const std::vector<Conditional>& conditionals) {
+  const std::unique_ptr<void, decltype(&seccomp_release)> rules(seccomp_init(others), seccomp_release);
   if (!rules) return fail(Code::failed_precondition, "this kernel has no seccomp filters");
-  const std::string names = concat(kBasicCalls, ' ', more);
   for (const std::string_view name : split(trim(names), ' ')) {
     const int call = seccomp_syscall_resolve_name(std::string(name).c_str());
-    TRY(check_seccomp(seccomp_rule_add_array(rules.get(), SCMP_ACT_ALLOW, call, 0, nullptr), name));
+    TRY(check_seccomp(seccomp_rule_add_array(rules.get(), listed, call, 0, nullptr), name));
   }
-  conditionals.push_back(kThreadsOnly);
   for (const Conditional& rule : conditionals) {
     const scmp_arg_cmp test{rule.argument, SCMP_CMP_MASKED_EQ, rule.mask, rule.value};
-    TRY(check_seccomp(seccomp_rule_add_array(rules.get(), SCMP_ACT_ALLOW, rule.call, 1, &test),
-                      "a condition"));
+    TRY(check_seccomp(seccomp_rule_add_array(rules.get(), listed, rule.call, 1, &test), "a condition"));
   }
 
   const Fd file = TRY(own(::memfd_create("filter", MFD_CLOEXEC), "make a memory file"));
@@ -87,7 +94,19 @@ Result<std::vector<sock_filter>> compile(std::string_view more, std::vector<Cond
   return program;
 }
 
+Result<std::vector<sock_filter>> compile(std::string_view more, std::vector<Conditional> conditionals) {
+  conditionals.push_back(kThreadsOnly);
+  return compile_rules(SCMP_ACT_ALLOW, SCMP_ACT_ERRNO(ENOSYS), concat(kBasicCalls, ' ', more), conditionals);
+}
+
 }  // namespace
+
+Result<SyscallFilter> SyscallFilter::for_gvisor() {
+  SyscallFilter filter;
+  filter.program_ = TRY(compile_rules(SCMP_ACT_ERRNO(ENOSYS), SCMP_ACT_ALLOW, kCallsKeptFromGvisor,
+                                      {{SCMP_SYS(socket), 2, kWhole, NETLINK_NETFILTER}}));
+  return filter;
+}
 
 Result<SyscallFilter> SyscallFilter::for_disk_editor() {
   SyscallFilter filter;

@@ -18,6 +18,10 @@ class SyscallFilter {
   static Result<SyscallFilter> for_disk_editor();
   // No new process, namespace or network socket, and no ioctl but those of KVM and taps.
   static Result<SyscallFilter> for_vmm();
+  // runsc needs too much for a list of what it may call, and gVisor's kernel then puts a strict filter on
+  // itself. So this one lists what is refused: the parts of Linux that a user namespace would open, and runsc
+  // does not use.
+  static Result<SyscallFilter> for_gvisor();
   // A gateway is handed sockets of the host's network, so it must never give one a new peer. It may name a
   // peer only on `datagram_descriptor`, which is below 4, and which it can neither close nor replace.
   static Result<SyscallFilter> for_gateway(int datagram_descriptor);

@@ -5,8 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "base/clock.h"
-#include "base/fd.h"
+#include "base/packet.h"
 #include "launcher/jail.h"
 
 namespace space::launcher {
@@ -41,20 +40,5 @@ struct Request {
   uint64_t free_bytes = 0;
 };
 BOOST_DESCRIBE_STRUCT(Request, (), (verb, machine_id, jail, files, in_background, free_bytes))
-
-using Descriptors = std::vector<Fd>;
-
-struct Packet {
-  std::string text;
-  Descriptors descriptors;
-};
-
-Result<std::pair<Fd, Fd>> packet_socket_pair();
-Status send_packet(int socket, std::string_view text, const std::vector<int>& descriptors, Deadline deadline);
-// Fails with unavailable once the peer has gone.
-Result<Packet> receive_packet(int socket, Deadline deadline);
-
-Status send_reply(int socket, const Result<Descriptors>& reply);
-Result<Descriptors> receive_reply(int socket, Deadline deadline);
 
 }  // namespace space::launcher

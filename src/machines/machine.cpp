@@ -90,6 +90,11 @@ Status Machine::restore(const fs::path& from, const std::optional<runtime::Share
   return vm_->restore({from}, shared);
 }
 
+Status Machine::pause_and_save_disk() {
+  TRY(vm_->pause());
+  return vm_->save_disk();
+}
+
 Status Machine::greet(const std::string& sandbox_id, const snapshots::Origin& origin, bool opens_tls) {
   const Deadline deadline = after(kAgentStartTime);
   protocol::Greet request{.entropy_hex = to_hex(random_bytes(kGreetingEntropyBytes)),
@@ -166,7 +171,7 @@ Status Machine::flush(const protocol::Flush& request) {
   const auto flushed = agent_.call(request, after(kFlushTime));
   if (!agent_is_too_old(flushed)) {
     TRY(context(flushed, "write to the disk"));
-    return {};
+    return context(vm_->keep_writes(), "write to the disk");
   }
   // The disk of a guest that old may not pass flushes on.
   TRY(context(agent_.call(protocol::Sync{}, after(kFlushTime)), "write to the disk"));
@@ -235,7 +240,7 @@ void Machine::abandon() {
 
 runtime::MachineSpec Machines::spec_for(const std::string& id, const snapshots::Resources& resources) const {
   return {.id = id,
-          .size = {resources.vcpu, resources.memory_mib},
+          .size = {resources.vcpu, resources.memory_mib, resources.disk_mib},
           .folder = pool_.machines() / id,
           .room = &guard_};
 }
@@ -249,18 +254,44 @@ void Machines::give_vm(Machine& machine, std::unique_ptr<runtime::Vm> vm) {
   });
 }
 
-Result<MachinePtr> Machines::prepare(const snapshots::Resources& resources,
+runtime::Runtime& Machines::runtime_for(const fs::path& folder) const {
+  if (runtime().has_disk(folder)) return runtime();
+  for (const std::string& name : runtime::runtime_names()) {
+    const auto other = runtimes_.all.find(name);
+    if (other != runtimes_.all.end() && other->second->has_disk(folder)) return *other->second;
+  }
+  return runtime();
+}
+
+runtime::Runtime& Machines::runtime_after(std::string_view maker) const {
+  const auto own = runtimes_.all.find(maker);
+  const bool shares_disks = (maker == "gvisor") == (runtime().name() == "gvisor");
+  return shares_disks || own == runtimes_.all.end() ? runtime() : *own->second;
+}
+
+Result<MachinePtr> Machines::prepare(runtime::Runtime& maker, const snapshots::Resources& resources,
                                      Capacity::Reservation reservation) {
   auto machine = std::make_shared<Machine>(
-      network_, runtime(), spec_for(new_id(launcher::kMachineIdPrefix), resources), std::move(reservation));
+      network_, maker, spec_for(new_id(launcher::kMachineIdPrefix), resources), std::move(reservation));
   TRY(make_folder(machine->spec().folder));
+  return machine;
+}
+
+Result<MachinePtr> Machines::prepare_with_disk(const fs::path& from, const snapshots::Resources& resources,
+                                               Capacity::Reservation reservation) {
+  runtime::Runtime& maker = runtime_for(from);
+  if (!maker.has_disk(from))
+    return fail(Code::failed_precondition,
+                "its disk needs a runtime that this server cannot use; `space doctor` says why");
+  MachinePtr machine = TRY(prepare(maker, resources, std::move(reservation)));
+  TRY(maker.copy_disk(from, machine->spec().folder));
   return machine;
 }
 
 Result<MachinePtr> Machines::boot_image(const fs::path& image, const runtime::Kernel& kernel,
                                         const snapshots::Resources& resources,
                                         Capacity::Reservation reservation) {
-  MachinePtr machine = TRY(prepare(resources, std::move(reservation)));
+  MachinePtr machine = TRY(prepare(runtime(), resources, std::move(reservation)));
   TRY(runtime().make_disk(machine->spec().folder, image, resources.disk_mib * kMiB));
   give_vm(*machine, TRY(runtime().boot(machine->spec(), kernel)));
   return machine;
@@ -268,22 +299,20 @@ Result<MachinePtr> Machines::boot_image(const fs::path& image, const runtime::Ke
 
 Result<MachinePtr> Machines::boot(const fs::path& from, const runtime::Kernel& kernel,
                                   const snapshots::Resources& resources, Capacity::Reservation reservation) {
-  MachinePtr machine = TRY(prepare(resources, std::move(reservation)));
-  TRY(runtime().copy_disk(from, machine->spec().folder));
-  give_vm(*machine, TRY(runtime().boot(machine->spec(), kernel)));
+  MachinePtr machine = TRY(prepare_with_disk(from, resources, std::move(reservation)));
+  give_vm(*machine, TRY(machine->runtime().boot(machine->spec(), kernel)));
   return machine;
 }
 
 Result<MachinePtr> Machines::restore(const fs::path& from, const snapshots::Resources& resources,
                                      Capacity::Reservation reservation) {
-  MachinePtr machine = TRY(prepare(resources, std::move(reservation)));
-  TRY(runtime().copy_disk(from, machine->spec().folder));
-  give_vm(*machine, TRY(runtime().restore(machine->spec(), {from})));
+  MachinePtr machine = TRY(prepare_with_disk(from, resources, std::move(reservation)));
+  give_vm(*machine, TRY(machine->runtime().restore(machine->spec(), {from})));
   return machine;
 }
 
 Result<MachinePtr> Machines::make_slot(const snapshots::Resources& resources) {
-  MachinePtr machine = TRY(prepare(resources, nullptr));
+  MachinePtr machine = TRY(prepare(runtime(), resources, nullptr));
   TRY(runtime().make_disk(machine->spec().folder, std::nullopt, resources.disk_mib * kMiB));
   give_vm(*machine, TRY(runtime().prepare(machine->spec())));
   return machine;

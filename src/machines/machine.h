@@ -41,6 +41,8 @@ class Machine {
 
   // Once, for one from Machines::make_slot.
   Status restore(const fs::path& from, const std::optional<runtime::SharedMemory>& shared);
+  // Pauses it, with its folder's disk up to date.
+  Status pause_and_save_disk();
   Status set_background(bool in_background) { return runtime_.set_background(id(), in_background); }
 
   // Gives the guest the time, fresh entropy and its identity. Waits for an agent that is still starting.
@@ -119,6 +121,10 @@ class Machines {
   // The one that new machines get. Chosen once, before any sandbox is served.
   runtime::Runtime& runtime() const { return *chosen_; }
   void choose(runtime::Runtime& runtime) { chosen_ = &runtime; }
+  // The one for the disk in that folder. gVisor and the VMs cannot read each other's, so it may be another.
+  runtime::Runtime& runtime_for(const fs::path& folder) const;
+  // The one that would run the memory which a runtime of that name has saved.
+  runtime::Runtime& runtime_after(std::string_view maker) const;
 
   // Each runs on a copy of the disk that it is given: a template's image, which it grows to the size asked
   // for, or a snapshot's.
@@ -143,7 +149,10 @@ class Machines {
  private:
   runtime::MachineSpec spec_for(const std::string& id, const snapshots::Resources& resources) const;
   void give_vm(Machine& machine, std::unique_ptr<runtime::Vm> vm);
-  Result<MachinePtr> prepare(const snapshots::Resources& resources, Capacity::Reservation reservation);
+  Result<MachinePtr> prepare(runtime::Runtime& maker, const snapshots::Resources& resources,
+                             Capacity::Reservation reservation);
+  Result<MachinePtr> prepare_with_disk(const fs::path& from, const snapshots::Resources& resources,
+                                       Capacity::Reservation reservation);
 
   gateway::Network& network_;
   const storage::Pool& pool_;

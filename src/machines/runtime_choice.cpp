@@ -15,7 +15,10 @@ Status save_last_runtime(const fs::path& file, const runtime::Fingerprint& finge
 
 bool may_choose_runtime(std::string_view name, std::string_view last, bool has_memory_to_keep) {
   if (last.empty() || name == last) return true;
-  return !has_memory_to_keep && name != "emulated";
+  if (has_memory_to_keep) return false;
+  // Only between the two that need KVM, or up to one of them. gVisor's guests differ, so that is the
+  // operator's choice.
+  return runtime::isolation_of(name) == runtime::Isolation::hardware;
 }
 
 }  // namespace space::machines

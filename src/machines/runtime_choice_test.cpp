@@ -17,7 +17,8 @@ TEST(RuntimeChoice, SavedMemoryKeepsTheRuntimeThatMadeIt) {
 }
 
 TEST(RuntimeChoice, WithNothingToLoseOnlyIsolationIsKept) {
-  EXPECT_EQ(choices_after("", false), "firecracker qemu-kvm emulated");
+  EXPECT_EQ(choices_after("", false), "firecracker qemu-kvm gvisor emulated");
+  EXPECT_EQ(choices_after("gvisor", false), "firecracker qemu-kvm gvisor");
   EXPECT_EQ(choices_after("emulated", false), "firecracker qemu-kvm emulated");
   EXPECT_EQ(choices_after("qemu-kvm", false), "firecracker qemu-kvm");
 }

@@ -7,9 +7,9 @@ namespace space::runtime {
 
 constexpr std::string_view kLossNote = "disk-lost-writes";
 
-std::optional<std::string> DiskWatch::noted_loss(const fs::path& folder) {
+std::optional<LostWrites> DiskWatch::noted_loss(const fs::path& folder) {
   if (!path_exists(folder / kLossNote)) return std::nullopt;
-  return concat("the host lost writes to its disk: ", read_file(folder / kLossNote).value_or(""));
+  return LostWrites{concat("the host lost writes to its disk: ", read_file(folder / kLossNote).value_or(""))};
 }
 
 Status DiskWatch::open(const MachineSpec& spec) {

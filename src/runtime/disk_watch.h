@@ -13,7 +13,7 @@ namespace space::runtime {
 // Safe from any thread.
 class DiskWatch {
  public:
-  static std::optional<std::string> noted_loss(const fs::path& folder);
+  static std::optional<LostWrites> noted_loss(const fs::path& folder);
 
   Status open(const MachineSpec& spec);
   // So that a deleted disk is freed.

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <map>
 
-#include "launcher/last_words.h"
+#include "protocol/last_words.h"
 
 namespace space::runtime {
 namespace {
@@ -42,7 +42,7 @@ std::string_view firecracker_reason(int code) {
 std::string_view last_words(std::string_view console) {
   std::string_view last;
   for (const std::string_view words :
-       {kPanicWords, launcher::kRebootWords, launcher::kPowerOffWords, launcher::kHaltWords}) {
+       {kPanicWords, protocol::kRebootWords, protocol::kPowerOffWords, protocol::kHaltWords}) {
     const size_t at = console.rfind(words);
     if (at == std::string_view::npos) continue;
     last = words;
@@ -56,7 +56,7 @@ std::string_view last_words(std::string_view console) {
 EndKind kind_of_ending(const std::optional<launcher::Ending>& ending, std::string_view console) {
   const std::string_view words = last_words(console);
   if (words == kPanicWords) return EndKind::crash;
-  if (!words.empty()) return words == launcher::kRebootWords ? EndKind::reboot : EndKind::power_off;
+  if (!words.empty()) return words == protocol::kRebootWords ? EndKind::reboot : EndKind::power_off;
   // As after the SysRq key's reset, which says nothing.
   const bool ended_well = ending && ending->wait_status == 0 && !ending->out_of_memory;
   return ended_well && !console.contains(kSignalWords) ? EndKind::reboot : EndKind::crash;
@@ -73,7 +73,8 @@ std::string describe_ending(launcher::Program program, const std::optional<launc
   if (const size_t at = console.rfind(kPanicWords); at != std::string_view::npos)
     return concat("the guest's kernel panicked: ", quote_line(console.substr(at + kPanicWords.size())));
   const bool firecracker = program == launcher::Program::firecracker;
-  const std::string_view name = firecracker ? "Firecracker" : "QEMU";
+  const bool gvisor = program == launcher::Program::gvisor;
+  const std::string_view name = gvisor ? "gVisor" : firecracker ? "Firecracker" : "QEMU";
   if (!ending) return concat(name, " was killed from outside");
   if (ending->out_of_memory) return concat(name, " was killed because the host ran out of memory for it");
   const int status = ending->wait_status;
@@ -81,6 +82,13 @@ std::string describe_ending(launcher::Program program, const std::optional<launc
     const char* signal = ::sigabbrev_np(WTERMSIG(status));
     return concat(name, " was killed by signal ", WTERMSIG(status),
                   signal != nullptr ? concat(" (SIG", signal, ')') : "");
+  }
+  if (gvisor) {
+    const size_t at =
+        std::min({console.find("panic: "), console.find("fatal error: "), console.find("ing container: ")});
+    return concat("gVisor ended: ", at == std::string_view::npos
+                                        ? last_lines(console)
+                                        : quote_line(console.substr(console.rfind('\n', at) + 1)));
   }
   if (const int code = WEXITSTATUS(status); code != 0) {
     return concat(name, " failed with status ", code, firecracker ? firecracker_reason(code) : "", ": ",

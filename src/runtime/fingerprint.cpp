@@ -48,6 +48,13 @@ Status check_processor(const Fingerprint& saved, const Fingerprint& here) {
 Status check_restorable(const Fingerprint& saved, const Fingerprint& here) {
   if (saved.runtime != here.runtime)
     return saved_elsewhere("by the runtime ", saved.runtime, ", and this host uses ", here.runtime);
+  if (saved.runtime == "gvisor") {
+    if (saved.vmm_version != here.vmm_version &&
+        std::ranges::count(here.kept_versions, saved.vmm_version) == 0)
+      return saved_elsewhere("by gVisor ", saved.vmm_version, ", which this host lacks");
+    // Its guests see nothing of the host's kernel.
+    return check_processor(saved, here);
+  }
   if (series_of(saved.vmm_version) != series_of(here.vmm_version)) {
     return saved_elsewhere("by ", saved.runtime == "firecracker" ? "Firecracker " : "QEMU ",
                            saved.vmm_version, ", and this host has ", here.vmm_version);

@@ -54,6 +54,18 @@ TEST(Restorable, EmulationDependsOnQemuAlone) {
             "its memory was saved by QEMU 10.0.2, and this host has 10.1.0");
 }
 
+TEST(Restorable, GvisorNeedsTheVersionThatSavedItAndNoKernel) {
+  Fingerprint saved = kvm_host();
+  saved.runtime = "gvisor";
+  saved.vmm_version = "20260101";
+  EXPECT_EQ(refusal(&Fingerprint::host_kernel, "7.0.0", saved), "");
+  EXPECT_EQ(refusal(&Fingerprint::vmm_version, "20270101", saved),
+            "its memory was saved by gVisor 20260101, which this host lacks");
+  Fingerprint upgraded = saved;
+  upgraded.kept_versions = {std::exchange(upgraded.vmm_version, "20270101")};
+  EXPECT_TRUE(check_restorable(saved, upgraded));
+}
+
 TEST(Restorable, AFingerprintWithoutFlagsIsJudgedByTheirHash) {
   const auto saved = decode_json<Fingerprint>(R"({"runtime": "firecracker", "vmm_version": "1.16.1",
       "cpu": "GenuineIntel-6-85-0123456789abcdef", "host_kernel": "6.1.0-28-amd64"})");

@@ -51,12 +51,12 @@ Status check_kvm() {
   return {};
 }
 
-Result<Fingerprint> make_fingerprint(std::string_view runtime, Version version, Isolation isolation) {
+Result<Fingerprint> make_fingerprint(std::string_view runtime, std::string version) {
   utsname system{};
   TRY(check(::uname(&system), "uname"));
   Fingerprint fingerprint{
-      .runtime = std::string(runtime), .vmm_version = version.to_string(), .host_kernel = system.release};
-  if (isolation == Isolation::hardware) {
+      .runtime = std::string(runtime), .vmm_version = std::move(version), .host_kernel = system.release};
+  if (isolation_of(runtime) != Isolation::emulated) {
     const std::string cpuinfo = TRY(read_file("/proc/cpuinfo"));
     fingerprint.cpu_flags = cpu_field(cpuinfo, "flags");
     fingerprint.cpu =

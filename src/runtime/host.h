@@ -27,7 +27,7 @@ std::string_view cpu_field(std::string_view cpuinfo, std::string_view key);
 // An openable /dev/kvm proves nothing, so this wants the processor's flag as well.
 Status check_kvm();
 
-Result<Fingerprint> make_fingerprint(std::string_view runtime, Version version, Isolation isolation);
+Result<Fingerprint> make_fingerprint(std::string_view runtime, std::string version);
 
 // As "06:00:00:00:01:02".
 std::string mac_text(const protocol::MacAddress& mac);

@@ -4,15 +4,12 @@
 #include <sys/stat.h>
 #include <sys/un.h>
 
-#include "base/limits.h"
 #include "base/log.h"
 #include "runtime/ending.h"
 
 namespace space::runtime {
 namespace {
 
-// The VMM's own code and buffers, and room for the page cache to work in.
-constexpr uint64_t kOverheadBytes = 384 * kMiB;
 // A dying VMM's socket closes a little before its jail has ended.
 constexpr Duration kDyingTime = 2s;
 
@@ -23,51 +20,36 @@ sockaddr_un address_of(int descriptor, std::string_view suffix) {
   return address;
 }
 
-Result<Fd> unix_socket() {
-  return own(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "make a socket");
+Result<Fd> unix_socket(int type) {
+  return own(::socket(AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "make a socket");
 }
 
 }  // namespace
-
-launcher::Resources resources_for(Size size, uint64_t scratch_bytes) {
-  const uint64_t memory = size.memory_mib * kMiB;
-  // One more processor for its devices, and a share of its memory for page tables.
-  return {.cpus = size.vcpus + 1,
-          .memory_bytes = memory + (memory / 32) + scratch_bytes + kOverheadBytes,
-          .scratch_bytes = scratch_bytes + kDevicesBytes};
-}
-
-Status check_snapshot(const SnapshotFiles& snapshot, Size size) {
-  const Fd memory = TRY(open_file(snapshot.memory(), O_RDONLY));
-  const uint64_t bytes = TRY(file_size(memory.get()));
-  if (bytes == size.memory_mib * kMiB) return {};
-  return fail(Code::corrupt, "the snapshot has ", bytes, " bytes of memory, not ", size.memory_mib, " MiB");
-}
 
 Result<std::unique_ptr<Vm>> as_start(Result<std::unique_ptr<Vm>> started) {
   if (!started && started.error().code == Code::not_found) started.error().code = Code::internal;
   return started;
 }
 
-Result<Fd> listen_at(const fs::path& path) {
+Result<Fd> listen_at(const fs::path& path, int type) {
   TRY(remove_tree(path));
   const Fd folder = TRY(open_file(path.parent_path(), O_PATH | O_DIRECTORY));
   const sockaddr_un address = address_of(folder.get(), concat('/', path.filename()));
-  Fd socket = TRY(unix_socket());
+  Fd socket = TRY(unix_socket(type));
   TRY(check(::bind(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address), "bind ",
             path));
   TRY(check(::listen(socket.get(), SOMAXCONN), "listen on ", path));
   return socket;
 }
 
-Result<Socket> connect_at(int folder, const std::string& name) {
+Result<Socket> connect_at(int folder, const std::string& name, int type) {
   const Fd file =
       TRY(own(::openat(folder, name.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC), "find the VMM's socket"));
   struct stat status{};
   TRY(check(::fstat(file.get(), &status), "stat"));
   if (!S_ISSOCK(status.st_mode)) return fail(Code::internal, "the VMM's socket is not a socket");
   const sockaddr_un address = address_of(file.get(), "");
-  Fd socket = TRY(unix_socket());
+  Fd socket = TRY(unix_socket(type));
   if (::connect(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) < 0) {
     if (errno == ECONNREFUSED) return fail(Code::not_found, "the VMM is not listening");
     return fail_errno("connect to the VMM");
@@ -77,7 +59,7 @@ Result<Socket> connect_at(int folder, const std::string& name) {
 
 Status JailedVm::attach() {
   attachment_ = TRY(launcher_.attach(spec_.id));
-  return disk_.open(spec_);
+  return {};
 }
 
 std::string JailedVm::exit_cause() const {
@@ -91,19 +73,6 @@ Failure JailedVm::explain(Error error) const {
                          : error.code == Code::not_found;
   if (ended) return fail(Code::not_found, "the VM has ended: ", exit_cause());
   return Failure(std::move(error));
-}
-
-Result<Fd> JailedVm::open_scratch_file(std::string_view name) const {
-  Fd file = TRY(own(::openat(scratch_folder(), std::string(name).c_str(),
-                             O_RDWR | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600),
-                    "open the VMM's ", name));
-  struct stat status{};
-  TRY(check(::fstat(file.get(), &status), "stat"));
-  if (!S_ISREG(status.st_mode) || status.st_uid != ::geteuid()) {
-    return fail(Code::internal, "the VMM has put a file of its own in the place of ", name);
-  }
-  TRY(check(::fchmod(file.get(), 0666), "chmod ", name));
-  return file;
 }
 
 Status JailedVm::apply_locked(bool to_run) {
@@ -157,38 +126,30 @@ Result<bool> JailedVm::is_meant_to_run() {
 }
 
 Status JailedVm::capture(const SnapshotFiles& into, AfterCapture then) {
-  const Room::Loan loan = TRY(
-      spec_.room->borrow_memory(MemoryImage::kSetAsideBytes + kDevicesBytes + scratch_bytes_of_capture()));
+  const Room::Loan loan = TRY(spec_.room->borrow_memory(MemoryImage::kSetAsideBytes + bytes_of_capture()));
   const bool was_running = TRY(is_meant_to_run());
   Status saved = save(into, then == AfterCapture::run);
-  if (saved) return {};
+  if (saved) {
+    image_is_in_doubt_ = false;
+    return {};
+  }
   log::if_failed(was_running ? resume() : pause(), "put ", spec_.id, " back as it was");
-  for (const fs::path& file : {into.memory(), into.devices(), into.disk()}) ::unlink(file.c_str());
+  for (const std::string& name : list_folder(into.folder).value_or(std::vector<std::string>()))
+    ::unlink((into.folder / name).c_str());
   return explained(std::move(saved));
 }
 
-Status JailedVm::save(const SnapshotFiles& into, bool then_resume) {
+Result<MemoryImage> JailedVm::open_memory_image(uint64_t bytes) {
   if (std::exchange(image_is_in_doubt_, true)) TRY(MemoryImage::forget_cache(spec_));
-  MemoryImage memory = TRY(MemoryImage::open(spec_));
-  const Fd devices = TRY(open_scratch_file(kDevicesName));
-  TRY(write_back_disk());
-  TRY(save_still(memory, into, then_resume));
-
-  // A copy, so that the VMM has never had the snapshot's file open.
-  TRY(write_file(into.devices(), TRY(read_all(devices.get(), kDevicesBytes))));
-  TRY(finish_memory(memory, into.memory()));
-  image_is_in_doubt_ = false;
-  return {};
+  return MemoryImage::open(spec_, bytes);
 }
 
-Status JailedVm::save_still(MemoryImage& memory, const SnapshotFiles& into, bool then_resume) {
+Status JailedVm::while_frozen(const std::function<Status()>& before, const std::function<Status()>& frozen,
+                              bool then_resume) {
   const std::scoped_lock lock(running_mutex_);
-  TRY(before_freeze(memory));
+  if (before) TRY(before());
   TRY(wish_locked(false));
-  TRY(save_frozen(memory));
-  TRY(reflink(spec_.disk(), into.disk()));
-  // Nothing is dirty by now. This asks whether the VMM's own flush, or the reflink's, lost anything.
-  TRY(write_back_disk());
+  TRY(frozen());
   return then_resume ? wish_locked(true) : Status();
 }
 

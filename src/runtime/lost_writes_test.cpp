@@ -39,7 +39,7 @@ TEST(LostWrites, FailEveryLaterCaptureThoughTheVmmWasToldFirst) {
 TEST(LostWrites, OfMemoryAreWrittenAgainByTheNextCapture) {
   on_sparse_pool([](const MachineSpec& spec, const testing::SmallDisk& host) {
     const auto capture = [&](char letter, const std::string& name) -> Status {
-      MemoryImage image = TRY(MemoryImage::open(spec));
+      MemoryImage image = TRY(MemoryImage::open(spec, uint64_t{spec.size.memory_mib} << 20));
       for (uint64_t at = 0; at < image.size(); at += kPageBytes)
         TRY(image.offer_page(at, std::string(kPageBytes, letter)));
       return image.save_as(spec.folder / name);

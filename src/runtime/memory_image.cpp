@@ -39,9 +39,7 @@ Status read_whole(int file, std::span<char> buffer, uint64_t offset) {
 Status make_image(const MachineSpec& spec, const fs::path& from) {
   const fs::path draft = concat(image_path(spec), ".draft");
   TRY(remove_tree(draft));
-  if (path_exists(from)) TRY(reflink(from, draft));
-  const Fd file = TRY(open_file(draft, O_WRONLY | O_CREAT));
-  TRY(check(::ftruncate(file.get(), static_cast<off_t>(spec.size.memory_mib * kMiB)), "size ", draft));
+  TRY(path_exists(from) ? reflink(from, draft) : write_file(draft, ""));
   return rename_path(draft, image_path(spec));
 }
 
@@ -92,13 +90,15 @@ Status MemoryImage::forget_cache(const MachineSpec& spec) {
   return make_image(spec, image_path(spec));
 }
 
-Result<MemoryImage> MemoryImage::open(const MachineSpec& spec) {
+Result<MemoryImage> MemoryImage::open(const MachineSpec& spec, uint64_t bytes) {
   MemoryImage image;
   image.room_ = spec.room;
   image.path_ = image_path(spec);
-  image.size_ = spec.size.memory_mib * kMiB;
+  image.size_ = bytes;
   if (!path_exists(image.path_)) TRY(make_image(spec, origin_path(spec)));
   image.file_ = TRY(open_file(image.path_, O_RDWR));
+  if (TRY(file_size(image.file_.get())) != bytes)
+    TRY(check(::ftruncate(image.file_.get(), static_cast<off_t>(bytes)), "size ", image.path_));
   // Reading ahead would cache much that is never compared.
   ::posix_fadvise(image.file_.get(), 0, 0, POSIX_FADV_RANDOM);
   image.changed_bytes_.reserve(kSetAsideBytes);
@@ -142,7 +142,7 @@ Status MemoryImage::offer(int source, uint64_t base, const std::vector<Range>& r
 Status MemoryImage::offer_page(uint64_t offset, std::string_view page) {
   if (may_hold_data_.empty()) {
     may_hold_data_.resize(size_ / kPageBytes);
-    for (const Range& range : TRY(data_ranges(file_.get(), size_))) {
+    for (const Range& range : TRY(held_ranges())) {
       for (uint64_t at = range.offset; at < range.end(); at += kPageBytes)
         may_hold_data_[at / kPageBytes] = true;
     }

@@ -39,7 +39,7 @@ class MemoryImage {
   static Status begin(const MachineSpec& spec, const std::optional<fs::path>& origin);
   // After an update that failed, or may have.
   static Status forget_cache(const MachineSpec& spec);
-  static Result<MemoryImage> open(const MachineSpec& spec);
+  static Result<MemoryImage> open(const MachineSpec& spec, uint64_t bytes);
 
   uint64_t size() const { return size_; }
   // The most that it sets aside.
@@ -48,9 +48,10 @@ class MemoryImage {
   // Fails with no_capacity unless the pool has room for all of these to have changed.
   Status expect(const std::vector<Range>& ranges) const;
 
+  Result<std::vector<Range>> held_ranges() const { return data_ranges(file_.get(), size_); }
   // Reads these into the page cache, so that offering them waits for no disk.
   Status warm(const std::vector<Range>& ranges) const;
-  Status warm_all() const { return warm(TRY(data_ranges(file_.get(), size_))); }
+  Status warm_all() const { return warm(TRY(held_ranges())); }
   // The VM's present pages, which `source` holds from `base` on. Those that differ are set aside, and
   // written only when they are many.
   Status offer(int source, uint64_t base, const std::vector<Range>& ranges);

@@ -2,6 +2,7 @@
 // the agent is reached is its business too, so that nothing above has to know either.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -17,6 +18,7 @@ namespace space::runtime {
 struct Size {
   uint32_t vcpus = 1;
   uint32_t memory_mib = 512;
+  uint32_t disk_mib = 4096;
 };
 
 // A VM's snapshot is three files in one folder of the pool. It needs no other snapshot, though it shares
@@ -49,6 +51,7 @@ struct MachineSpec {
 struct Kernel {
   fs::path image;  // An ELF file with a PVH entry point.
   fs::path initramfs;
+  fs::path agent_image;  // For gVisor, which needs neither: EROFS, with the program `agent`.
 };
 
 enum class AfterCapture : uint8_t { run, stay_paused };
@@ -79,6 +82,13 @@ class Vm {
   // After a failure the VM runs or is paused as before, and a later capture is whole.
   virtual Status capture(const SnapshotFiles& into, AfterCapture then) = 0;
 
+  // After the guest has flushed, for a runtime whose disk that does not reach. Safe from any thread.
+  virtual Status keep_writes() { return {}; }
+  // For a paused one: brings the disk in its folder up to date.
+  virtual Status save_disk() { return {}; }
+  // For a paused one: makes a template's image of its disk.
+  virtual Status export_disk(const fs::path& image) = 0;
+
   // That of an adopted VM may be older than its runtime's. Empty if it was not asked.
   virtual std::string vmm_version() const { return {}; }
 
@@ -90,8 +100,14 @@ class Vm {
   virtual std::string console() const = 0;
 };
 
-enum class Isolation : uint8_t { hardware, emulated };
-BOOST_DESCRIBE_ENUM(Isolation, hardware, emulated)
+// The strongest first.
+enum class Isolation : uint8_t { hardware, user_kernel, emulated };
+BOOST_DESCRIBE_ENUM(Isolation, hardware, user_kernel, emulated)
+
+struct LostWrites {
+  std::string cause;
+  std::optional<Timestamp> since;  // Empty if the disk is known to be whole only as of its latest snapshot.
+};
 
 // What saved memory depends on. Compare two with check_restorable: they need not be equal.
 struct Fingerprint {
@@ -100,10 +116,11 @@ struct Fingerprint {
   std::string cpu;        // "vendor-family-model-hash of the flags"; empty under emulation.
   std::string cpu_flags;  // As /proc/cpuinfo lists them. The oldest snapshots have only the hash.
   std::string host_kernel;
+  std::vector<std::string> kept_versions;  // The other versions of gVisor that the host has.
 
   bool operator==(const Fingerprint&) const = default;
 };
-BOOST_DESCRIBE_STRUCT(Fingerprint, (), (runtime, vmm_version, cpu, cpu_flags, host_kernel))
+BOOST_DESCRIBE_STRUCT(Fingerprint, (), (runtime, vmm_version, cpu, cpu_flags, host_kernel, kept_versions))
 
 // Whether memory that was saved under `saved` can run under `here`. The error is failed_precondition, and
 // names what differs, as in "its memory was saved under Linux 6.8.0-110, and this host runs 6.11.0-9".
@@ -114,7 +131,7 @@ class Runtime {
  public:
   virtual ~Runtime() = default;
 
-  // "firecracker", "qemu-kvm" or "emulated".
+  // "firecracker", "qemu-kvm", "gvisor" or "emulated".
   virtual std::string_view name() const = 0;
   virtual Isolation isolation() const = 0;
   virtual Fingerprint fingerprint() const = 0;
@@ -143,8 +160,8 @@ class Runtime {
   virtual Status copy_disk(const fs::path& from, const fs::path& into) = 0;
   virtual Status copy_snapshot(const fs::path& from, const fs::path& into) = 0;
   virtual bool has_disk(const fs::path& folder) const = 0;
-  // What is wrong with a machine's, if the host is known to have lost writes to it.
-  virtual std::optional<std::string> lost_writes(const fs::path& folder) const = 0;
+  // What is wrong with a machine's, if writes to it may have been lost.
+  virtual std::optional<LostWrites> lost_writes(const fs::path& folder) const = 0;
   // Puts it on the host's disk.
   virtual Status sync_disk(const fs::path& folder) = 0;
 
@@ -169,13 +186,23 @@ struct RateLimits {
   uint32_t network_mib = 0;
 };
 
+// A template's image is ext4, and gVisor reads EROFS. Both are a guest's work, so each of these runs a
+// confined program.
+struct ImageConverters {
+  std::function<Status(const fs::path& image, const fs::path& root)> to_root;
+  // With the changes that a tar archive of an overlay's upper layer holds.
+  std::function<Status(const fs::path& root, const Fd& changes, const fs::path& image)> to_image;
+};
+
 struct RuntimeOptions {
   launcher::Options programs;
   RateLimits rate_limits;
+  ImageConverters converters;
 };
 
 // The runtimes' names, best first.
 std::vector<std::string> runtime_names();
+Isolation isolation_of(std::string_view name);
 
 // Checks what can be checked without a boot: the program, its version, the processor's flags and /dev/kvm.
 // The error says how to mend the lack. Needs no root and no launcher.

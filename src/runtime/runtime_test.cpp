@@ -12,7 +12,7 @@
 #include "base/undo.h"
 #include "runtime/ending.h"
 #include "runtime/firecracker/driver.h"
-#include "runtime/jailed_vm.h"
+#include "runtime/micro_vm.h"
 #include "runtime/qemu/driver.h"
 #include "runtime/qemu/monitor.h"
 #include "runtime/qemu/private_pages.h"

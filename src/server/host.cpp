@@ -3,9 +3,11 @@
 #include "base/log.h"
 #include "base/subprocess.h"
 #include "runtime/firecracker/release.h"
+#include "runtime/gvisor/versions.h"
 #include "runtime/host.h"
 #include "server/cluster.h"
 #include "server/options.h"
+#include "templates/image/disk.h"
 
 namespace space::server {
 namespace {
@@ -28,6 +30,8 @@ Result<launcher::Options> find_programs(const Settings& settings) {
   launcher::Options programs{.data_dir = fs::absolute(settings.data_dir), .leased = settings.role == "node"};
   programs.qemu =
       find_program(settings.qemu.empty() ? "qemu-system-x86_64" : settings.qemu).value_or(settings.qemu);
+  programs.gvisor = runtime::gvisor::versions_folder(settings.cache_dir);
+  TRY(runtime::gvisor::keep_installed_version(programs.gvisor));
   programs.firecracker = TRY(find_firecracker(settings));
   return programs;
 }
@@ -88,7 +92,8 @@ Result<Host> claim_host(Settings settings) {
   const runtime::RuntimeOptions options{
       .programs = programs,
       .rate_limits = {settings.disk_mib_per_second, settings.disk_operations_per_second,
-                      settings.network_mib_per_second}};
+                      settings.network_mib_per_second},
+      .converters = templates::image_converters()};
   const bool is_auto = settings.runtime == "auto";
   if (!is_auto)
     TRY(context(runtime::check_runtime(settings.runtime, options.programs), "the runtime ",
@@ -108,6 +113,8 @@ Result<Host> claim_host(Settings settings) {
     auto runtime = usable ? runtime::make_runtime(name, options, *launcher) : Failure(usable.error());
     if (!runtime) {
       lacks.push_back(concat(name, ": ", runtime.error().message));
+      if (is_auto && name == "gvisor" && runtimes.candidates.empty())
+        log::warning("there is no KVM, and ", runtime.error().message);
       continue;
     }
     const bool is_exposed = !control.endpoint().is_loopback() || !data.endpoint().is_loopback();

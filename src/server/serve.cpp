@@ -59,6 +59,12 @@ Status start_node(const Settings& settings, ImageBuild& build, api::Site& site, 
         "sandboxes are emulated: they are slower, and QEMU makes no security promise without KVM. "
         "Do not run code that you distrust here");
   }
+  if (runtime.name() == "gvisor" && (settings.disk_mib_per_second | settings.disk_operations_per_second |
+                                     settings.network_mib_per_second) != 0) {
+    return fail(Code::invalid,
+                "the runtime gvisor cannot keep to disk_mib_per_second, disk_operations_per_second or "
+                "network_mib_per_second: set them to 0");
+  }
   if (parts.member) TRY(parts.member->catch_up());
   site.set_ready();
   if (parts.member) parts.member->start();

@@ -38,6 +38,7 @@ std::vector<uint64_t> wrong_pages(const Fd& live, uint64_t address, const fs::pa
 }
 
 TEST_F(Conformance, ACaptureAfterOthersHoldsEveryByteOfThePausedGuest) {
+  if (is_gvisor()) GTEST_SKIP() << "gVisor saves its own pages, and has no devices";
   const std::string id = Server::new_machine_id();
   as_server([&](Server& server) { server.restore(server.template_files(), id); });
   const uint64_t address = guest_memory_address(vmm_of(id));

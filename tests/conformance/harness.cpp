@@ -10,8 +10,10 @@
 #include "base/ids.h"
 #include "base/subprocess.h"
 #include "launcher/cgroups.h"
+#include "runtime/gvisor/versions.h"
 #include "runtime/memory_image.h"
 #include "templates/image/base_image.h"
+#include "templates/image/disk.h"
 
 namespace space::conformance {
 namespace {
@@ -48,14 +50,16 @@ class World : public ::testing::Environment {
     const Fd kernel_image = must(open_file(image.kernel, O_RDONLY));
     as_server([&](Server& server) {
       const runtime::MachineSpec spec = server.spec_of(Server::new_machine_id());
-      const runtime::Kernel kernel{.image = spec.folder / "kernel", .initramfs = spec.folder / "initramfs"};
-      must(make_folder(spec.folder));
-      copy_sparse(disk.get(), spec.disk());
+      const runtime::Kernel kernel = server.kernel();
+      for (const fs::path& folder : {spec.folder, kernel.image.parent_path()}) must(make_folder(folder));
+      copy_sparse(disk.get(), spec.folder / "image");
+      must(server.runtime().make_disk(spec.folder, spec.folder / "image", must(file_size(disk.get()))));
       copy_sparse(kernel_image.get(), kernel.image);
       must(write_file(kernel.initramfs, initramfs));
+      must(write_file(kernel.agent_image, must(templates::make_agent_image())));
 
       const Guest guest = server.greet(spec, must(server.runtime().boot(spec, kernel)));
-      EXPECT_EQ(guest.run("uname -r"), image.kernel_release + "\n");
+      EXPECT_THAT(guest.run("uname -r"), ::testing::HasSubstr(is_gvisor() ? "gvisor" : image.kernel_release));
       must(rename_path(server.capture(guest).folder, server.template_files().folder));
       server.destroy_all();
     });
@@ -106,13 +110,17 @@ std::string runtime_name() {
 launcher::Options launcher_options() {
   return {.data_dir = world->data_dir(),
           .qemu = find_program("qemu-system-x86_64").value_or(""),
-          .firecracker = setting("SPACE_FIRECRACKER", "")};
+          .firecracker = setting("SPACE_FIRECRACKER", ""),
+          .gvisor = runtime::gvisor::versions_folder(setting("SPACE_CACHE_DIR", "/var/cache/spaceport"))};
 }
 
 Server::Server(runtime::RateLimits limits)
     : launcher_(must(launcher::Launcher::start(launcher_options()))),
-      runtime_(must(runtime::make_runtime(
-          runtime_name(), {.programs = launcher_options(), .rate_limits = limits}, *launcher_))) {
+      runtime_(must(runtime::make_runtime(runtime_name(),
+                                          {.programs = launcher_options(),
+                                           .rate_limits = limits,
+                                           .converters = templates::image_converters()},
+                                          *launcher_))) {
   must(launcher_->drop_root());
   // No guard makes it grow here.
   if (launcher_->pool_is_image()) must(launcher_->resize_pool(uint64_t{4} << 30));
@@ -139,8 +147,18 @@ runtime::SnapshotFiles Server::new_snapshot_folder() const {
 runtime::MachineSpec Server::prepare(const runtime::SnapshotFiles& from, const std::string& id) const {
   runtime::MachineSpec spec = spec_of(id);
   must(make_folder(spec.folder));
-  must(reflink(from.disk(), spec.disk()));
+  must(runtime_->copy_disk(from.folder, spec.folder));
   return spec;
+}
+
+runtime::Kernel Server::kernel() const {
+  const fs::path folder = launcher_->folders().pool / "kernel";
+  return {.image = folder / "image", .initramfs = folder / "initramfs", .agent_image = folder / "agent"};
+}
+
+Guest Server::boot(const fs::path& from) {
+  const runtime::MachineSpec spec = prepare({from}, new_machine_id());
+  return greet(spec, must(runtime_->boot(spec, kernel())));
 }
 
 Guest Server::restore(const runtime::SnapshotFiles& from, const std::string& id) {
@@ -150,7 +168,7 @@ Guest Server::restore(const runtime::SnapshotFiles& from, const std::string& id)
 
 Guest Server::greet(const runtime::MachineSpec& spec, std::unique_ptr<runtime::Vm> vm) {
   auto agent = std::make_unique<protocol::AgentClient>(
-      [this, id = spec.id](Deadline deadline) { return launcher_->dial_agent(id, deadline); });
+      [this, id = spec.id](Deadline deadline) { return runtime_->connect_agent(id, deadline); });
   const Deadline deadline = after(kPatience);
   while (true) {
     const auto greeted = agent->call(protocol::Greet{.time = now(),
@@ -177,7 +195,7 @@ void Server::destroy_all() {
   for (const std::string& id : must(launcher_->list())) must(launcher_->destroy(id));
   const fs::path& pool = launcher_->folders().pool;
   for (const std::string& name : must(list_folder(pool))) {
-    if (pool / name != template_files().folder) must(remove_tree(pool / name));
+    if (name != "template" && name != "kernel") must(remove_tree(pool / name));
   }
 }
 
@@ -229,7 +247,10 @@ std::vector<pid_t> processes_of(const std::string& id) {
 
 pid_t vmm_of(const std::string& id) {
   std::vector<pid_t> pids = processes_of(id);
-  std::erase_if(pids, [](pid_t pid) { return status_field(pid, "Name") == "space-keeper"; });
+  std::erase_if(pids, [](pid_t pid) {
+    if (is_gvisor()) return !proc_file(pid, "cmdline").starts_with("runsc-sandbox");
+    return status_field(pid, "Name") == "space-keeper";
+  });
   return pids.at(0);
 }
 

@@ -1,4 +1,4 @@
-// What the conformance tests stand on. Every runtime passes them unchanged: SPACE_RUNTIME names it (emulated
+// What the conformance tests stand on. Every runtime passes them: SPACE_RUNTIME names it (emulated
 // by default), SPACE_FIRECRACKER names Firecracker's program, and SPACE_CACHE_DIR holds the base image.
 #pragma once
 
@@ -44,7 +44,9 @@ class Server {
 
   // A machine's folder with the snapshot's disk in it.
   runtime::MachineSpec prepare(const runtime::SnapshotFiles& from, const std::string& id) const;
+  runtime::Kernel kernel() const;
   // Each gives a guest that has been greeted.
+  Guest boot(const fs::path& from);
   Guest restore(const runtime::SnapshotFiles& from, const std::string& id = new_machine_id());
   Guest greet(const runtime::MachineSpec& spec, std::unique_ptr<runtime::Vm> vm);
 
@@ -60,6 +62,9 @@ class Server {
 };
 
 std::string runtime_name();
+inline bool is_gvisor() {
+  return runtime_name() == "gvisor";
+}
 launcher::Options launcher_options();
 
 // Runs `work` as a server in a process of its own, and gives its wait status. Its machines outlive it.
@@ -74,6 +79,7 @@ std::string proc_file(pid_t pid, std::string_view name);
 std::string status_field(pid_t pid, std::string_view name);
 // The living processes in a machine's cgroup, without the kernel's threads.
 std::vector<pid_t> processes_of(const std::string& id);
+// Under gVisor, its kernel.
 pid_t vmm_of(const std::string& id);
 // The folder that holds this data folder's cgroups, in each hierarchy that has one.
 std::vector<fs::path> cgroups_of_the_data_folder();

@@ -53,6 +53,7 @@ void expect_unprivileged(pid_t pid) {
 }
 
 TEST_F(Conformance, EachVmmIsConfined) {
+  if (is_gvisor()) GTEST_SKIP() << "gVisor has a jail, and a test, of its own";
   const std::string first = Server::new_machine_id();
   const std::string second = Server::new_machine_id();
   as_server([&](Server& server) {
@@ -115,13 +116,13 @@ TEST_F(Conformance, AVmOutlivesAServerThatIsKilledInACapture) {
   };
 
   // Its files appear during the freeze, and during the merge that follows.
-  for (const auto file : {&runtime::SnapshotFiles::disk, &runtime::SnapshotFiles::devices}) {
+  for (const char* file : is_gvisor() ? std::array{"files", "root"} : std::array{"disk", "devices"}) {
     const int status = run_server([&](Server& server) {
       const Guest guest = adopt(server);
       guest.run("head -c 8M /dev/urandom >> /dev/shm/noise; md5sum /dev/shm/noise > /dev/shm/sum");
       const runtime::SnapshotFiles into = server.new_snapshot_folder();
       const std::jthread killer([&](const std::stop_token& stop) {
-        while (!path_exists((into.*file)()) && !stop.stop_requested()) std::this_thread::sleep_for(200us);
+        while (!path_exists(into.folder / file) && !stop.stop_requested()) std::this_thread::sleep_for(200us);
         std::ignore = ::raise(SIGKILL);
       });
       must(guest.vm->capture(into, runtime::AfterCapture::run));
@@ -142,18 +143,21 @@ TEST_F(Conformance, AVmmThatEndsWithNoServerKeepsItsCause) {
   const std::string id = Server::new_machine_id();
   as_server([&](Server& server) { server.restore(server.template_files(), id); });
   const auto vmm = must(launcher::Process::open(vmm_of(id)));
-  const auto keeper = must(launcher::Process::open(vmm.facts().parent));
+  auto keeper = must(launcher::Process::open(vmm.facts().parent));
+  if (is_gvisor()) keeper = must(launcher::Process::open(keeper.facts().parent));
   vmm.kill();
   must(keeper.wait_until_ended(after(kPatience)));
   as_server([&](Server& server) {
     EXPECT_THAT(must(server.launcher().list()), ElementsAre(id));
-    EXPECT_THAT(server.runtime().adopt(server.spec_of(id)), FailsWith(Code::not_found, "SIGKILL"));
+    EXPECT_THAT(server.runtime().adopt(server.spec_of(id)), FailsWith(Code::not_found, "killed by signal 9"));
   });
 }
 
 TEST_F(Conformance, AVmmsOwnCrashIsReportedWithItsCause) {
   const std::string id = Server::new_machine_id();
   as_server([&](Server& server) { server.restore(server.template_files(), id); });
+  // gVisor's kernel passes on to the guest whatever signal it can catch.
+  if (is_gvisor()) GTEST_SKIP() << "no signal makes gVisor crash by itself";
   must(check(::kill(vmm_of(id), SIGSEGV), "signal the VMM"));
   ASSERT_TRUE(eventually([&] { return processes_of(id).empty(); }));
   as_server([&](Server& server) {

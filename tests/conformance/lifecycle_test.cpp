@@ -44,7 +44,14 @@ std::set<uint64_t> blocks_of(const fs::path& path) {
 }
 
 std::string digest_of(const fs::path& path) {
-  return sha256(must(read_file(path, kSize.memory_mib * kMiB)));
+  const Fd file = must(open_file(path, O_RDONLY));
+  std::string digests;
+  for (const runtime::Range& range : must(runtime::data_ranges(file.get(), must(file_size(file.get()))))) {
+    std::string bytes(range.length, '\0');
+    must(read_at(file.get(), bytes, range.offset));
+    digests += sha256(bytes);
+  }
+  return digests;
 }
 
 TEST_F(Conformance, SiblingsShareNothingThatTheyWrite) {
@@ -57,7 +64,9 @@ TEST_F(Conformance, SiblingsShareNothingThatTheyWrite) {
     first.run("echo first > /root/mine; echo first > /dev/shm/mine; sync");
     const Guest second = server.restore(from);
     second.run("test ! -e /root/mine; test ! -e /dev/shm/mine; echo second > /root/mine; sync");
-    EXPECT_EQ(first.run("echo 3 > /proc/sys/vm/drop_caches; cat /root/mine /dev/shm/mine"), "first\nfirst\n");
+    EXPECT_EQ(first.run("find /proc/sys/vm -name drop_caches -exec sh -c 'echo 3 > {}' ';' ; cat /root/mine "
+                        "/dev/shm/mine"),
+              "first\nfirst\n");
     EXPECT_EQ(digest_of(from.memory()), before);
   });
 }
@@ -66,7 +75,7 @@ TEST_F(Conformance, APausedGuestIsSilentUntilResumed) {
   as_server([](Server& server) {
     const Guest guest = server.restore(server.template_files());
     const auto expect_silence = [&] {
-      EXPECT_THAT(server.launcher().dial_agent(guest.spec.id, after(300ms)), FailsWith(Code::timed_out, ""));
+      EXPECT_THAT(guest.agent->call(protocol::Sync{}, after(300ms)), FailsWith(Code::timed_out, ""));
     };
     must(guest.vm->pause());
     must(guest.vm->pause());
@@ -149,10 +158,12 @@ TEST_F(Conformance, ADamagedSnapshotIsRefusedWithTheReason) {
   as_server([](Server& server) {
     const runtime::SnapshotFiles good = server.template_files();
     const runtime::SnapshotFiles bad = server.new_snapshot_folder();
-    must(reflink(good.memory(), bad.memory()));
-    must(write_file(bad.devices(), "not the state of any device"));
+    must(server.runtime().copy_snapshot(good.folder, bad.folder));
+    must(replace_file(is_gvisor() ? bad.folder / "state" : bad.devices(), "not the state of any device"));
     runtime::MachineSpec spec = server.prepare(good, Server::new_machine_id());
-    EXPECT_THAT(server.runtime().restore(spec, bad), FailsWith(Code::internal, "load"));
+    EXPECT_THAT(server.runtime().restore(spec, bad),
+                FailsWith(Code::internal, is_gvisor() ? "restoring" : "load"));
+    if (is_gvisor()) return;
 
     spec.size.memory_mib *= 2;
     EXPECT_THAT(server.runtime().restore(spec, good), FailsWith(Code::corrupt, "bytes of memory"));
@@ -169,6 +180,7 @@ TEST_F(Conformance, AGuestsConnectionsAreRefusedAtOnce) {
 }
 
 TEST_F(Conformance, ACrashIsReportedWithItsCause) {
+  if (is_gvisor()) GTEST_SKIP() << "a guest cannot make gVisor panic";
   as_server([](Server& server) {
     const Guest guest = server.restore(server.template_files());
     guest.start("sleep 0.2; echo c > /proc/sysrq-trigger");

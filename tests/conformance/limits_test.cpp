@@ -63,6 +63,7 @@ TEST_F(Conformance, FreedMemoryGoesBackToTheHost) {
 }
 
 TEST_F(Conformance, TheLimitsOnADiskHold) {
+  if (is_gvisor()) GTEST_SKIP() << "gVisor has no limit on its disk's speed";
   const auto expect_limit = [](runtime::RateLimits limits, const std::string& blocks) {
     const std::string read = "dd if=/dev/vda of=/dev/null iflag=direct status=none " + blocks;
     const auto measure = [&](Server& server) {

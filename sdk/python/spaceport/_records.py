@@ -43,7 +43,7 @@ class SandboxInfo:
     resources: dict[str, int]
     metadata: dict[str, Any]
     runtime: str
-    isolation: str  # "hardware" or "emulated"
+    isolation: str  # "hardware", "user_kernel" or "emulated"
     forked_from: str | None
     end_reason: str | None
     failure_message: str | None

@@ -107,7 +107,7 @@ Status create_sandbox(Call& call) {
       .env = body.env,
       .metadata = body.metadata,
       .resources = body.resources,
-      .require_hardware_isolation = body.require_isolation == runtime::Isolation::hardware};
+      .weakest_isolation = body.require_isolation.value_or(runtime::Isolation::emulated)};
   request.template_reference = TRY(call.text_member("template"));
   request.lifecycle = TRY(lifecycle_of(body));
   request.network.policy = TRY(policy_of(body.network_policy));

@@ -81,7 +81,7 @@ Result<Recipient> Recipients::of_create(const std::string& tenant, const json::v
   if (names_template) reference = std::string_view(named->get_string());
 
   cluster::Demand demand{.memory_mib = wish.resources.over({}).memory_mib,
-                         .needs_hardware = wish.require_isolation == runtime::Isolation::hardware,
+                         .weakest_isolation = wish.require_isolation.value_or(runtime::Isolation::emulated),
                          .tenant = tenant,
                          .template_name = templates::TemplateReference(reference).name,
                          .resources = wish.resources};

@@ -8,8 +8,7 @@
 #include "base/log.h"
 #include "http/client.h"
 #include "runtime/firecracker/requests.h"
-#include "runtime/jailed_runtime.h"
-#include "runtime/jailed_vm.h"
+#include "runtime/micro_vm.h"
 
 namespace space::runtime::firecracker {
 namespace {
@@ -49,12 +48,12 @@ Result<http::Response> call_by(Deadline deadline, Socket& socket, const http::Ou
 // Firecracker writes the pages that changed to the scratch folder, where its fsync costs nothing, and then
 // forgets that they changed. So that file is emptied only once they are in the memory image: until then,
 // later captures add to it.
-class FirecrackerVm final : public JailedVm {
+class FirecrackerVm final : public MicroVm {
  public:
   FirecrackerVm(launcher::Launcher& launcher, MachineSpec spec, RateLimits rate_limits)
-      : JailedVm(launcher, launcher::Program::firecracker, std::move(spec)), rate_limits_(rate_limits) {}
+      : MicroVm(launcher, launcher::Program::firecracker, std::move(spec)), rate_limits_(rate_limits) {}
 
-  Status find() { return explained(attach()); }
+  Status find() { return explained(attach_with_disk()); }
 
   Status restore(const SnapshotFiles& from, const std::optional<SharedMemory>& /*shared*/) override {
     TRY(check_snapshot(from, spec().size));
@@ -74,7 +73,7 @@ class FirecrackerVm final : public JailedVm {
   std::string vmm_version() const override { return version_; }
 
   Status take_over() {
-    TRY(explained(attach()));
+    TRY(explained(attach_with_disk()));
     const Reply reply = TRY(explained(send(state_request())));
     if (const Result<Version> version = Version::find_in(reply.vmm_version)) version_ = version->to_string();
     if (reply.state == "Not started") {
@@ -161,12 +160,10 @@ class FirecrackerVm final : public JailedVm {
   SnapshotKind next_kind_ = SnapshotKind::diff;
 };
 
-class FirecrackerRuntime final : public JailedRuntime {
+class FirecrackerRuntime final : public MicroVmRuntime {
  public:
   FirecrackerRuntime(Fingerprint fingerprint, RateLimits rate_limits, launcher::Launcher& launcher)
-      : JailedRuntime(std::move(fingerprint), launcher), rate_limits_(rate_limits) {}
-
-  Isolation isolation() const override { return Isolation::hardware; }
+      : MicroVmRuntime(std::move(fingerprint), launcher), rate_limits_(rate_limits) {}
 
   Result<std::unique_ptr<Vm>> boot(const MachineSpec& spec, const Kernel& kernel) override {
     TRY(MemoryImage::begin(spec, std::nullopt));
@@ -230,7 +227,7 @@ Result<Version> check_program(const fs::path& program) {
 
 Result<std::unique_ptr<Runtime>> make_runtime(const RuntimeOptions& options, launcher::Launcher& launcher) {
   const Version version = TRY(check_program(options.programs.firecracker));
-  Fingerprint fingerprint = TRY(make_fingerprint("firecracker", version, Isolation::hardware));
+  Fingerprint fingerprint = TRY(make_fingerprint("firecracker", version.to_string()));
   return std::make_unique<FirecrackerRuntime>(std::move(fingerprint), options.rate_limits, launcher);
 }
 

@@ -3,7 +3,7 @@
 #include "base/limits.h"
 #include "protocol/network.h"
 #include "runtime/host.h"
-#include "runtime/jailed_vm.h"
+#include "runtime/micro_vm.h"
 
 namespace space::runtime::firecracker {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "base/limits.h"
 #include "base/tasks.h"
-#include "runtime/jailed_vm.h"
+#include "runtime/micro_vm.h"
 #include "runtime/qemu/migration_stream.h"
 
 namespace space::runtime::qemu {

@@ -6,8 +6,7 @@
 #include "base/log.h"
 #include "base/tasks.h"
 #include "base/undo.h"
-#include "runtime/jailed_runtime.h"
-#include "runtime/jailed_vm.h"
+#include "runtime/micro_vm.h"
 #include "runtime/qemu/arguments.h"
 #include "runtime/qemu/copy_ahead.h"
 #include "runtime/qemu/monitor.h"
@@ -57,10 +56,10 @@ uint64_t measure_tsc_khz() {
 // QEMU's own migration would write all of a restored VM's memory. So QEMU saves only the devices, and the
 // pages that the guest has written are read from its process. Where those are many, that would freeze it for
 // long, and they are copied ahead instead.
-class QemuVm final : public JailedVm {
+class QemuVm final : public MicroVm {
  public:
   QemuVm(launcher::Launcher& launcher, MachineSpec spec, Isolation isolation)
-      : JailedVm(launcher, launcher::Program::qemu, std::move(spec)), isolation_(isolation) {}
+      : MicroVm(launcher, launcher::Program::qemu, std::move(spec)), isolation_(isolation) {}
 
   std::string vmm_version() const override { return monitor_.version().to_string(); }
   Status connect() { return explained(open_monitor()); }
@@ -92,7 +91,7 @@ class QemuVm final : public JailedVm {
   }
 
   Status open_monitor() {
-    TRY(attach());
+    TRY(attach_with_disk());
     const Fd folder = TRY(open_file(spec().folder, O_PATH | O_DIRECTORY));
     monitor_ = TRY(Monitor::open(TRY(connect_at(folder.get(), kMonitorName)), after(kCommandTime)));
     return {};
@@ -177,16 +176,14 @@ class QemuVm final : public JailedVm {
   bool copied_ahead_ = false;
 };
 
-class QemuRuntime final : public JailedRuntime {
+class QemuRuntime final : public MicroVmRuntime {
  public:
   QemuRuntime(Isolation isolation, Fingerprint fingerprint, RateLimits rate_limits,
               launcher::Launcher& launcher)
-      : JailedRuntime(std::move(fingerprint), launcher),
+      : MicroVmRuntime(std::move(fingerprint), launcher),
         isolation_(isolation),
         rate_limits_(rate_limits),
         tsc_khz_(isolation == Isolation::emulated ? measure_tsc_khz() : 0) {}
-
-  Isolation isolation() const override { return isolation_; }
 
   Result<std::unique_ptr<Vm>> boot(const MachineSpec& spec, const Kernel& kernel) override {
     TRY(MemoryImage::begin(spec, std::nullopt));
@@ -269,7 +266,7 @@ Result<std::unique_ptr<Runtime>> make_runtime(Isolation isolation, const Runtime
                                               launcher::Launcher& launcher) {
   const Version version = TRY(check_program(options.programs.qemu));
   Fingerprint fingerprint =
-      TRY(make_fingerprint(isolation == Isolation::hardware ? "qemu-kvm" : "emulated", version, isolation));
+      TRY(make_fingerprint(isolation == Isolation::hardware ? "qemu-kvm" : "emulated", version.to_string()));
   return std::make_unique<QemuRuntime>(isolation, std::move(fingerprint), options.rate_limits, launcher);
 }
 

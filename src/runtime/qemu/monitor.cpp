@@ -6,7 +6,7 @@
 
 #include "base/ids.h"
 #include "base/limits.h"
-#include "launcher/wire.h"
+#include "base/packet.h"
 
 namespace space::runtime::qemu {
 namespace {
@@ -58,8 +58,7 @@ Result<json::value> Monitor::execute(std::string_view command, json::object argu
 
 Status Monitor::give_descriptor(std::string_view name, int descriptor, Deadline deadline) {
   // It travels with a space, and QEMU keeps it for the next command.
-  TRY(context(launcher::send_packet(socket_.descriptor(), " ", {descriptor}, deadline),
-              "give QEMU a descriptor"));
+  TRY(context(send_packet(socket_.descriptor(), " ", {descriptor}, deadline), "give QEMU a descriptor"));
   TRY(execute("getfd", {{"fdname", name}}, deadline));
   return {};
 }

@@ -1,8 +1,8 @@
 #include "runtime/qemu/own_pages.h"
 
 #include "base/limits.h"
-#include "runtime/jailed_vm.h"
 #include "runtime/memory_image.h"
+#include "runtime/micro_vm.h"
 #include "runtime/qemu/migration_format.h"
 #include "storage/extents.h"
 

@@ -128,11 +128,6 @@ Result<Operation> Sandboxes::start(const Order& order, const SandboxPtr& sandbox
 
 Result<Operation> Sandboxes::create(const Order& order, const CreateRequest& request) {
   TRY(check_create(request));
-  if (request.require_hardware_isolation &&
-      parts_.machines.runtime().isolation() != runtime::Isolation::hardware) {
-    return fail(Code::failed_precondition, "hardware isolation was required, and this server's runtime is ",
-                parts_.machines.runtime().name());
-  }
 
   Wish wish{.id = new_id(machines::kSandboxIdPrefix),
             .tenant = order.principal.tenant,
@@ -163,6 +158,15 @@ Result<Operation> Sandboxes::create(const Order& order, const CreateRequest& req
     if (image.disk && !image.startup.command.empty()) wish.startup = image.startup;
     wish.origin.resources = request.resources.over(image.origin.resources);
     TRY(snapshots::check_resources(wish.origin.resources, image.disk_bytes));
+  }
+  if (request.weakest_isolation != runtime::Isolation::emulated) {
+    // A snapshot may need another runtime than new sandboxes get.
+    const runtime::Runtime& maker = snapshot
+                                        ? parts_.machines.runtime_for(TRY(parts_.snapshots.files(snapshot)))
+                                        : parts_.machines.runtime();
+    if (maker.isolation() > request.weakest_isolation)
+      return fail(Code::failed_precondition, enum_name(request.weakest_isolation),
+                  " isolation was required, and its runtime would be ", maker.name());
   }
   for (const auto& [name, value] : request.env) wish.origin.env[name] = value;
 

@@ -28,7 +28,7 @@ struct CreateRequest {
   // Whether the caller has said what it may reach, and who may reach its ports. If not, a snapshot's holds.
   bool states_egress = false;
   bool states_port_access = false;
-  bool require_hardware_isolation = false;
+  runtime::Isolation weakest_isolation = runtime::Isolation::emulated;
 };
 
 struct UpdateRequest {

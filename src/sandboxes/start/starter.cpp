@@ -76,7 +76,8 @@ Status Starter::check_memory(const Wish& wish, const snapshots::SnapshotRecord& 
   if (!saved.fingerprint) return fail(Code::failed_precondition, "snapshot ", saved.id, " is a disk alone");
   if (saved.origin.resources != wish.origin.resources)
     return fail(Code::failed_precondition, "its memory was saved when it had another size");
-  return runtime::check_restorable(*saved.fingerprint, machines_.runtime().fingerprint());
+  return runtime::check_restorable(*saved.fingerprint,
+                                   machines_.runtime_after(saved.fingerprint->runtime).fingerprint());
 }
 
 Result<fs::path> Starter::fetch(Start& request) {
@@ -99,6 +100,7 @@ std::optional<runtime::SharedMemory> Starter::share_with_template(const snapshot
 Result<MachinePtr> Starter::restore(const Start& request, const fs::path& files) {
   const snapshots::SnapshotRecord saved = request.snapshot->record();
   const snapshots::Resources& resources = saved.origin.resources;
+  if (!machines_.runtime().has_disk(files)) return machines_.restore(files, resources, request.reservation);
   // The copies of one snapshot share its own memory, and one sandbox can only share its template's.
   std::optional<runtime::SharedMemory> shared;
   if (request.record.state != State::creating) shared = share_with_template(saved, files);
@@ -159,7 +161,7 @@ Result<Starter::Started> Starter::start(Start& request) {
     request.stopwatch.lap("admit");
   }
   Status memory = check_memory(request.record, saved);
-  if (memory && saved.fingerprint == machines_.runtime().fingerprint()) {
+  if (memory && saved.fingerprint == machines_.runtime_after(saved.fingerprint->runtime).fingerprint()) {
     started.machine = TRY(with_memory(request));
   } else if (memory) {
     // Only a try shows whether it suits this host. A store out of reach, or one mishap, must not cost it.

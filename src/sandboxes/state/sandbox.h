@@ -163,7 +163,7 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   Timestamp whole_until() const;
   // `disk` is the ended VM's, or null if that is gone.
   Status go_on_after(const machines::Machine::Ending& ending, const snapshots::SnapshotRef& disk,
-                     const std::optional<std::string>& lost_writes);
+                     const std::optional<runtime::LostWrites>& lost_writes);
   Status catch_up_on_environment(const Turn& turn);
   Status act_on_expiry(const Turn& turn);
   Status take_rolling_snapshot(const Turn& turn);

@@ -45,9 +45,8 @@ Status Sandbox::leave(const Turn& turn) {
 bool Sandbox::can_come_back_locked() const {
   if (record_.come_back == ComeBack::no || !head_ || means_.admission.is_drained()) return false;
   if (record_.state != State::suspended && record_.state != State::stopped) return false;
-  const runtime::Runtime& here = means_.machines.runtime();
-  if (record_.isolation == runtime::Isolation::hardware && here.isolation() != record_.isolation)
-    return false;
+  const runtime::Runtime& here = means_.machines.runtime_after(record_.runtime);
+  if (here.isolation() > record_.isolation) return false;
   const std::optional<runtime::Fingerprint> saved = head_->record().fingerprint;
   return record_.come_back == ComeBack::in_any_way ||
          (saved && runtime::check_restorable(*saved, here.fingerprint()));

@@ -61,7 +61,7 @@ Timestamp Sandbox::whole_until() const {
 }
 
 Status Sandbox::go_on_after(const machines::Machine::Ending& ending, const snapshots::SnapshotRef& disk,
-                            const std::optional<std::string>& lost_writes) {
+                            const std::optional<runtime::LostWrites>& lost_writes) {
   const bool crashed = ending.kind == runtime::EndKind::crash;
   std::erase_if(crashes_, [](Timestamp at) { return now() - at > kCrashWindow; });
   const bool may_run = crashed ? crashes_.size() < kCrashesAllowed : ending.kind == runtime::EndKind::reboot;
@@ -69,8 +69,8 @@ Status Sandbox::go_on_after(const machines::Machine::Ending& ending, const snaps
   const auto say_so = [&](const snapshots::SnapshotRef& from) -> Edit {
     Recovery recovery{.cause = cause, .snapshot_id = from->id()};
     if (from == disk && lost_writes) {
-      recovery.cause += concat(", and ", *lost_writes);
-      recovery.files_lost_since = whole_until();
+      recovery.cause += concat(", and ", lost_writes->cause);
+      recovery.files_lost_since = lost_writes->since.value_or(whole_until());
     } else if (from != disk) {
       recovery.memory_restored = from->record().fingerprint.has_value();
       recovery.files_lost_since = from->record().created_at;

@@ -35,7 +35,7 @@ Result<snapshots::SnapshotRef> Sandbox::capture(machines::Machine& machine, snap
 
 Result<snapshots::SnapshotRef> Sandbox::save_disk(const fs::path& folder, snapshots::SnapshotCause cause) {
   return means_.snapshots.add(describe_snapshot(cause), [&](const fs::path& into) {
-    return means_.machines.runtime().copy_disk(folder, into);
+    return means_.machines.runtime_for(folder).copy_disk(folder, into);
   });
 }
 
@@ -60,7 +60,7 @@ Result<snapshots::SnapshotRef> Sandbox::snapshot(const Turn& turn, snapshots::Sn
     description.fingerprint = last->record().fingerprint;
     description.origin = last->record().origin;
     return means_.snapshots.add(std::move(description), [&](const fs::path& into) {
-      return means_.machines.runtime().copy_snapshot(source, into);
+      return means_.machines.runtime_for(source).copy_snapshot(source, into);
     });
   } else {
     return wrong_state("snapshot");

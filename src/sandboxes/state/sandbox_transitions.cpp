@@ -126,12 +126,12 @@ Status Sandbox::stop(const Turn& turn, EndReason reason) {
       TRY(context(held->agent().call(protocol::Sync{}),
                   "the guest did not sync, so only a kill can stop it"));
     }
-    if (held) TRY(held->vm().pause());
     Status stopped = [&]() -> Status {
+      if (held) TRY(held->pause_and_save_disk());
       const fs::path folder = held ? held->spec().folder : TRY(means_.snapshots.files(head()));
-      if (const auto lost = means_.machines.runtime().lost_writes(folder))
+      if (const auto lost = means_.machines.runtime_for(folder).lost_writes(folder))
         TRY(commit([&, since = whole_until()](SandboxRecord& record) {
-          note_recovery(record, {.cause = *lost, .files_lost_since = since});
+          note_recovery(record, {.cause = lost->cause, .files_lost_since = lost->since.value_or(since)});
         }));
       return put_away(State::stopped, TRY(save_disk(folder, snapshots::SnapshotCause::stop)), reason);
     }();

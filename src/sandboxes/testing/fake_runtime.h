@@ -180,6 +180,9 @@ class FakeVm final : public runtime::Vm {
   bool is_unsettled() override { return false; }
   Result<bool> settle() override { return false; }
   void let_go() override {}
+  Status export_disk(const fs::path& /*image*/) override {
+    return fail(Code::internal, "a fake has no image");
+  }
   int exit_descriptor() const override { return life_.get(); }
   std::string exit_cause() const override { return "its VMM was killed"; }
   std::string console() const override { return {}; }
@@ -234,8 +237,9 @@ class FakeRuntime final : public runtime::Runtime {
     return {};
   }
   bool has_disk(const fs::path& folder) const override { return path_exists(folder / "disk"); }
-  std::optional<std::string> lost_writes(const fs::path& folder) const override {
-    return path_exists(folder / "lost") ? std::optional("the host lost writes") : std::nullopt;
+  std::optional<runtime::LostWrites> lost_writes(const fs::path& folder) const override {
+    return path_exists(folder / "lost") ? std::optional(runtime::LostWrites{"the host lost writes"})
+                                        : std::nullopt;
   }
   Status sync_disk(const fs::path& /*folder*/) override { return {}; }
 

@@ -16,6 +16,10 @@ namespace {
 
 using Shelf = BuildCache::Shelf;
 
+bool has_block_device(const machines::Machine& machine) {
+  return machine.runtime().isolation() != runtime::Isolation::user_kernel;
+}
+
 // A crash fails the build anyway, so its guest is told that its disk needs no flush.
 Status stop_flushing(machines::Machine& machine) {
   const Deadline deadline = after(limits::kAgentCallTime);
@@ -125,7 +129,7 @@ Result<machines::Machine*> Stage::machine() {
              : workshop.machines.boot_image(state_.disk, workshop.catalog.kernel(), resources_, reservation));
   machines::Machine& started = machine_.emplace(std::move(made), context_.job.stop).get();
   TRY(started.greet("", {.default_user = "root"}, context_.job.network.policy.has_value()));
-  log::if_failed(stop_flushing(started), context_.job.id);
+  if (has_block_device(started)) log::if_failed(stop_flushing(started), context_.job.id);
   TRY(started.connect(started.id(),
                       workshop.network.for_build(context_.job.network.tenant, context_.job.network.policy,
                                                  context_.job.log)));
@@ -152,8 +156,13 @@ Status Stage::change_disk(const json::value& what, const Action& action,
   TRY(action(guest));
   TRY(guest.agent().call(protocol::EndStep{}, after(kStepEndTime)));
   TRY(guest.vm().pause());
-  TRY(reflink(guest.spec().disk(), disk));
-  TRY(guest.thaw());
+  TRY(guest.vm().export_disk(disk));
+  if (has_block_device(guest)) {
+    TRY(guest.thaw());
+  } else {
+    // Or each later step would export this one's files again.
+    rest();
+  }
   state_.identity = to_hex(random_bytes(32));
   state_.disk = disk;
   TRY(check(::setxattr(disk.c_str(), kIdentityAttribute, state_.identity.data(), state_.identity.size(), 0),

@@ -85,7 +85,8 @@ Status TemplateCatalog::install(const BaseImage& image) {
   const std::string initramfs = TRY(make_initramfs(image));
   guest_digest_ = to_hex(sha256(concat(image.digest, initramfs)));
   kernel_ = {.image = pool_.images() / concat(image.digest, ".kernel"),
-             .initramfs = pool_.images() / concat(guest_digest_, ".initramfs")};
+             .initramfs = pool_.images() / concat(guest_digest_, ".initramfs"),
+             .agent_image = pool_.images() / concat(guest_digest_, ".erofs")};
   add_built_in({.description = "Debian with Python, Node, git and a C compiler",
                 .aliases = {"seed"},  // SPACE's name for its stock template.
                 .origin = {.template_name = "base",
@@ -96,7 +97,7 @@ Status TemplateCatalog::install(const BaseImage& image) {
   struct stat status{};
   TRY(check(::stat(image.disk.c_str(), &status), "stat ", image.disk));
   const Timestamp built_at{std::chrono::seconds(status.st_mtime)};
-  std::set<fs::path> wanted{kernel_.image, kernel_.initramfs};
+  std::set<fs::path> wanted{kernel_.image, kernel_.initramfs, kernel_.agent_image};
   std::map<Name, TemplateRecord> records = TRY(read_stored());
   std::erase_if(built_ins_, [&](const auto& built_in) {
     const bool is_taken = records.contains({"", built_in.first});
@@ -128,6 +129,8 @@ Status TemplateCatalog::install(const BaseImage& image) {
   TRY(disk(TRY(resolve("base")), [](std::string_view) {}));
   if (!path_exists(kernel_.image)) TRY(pool_.import_file(image.kernel, kernel_.image));
   if (!path_exists(kernel_.initramfs)) TRY(replace_file(kernel_.initramfs, initramfs, 0644));
+  if (!path_exists(kernel_.agent_image))
+    TRY(replace_file(kernel_.agent_image, TRY(make_agent_image()), 0644));
   return release_outdated();
 }
 

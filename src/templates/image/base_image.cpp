@@ -3,6 +3,7 @@
 #include "base/archive_files.h"
 #include "base/digest.h"
 #include "templates/image/build_script.h"
+#include "templates/image/erofs.h"
 
 namespace space::embedded {
 std::string_view base_build_script();
@@ -69,6 +70,10 @@ Result<std::string> make_initramfs(const BaseImage& image) {
     entries.push_back({.path = concat("modules/", name), .mode = S_IFREG | 0644, .bytes = std::move(bytes)});
   }
   return write_cpio(entries);
+}
+
+Result<std::string> make_agent_image() {
+  return erofs_of_program("agent", embedded::guest_agent());
 }
 
 }  // namespace space::templates

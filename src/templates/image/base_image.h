@@ -28,4 +28,7 @@ Result<BaseImage> ensure_base_image(const ImageOptions& options, const Progress&
 // An initramfs with this program's agent as /init. The same inputs give the same bytes.
 Result<std::string> make_initramfs(const BaseImage& image);
 
+// The same agent as gVisor takes it.
+Result<std::string> make_agent_image();
+
 }  // namespace space::templates

@@ -1,7 +1,9 @@
 #include "templates/image/disk.h"
 
+#include "base/json.h"
 #include "base/limits.h"
 #include "templates/image/confined.h"
+#include "templates/image/erofs.h"
 #include "templates/image/ext4_writer.h"
 #include "templates/image/layer.h"
 
@@ -16,12 +18,49 @@ ConfinedProgram unpacker(std::vector<std::string> arguments, std::vector<int> de
   return {.argv = std::move(arguments), .program = "/proc/self/exe", .descriptors = std::move(descriptors)};
 }
 
+Result<std::string> read_block(const Fd& file, uint64_t number) {
+  std::string block(kErofsBlockBytes, '\0');
+  TRY(read_at(file.get(), block, number * kErofsBlockBytes));
+  return block;
+}
+
+Status image_to_root(const fs::path& image, const fs::path& root) {
+  const Fd disk = TRY(open_file(image, O_RDONLY));
+  const Fd answer = TRY(open_file(root.parent_path(), O_RDWR | O_TMPFILE));
+  const uint64_t blocks = TRY(file_size(disk.get())) / kErofsBlockBytes;
+  TRY(context(run_confined(unpacker({"index", concat(blocks + 1)}, {disk.get(), answer.get()}), {}),
+              "list the image's files"));
+  TRY(reflink(image, root));
+  const Fd made = TRY(open_file(root, O_WRONLY));
+  const uint64_t answer_blocks = TRY(file_size(answer.get())) / kErofsBlockBytes;
+  for (uint64_t block = 0; block < answer_blocks; ++block)
+    TRY(write_at(made.get(), TRY(read_block(answer, block)),
+                 block == 0 ? 0 : (blocks + block) * kErofsBlockBytes));
+  return write_at(made.get(), TRY(read_block(disk, 0)), blocks * kErofsBlockBytes);
+}
+
+Status root_to_image(const fs::path& root, const Fd& changes, const fs::path& image) {
+  TRY(reflink(root, image));
+  const Fd disk = TRY(open_file(image, O_RDWR));
+  const uint64_t blocks = first_block_of_index(TRY(read_block(disk, 0))) - 1;
+  if (blocks * kErofsBlockBytes > TRY(file_size(disk.get())))
+    return fail(Code::corrupt, "the guest's root is damaged");
+  TRY(write_at(disk.get(), TRY(read_block(disk, blocks)), 0));
+  TRY(check(::ftruncate(disk.get(), static_cast<off_t>(blocks * kErofsBlockBytes)), "size a disk"));
+  return apply_layer(image, changes, limits::kMaxDiskMib * kMiB, {}, {}, LayerKind::overlay);
+}
+
 }  // namespace
+
+runtime::ImageConverters image_converters() {
+  return {.to_root = image_to_root, .to_image = root_to_image};
+}
 
 Status make_empty_disk(const fs::path& disk, const std::stop_token& stop) {
   TRY(write_file(disk, ""));
   TRY(check(::truncate(disk.c_str(), kDiskGrowthBytes), "size a disk"));
-  // As the base image's, but with uninit_bg for metadata_csum: Ext4Writer writes folders with no checksums.
+  // As the base image's, but with uninit_bg for metadata_csum. Other features would share no chunk with
+  // stored images.
   const std::string features =
       "none,has_journal,ext_attr,resize_inode,dir_index,filetype,extent,flex_bg,sparse_super,large_file,"
       "huge_file,dir_nlink,extra_isize,uninit_bg";
@@ -47,14 +86,15 @@ Status grow_disk(const fs::path& disk, uint64_t bytes, const std::stop_token& st
 }
 
 Status apply_layer(const fs::path& disk, const Fd& layer, uint64_t max_bytes,
-                   const std::function<Status()>& watch, const std::stop_token& stop) {
+                   const std::function<Status()>& watch, const std::stop_token& stop, LayerKind kind) {
   const Fd image = TRY(open_file(disk, O_RDWR));
   const std::vector<int> descriptors{image.get(), layer.get()};
-  const std::string answer = TRY(run_confined(unpacker({"make-way", concat(max_bytes)}, descriptors), stop));
+  const std::string answer = TRY(
+      run_confined(unpacker({"make-way", concat(enum_name(kind)), concat(max_bytes)}, descriptors), stop));
   const uint64_t bytes = parse_integer<uint64_t>(answer).value_or(UINT64_MAX);
   if (bytes > max_bytes) return image_too_large(max_bytes);
   if (bytes > TRY(file_size(image.get()))) TRY(grow_disk(disk, bytes, stop));
-  ConfinedProgram writer = unpacker({"write"}, descriptors);
+  ConfinedProgram writer = unpacker({"write", concat(enum_name(kind))}, descriptors);
   writer.watch = watch;
   TRY(run_confined(writer, stop));
   return {};

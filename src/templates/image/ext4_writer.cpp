@@ -18,14 +18,6 @@ constexpr size_t kDirentHeaderBytes = 8;
 constexpr std::array<mode_t, 8> kEntryTypes{0,       S_IFREG, S_IFDIR,  S_IFCHR,
                                             S_IFBLK, S_IFIFO, S_IFSOCK, S_IFLNK};
 
-using Ext2File = std::unique_ptr<ext2_file, decltype(&ext2fs_file_close)>;
-
-Result<Ext2File> open_inode(ext2_filsys system, ext2_ino_t inode, int flags) {
-  ext2_file_t file = nullptr;
-  TRY(check_ext2(ext2fs_file_open(system, inode, flags, &file)));
-  return Ext2File(file, ext2fs_file_close);
-}
-
 Status edit_inode(ext2_filsys system, ext2_ino_t number, const std::function<Status(ext2_inode&)>& edit) {
   ext2_inode inode{};
   TRY(check_ext2(ext2fs_read_inode(system, number, &inode)));
@@ -42,9 +34,12 @@ uint32_t stored_device(dev_t device) {
 // A folder's blocks. An entry never crosses the end of a block, and the last of each block reaches to it.
 class FolderBytes {
  public:
+  // It leaves `tail_bytes` of each block for a checksum.
+  explicit FolderBytes(size_t tail_bytes) : tail_bytes_(tail_bytes) {}
+
   void add(std::string_view name, const Ext4Writer::Entry& entry) {
     const size_t size = (kDirentHeaderBytes + name.size() + 3) / 4 * 4;
-    if ((bytes_.size() % kExt4BlockBytes) + size > kExt4BlockBytes) end_block();
+    if ((bytes_.size() % kExt4BlockBytes) + size + tail_bytes_ > kExt4BlockBytes) end_block();
     ext2_dir_entry_2 made{
         .inode = entry.inode,
         .rec_len = static_cast<uint16_t>(size),
@@ -56,14 +51,15 @@ class FolderBytes {
     bytes_.resize(last_ + size);
   }
 
-  const std::string& end_block() {
+  std::string& end_block() {
     bytes_.resize((bytes_.size() + kExt4BlockBytes - 1) / kExt4BlockBytes * kExt4BlockBytes);
-    const auto length = static_cast<uint16_t>(bytes_.size() - last_);
+    const auto length = static_cast<uint16_t>(bytes_.size() - last_ - tail_bytes_);
     std::memcpy(&bytes_[last_ + offsetof(ext2_dir_entry_2, rec_len)], &length, sizeof length);
     return bytes_;
   }
 
  private:
+  size_t tail_bytes_;
   std::string bytes_;
   size_t last_ = 0;
 };
@@ -86,17 +82,14 @@ Ext4Writer::~Ext4Writer() {
 Result<Ext4Writer::Folder*> Ext4Writer::load(Inode inode) {
   const auto [place, is_new] = folders_.try_emplace(inode);
   if (!is_new) return &place->second;
-  const auto take = [](ext2_dir_entry* entry, int, int, char*, void* into) {
-    Folder& folder = *static_cast<Folder*>(into);
-    const std::string name(entry->name, ext2fs_dirent_name_len(entry));
+  Folder& folder = place->second;
+  TRY(for_each_ext2_entry(system_, inode, [&](const std::string& name, const ext2_dir_entry& entry) {
     if (name == "..") {
-      folder.parent = entry->inode;
+      folder.parent = entry.inode;
     } else if (name != ".") {
-      folder.entries[name] = {entry->inode, kEntryTypes.at(ext2fs_dirent_file_type(entry))};
+      folder.entries[name] = {entry.inode, kEntryTypes.at(ext2fs_dirent_file_type(&entry))};
     }
-    return 0;
-  };
-  TRY(check_ext2(ext2fs_dir_iterate(system_, inode, 0, nullptr, take, &place->second)));
+  }));
   return &place->second;
 }
 
@@ -104,17 +97,6 @@ Result<std::optional<Ext4Writer::Entry>> Ext4Writer::find(Inode folder, const st
   const Folder& loaded = *TRY(load(folder));
   const auto found = loaded.entries.find(name);
   return found == loaded.entries.end() ? std::nullopt : std::optional(found->second);
-}
-
-Result<std::string> Ext4Writer::read_link(Inode inode) {
-  ext2_inode link{};
-  TRY(check_ext2(ext2fs_read_inode(system_, inode, &link)));
-  if (ext2fs_is_fast_symlink(&link) != 0)
-    return std::string(reinterpret_cast<const char*>(link.i_block), link.i_size);
-  std::string target(link.i_size, '\0');
-  const Ext2File file = TRY(open_inode(system_, inode, 0));
-  TRY(check_ext2(ext2fs_file_read(file.get(), target.data(), target.size(), nullptr)));
-  return target;
 }
 
 Result<Ext4Writer::Inode> Ext4Writer::make_folders(std::string_view path) {
@@ -141,7 +123,7 @@ Result<Ext4Writer::Inode> Ext4Writer::make_folders(std::string_view path) {
     }
     if (entry.type != S_IFLNK) return fail(Code::invalid, name, " is not a folder");
     if (++links > kLinksFollowed) return fail(Code::invalid, "its links form a loop");
-    const std::string target = TRY(read_link(entry.inode));
+    const std::string target = TRY(read_ext2_link(system_, entry.inode));
     if (target.starts_with('/')) at = kRoot;
     put_first(target);
   }
@@ -288,7 +270,8 @@ Ext4Writer::Room Ext4Writer::room() const {
 }
 
 Status Ext4Writer::write_folder(Inode inode, const Folder& folder) {
-  FolderBytes listing;
+  const bool has_checksums = ext2fs_has_feature_metadata_csum(system_->super) != 0;
+  FolderBytes listing(has_checksums ? sizeof(ext2_dir_entry_tail) : 0);
   listing.add(".", {inode, S_IFDIR});
   listing.add("..", {folder.parent, S_IFDIR});
   size_t links = 2;
@@ -296,16 +279,22 @@ Status Ext4Writer::write_folder(Inode inode, const Folder& folder) {
     listing.add(name, entry);
     if (entry.type == S_IFDIR) ++links;
   }
-  const std::string& bytes = listing.end_block();
+  std::string& bytes = listing.end_block();
   TRY(check_ext2(ext2fs_punch(system_, inode, nullptr, nullptr, bytes.size() / kExt4BlockBytes, ~0ULL)));
   TRY(edit_inode(system_, inode, [&](ext2_inode& stored) -> Status {
     stored.i_size = static_cast<uint32_t>(bytes.size());
+    stored.i_flags &= ~EXT2_INDEX_FL;
     stored.i_links_count = static_cast<uint16_t>(links > EXT2_LINK_MAX ? 1 : links);
     return {};
   }));
-  const Ext2File file = TRY(open_inode(system_, inode, EXT2_FILE_WRITE));
-  TRY(check_ext2(ext2fs_file_write(file.get(), bytes.data(), bytes.size(), nullptr)));
-  return check_ext2(ext2fs_file_flush(file.get()));
+  for (size_t at = 0; at < bytes.size(); at += kExt4BlockBytes) {
+    blk64_t place = 0;
+    TRY(check_ext2(
+        ext2fs_bmap2(system_, inode, nullptr, nullptr, BMAP_ALLOC, at / kExt4BlockBytes, nullptr, &place)));
+    if (has_checksums) ext2fs_initialize_dirent_tail(system_, EXT2_DIRENT_TAIL(&bytes[at], kExt4BlockBytes));
+    TRY(check_ext2(ext2fs_write_dir_block4(system_, place, &bytes[at], 0, inode)));
+  }
+  return {};
 }
 
 Status Ext4Writer::finish() {

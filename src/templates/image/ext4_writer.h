@@ -1,4 +1,4 @@
-// Edits an ext4 image that no guest has ever mounted. It needs no privilege, and no path can lead out of it.
+// Edits an ext4 image whose journal needs no recovery. It needs no privilege, and no path can lead out of it.
 #pragma once
 
 #include <sys/stat.h>
@@ -76,7 +76,6 @@ class Ext4Writer {
   Status enter(Inode folder, const std::string& name, const Entry& entry);
   Result<Inode> make(Inode folder, const Attributes& attributes);
   Status write_contents(Inode inode, const Source& contents);
-  Result<std::string> read_link(Inode inode);
   Status release(const Entry& entry);
   Status write_folder(Inode inode, const Folder& folder);
 

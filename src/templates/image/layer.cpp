@@ -4,9 +4,11 @@
 
 #include "base/archive.h"
 #include "base/files.h"
+#include "base/json.h"
 #include "launcher/confine.h"
 #include "launcher/syscall_filter.h"
 #include "templates/image/deleted_data.h"
+#include "templates/image/erofs.h"
 #include "templates/image/ext4_writer.h"
 #include "templates/limits.h"
 
@@ -117,6 +119,51 @@ class LayerSize {
   std::unordered_set<size_t> folders_;
 };
 
+std::map<std::string, std::string> extended_attributes(archive_entry* entry) {
+  std::map<std::string, std::string> attributes;
+  const char* name = nullptr;
+  const void* value = nullptr;
+  size_t size = 0;
+  archive_entry_xattr_reset(entry);
+  while (archive_entry_xattr_next(entry, &name, &value, &size) == ARCHIVE_OK)
+    attributes[name] = std::string(static_cast<const char*>(value), size);
+  return attributes;
+}
+
+// Says what each member of a layer removes.
+class Whiteouts {
+ public:
+  explicit Whiteouts(LayerKind kind) : kind_(kind) {}
+
+  // The member stands for no file.
+  bool is_marker(const MemberPath& path, archive_entry* entry) {
+    if (kind_ == LayerKind::oci) return path.name.starts_with(kWhiteout);
+    if (const char* original = archive_entry_hardlink(entry)) return markers_.contains(original);
+    if (archive_entry_filetype(entry) != AE_IFCHR || archive_entry_rdev(entry) != 0) return false;
+    markers_.insert(archive_entry_pathname(entry));
+    return true;
+  }
+
+  // An empty name stands for all that the folder holds.
+  std::optional<MemberPath> removed_by(MemberPath path, archive_entry* entry) {
+    if (is_marker(path, entry)) {
+      if (kind_ == LayerKind::overlay) return path;
+      if (path.name == kWhiteout) return std::nullopt;
+      path.name = path.name == kOpaqueWhiteout ? "" : path.name.substr(kWhiteout.size());
+      return path;
+    }
+    if (kind_ == LayerKind::oci || archive_entry_filetype(entry) != AE_IFDIR || path.name.empty() ||
+        !extended_attributes(entry).contains("trusted.overlay.opaque"))
+      return std::nullopt;
+    path.folders.push_back(std::exchange(path.name, ""));
+    return path;
+  }
+
+ private:
+  LayerKind kind_;
+  std::unordered_set<std::string> markers_;
+};
+
 // It follows no link: a layer that turns a link into a folder must not empty the link's target.
 Status apply_whiteout(Ext4Writer& disk, const MemberPath& path) {
   Ext4Writer::Inode folder = Ext4Writer::kRoot;
@@ -125,8 +172,7 @@ Status apply_whiteout(Ext4Writer& disk, const MemberPath& path) {
     if (!entry || entry->type != S_IFDIR) return {};
     folder = entry->inode;
   }
-  if (path.name == kOpaqueWhiteout) return disk.remove_contents(folder);
-  return disk.remove(folder, path.name.substr(kWhiteout.size()));
+  return path.name.empty() ? disk.remove_contents(folder) : disk.remove(folder, path.name);
 }
 
 Ext4Writer::Attributes attributes_of(archive_entry* entry) {
@@ -137,26 +183,23 @@ Ext4Writer::Attributes attributes_of(archive_entry* entry) {
                                     .modified_at = archive_entry_mtime(entry),
                                     .device = archive_entry_rdev(entry),
                                     .size = static_cast<uint64_t>(archive_entry_size(entry)),
-                                    .link_target = target != nullptr ? target : ""};
-  const char* name = nullptr;
-  const void* value = nullptr;
-  size_t size = 0;
-  archive_entry_xattr_reset(entry);
-  while (archive_entry_xattr_next(entry, &name, &value, &size) == ARCHIVE_OK) {
-    // The others belong to the machine that made the layer.
-    if (const std::string_view key = name; key == "security.capability" || key.starts_with("user."))
-      attributes.extended[name] = std::string(static_cast<const char*>(value), size);
-  }
+                                    .link_target = target != nullptr ? target : "",
+                                    .extended = extended_attributes(entry)};
+  // The others belong to the machine that made the layer.
+  std::erase_if(attributes.extended, [](const auto& each) {
+    return each.first != "security.capability" && !each.first.starts_with("user.");
+  });
   return attributes;
 }
 
-Status write_member(Ext4Writer& disk, LayerReader& reader, const MemberPath& path, archive_entry* entry) {
+Status write_member(Ext4Writer& disk, LayerReader& reader, Whiteouts& whiteouts, const MemberPath& path,
+                    archive_entry* entry) {
   if (path.name.empty()) {
     const bool is_folder = archive_entry_filetype(entry) == AE_IFDIR;
     return is_folder ? disk.set_attributes(Ext4Writer::kRoot, attributes_of(entry)) : Status();
   }
   const Ext4Writer::Inode folder = TRY(disk.make_folders(path.folder()));
-  if (path.name.starts_with(kWhiteout)) return {};
+  if (whiteouts.is_marker(path, entry)) return {};
   if (archive_entry_hardlink(entry) == nullptr) {
     return disk.add(folder, path.name, attributes_of(entry),
                     [&](std::span<char> buffer) { return reader.read(buffer); });
@@ -172,28 +215,34 @@ Result<std::string> run_unpacker(std::span<const std::string> arguments) {
   constexpr int kLayer = 4;
   TRY(launcher::limit_resources(kUnpackerDescriptors, TRY(file_size(kDisk))));
   TRY(TRY(launcher::SyscallFilter::for_disk_editor()).install());
-  if (arguments.size() == 2 && arguments[0] == "make-way")
-    return concat(TRY(make_way_for_layer(kLayer, kDisk, parse_integer<uint64_t>(arguments[1]).value_or(0))));
-  if (arguments.size() == 2 && arguments[0] == "folder") {
-    TRY(make_folder_in_disk(kDisk, arguments[1]));
-  } else if (arguments.size() == 1 && arguments[0] == "write") {
-    TRY(write_layer(kLayer, kDisk));
-  } else if (arguments.size() == 1 && arguments[0] == "erase-deleted") {
+  const auto word = [&](size_t at) { return at < arguments.size() ? arguments[at] : ""; };
+  const LayerKind kind = enum_from_name<LayerKind>(word(1)).value_or(LayerKind::oci);
+  if (word(0) == "make-way")
+    return concat(TRY(make_way_for_layer(kLayer, kDisk, parse_integer<uint64_t>(word(2)).value_or(0), kind)));
+  if (word(0) == "folder") {
+    TRY(make_folder_in_disk(kDisk, word(1)));
+  } else if (word(0) == "write") {
+    TRY(write_layer(kLayer, kDisk, kind));
+  } else if (word(0) == "erase-deleted") {
     TRY(erase_deleted_data(kDisk));
+  } else if (word(0) == "index") {
+    const uint32_t first_block = parse_integer<uint32_t>(word(1)).value_or(0);
+    TRY(write_all(kLayer, TRY(write_erofs(TRY(read_ext4_tree(kDisk)), first_block, TRY(file_size(kDisk))))));
   } else {
     return fail(Code::invalid, kUnpackerProgramName,
-                " takes make-way LIMIT, write, folder PATH or erase-deleted");
+                " takes make-way, write, folder, erase-deleted or index");
   }
   return "";
 }
 
 }  // namespace
 
-Result<uint64_t> make_way_for_layer(int layer, int disk, uint64_t limit) {
+Result<uint64_t> make_way_for_layer(int layer, int disk, uint64_t limit, LayerKind kind) {
   const std::unique_ptr<Ext4Writer> writer = TRY(Ext4Writer::open(disk));
   LayerSize size;
+  Whiteouts whiteouts(kind);
   TRY(LayerReader().for_each(layer, [&](const MemberPath& path, archive_entry* entry) -> Status {
-    if (path.name.starts_with(kWhiteout)) TRY(apply_whiteout(*writer, path));
+    if (const auto removed = whiteouts.removed_by(path, entry)) TRY(apply_whiteout(*writer, *removed));
     size.add(path, entry);
     if (size.entries() > limits::kImageEntries)
       return fail(Code::too_large, "a layer is limited to ", limits::kImageEntries, " files");
@@ -205,11 +254,12 @@ Result<uint64_t> make_way_for_layer(int layer, int disk, uint64_t limit) {
   return bytes;
 }
 
-Status write_layer(int layer, int disk) {
+Status write_layer(int layer, int disk, LayerKind kind) {
   const std::unique_ptr<Ext4Writer> writer = TRY(Ext4Writer::open(disk));
   LayerReader reader;
+  Whiteouts whiteouts(kind);
   TRY(reader.for_each(layer, [&](const MemberPath& path, archive_entry* entry) {
-    return write_member(*writer, reader, path, entry);
+    return write_member(*writer, reader, whiteouts, path, entry);
   }));
   return writer->finish();
 }

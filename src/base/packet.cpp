@@ -1,4 +1,4 @@
-#include "launcher/wire.h"
+#include "base/packet.h"
 
 #include <poll.h>
 #include <sys/socket.h>
@@ -9,7 +9,7 @@
 #include "base/json.h"
 #include "base/socket.h"
 
-namespace space::launcher {
+namespace space {
 namespace {
 
 constexpr size_t kPacketBytes = 16384;
@@ -30,7 +30,7 @@ Result<std::pair<Fd, Fd>> packet_socket_pair() {
 Status send_packet(int socket, std::string_view text, const std::vector<int>& descriptors,
                    Deadline deadline) {
   if (text.size() > kPacketBytes || descriptors.size() > kPacketDescriptors) {
-    return fail(Code::too_large, "a message of the launcher is too large");
+    return fail(Code::too_large, "a message is too large");
   }
   iovec piece{.iov_base = const_cast<char*>(text.data()), .iov_len = text.size()};
   msghdr message{.msg_iov = &piece, .msg_iovlen = 1};
@@ -87,9 +87,9 @@ Status send_reply(int socket, const Result<Descriptors>& reply) {
 }
 
 Result<Descriptors> receive_reply(int socket, Deadline deadline) {
-  Packet packet = TRY(context(receive_packet(socket, deadline), "wait for the launcher"));
+  Packet packet = TRY(context(receive_packet(socket, deadline), "wait for a reply"));
   if (auto error = TRY(decode_json<std::optional<Error>>(packet.text))) return Failure(std::move(*error));
   return std::move(packet.descriptors);
 }
 
-}  // namespace space::launcher
+}  // namespace space

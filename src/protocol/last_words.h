@@ -4,11 +4,11 @@
 
 #include <string_view>
 
-namespace space::launcher {
+namespace space::protocol {
 
 inline constexpr std::string_view kRebootWords = "reboot: Restarting system";
 // "Power down", or "Power off not available" where the VMM has no power switch.
 inline constexpr std::string_view kPowerOffWords = "reboot: Power ";
 inline constexpr std::string_view kHaltWords = "reboot: System halted";
 
-}  // namespace space::launcher
+}  // namespace space::protocol
