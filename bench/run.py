@@ -1,17 +1,12 @@
 #!/usr/bin/env python3
-"""Runs `space bench` on a server of its own, then times two peers: a cold boot and gVisor.
+"""Runs `space bench` on a server of its own, then times a cold boot.
 
-Run it as root, with the base image's disk and any flags for `space bench`. SPACE_BIN and SPACE_RUNTIME choose
-the server.
+Run it as root, with any flags for `space bench`. SPACE_BIN and SPACE_RUNTIME choose the server.
 """
 
-import json
 import math
 import os
-import shutil
-import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -47,38 +42,8 @@ def cold_boot(server: Server, rounds: int) -> str:
     return summary(samples)
 
 
-def gvisor(disk: str, rounds: int) -> str:
-    """The whole `runsc run` of an echo, on the base image's own files."""
-    if not shutil.which("runsc"):
-        return "not run: runsc is not installed"
-    with tempfile.TemporaryDirectory() as name:
-        bundle = Path(name)
-        root = bundle / "rootfs"
-        root.mkdir()
-        process = {"args": ["/bin/echo"], "cwd": "/", "user": {"uid": 1000, "gid": 1000}}
-        config = {"ociVersion": "1.0.0", "process": process, "root": {"path": "rootfs", "readonly": True}}
-        (bundle / "config.json").write_text(json.dumps(config))
-        runsc = ["runsc", f"--root={bundle}/state", "--network=none", "--ignore-cgroups"]
-
-        def run(*command: object) -> None:
-            subprocess.run(command, check=True, capture_output=True, text=True, timeout=120)
-
-        try:
-            run("mount", "-o", "loop,ro,noload", disk, root)
-            samples = [
-                milliseconds(lambda: run(*runsc, "run", "--bundle", bundle, "peer"))
-                for _ in range(rounds + 1)
-            ]
-        except subprocess.SubprocessError as failure:
-            return f"not run: {failure.stderr or failure}".strip()
-        finally:
-            subprocess.run(["umount", "--quiet", root], check=False)
-    # The first reads its files from the disk.
-    return summary(samples[1:])
-
-
 def main() -> int:
-    disk, *flags = sys.argv[1:]
+    flags = sys.argv[1:]
     quick = "--quick" in flags
     keep_to_loopback()
     with Server(memory_overcommit=OVERCOMMIT) as server:
@@ -86,7 +51,6 @@ def main() -> int:
         status = server.cli.spawn("bench", *flags).wait()
         peers = {
             "Cold boot and first echo": cold_boot(server, 1 if quick else 3),
-            "gVisor, start to exit of an echo": gvisor(disk, 3 if quick else 20),
             "Load average": f"{load_before:.2f} before, {os.getloadavg()[0]:.2f} after",
         }
     for name, result in peers.items():

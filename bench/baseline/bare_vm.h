@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "bare.h"
 #include "system.h"
 
 namespace space::baseline {
@@ -19,24 +20,21 @@ struct Source {
 // in which those paths exist.
 void make_paths();
 
-// Each call gives the milliseconds that it took.
-class BareVm {
+class BareVm final : public Bare {
  public:
   // Moves this process into a new network with the VM's taps. That is not timed.
   explicit BareVm(Source source);
   BareVm(const BareVm&) = delete;
   BareVm& operator=(const BareVm&) = delete;
-  ~BareVm();
+  ~BareVm() override;
 
   // From cloning the disk until the agent has set the guest's clock.
-  double restore();
-  // `argv` is a JSON array. The command must succeed.
-  double run(const std::string& argv);
-  // Raw TCP with a `cat` in the guest, to and from one file there.
-  double upload(size_t bytes);
-  double download(size_t bytes);
-  // Stops the guest, has the VMM write all of its memory to a file, and lets it run on.
-  double stop_and_copy();
+  double restore() override;
+  double run(const std::string& argv) override;
+  // Over raw TCP.
+  double upload(size_t bytes) override;
+  double download(size_t bytes) override;
+  double stop_and_copy() override;
 
  private:
   void start_vmm(const File& disk);

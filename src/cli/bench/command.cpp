@@ -92,16 +92,16 @@ Result<int> run_bench(const Arguments& arguments) {
 }  // namespace
 
 CommandSpec bench_command() {
-  return {
-      .name = "bench",
-      .summary = "Measure the server; as root on its host, against the bare VMM too",
-      .options = client_options({{"quick", "", "Few samples, and only the rows that need a small host"},
-                                 {"template", "NAME", "The template to measure [base]", 't'},
-                                 {"command", "SCRIPT", "A shell command to time in place of echo"},
-                                 {"trusted", "", "Let the baseline, which has no jail, run that template"},
-                                 {"only", "TRIAL", concat("One of ", trial_names())},
-                                 {"vmm", "PATH", "The server's QEMU or Firecracker, if not the usual one"}}),
-      .run = run_bench};
+  return {.name = "bench",
+          .summary = "Measure the server; as root on its host, against the bare VMM too",
+          .options = client_options(
+              {{"quick", "", "Few samples, and only the rows that need a small host"},
+               {"template", "NAME", "The template to measure [base]", 't'},
+               {"command", "SCRIPT", "A shell command to time in place of echo"},
+               {"trusted", "", "Let the baseline, which has no jail, run that template"},
+               {"only", "TRIAL", concat("One of ", trial_names())},
+               {"vmm", "PATH", "The server's QEMU, Firecracker or runsc, if not the usual one"}}),
+          .run = run_bench};
 }
 
 }  // namespace space::cli

@@ -11,6 +11,8 @@
 #include "base/undo.h"
 #include "cli/command.h"
 #include "runtime/firecracker/release.h"
+#include "runtime/gvisor/files.h"
+#include "runtime/gvisor/versions.h"
 #include "runtime/qemu/arguments.h"
 #include "server/settings.h"
 
@@ -30,9 +32,12 @@ Result<fs::path> find_baseline() {
 }
 
 Result<fs::path> find_vmm(const std::string& runtime, const std::string& given) {
-  if (runtime == "firecracker") {
-    return runtime::firecracker::find_firecracker(
-        {.cache_dir = variable("SPACE_CACHE_DIR").value_or(server::Settings().cache_dir), .setting = given});
+  const std::string cache_dir = variable("SPACE_CACHE_DIR").value_or(server::Settings().cache_dir);
+  if (runtime == "firecracker")
+    return runtime::firecracker::find_firecracker({.cache_dir = cache_dir, .setting = given});
+  if (runtime == "gvisor") {
+    if (!given.empty()) return given;
+    return runtime::gvisor::versions_folder(cache_dir) / runtime::gvisor::kPinnedVersion / "runsc";
   }
   if (const auto found = find_program(given.empty() ? "qemu-system-x86_64" : given)) return *found;
   return fail(Code::not_found, "QEMU was not found: name it with --vmm");
@@ -87,15 +92,30 @@ Result<ServerHost> ServerHost::find(const std::string& snapshot_id, const std::s
 Result<std::unique_ptr<Baseline>> ServerHost::start_baseline(const std::string& snapshot_id,
                                                              runtime::Size size) const {
   if (!is_id("snap_", snapshot_id)) return fail(Code::invalid, "the server named no snapshot");
-  std::vector<std::string> words{baseline_, server_ / kSnapshotsOfProcess / snapshot_id, vmm_};
+  const fs::path snapshot = server_ / kSnapshotsOfProcess / snapshot_id;
+  if (runtime_ == "gvisor")
+    return spawn_baseline({baseline_, "--runsc", runtime::gvisor::GuestFiles{snapshot}.root(), vmm_});
+  std::vector<std::string> words{baseline_, snapshot, vmm_};
   if (runtime_ != "firecracker") {
-    const auto isolation =
-        runtime_ == "emulated" ? runtime::Isolation::emulated : runtime::Isolation::hardware;
-    std::ranges::move(runtime::qemu::restore_arguments({isolation, size}), std::back_inserter(words));
+    std::ranges::move(runtime::qemu::restore_arguments({runtime::isolation_of(runtime_), size}),
+                      std::back_inserter(words));
     // The same machine, without the system call filter.
     if (const auto filter = std::ranges::find(words, "-sandbox"); filter != words.end())
       words.erase(filter, filter + 2);
   }
+  return spawn_baseline(std::move(words));
+}
+
+Result<std::unique_ptr<Baseline>> ServerHost::start_on_host(std::string_view template_digest) const {
+  const std::string digest(template_digest.substr(template_digest.find(':') + 1));
+  const fs::path image = (server_ / kSnapshotsOfProcess).parent_path() / "images" / concat(digest, ".disk");
+  // No guest has written those, so the host may mount them.
+  if (digest.contains('/') || !path_exists(image))
+    return fail(Code::invalid, "only a built-in template can be run on the host");
+  return spawn_baseline({baseline_, "--host", image});
+}
+
+Result<std::unique_ptr<Baseline>> ServerHost::spawn_baseline(std::vector<std::string> words) const {
   std::vector<char*> argv;
   argv.reserve(words.size() + 1);
   for (std::string& word : words) argv.push_back(word.data());

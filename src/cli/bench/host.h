@@ -30,9 +30,13 @@ class ServerHost {
                                  const std::string& vmm);
 
   Result<std::unique_ptr<Baseline>> start_baseline(const std::string& snapshot_id, runtime::Size size) const;
+  // The template's own programs, with no sandbox.
+  Result<std::unique_ptr<Baseline>> start_on_host(std::string_view template_digest) const;
   Result<double> server_cpu_seconds() const;
 
  private:
+  Result<std::unique_ptr<Baseline>> spawn_baseline(std::vector<std::string> words) const;
+
   fs::path server_;  // In /proc.
   fs::path baseline_;
   fs::path vmm_;

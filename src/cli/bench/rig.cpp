@@ -23,6 +23,7 @@ Rig::~Rig() {
 Status Rig::prepare(const std::string& vmm) {
   const json::value variant = value_at(TRY(api.get(template_path(template_))), "/variants/0");
   runtime = text_at(variant, "/runtime");
+  template_digest = text_at(variant, "/content_hash");
   size = {static_cast<uint32_t>(number_at(variant, "/resources/vcpu")),
           static_cast<uint32_t>(number_at(variant, "/resources/memory_mib"))};
   disk_mib_ = number_at(variant, "/resources/disk_mib") + 1;

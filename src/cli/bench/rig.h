@@ -17,6 +17,21 @@ class Stopwatch {
   Steady::time_point began_ = Steady::now();
 };
 
+template <typename Work>
+Result<double> timed(Work work) {
+  const Stopwatch stopwatch;
+  TRY(work());
+  return stopwatch.milliseconds();
+}
+
+inline json::array shell(std::string_view script) {
+  return {"bash", "-c", script};
+}
+
+inline Result<double> run_bare(Baseline& bare, const json::array& argv) {
+  return bare.ask(concat("run ", json::serialize(argv)));
+}
+
 // Its sandboxes have a size, and so a warm pool, of their own: the operator's pools are left as they are.
 class Rig {
  public:
@@ -28,6 +43,7 @@ class Rig {
 
   Api api;
   std::string runtime;
+  std::string template_digest;
   runtime::Size size;
   Result<ServerHost> host = fail(Code::internal, "not prepared");
 

@@ -22,6 +22,8 @@ struct Trial {
   std::function<Status(Rig&, const Effort&, std::vector<Row>&)> measure;
 };
 
+// Programs that agents run, against the host itself.
+Trial work_trial();
 std::vector<Trial> all_trials();
 
 }  // namespace space::cli::bench
