@@ -19,7 +19,7 @@ from harness.cli import PROGRAM, Cli  # noqa: E402
 from harness.client import Client  # noqa: E402
 from harness.network import keep_to_loopback  # noqa: E402
 from harness.sandbox import NO_ROLLING, Sandbox  # noqa: E402
-from harness.server import Server  # noqa: E402
+from harness.server import IS_GVISOR, Server  # noqa: E402
 
 SEED = os.environ.get("SPACE_TEST_SEED")
 
@@ -41,6 +41,10 @@ def pytest_report_header() -> list[str]:
 
 @pytest.hookimpl(tryfirst=True)  # pytest then brings together the tests that share a fixture's parameter.
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    for item in items:
+        if mark := item.get_closest_marker("vm_only"):
+            item.add_marker("vm_path")
+            item.add_marker(pytest.mark.skipif(IS_GVISOR, reason=f"not on gVisor: {mark.args[0]}"))
     if SEED:
         # Each place depends only on a name, so a part of a run can be repeated in the same order.
         def place(name: str) -> float:

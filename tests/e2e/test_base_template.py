@@ -45,5 +45,6 @@ def test_a_plain_pip_install_works(shared_sandbox, folder):
     assert shared_sandbox.run(["answer"]) == "42"
 
 
+@pytest.mark.vm_only("it has no kernel modules")
 def test_the_kernels_modules_load(shared_sandbox):
     shared_sandbox.run("sudo modprobe -a overlay veth br_netfilter && grep -w overlay /proc/filesystems")

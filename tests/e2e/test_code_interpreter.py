@@ -8,6 +8,7 @@ from subprocess import DEVNULL, PIPE
 import pytest
 from e2b_code_interpreter import Sandbox
 from harness.e2b import python_sdk
+from harness.endings import REBOOT
 from harness.timing import PATIENCE
 
 pytestmark = pytest.mark.long
@@ -241,7 +242,7 @@ def test_cells_run_again_after_the_guest_reboots_even_with_a_library_gone(own_se
             "cd /usr/lib/python3/dist-packages && mv numpy gone && sync", user="root"
         )
         clone.files.write("kept.txt", "kept", **CALM)
-        reboot = {"command": ["sh", "-c", "echo b >/proc/sysrq-trigger"], "user": "root"}
+        reboot = {"command": ["sh", "-c", REBOOT], "user": "root"}
         assert (
             "the guest rebooted"
             in own_server.sandbox(clone.sandbox_id).post(":exec", reboot).error(409)["message"]

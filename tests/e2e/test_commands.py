@@ -2,6 +2,7 @@
 
 import pytest
 from harness.events import exit_of, output_of
+from harness.server import IS_GVISOR
 from harness.timing import SCALE, eventually
 
 
@@ -135,10 +136,13 @@ def test_processes_can_be_listed_read_and_signalled(sandbox):
     sandbox.post(f"{path}:kill").error(404, "not_found")
 
 
+@pytest.mark.vm_path
 def test_commands_run_whatever_the_guest_does_to_its_network(sandbox):
     chain = "add chain inet t {0} {{ type filter hook {0} priority 0; policy drop; }}\n"
     sandbox.write(
         "/tmp/rules", ("add table inet t\n" + chain.format("input") + chain.format("output")).encode()
     )
-    sandbox.run("nft -f /tmp/rules && ip address flush eth0 && ip link set eth0 down", user="root")
+    sandbox.run("ip address flush eth0", user="root")
+    if not IS_GVISOR:
+        sandbox.run("nft -f /tmp/rules && ip link set eth0 down", user="root")
     assert sandbox.run("ip -4 -oneline address show eth0; echo still here") == "still here"

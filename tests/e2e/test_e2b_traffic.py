@@ -138,6 +138,7 @@ def test_a_port_by_headers_and_one_that_is_closed(box):
     get(box.id, 65536).expect(400)
 
 
+@pytest.mark.vm_only("it has no nftables")
 def test_a_closed_port_is_tried_again_and_for_longer_after_a_wake(server):
     box = create(server, autoPause=True, autoResume={"enabled": True})
     guest = server.sandbox(box.id)

@@ -9,12 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness.folders import files_under, read_each
+from harness.processes import family
 from harness.sandbox import NO_ROLLING
-from harness.server import RUNTIME, Server
+from harness.server import IS_GVISOR, RUNTIME, Server
 from harness.small_disk import SmallDisk, fill
 from harness.timing import eventually
 
-pytestmark = pytest.mark.long
+pytestmark = [pytest.mark.long, pytest.mark.vm_path]
 
 # Write n puts its number all over slot n % SLOTS of a file on the disk and of one in memory, syncs, and
 # only then is acknowledged. Any error ends the writer.
@@ -68,6 +69,19 @@ def expect_whole(server, sandbox, at_least):
     eventually(lambda: acknowledged(sandbox) > last, "the writer to go on")
 
 
+def stands_still(vmm):
+    if not IS_GVISOR:
+        return vmm.status()["State"].startswith("T")
+
+    def switches():
+        return read_each(family(vmm.pid) - {vmm}, lambda process: process.status()["voluntary_ctxt_switches"])
+
+    # Its writer would wake twenty times in this.
+    before = switches()
+    time.sleep(1)
+    return switches() == before
+
+
 def wait_for_room(server):
     eventually(lambda: server.api.get("/readyz").status == 200, "the server to have room")
 
@@ -109,7 +123,7 @@ def test_another_program_fills_the_disk_during_writes_and_captures(small, writer
     is_image = (server.data_dir / "pool.img").exists()
     filler = (server.pool if is_image else disk.path) / "filler"
     # Only QEMU can repeat a write that found no room.
-    leave_mib = 192 if RUNTIME == "firecracker" else 0
+    leave_mib = 192 if RUNTIME in ("firecracker", "gvisor") else 0
     # The first also stores the template.
     writer.checkpoint()
     with ThreadPoolExecutor() as threads:
@@ -174,7 +188,7 @@ def test_a_guest_that_fills_the_disk_is_held_with_its_neighbours_and_can_be_dele
     expect_whole(server, server.create(snapshot=snapshot, snapshots=NO_ROLLING), 0)
 
 
-@pytest.mark.skipif(RUNTIME == "firecracker", reason="only QEMU can repeat a write")
+@pytest.mark.skipif(RUNTIME in ("firecracker", "gvisor"), reason="only QEMU can repeat a write")
 def test_a_write_that_finds_no_room_is_repeated_though_the_server_saw_nothing(small, writer):
     _, server = small
     before, filler = acknowledged(writer), server.pool / "filler"
@@ -203,6 +217,6 @@ def test_with_no_server_a_guest_stands_still_until_there_is_room(small, writer):
         server.kill()
         status = os.fstatvfs(filler.fileno())
         os.posix_fallocate(filler.fileno(), 0, status.f_bavail * status.f_frsize - (128 << 20))
-        eventually(lambda: vmm.status()["State"].startswith("T"), "the keeper to stop the VMM")
+        eventually(lambda: stands_still(vmm), "the keeper to stop the guest")
         server.start()
     expect_whole(server, writer, before)

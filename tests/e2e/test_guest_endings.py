@@ -1,18 +1,17 @@
 """However a guest ends, its disk is kept, and its user is told what was lost."""
 
 import warnings
+from datetime import UTC, datetime
 
 import pytest
 from harness.builds import Build, run, stage
+from harness.endings import HALT, PANIC, POWER_OFF, REBOOT
 from harness.sandbox import NO_ROLLING
+from harness.server import IS_GVISOR
 from harness.timing import eventually
 from spaceport import Client, RecoveryWarning, SpaceportError
 
-REBOOT, POWER_OFF, HALT = (
-    f"python3 -c 'import ctypes; ctypes.CDLL(None).reboot({command:#x})'"
-    for command in (0x1234567, 0x4321FEDC, 0xCDEF0123)
-)
-PANIC = "echo c >/proc/sysrq-trigger"
+pytestmark = pytest.mark.vm_path
 
 
 def end_with(sandbox, script):
@@ -43,13 +42,15 @@ def test_a_fork_keeps_its_writes_through_a_reboot_a_panic_and_a_killed_vmm(serve
     assert first.stderr.endswith(b"kept its disk: the guest rebooted\n")
 
     sandbox.run("echo panic | dd of=log conv=fsync,notrunc oflag=append")
-    assert "the guest's kernel panicked: sysrq triggered crash" in end_with(sandbox, PANIC)["message"]
+    ending, cause = (REBOOT, "rebooted") if IS_GVISOR else (PANIC, "kernel panicked: sysrq triggered crash")
+    assert cause in end_with(sandbox, ending)["message"]
 
     # Nothing in the guest syncs these.
+    before = datetime.now(UTC)
     sandbox.write("draft", b"written")
     sandbox.post("/files:rename", {"old_path": "draft", "new_path": "file"}).expect()
     (vmm,) = server.vmms() - others
-    assert b"panicked" in cli.run("inspect", sandbox.id).stderr
+    assert cause.encode() in cli.run("inspect", sandbox.id).stderr
     with Client(server.api.origin, server.api.token) as client:
         handle = client.get(sandbox.id)
         kill_vmm(sandbox, vmm)
@@ -58,7 +59,9 @@ def test_a_fork_keeps_its_writes_through_a_reboot_a_panic_and_a_killed_vmm(serve
             assert handle.run("cat log file; ls /dev/shm").stdout == "reboot\npanic\nwritten"
         with warnings.catch_warnings(action="error"):
             recovery = handle.info().recovery
-    assert (recovery.memory_restored, recovery.files_lost_since) == (False, None)
+    assert not recovery.memory_restored
+    # gVisor cannot know that nothing was written after its last save.
+    assert recovery.files_lost_since > before if IS_GVISOR else recovery.files_lost_since is None
 
     sandbox.act("rollback", {"snapshot": saved})
     assert sandbox.read("/dev/shm/memory") == b"saved"
@@ -87,15 +90,19 @@ def test_a_start_command_runs_again_even_if_its_template_is_gone(server, api):
         "ready_check": ["test", "-e", "/dev/shm/up"],
     }
     cache = "/sys/block/vda/queue/write_cache"
-    Build.start(api, "restarted", stage("base", run(f"cat {cache} >/tmp/in-build")), startup=startup).end()
+    Build.start(
+        api, "restarted", stage("base", run(f"cat {cache} >/tmp/in-build || true")), startup=startup
+    ).end()
     sandbox = server.create(template="restarted", snapshots=NO_ROLLING)
     # Only the build skipped its flushes.
-    assert sandbox.run(f"cat /tmp/in-build {cache}") == "write through\nwrite back"
+    if not IS_GVISOR:
+        assert sandbox.run(f"cat /tmp/in-build {cache}") == "write through\nwrite back"
     assert api.delete("/v1/templates/restarted").status < 300
     end_with(sandbox, REBOOT)
     assert sandbox.run("cat log") == "started\nstarted"
 
 
+@pytest.mark.vm_only("a guest cannot make it panic")
 def test_a_guest_that_keeps_crashing_is_left_failed_with_its_disk(server):
     with Client(server.api.origin, server.api.token) as client:
         sandbox = server.create(snapshots=NO_ROLLING)

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 from harness.events import exit_of, output_of
+from harness.server import IS_GVISOR
 
-pytestmark = pytest.mark.lifecycle
+pytestmark = [pytest.mark.lifecycle, pytest.mark.vm_path]
 
 # What it prints in the end has only ever been in its memory.
 KEEPER = 'id=$(cat /proc/sys/kernel/random/uuid); trap "echo $id; exit" USR1; echo $id; sleep 9999 & wait'
@@ -31,7 +32,7 @@ def assert_kept(sandbox, keeper, before):
 
 def test_python_runs_on_the_guests_own_kernel(shared_sandbox):
     assert shared_sandbox.python("print(6*7)") == "42"
-    assert shared_sandbox.run(["uname", "-r"]).startswith("6.12.")
+    assert shared_sandbox.run(["uname", "-r"]).startswith("4.19.0-gvisor" if IS_GVISOR else "6.12.")
     # The host may run the same release, as the KVM lab does.
     assert shared_sandbox.run(["cat", str(BOOT_ID)]) != BOOT_ID.read_text().strip()
 
@@ -45,7 +46,7 @@ def test_a_sandbox_says_what_it_runs_on(server, shared_sandbox):
     assert (
         info["isolation"]
         == ready["isolation"]
-        == ("emulated" if info["runtime"] == "emulated" else "hardware")
+        == {"emulated": "emulated", "gvisor": "user_kernel"}.get(info["runtime"], "hardware")
     )
 
 

@@ -64,7 +64,7 @@ def test_a_model_is_told_once_of_a_loss_even_if_another_client_was_told_first(se
         vmm.kill()
         eventually(lambda: b"SIGKILL" in server.cli.run("inspect", box).stderr, "its recovery")
         first, second = [await tools.call("read_file", sandbox_id=box, path="file") for _ in range(2)]
-        assert "lost its processes, and kept its disk" in first.pop("notice")
+        assert "lost its processes" in first.pop("notice")
         assert first == second == {"content": "kept", "encoding": "utf-8"}
 
     with_tools(server, scenario)

@@ -3,6 +3,7 @@
 import json
 import os
 import time
+from pathlib import Path
 
 import pytest
 from harness.egress import API, HELLO, OTHER, WELCOME, curl, egress_log, only, python, send, set_policy
@@ -109,6 +110,7 @@ def test_a_trial_run_gives_the_narrowest_policy(online):
     assert curl(sandbox, f"https://{API}/v1/users").endswith("403")
 
 
+@pytest.mark.vm_path
 def test_a_gateway_is_jailed_and_replaced_when_killed(online, world):
     sandbox, vmm = online.create_with_vmm()
     hold_open(sandbox, API, "api")
@@ -130,6 +132,7 @@ def test_a_gateway_is_jailed_and_replaced_when_killed(online, world):
     assert not replacement.is_alive()
 
 
+@pytest.mark.vm_path
 def test_nothing_passes_without_a_gateway(online, world):
     sandbox, vmm = online.create_with_vmm()
     sandbox.start(f"while :; do curl -s -m 2 http://{API}/; sleep 0.2; done")
@@ -141,7 +144,8 @@ def test_nothing_passes_without_a_gateway(online, world):
     eventually(lambda: not gateway.is_alive(), "the gateway to end")
 
     def packets_from_guest():
-        (line,) = (line for line in (vmm.folder / "net/dev").read_text().splitlines() if "workload" in line)
+        links = Path(f"/proc/{vmm.status()['PPid']}/net/dev").read_text()
+        (line,) = (line for line in links.splitlines() if "workload" in line)
         return int(line.split()[2])
 
     def await_packets():

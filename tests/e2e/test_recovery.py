@@ -6,9 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from pathlib import Path
 
+import pytest
 from harness.events import output_of
 from harness.folders import read_each
 from harness.timing import eventually
+
+pytestmark = pytest.mark.vm_path
 
 
 def machines_of(server):

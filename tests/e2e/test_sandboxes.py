@@ -146,10 +146,13 @@ def test_another_size_gets_its_snapshot_on_first_use(server, api):
     assert (2, 256) in [(snapshot["vcpu"], snapshot["memory_mib"]) for snapshot in variant["snapshots"]]
 
 
+@pytest.mark.vm_path
 def test_hardware_isolation_is_a_demand(server, api):
     reply = api.post("/v1/sandboxes", {"template": "base", "require_isolation": "hardware"})
-    is_emulated = api.get("/readyz").json["isolation"] == "emulated"
-    reply.expect(412 if is_emulated else 202)
+    isolation = api.get("/readyz").json["isolation"]
+    reply.expect(202 if isolation == "hardware" else 412)
+    reply = api.post("/v1/sandboxes", {"template": "base", "require_isolation": "user_kernel"})
+    reply.expect(412 if isolation == "emulated" else 202)
 
 
 def test_stats_follow_the_workload(shared_sandbox):

@@ -7,6 +7,7 @@ import pytest
 from harness.egress import API, WELCOME, curl, egress_log, only, python
 from harness.folders import files_under
 from harness.search import found_in, found_in_any
+from harness.server import IS_GVISOR
 from harness.timing import eventually
 
 pytestmark = pytest.mark.long
@@ -56,11 +57,9 @@ signal.pause()"""
     needles = forms | {marker.encode()}
     # A snapshot is all of the guest's memory and disk. The store has these same bytes, encrypted.
     snapshot = online.pool / "snapshots" / sandbox.checkpoint()
-    assert {name: found_in(snapshot / name, needles) for name in ("memory", "disk", "devices")} == {
-        "memory": {marker.encode()},
-        "disk": {marker.encode()},
-        "devices": set(),
-    }
+    found = {file.name: found_in(file, needles) for file in snapshot.iterdir()}
+    assert found["memory"] == found["files" if IS_GVISOR else "disk"] == {marker.encode()}
+    assert not forms & set().union(*found.values())
 
     replies = json.dumps([egress_log(sandbox), sandbox.info(), online.api.list_all("/v1/secrets")])
     assert "/private/mockpkg.tgz" in replies

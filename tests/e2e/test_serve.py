@@ -39,8 +39,9 @@ def test_plain_http_beyond_loopback_must_be_asked_for(server, setting):
     assert "allow_plain_http" in refusal(server, **{setting: "0.0.0.0:0"})
 
 
+@pytest.mark.vm_path
 def test_a_suspended_process_survives_another_host_kernel(server, sandbox, monkeypatch):
-    if server.api.get("/readyz").json["isolation"] != "emulated":
+    if server.api.get("/readyz").json["isolation"] == "hardware":
         pytest.skip("under KVM, memory does not cross from one series of kernels to another")
     counter = Counter(sandbox)
     assert counter.value(sandbox, add=True) == 1
@@ -59,6 +60,7 @@ def test_a_suspended_process_survives_another_host_kernel(server, sandbox, monke
         server.restart()
 
 
+@pytest.mark.vm_path
 def test_auto_keeps_to_the_last_runtime_and_doctor_compares_with_it(server, shared_sandbox):
     server.stop()
     file = server.data_dir / "state/last-runtime.json"

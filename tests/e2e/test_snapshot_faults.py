@@ -10,6 +10,7 @@ import signal
 import sqlite3
 import subprocess
 import time
+from datetime import UTC, datetime
 
 import pytest
 from harness.beats import Beats
@@ -17,10 +18,12 @@ from harness.cli import Cli
 from harness.folders import files_under
 from harness.s3 import S3
 from harness.sandbox import NO_ROLLING
-from harness.server import Server
+from harness.server import IS_GVISOR, Server
 from harness.timing import PATIENCE, eventually
 
 pytestmark = pytest.mark.long
+
+STATE = "state" if IS_GVISOR else "devices"
 
 XFS_SHUT_DOWN = 0x8004587D
 WITHOUT_WRITING_THE_LOG = (2).to_bytes(4, "little")
@@ -141,6 +144,7 @@ def test_a_crash_at_each_step_loses_and_leaks_nothing(server, action):
     assert len(os.listdir(server.data_dir / "store/snapshots")) == 1
 
 
+@pytest.mark.vm_path
 def test_after_a_host_crash_a_sandbox_has_all_that_was_acknowledged(server):
     if not (server.data_dir / "pool.img").exists():
         pytest.skip("only a pool in an image of its own can be cut off as by a power failure")
@@ -149,6 +153,10 @@ def test_after_a_host_crash_a_sandbox_has_all_that_was_acknowledged(server):
     content = os.urandom(100_000)
     written.write("new/folder/file", content, parents=True)
     synced.run("echo synced | dd of=file conv=fsync")
+    synced_at = datetime.now(UTC)
+    if IS_GVISOR:
+        # It hears of no fsync, but a write through the API saves all.
+        synced.write("other", b"")
     (server.pool / "boot_id").write_text("an earlier boot")
     with (server.pool / "boot_id").open() as file:
         os.fsync(file)
@@ -159,18 +167,23 @@ def test_after_a_host_crash_a_sandbox_has_all_that_was_acknowledged(server):
 
     assert (synced.read("file"), written.read("new/folder/file")) == (b"synced\n", content)
     recovery = synced.info()["recovery"]
-    assert (recovery["cause"], recovery["files_lost_since"]) == ("the host crashed or restarted", None)
+    if IS_GVISOR:
+        assert recovery["cause"].startswith("the host crashed or restarted, and gVisor had not yet saved")
+        assert datetime.fromisoformat(recovery["files_lost_since"]) > synced_at
+    else:
+        assert (recovery["cause"], recovery["files_lost_since"]) == ("the host crashed or restarted", None)
     synced.act("rollback", {"snapshot": saved})
     assert synced.read("/dev/shm/mark") == b"first"
 
 
+@pytest.mark.vm_path
 def test_memory_that_a_changed_host_cannot_run_is_kept_and_its_loss_told(server):
     fits, foreign, rejected = sandboxes = [marked(server) for _ in range(3)]
     for sandbox in sandboxes:
         sandbox.write("file", b"on the disk")
         sandbox.act("suspend")
     saved = {sandbox.id: sandbox.info()["last_snapshot_id"] for sandbox in sandboxes}
-    devices = server.pool / "snapshots" / saved[rejected.id] / "devices"
+    devices = server.pool / "snapshots" / saved[rejected.id] / STATE
     state = devices.read_bytes()
     devices.write_bytes(b"of a kind that this VMM does not know")
     server.stop()
@@ -195,7 +208,7 @@ def test_memory_that_a_changed_host_cannot_run_is_kept_and_its_loss_told(server)
             f"lost its processes.*{cause}.*{saved[sandbox.id]}", woken.stderr.decode(), re.DOTALL
         )
         assert [one["retention_tier"] for one in sandbox.snapshots()] == ["sandbox"]
-    (server.pool / "snapshots" / saved[rejected.id] / "devices").write_bytes(state)
+    (server.pool / "snapshots" / saved[rejected.id] / STATE).write_bytes(state)
     rejected.act("rollback", {"snapshot": saved[rejected.id]})
     assert rejected.read("/dev/shm/mark") == b"first"
 

@@ -4,9 +4,12 @@ import json
 import signal
 import time
 
+import pytest
 from harness.memory import Counter
 from harness.sandbox import NO_ROLLING
 from harness.timing import eventually
+
+pytestmark = pytest.mark.vm_path
 
 
 def test_a_process_survives_suspends_a_rollback_and_a_fork_of_a_fork(server, api):

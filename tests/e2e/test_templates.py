@@ -15,6 +15,7 @@ from harness.egress import API, OTHER, only
 from harness.images import BUSYBOX, PASSWORD, USER, Image, Registry, busybox_layer, member, tar
 from harness.registry_mirror import Mirror
 from harness.search import found_in_any
+from harness.server import IS_GVISOR
 from harness.timing import PATIENCE, eventually
 from harness.world import UNOPENED
 
@@ -252,6 +253,7 @@ def test_old_versions_stay_until_they_are_deleted(api, small):
     api.delete("/v1/templates/many").expect(204)
 
 
+@pytest.mark.vm_path
 def test_what_a_layer_or_a_step_deleted_is_not_on_the_disk(server, api, registry):
     kept, whited_out, removed = (random.Random(f"mark {n}").randbytes(32) for n in range(3))
     layers = [BASE_LAYER, tar(member("kept", kept), member("key", whited_out * 4096)), tar(member(".wh.key"))]
@@ -260,7 +262,7 @@ def test_what_a_layer_or_a_step_deleted_is_not_on_the_disk(server, api, registry
     # As under Firecracker, whose disk takes no discards.
     steps = (
         copy(["key"], "/", upload=upload(api, tar(member("key", removed)))),
-        run("mount -o remount,nodiscard / && rm /key"),
+        run("rm /key" if IS_GVISOR else "mount -o remount,nodiscard / && rm /key"),
     )
     Build.start(api, "built", stage(image, *steps), lazy=True).end()
     assert found_in_any(server.pool.glob("snapshots/*/disk"), {kept, whited_out, removed}) == {kept}

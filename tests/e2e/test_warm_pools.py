@@ -7,6 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from harness.server import IS_GVISOR
 from harness.timing import eventually
 
 pytestmark = pytest.mark.long
@@ -18,6 +19,8 @@ SPARES = 4
 
 def memory_file(vmm):
     """The inode of the memory that its jail holds, or None for a spare slot."""
+    if IS_GVISOR:
+        return (vmm.folder / "root/scratch/pid").exists() or None
     found = (vmm.folder / "root/files/memory").stat()
     return found.st_ino if found.st_size else None
 
@@ -154,6 +157,7 @@ def test_spare_slots_that_die_harm_no_create(server, keep_ready):
     filled(server, 0)
 
 
+@pytest.mark.vm_only("guests share no memory")
 def test_a_woken_sandbox_maps_its_templates_memory_until_it_has_changed_much(server):
     def after_a_wake():
         sandbox.act("suspend")

@@ -18,7 +18,8 @@ from harness.processes import Process, family
 from harness.sandbox import NO_ROLLING, Sandbox
 from harness.timing import PATIENCE, eventually
 
-RUNTIME = os.environ.get("SPACE_RUNTIME", "emulated")
+RUNTIME = os.environ.get("SPACE_RUNTIME", "gvisor")
+IS_GVISOR = RUNTIME == "gvisor"
 
 
 class Server:
@@ -165,7 +166,7 @@ class Server:
         return {process for process, status in statuses.items() if status["Name"].startswith(prefixes)}
 
     def vmms(self) -> set[Process]:
-        return self._processes_named("qemu", "firecracker")
+        return self._processes_named("qemu", "firecracker", "space-shim")
 
     def gateways(self) -> set[Process]:
         return self._processes_named("space-gateway")
