@@ -3,7 +3,7 @@ ARG BASE=debian:12-slim
 
 FROM ${BASE} AS build
 WORKDIR /source
-COPY scripts/common.sh scripts/setup scripts/
+COPY scripts/common.sh scripts/gvisor scripts/setup scripts/
 COPY scripts/packages/run.txt scripts/packages/
 RUN scripts/setup
 COPY . .

@@ -13,6 +13,12 @@ lay_out() {
   put() { install -D -m 644 /dev/stdin "$1"; }
   install -D -m 755 -t "$top/bin" "$program" "${program%/*}/space-baseline"
   ln -sf space "$top/bin/space-admin-cli"
+  rm -rf "$top/lib/spaceport"
+  # shellcheck disable=SC2154 # common.sh sets it.
+  if [[ -d $gvisor_folder ]]; then
+    mkdir -p "$top/lib/spaceport/gvisor"
+    cp -r "$gvisor_folder" "$top/lib/spaceport/gvisor/"
+  fi
   sed "s|@PREFIX@|$2|" packaging/spaceport.service | put "$1$3/spaceport.service"
   "$program" completion bash | put "$top/share/bash-completion/completions/space"
   "$program" completion zsh | put "$top/share/zsh/$4/_space"

@@ -87,7 +87,7 @@ welcome() {
   # shellcheck disable=SC2016 # The guest expands it.
   runuser -u "$caller" -- env -i HOME="$(getent passwd "$caller" | cut -d: -f6)" \
     ${SSL_CERT_FILE:+"SSL_CERT_FILE=$SSL_CERT_FILE"} \
-    "$installed" run -- sh -c 'echo "Hello from a microVM, on its own Linux $(uname -r)"' </dev/null ||
+    "$installed" run -- sh -c 'echo "Hello from a sandbox, on its own kernel: $(uname -sr)"' </dev/null ||
     die "the server runs, but a first command failed. For a private authority's certificate, set SSL_CERT_FILE"
 
   cat <<END
@@ -101,4 +101,6 @@ Spaceport is running at $(jq -r .api_url "$data_dir/connection.json"). Next, wit
 
 $1
 END
+  # It is for a host with neither KVM nor gVisor, or a data folder that began so.
+  "$installed" doctor --json | jq -r '.checks[] | select(.name == "runtime" and .verdict != "ok") | "\nWARNING: " + .message' >&2 || true
 }

@@ -140,7 +140,7 @@ def purge(host):
 
 def install_from_a_clone(host):
     step("`make run` takes the data up, and `make install` takes over from it")
-    assert "Hello from a microVM" in host.run(in_clone("make run SPACE_WARM_POOL_MAX=0"))
+    assert "Hello from a sandbox" in host.run(in_clone("make run SPACE_WARM_POOL_MAX=0"))
     assert states(host) == ["suspended"] * 2
     assert_memory_is_kept(host)
     assert_sandboxes_run_through(host, in_clone("make install"))
