@@ -3,6 +3,7 @@ ARG BASE=base
 FROM $BASE
 
 USER root
+RUN case $(uname -r) in *gvisor*) echo "Docker needs a VM, and this server's runtime is gvisor" >&2; exit 1;; esac
 RUN apt-get update \
  && DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends docker.io \
  && apt-get clean && rm -rf /var/lib/apt/lists/* \

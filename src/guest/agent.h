@@ -32,7 +32,7 @@ class Agent {
 
   Processes& processes_;
   Identity identity_;
-  BuildStep build_step_;
+  StepBounds build_step_;
   Tracker tracker_;
   KeptWatches watches_;
   OpenSockets sockets_;

@@ -23,7 +23,7 @@ Status check_first_process() {
 
 }  // namespace
 
-Status BuildStep::mount_cache(const fs::path& folder, const fs::path& target) {
+Status StepBounds::mount_cache(const fs::path& folder, const fs::path& target) {
   TRY(make_folder(folder));
   TRY(check(::chmod(folder.c_str(), 0777), "open ", folder, " to all users"));
   fs::path reached;
@@ -36,7 +36,7 @@ Status BuildStep::mount_cache(const fs::path& folder, const fs::path& target) {
   return {};
 }
 
-Status BuildStep::begin(const protocol::BeginStep& request) {
+Status StepBounds::begin(const protocol::BeginStep& request) {
   TRY(check_first_process());
   const Fd root = TRY(open_file("/", O_RDONLY));
   // Before the first step it is not frozen.
@@ -46,7 +46,7 @@ Status BuildStep::begin(const protocol::BeginStep& request) {
   return {};
 }
 
-Status BuildStep::end() {
+Status StepBounds::end() {
   TRY(check_first_process());
   ::kill(-1, SIGKILL);
   for (; !mounts_.empty(); mounts_.pop_back())

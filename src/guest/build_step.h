@@ -7,7 +7,7 @@
 namespace space::guest {
 
 // For one thread at a time.
-class BuildStep {
+class StepBounds {
  public:
   Status begin(const protocol::BeginStep& request);
   Status end();

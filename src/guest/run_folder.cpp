@@ -3,6 +3,7 @@
 #include <sys/mount.h>
 
 #include "guest/file_ops.h"
+#include "guest/kernel.h"
 
 namespace space::guest {
 namespace {
@@ -26,9 +27,9 @@ Status copy_run_folder(const fs::path& from, const fs::path& to) {
   TRY(check(::stat(from.c_str(), &top), "stat ", from));
   const auto visit = [&](const fs::path& path, const struct stat& status, uint32_t) -> Result<bool> {
     const fs::path name = path.lexically_relative(from);
-    const bool is_other_mount = status.st_dev != top.st_dev && *name.begin() != "lock";
+    const bool is_elsewhere = is_other_mount(status, top.st_dev) && *name.begin() != "lock";
     const bool is_plain = S_ISDIR(status.st_mode) || S_ISREG(status.st_mode) || S_ISLNK(status.st_mode);
-    if (name == "spaceport" || is_other_mount || !is_plain) return false;
+    if (name == "spaceport" || is_elsewhere || !is_plain) return false;
     TRY(copy_run_entry(path, to / name, status));
     return true;
   };

@@ -9,6 +9,7 @@
 #include <csignal>
 
 #include "base/limits.h"
+#include "guest/kernel.h"
 
 namespace space::guest {
 namespace {
@@ -203,7 +204,8 @@ Result<Child> spawn(const protocol::Command& command, const Defaults& defaults, 
 
   Plan plan{.terminal = command.terminal.has_value(),
             .switch_user = ::geteuid() == 0 || ::geteuid() != account.uid,
-            .confined = static_cast<bool>(cgroup),
+            // gVisor ignores the score, and a look at /proc/self as root would leave that root's for good.
+            .confined = cgroup && !is_on_gvisor,
             .uid = account.uid,
             .gid = account.gid,
             .group_count = account.groups.size(),

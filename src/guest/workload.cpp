@@ -56,9 +56,10 @@ Result<Workload> Workload::create() {
   const uint64_t available = figure(TRY(read_file("/proc/meminfo")), "MemAvailable:") * kKiB;
   const uint64_t memory = available - std::min(kReservedMemory, available / 2);
   const uint64_t tasks = std::min(memory / kMemoryPerTask, figure_in("/proc/sys/kernel/pid_max") * 3 / 4);
-  // A line for every process, at every kill.
-  if (!is_on_gvisor) TRY(write_file("/proc/sys/vm/oom_dump_tasks", "0"));
-  TRY(write_file("/proc/self/oom_score_adj", "-1000"));
+  if (!is_on_gvisor) {
+    TRY(write_file("/proc/sys/vm/oom_dump_tasks", "0"));  // A line for every process, at every kill.
+    TRY(write_file("/proc/self/oom_score_adj", "-1000"));
+  }
   TRY(write_file("/sys/fs/cgroup/cgroup.subtree_control", "+cpu +memory +pids"));
   TRY(make_folder(kCgroup, 0755));
   TRY(write_file(concat(kCgroup, "memory.max"), concat(memory)));

@@ -162,7 +162,7 @@ def test_logs(cli, sandbox):
     events = [json.loads(line) for line in cli.output("logs", "--json", sandbox.id, waiting.id).splitlines()]
     assert [event["process_id"] for event in events if event["type"] == "stdout"] == [waiting.id]
 
-    sandbox.run("echo '<0>on the console' > /dev/kmsg", user="root")
+    sandbox.run("echo on the console > /dev/console", user="root")
     eventually(lambda: "on the console" in cli.output("logs", "--console", sandbox.id), "the console's line")
 
     with cli.spawn("logs", "-f", sandbox.id, stdout=subprocess.PIPE) as follower:
