@@ -43,8 +43,8 @@ Result<json::object> command_body(const Arguments& arguments, const std::vector<
   return body;
 }
 
-Output output_of(const Arguments& arguments) {
-  return arguments.json() ? Output::as_json : Output::pass_through;
+Printing output_of(const Arguments& arguments) {
+  return arguments.json() ? Printing::as_json : Printing::pass_through;
 }
 
 Result<int> run_in_named(const Arguments& arguments, const std::vector<std::string>& argv, Wiring wiring) {

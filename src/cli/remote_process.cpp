@@ -46,7 +46,7 @@ RemoteProcess::RemoteProcess(Api& api, Api signal_api, Fd signals, std::function
       before_exit_(std::move(before_exit)),
       signal_thread_([this](const InputThread::Wait& wait) { watch_signals(wait); }) {}
 
-Result<int> RemoteProcess::run(const std::string& sandbox_id, const json::object& command, Output output) {
+Result<int> RemoteProcess::run(const std::string& sandbox_id, const json::object& command, Printing output) {
   sandbox_path_ = sandbox_path(sandbox_id);
   has_terminal_ = command.contains("pty");
   output_ = output;
@@ -115,7 +115,7 @@ Status RemoteProcess::take_error(const json::value& event) {
 Status RemoteProcess::take_output(const std::string& name, const json::value& event) {
   const std::string bytes = TRY(from_base64(text_at(event, "/data_base64")));
   stream_.last_sequence = number_at(event, "/seq");
-  if (output_ == Output::pass_through || has_terminal_) {
+  if (output_ == Printing::pass_through || has_terminal_) {
     stream_.written = write_out(name == "stdout" ? STDOUT_FILENO : STDERR_FILENO, bytes);
     return {};
   }
@@ -173,7 +173,7 @@ Result<int> RemoteProcess::report() {
   if (out_of_memory)
     say("the sandbox ran out of memory and a process was killed; --memory gives a new one more");
   if (status == "timed_out") say("the command timed out");
-  if (output_ == Output::as_json) {
+  if (output_ == Printing::as_json) {
     TRY(print_json({{"exit_code", code},
                     {"status", status},
                     {"stdout", to_json(stream_.captured["stdout"])},

@@ -48,7 +48,7 @@ class ProcessInput {
 // As Docker's: apart from what a command or a shell would give.
 inline constexpr int kOwnFailure = 125;
 
-enum class Output : uint8_t { pass_through, as_json };
+enum class Printing : uint8_t { pass_through, as_json };
 
 class RemoteProcess {
  public:
@@ -57,7 +57,7 @@ class RemoteProcess {
   static Result<std::unique_ptr<RemoteProcess>> prepare(Api& api, std::function<void()> before_exit = {});
 
   // `command` is the body of POST SB/commands. Gives the exit code.
-  Result<int> run(const std::string& sandbox_id, const json::object& command, Output output);
+  Result<int> run(const std::string& sandbox_id, const json::object& command, Printing output);
 
   RemoteProcess(Api& api, Api signal_api, Fd signals, std::function<void()> before_exit);
 
@@ -90,7 +90,7 @@ class RemoteProcess {
   std::string sandbox_path_;
   std::string process_id_;
   bool has_terminal_ = false;
-  Output output_ = Output::pass_through;
+  Printing output_ = Printing::pass_through;
   Stream stream_;
   std::atomic<bool> started_ = false;  // The members above that the signals' thread reads are set by then.
   int attachments_ = 0;

@@ -87,7 +87,7 @@ std::vector<Hierarchy> find_hierarchies(std::string_view mounts) {
 }
 
 std::vector<std::pair<std::string, std::string>> limit_files(const Hierarchy& hierarchy,
-                                                             const Resources& resources) {
+                                                             const JailLimits& resources) {
   std::vector<std::pair<std::string, std::string>> files;
   if (hierarchy.controllers.contains("cpu")) {
     files.emplace_back(hierarchy.unified ? "cpu.max" : "cpu.cfs_quota_us",
@@ -123,7 +123,7 @@ void Cgroups::close() const {
   for (const Hierarchy& parent : parents_) ::rmdir(parent.folder.c_str());
 }
 
-Status Cgroups::create(const std::string& machine_id, const Resources& resources) const {
+Status Cgroups::create(const std::string& machine_id, const JailLimits& resources) const {
   for (const Hierarchy& parent : parents_) {
     const fs::path cgroup = parent.folder / machine_id;
     TRY(make_folder(cgroup, 0755));
@@ -187,9 +187,9 @@ bool Cgroups::ran_out_of_memory(const std::string& machine_id) const {
 }
 
 Status Cgroups::kill_members(const std::string& machine_id, Deadline deadline) const {
-  std::map<pid_t, Process> held;
+  std::map<pid_t, HostProcess> held;
   for (const pid_t pid : members(machine_id)) {
-    if (auto process = Process::open(pid)) held.emplace(pid, std::move(*process));
+    if (auto process = HostProcess::open(pid)) held.emplace(pid, std::move(*process));
   }
   // A number that is listed both before and after it was opened is no stranger's.
   const std::set<pid_t> still = members(machine_id);

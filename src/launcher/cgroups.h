@@ -23,7 +23,7 @@ std::vector<Hierarchy> find_hierarchies(std::string_view mounts);
 
 // The files to write in a machine's cgroup.
 std::vector<std::pair<std::string, std::string>> limit_files(const Hierarchy& hierarchy,
-                                                             const Resources& resources);
+                                                             const JailLimits& resources);
 
 class Cgroups {
  public:
@@ -32,7 +32,7 @@ class Cgroups {
   // Removes the parents, unless machines remain.
   void close() const;
 
-  Status create(const std::string& machine_id, const Resources& resources) const;
+  Status create(const std::string& machine_id, const JailLimits& resources) const;
   // As fork(2), with the child in the machine's cgroup and a PID namespace of its own. Unlike a move from
   // outside, this does not wait for an RCU grace period. A child that gets an error must exit.
   Result<pid_t> fork_into(const std::string& machine_id) const;

@@ -21,13 +21,13 @@ constexpr uint16_t kListenerPort = 1;
 // An answer must come from the port that was asked, and DNS is the only UDP that this socket answers.
 constexpr uint16_t kDatagramPort = 53;
 constexpr Duration kStopTime = 20s;
-constexpr Resources kGatewayResources{.cpus = 2, .memory_bytes = 384 * kMiB, .tasks = 1100};
+constexpr JailLimits kGatewayResources{.cpus = 2, .memory_bytes = 384 * kMiB, .tasks = 1100};
 
 std::string cgroup_of(const std::string& machine_id) {
   return concat(machine_id, "-gateway");
 }
 
-Status enter_network(const Process& keeper) {
+Status enter_network(const HostProcess& keeper) {
   return check(::setns(keeper.descriptor(), CLONE_NEWNET), "enter the machine's network");
 }
 
@@ -82,7 +82,7 @@ Status exec_gateway(const Descriptors& sockets, int report) {
 
 }  // namespace
 
-Result<Descriptors> open_egress(const Process& keeper) {
+Result<Descriptors> open_egress(const HostProcess& keeper) {
   TRY(enter_network(keeper));
   // The server binds a socket to whichever port the guest sent to. This setting is the namespace's own.
   TRY(write_file("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0"));
@@ -101,7 +101,7 @@ Result<Descriptors> open_egress(const Process& keeper) {
   return made;
 }
 
-Result<Fd> transparent_datagram_socket(const Process& keeper) {
+Result<Fd> transparent_datagram_socket(const HostProcess& keeper) {
   TRY(enter_network(keeper));
   return transparent_socket(SOCK_DGRAM);
 }

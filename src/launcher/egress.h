@@ -10,9 +10,9 @@ namespace space::launcher {
 
 // Redirects all TCP and UDP from the workload's tap to a listener and a datagram socket, which it gives in
 // that order, and drops the rest. While nobody holds them, all is dropped.
-Result<Descriptors> open_egress(const Process& keeper);
+Result<Descriptors> open_egress(const HostProcess& keeper);
 // It may be bound to any address and port of the machine's network.
-Result<Fd> transparent_datagram_socket(const Process& keeper);
+Result<Fd> transparent_datagram_socket(const HostProcess& keeper);
 
 // Runs this program anew, so that the gateway has none of the server's memory or environment. `sockets` are
 // the datagram socket, the listener and the link to the server. Any earlier gateway is killed first.

@@ -30,7 +30,7 @@ inline constexpr int kWorkloadTapDescriptor = 3;
 inline constexpr int kAgentTapDescriptor = 4;
 inline constexpr int kFirstInheritedDescriptor = 5;
 
-struct Resources {
+struct JailLimits {
   uint32_t cpus = 0;
   uint64_t memory_bytes = 0;  // With the scratch folder and the page cache.
   uint64_t scratch_bytes = 0;
@@ -38,13 +38,13 @@ struct Resources {
   uint32_t open_files = 512;
   uint64_t file_bytes = 0;  // The largest file, if that is more than its disk and its scratch folder.
 };
-BOOST_DESCRIBE_STRUCT(Resources, (), (cpus, memory_bytes, scratch_bytes, tasks, open_files, file_bytes))
+BOOST_DESCRIBE_STRUCT(JailLimits, (), (cpus, memory_bytes, scratch_bytes, tasks, open_files, file_bytes))
 
 struct Jail {
   Program program = Program::qemu;
   std::vector<std::string> arguments;
   bool with_kvm = false;
-  Resources resources;
+  JailLimits resources;
 };
 BOOST_DESCRIBE_STRUCT(Jail, (), (program, arguments, with_kvm, resources))
 

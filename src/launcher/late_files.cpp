@@ -8,7 +8,8 @@
 
 namespace space::launcher {
 
-Status mount_late_files(const Process& keeper, const std::vector<JailFile>& names, const Descriptors& files) {
+Status mount_late_files(const HostProcess& keeper, const std::vector<JailFile>& names,
+                        const Descriptors& files) {
   if (names.size() != files.size()) return fail(Code::invalid, "the request for files is incomplete");
   std::map<JailFile, Fd> mounts;
   for (size_t i = 0; i < names.size(); ++i) {

@@ -7,6 +7,7 @@
 namespace space::launcher {
 
 // Mounts each descriptor read-only as the file of that name. The caller is left in the jail, and must exit.
-Status mount_late_files(const Process& keeper, const std::vector<JailFile>& names, const Descriptors& files);
+Status mount_late_files(const HostProcess& keeper, const std::vector<JailFile>& names,
+                        const Descriptors& files);
 
 }  // namespace space::launcher

@@ -38,7 +38,7 @@ Result<Fd> open_for_others(const fs::path& path) {
 class Launcher::State {
  public:
   // Gives the socket that the reply comes on.
-  Result<Fd> send(const Request& request, std::vector<int> descriptors, Deadline deadline) const {
+  Result<Fd> send(const Errand& request, std::vector<int> descriptors, Deadline deadline) const {
     auto [ours, theirs] = TRY(packet_socket_pair());
     descriptors.insert(descriptors.begin(), theirs.get());
     TRY(context(send_packet(requests.get(), encode_json(request), descriptors, deadline),
@@ -46,13 +46,13 @@ class Launcher::State {
     return std::move(ours);
   }
 
-  Result<Descriptors> call(const Request& request, std::vector<int> descriptors = {}) const {
+  Result<Descriptors> call(const Errand& request, std::vector<int> descriptors = {}) const {
     const Deadline deadline = after(kCallTime);
     const Fd reply = TRY(send(request, std::move(descriptors), deadline));
     return receive_reply(reply.get(), deadline);
   }
 
-  Status hand_over(Request request, const std::map<JailFile, fs::path>& files,
+  Status hand_over(Errand request, const std::map<JailFile, fs::path>& files,
                    const std::vector<int>& inherited) const {
     Descriptors opened;
     std::vector<int> descriptors;
@@ -87,7 +87,7 @@ Result<std::unique_ptr<Launcher>> Launcher::start(const Options& options) {
   auto state = std::make_unique<State>();
   state->data = TRY(open_data_folder(options.data_dir));
   state->pool_is_set_aside = state->data.pool_image && can_preallocate(state->data.folders.root);
-  const Machines machines = TRY(Machines::open(state->data, options));
+  const Jails machines = TRY(Jails::open(state->data, options));
   state->cgroups = machines.cgroups();
 
   auto [ours, theirs] = TRY(packet_socket_pair());
@@ -96,7 +96,7 @@ Result<std::unique_ptr<Launcher>> Launcher::start(const Options& options) {
   if (pid == 0) serve(machines, theirs.get(), state->data.launcher_lock.get());
   state->data.launcher_lock.reset();
   state->requests = std::move(ours);
-  state->process = TRY(Process::open(pid)).release();
+  state->process = TRY(HostProcess::open(pid)).release();
   return std::unique_ptr<Launcher>(new Launcher(std::move(state)));
 }
 
@@ -119,12 +119,12 @@ Result<std::vector<std::string>> Launcher::list() {
 }
 
 Status Launcher::destroy(const std::string& machine_id) {
-  TRY(state_->call({.verb = Verb::destroy, .machine_id = machine_id}));
+  TRY(state_->call({.verb = ErrandKind::destroy, .machine_id = machine_id}));
   return {};
 }
 
 Status Launcher::trim_pool() {
-  TRY(state_->call({.verb = Verb::trim_pool}));
+  TRY(state_->call({.verb = ErrandKind::trim_pool}));
   return {};
 }
 
@@ -132,8 +132,8 @@ bool Launcher::pool_is_image() const {
   return state_->data.pool_image.has_value();
 }
 
-Result<Room> Launcher::measure_room() const {
-  Room room{.is_set_aside = state_->pool_is_set_aside};
+Result<FreeSpace> Launcher::measure_room() const {
+  FreeSpace room{.is_set_aside = state_->pool_is_set_aside};
   room.pool = TRY(free_bytes_at(folders().pool));
   room.host = TRY(free_bytes_at(folders().root));
   if (room.is_set_aside && TRY(state_->data.pool_image->unbacked_bytes()) > 0) room.pool = 0;
@@ -141,7 +141,7 @@ Result<Room> Launcher::measure_room() const {
 }
 
 Status Launcher::resize_pool(uint64_t free_bytes) {
-  TRY(state_->call({.verb = Verb::resize_pool, .free_bytes = free_bytes}));
+  TRY(state_->call({.verb = ErrandKind::resize_pool, .free_bytes = free_bytes}));
   return {};
 }
 
@@ -149,7 +149,7 @@ Result<Socket> Launcher::dial_agent(const std::string& machine_id, Deadline dead
   const Endpoint agent{.host = std::string(protocol::kAgentLink.guest_address), .port = protocol::kAgentPort};
   // TCP would wait a whole second to repeat a greeting that a starting guest has missed.
   for (Duration patience = kFirstDialTime;; patience = std::min(2 * patience, kLongestDialTime)) {
-    Result<Descriptors> made = state_->call({.verb = Verb::agent_socket, .machine_id = machine_id});
+    Result<Descriptors> made = state_->call({.verb = ErrandKind::agent_socket, .machine_id = machine_id});
     if (!made && made.error().code == Code::not_found) return fail(Code::unavailable, "the VM has ended");
     Fd unconnected = std::move(TRY(std::move(made)).at(0));
     Result<Socket> socket =
@@ -161,55 +161,58 @@ Result<Socket> Launcher::dial_agent(const std::string& machine_id, Deadline dead
 }
 
 Result<EgressSockets> Launcher::open_egress(const std::string& machine_id) {
-  Descriptors got = TRY(state_->call({.verb = Verb::open_egress, .machine_id = machine_id}));
+  Descriptors got = TRY(state_->call({.verb = ErrandKind::open_egress, .machine_id = machine_id}));
   return EgressSockets{.tcp = std::move(got.at(0)), .udp = std::move(got.at(1))};
 }
 
 Result<Fd> Launcher::transparent_datagram_socket(const std::string& machine_id) {
-  Descriptors got = TRY(state_->call({.verb = Verb::transparent_datagram_socket, .machine_id = machine_id}));
+  Descriptors got =
+      TRY(state_->call({.verb = ErrandKind::transparent_datagram_socket, .machine_id = machine_id}));
   return std::move(got.at(0));
 }
 
 Status Launcher::start_gateway(const std::string& machine_id, const EgressSockets& sockets, int link) {
-  TRY(state_->call({.verb = Verb::start_gateway, .machine_id = machine_id},
+  TRY(state_->call({.verb = ErrandKind::start_gateway, .machine_id = machine_id},
                    {sockets.udp.get(), sockets.tcp.get(), link}));
   return {};
 }
 
 Status Launcher::stop_gateway(const std::string& machine_id) {
-  TRY(state_->call({.verb = Verb::stop_gateway, .machine_id = machine_id}));
+  TRY(state_->call({.verb = ErrandKind::stop_gateway, .machine_id = machine_id}));
   return {};
 }
 
 Status Launcher::start_vmm(const std::string& machine_id, const Jail& jail,
                            const std::map<JailFile, fs::path>& files, const std::vector<int>& inherited) {
-  return state_->hand_over({.verb = Verb::start_vmm, .machine_id = machine_id, .jail = jail}, files,
+  return state_->hand_over({.verb = ErrandKind::start_vmm, .machine_id = machine_id, .jail = jail}, files,
                            inherited);
 }
 
 Status Launcher::add_files(const std::string& machine_id, const std::map<JailFile, fs::path>& files) {
-  return state_->hand_over({.verb = Verb::add_files, .machine_id = machine_id}, files, {});
+  return state_->hand_over({.verb = ErrandKind::add_files, .machine_id = machine_id}, files, {});
 }
 
 Status Launcher::set_background(const std::string& machine_id, bool in_background) {
-  TRY(state_->call({.verb = Verb::set_background, .machine_id = machine_id, .in_background = in_background}));
+  TRY(state_->call(
+      {.verb = ErrandKind::set_background, .machine_id = machine_id, .in_background = in_background}));
   return {};
 }
 
 Result<Attachment> Launcher::attach(const std::string& machine_id) {
-  Descriptors got = TRY(state_->call({.verb = Verb::attach, .machine_id = machine_id}));
+  Descriptors got = TRY(state_->call({.verb = ErrandKind::attach, .machine_id = machine_id}));
   Fd relief = TRY(relieve_keeper(TRY(Record::of(state_->data.machines, machine_id)).console()));
   return Attachment{
       .exit = std::move(got.at(0)), .scratch = std::move(got.at(1)), .relief = std::move(relief)};
 }
 
 Result<AddressSpace> Launcher::open_address_space(const std::string& machine_id) {
-  Descriptors got = TRY(state_->call({.verb = Verb::open_address_space, .machine_id = machine_id}));
+  Descriptors got = TRY(state_->call({.verb = ErrandKind::open_address_space, .machine_id = machine_id}));
   return AddressSpace{.pagemap = std::move(got.at(0)), .bytes = std::move(got.at(1))};
 }
 
 Status Launcher::confine_timer_thread(const std::string& machine_id) {
-  TRY(state_->send({.verb = Verb::confine_timer_thread, .machine_id = machine_id}, {}, after(kCallTime)));
+  TRY(state_->send({.verb = ErrandKind::confine_timer_thread, .machine_id = machine_id}, {},
+                   after(kCallTime)));
   return {};
 }
 
@@ -218,13 +221,13 @@ std::string Launcher::console(const std::string& machine_id) const {
   return record ? read_file(record->console()).value_or("") : "";
 }
 
-std::optional<Ending> Launcher::ending(const std::string& machine_id) const {
+std::optional<VmmExit> Launcher::ending(const std::string& machine_id) const {
   const Result<Record> record = Record::of(state_->data.machines, machine_id);
   if (!record) return std::nullopt;
   const auto status = parse_integer<int>(read_file(record->wait_status()).value_or(""));
   const bool out_of_memory = state_->cgroups.ran_out_of_memory(machine_id);
   if (!status && !out_of_memory) return std::nullopt;
-  return Ending{.wait_status = status.value_or(SIGKILL), .out_of_memory = out_of_memory};
+  return VmmExit{.wait_status = status.value_or(SIGKILL), .out_of_memory = out_of_memory};
 }
 
 }  // namespace space::launcher

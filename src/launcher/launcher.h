@@ -36,7 +36,7 @@ struct Folders {
 };
 
 // Free bytes.
-struct Room {
+struct FreeSpace {
   uint64_t pool = 0;
   uint64_t host = 0;
   bool is_set_aside = false;  // The pool's is allocated to its image, where no other program can take it.
@@ -61,7 +61,7 @@ struct EgressSockets {
   Fd udp;
 };
 
-struct Ending {
+struct VmmExit {
   int wait_status = 0;
   bool out_of_memory = false;
 };
@@ -94,7 +94,7 @@ class Launcher {
   // Takes what deleted files held out of the pool's image. A pool that is no image is only synced.
   Status trim_pool();
   bool pool_is_image() const;
-  Result<Room> measure_room() const;
+  Result<FreeSpace> measure_room() const;
   // For an image: see PoolImage::resize.
   Status resize_pool(uint64_t free_bytes);
   // Keeps trying while the guest is silent. Fails with unavailable if it refuses, or its VMM has ended.
@@ -123,7 +123,7 @@ class Launcher {
   // The end of what the VMM has printed.
   std::string console(const std::string& machine_id) const;
   // Empty while the VMM runs, and if its whole jail was killed from outside.
-  std::optional<Ending> ending(const std::string& machine_id) const;
+  std::optional<VmmExit> ending(const std::string& machine_id) const;
 
  private:
   class State;

@@ -39,7 +39,7 @@ TEST(Cgroups, FindsTheHierarchiesThatLimitOrTrack) {
 }
 
 TEST(Cgroups, NamesLimitsAsEachVersionDoes) {
-  const Resources resources{.cpus = 2, .memory_bytes = 4096};
+  const JailLimits resources{.cpus = 2, .memory_bytes = 4096};
   EXPECT_THAT(limit_files({.unified = true, .controllers = {"cpu", "memory", "pids"}}, resources),
               ElementsAre(Pair("cpu.max", "200000"), Pair("memory.max", "4096"), Pair("pids.max", "256")));
   EXPECT_THAT(limit_files({.controllers = {"cpu", "memory"}}, resources),
@@ -56,7 +56,7 @@ TEST(ProgramRoot, ReadsWhatLddPrints) {
   EXPECT_THAT(parse_libraries("\tstatically linked\n"), IsEmpty());
 }
 
-TEST(Process, ANameCannotForgeTheFieldsAfterIt) {
+TEST(HostProcess, ANameCannotForgeTheFieldsAfterIt) {
   const auto facts =
       must(parse_process_facts("7 (a) S 2 (b) S 41 7 7 0 -1 0 0 0 0 0 0 0 0 0 20 0 1 0 999 0 0\n"));
   EXPECT_EQ(facts.name, "a) S 2 (b");
@@ -71,7 +71,7 @@ TEST(Record, AReusedPidIsNotTheKeeper) {
   must(make_folder(record.folder()));
   EXPECT_THAT(record.keeper(), FailsWith(Code::not_found, "ended"));
 
-  ProcessFacts facts = must(Process::open(::getpid())).facts();
+  ProcessFacts facts = must(HostProcess::open(::getpid())).facts();
   must(record.set_keeper(::getpid(), facts));
   EXPECT_EQ(must(record.keeper()).pid(), ::getpid());
   --facts.started;

@@ -24,12 +24,12 @@ Result<Fd> lock(const Record& record) {
   return record.lock(after(kDestroyTime));
 }
 
-Result<Descriptors> attach(Process keeper) {
+Result<Descriptors> attach(HostProcess keeper) {
   Fd scratch = TRY(keeper.open_file(concat("root", kScratchFolder), O_PATH | O_DIRECTORY));
   return descriptors_of(keeper.release(), std::move(scratch));
 }
 
-Result<Descriptors> agent_socket(const Process& keeper) {
+Result<Descriptors> agent_socket(const HostProcess& keeper) {
   const Fd home = TRY(open_file("/proc/self/ns/net", O_RDONLY));
   TRY(check(::setns(keeper.descriptor(), CLONE_NEWNET), "enter the machine's network"));
   Result<Fd> socket = own(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), "make a socket");
@@ -44,8 +44,8 @@ Result<Descriptors> nothing(Status status) {
 
 }  // namespace
 
-Result<Machines> Machines::open(const DataFolder& data, const Options& options) {
-  Machines machines;
+Result<Jails> Jails::open(const DataFolder& data, const Options& options) {
+  Jails machines;
   machines.records_ = data.machines;
   machines.folders_ = data.folders;
   machines.pool_image_ = data.pool_image;
@@ -65,59 +65,59 @@ Result<Machines> Machines::open(const DataFolder& data, const Options& options) 
   return machines;
 }
 
-Result<Descriptors> Machines::perform(const Request& request, Descriptors descriptors) const {
-  if (request.verb == Verb::trim_pool || request.verb == Verb::resize_pool)
+Result<Descriptors> Jails::perform(const Errand& request, Descriptors descriptors) const {
+  if (request.verb == ErrandKind::trim_pool || request.verb == ErrandKind::resize_pool)
     return nothing(change_pool(request));
   const std::string& id = request.machine_id;
   const Record record = TRY(Record::of(records_, id));
   switch (request.verb) {
-    case Verb::start_vmm:
+    case ErrandKind::start_vmm:
       return nothing(start_vmm(request, record, std::move(descriptors)));
-    case Verb::add_files: {
+    case ErrandKind::add_files: {
       // Until its start is over, the keeper's mounts are the launcher's own.
       const Fd held = TRY(lock(record));
       return nothing(mount_late_files(TRY(record.keeper()), request.files, descriptors));
     }
-    case Verb::set_background:
+    case ErrandKind::set_background:
       return nothing(cgroups_.set_background(id, request.in_background));
-    case Verb::attach:
+    case ErrandKind::attach:
       return attach(TRY(record.keeper()));
-    case Verb::open_address_space:
+    case ErrandKind::open_address_space:
       return open_address_space(id, TRY(record.keeper()));
-    case Verb::confine_timer_thread: {
+    case ErrandKind::confine_timer_thread: {
       const Status moved = confine_timer_thread(id, TRY(record.keeper()));
       // The server does not wait for the reply. If the VM is being destroyed, its thread is rightly gone.
       if (!moved && lock(record) && record.keeper())
         log::warning("the timer thread of ", id, " has no processor limit: ", moved.error().message);
       return nothing(moved);
     }
-    case Verb::agent_socket:
+    case ErrandKind::agent_socket:
       return agent_socket(TRY(record.keeper()));
-    case Verb::open_egress:
+    case ErrandKind::open_egress:
       // One that an earlier server left would still hold the ports.
       TRY(stop_gateway(id, cgroups_));
       return open_egress(TRY(record.keeper()));
-    case Verb::transparent_datagram_socket:
+    case ErrandKind::transparent_datagram_socket:
       return descriptors_of(TRY(transparent_datagram_socket(TRY(record.keeper()))));
-    case Verb::start_gateway: {
+    case ErrandKind::start_gateway: {
       const Fd held = TRY(lock(record));
       TRY(record.keeper());
       return nothing(start_gateway(id, descriptors, cgroups_));
     }
-    case Verb::stop_gateway: {
+    case ErrandKind::stop_gateway: {
       const Fd held = TRY(lock(record));
       return nothing(stop_gateway(id, cgroups_));
     }
-    case Verb::destroy:
+    case ErrandKind::destroy:
       return nothing(destroy(id, record));
-    case Verb::trim_pool:
-    case Verb::resize_pool:
+    case ErrandKind::trim_pool:
+    case ErrandKind::resize_pool:
       break;
   }
   return fail(Code::invalid, "unknown verb");
 }
 
-Status Machines::change_pool(const Request& request) const {
+Status Jails::change_pool(const Errand& request) const {
   if (!pool_image_) {
     const Fd folder = TRY(open_file(folders_.pool, O_RDONLY | O_DIRECTORY | O_NOFOLLOW));
     return check(::syncfs(folder.get()), "sync the pool");
@@ -125,12 +125,12 @@ Status Machines::change_pool(const Request& request) const {
   // This worker waits for programs, and must not end with the pool frozen.
   std::ignore = std::signal(SIGCHLD, SIG_DFL);
   ::prctl(PR_SET_PDEATHSIG, 0);
-  return request.verb == Verb::trim_pool ? pool_image_->erase_free_blocks()
-                                         : pool_image_->resize(request.free_bytes);
+  return request.verb == ErrandKind::trim_pool ? pool_image_->erase_free_blocks()
+                                               : pool_image_->resize(request.free_bytes);
 }
 
-Status Machines::start_vmm(const Request& request, const Record& record, Descriptors descriptors) const {
-  const Resources& resources = request.jail.resources;
+Status Jails::start_vmm(const Errand& request, const Record& record, Descriptors descriptors) const {
+  const JailLimits& resources = request.jail.resources;
   if (descriptors.size() < request.files.size() || resources.scratch_bytes == 0) {
     return fail(Code::invalid, "the request for a VMM is incomplete");
   }
@@ -153,9 +153,10 @@ Status Machines::start_vmm(const Request& request, const Record& record, Descrip
   return start_keeper(plan, cgroups_, vmm_filter_);
 }
 
-Result<Descriptors> Machines::open_address_space(const std::string& machine_id, const Process& keeper) const {
+Result<Descriptors> Jails::open_address_space(const std::string& machine_id,
+                                              const HostProcess& keeper) const {
   for (const pid_t pid : cgroups_.members(machine_id)) {
-    const Result<Process> process = Process::open(pid);
+    const Result<HostProcess> process = HostProcess::open(pid);
     if (!process || process->facts().parent != keeper.pid()) continue;
     Fd pagemap = TRY(process->open_file("pagemap", O_RDONLY));
     Fd bytes = TRY(process->open_file("mem", O_RDONLY));
@@ -164,7 +165,7 @@ Result<Descriptors> Machines::open_address_space(const std::string& machine_id, 
   return fail(Code::not_found, "the VM has ended");
 }
 
-Status Machines::confine_timer_thread(const std::string& machine_id, const Process& keeper) const {
+Status Jails::confine_timer_thread(const std::string& machine_id, const HostProcess& keeper) const {
   std::vector<pid_t> pids;
   for (const std::string& name : TRY(list_folder("/proc"))) {
     if (const auto pid = parse_integer<pid_t>(name)) pids.push_back(*pid);
@@ -173,7 +174,7 @@ Status Machines::confine_timer_thread(const std::string& machine_id, const Proce
   std::ranges::sort(pids, {}, [&](pid_t pid) { return static_cast<uint32_t>(pid - keeper.pid()); });
   const std::string name = concat("kvm-pit/", keeper.pid());
   for (const pid_t pid : pids) {
-    const Result<Process> thread = Process::open(pid);
+    const Result<HostProcess> thread = HostProcess::open(pid);
     if (thread && thread->facts().parent == kParentOfKernelThreads && thread->facts().name == name) {
       return cgroups_.move_into(machine_id, pid);
     }
@@ -181,7 +182,7 @@ Status Machines::confine_timer_thread(const std::string& machine_id, const Proce
   return fail(Code::not_found, name, " is not in sight: run the server in the host's PID namespace");
 }
 
-Status Machines::destroy(const std::string& machine_id, const Record& record) const {
+Status Jails::destroy(const std::string& machine_id, const Record& record) const {
   const Result<Fd> held = lock(record);
   if (!held) return held.error().code == Code::not_found ? Status() : Failure(held.error());
   TRY(stop_gateway(machine_id, cgroups_));

@@ -13,22 +13,22 @@
 
 namespace space::launcher {
 
-class Machines {
+class Jails {
  public:
   // Does once all that is the same for every machine.
-  static Result<Machines> open(const DataFolder& data, const Options& options);
+  static Result<Jails> open(const DataFolder& data, const Options& options);
 
   // Only for a process with one thread.
-  Result<Descriptors> perform(const Request& request, Descriptors descriptors) const;
+  Result<Descriptors> perform(const Errand& request, Descriptors descriptors) const;
 
   const Cgroups& cgroups() const { return cgroups_; }
   const SpareNetworks& networks() const { return networks_; }
 
  private:
-  Status change_pool(const Request& request) const;
-  Status start_vmm(const Request& request, const Record& record, Descriptors descriptors) const;
-  Result<Descriptors> open_address_space(const std::string& machine_id, const Process& keeper) const;
-  Status confine_timer_thread(const std::string& machine_id, const Process& keeper) const;
+  Status change_pool(const Errand& request) const;
+  Status start_vmm(const Errand& request, const Record& record, Descriptors descriptors) const;
+  Result<Descriptors> open_address_space(const std::string& machine_id, const HostProcess& keeper) const;
+  Status confine_timer_thread(const std::string& machine_id, const HostProcess& keeper) const;
   Status destroy(const std::string& machine_id, const Record& record) const;
 
   fs::path records_;

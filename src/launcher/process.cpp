@@ -27,8 +27,8 @@ Result<ProcessFacts> parse_process_facts(std::string_view stat) {
   return fail(Code::internal, "cannot read a process's status: ", stat);
 }
 
-Result<Process> Process::open(pid_t pid) {
-  Process process;
+Result<HostProcess> HostProcess::open(pid_t pid) {
+  HostProcess process;
   process.pid_ = pid;
   process.handle_ = Fd(static_cast<int>(::syscall(SYS_pidfd_open, pid, 0)));
   // The number now names a thread, or a process that is being reaped.
@@ -42,15 +42,15 @@ Result<Process> Process::open(pid_t pid) {
   return process;
 }
 
-Result<Fd> Process::open_file(const std::string& name, int flags) const {
+Result<Fd> HostProcess::open_file(const std::string& name, int flags) const {
   return own(::openat(folder_.get(), name.c_str(), flags | O_CLOEXEC), "open a process's ", name);
 }
 
-void Process::kill() const {
+void HostProcess::kill() const {
   ::syscall(SYS_pidfd_send_signal, handle_.get(), SIGKILL, nullptr, 0);
 }
 
-Status Process::wait_until_ended(Deadline deadline) const {
+Status HostProcess::wait_until_ended(Deadline deadline) const {
   return wait_for(handle_.get(), POLLIN, deadline);
 }
 

@@ -21,10 +21,10 @@ struct ProcessFacts {
 Result<ProcessFacts> parse_process_facts(std::string_view stat);
 
 // One process, for as long as this object lives.
-class Process {
+class HostProcess {
  public:
   // Fails with not_found if it has ended.
-  static Result<Process> open(pid_t pid);
+  static Result<HostProcess> open(pid_t pid);
 
   pid_t pid() const { return pid_; }
   const ProcessFacts& facts() const { return facts_; }

@@ -32,14 +32,15 @@ Status Record::set_keeper(pid_t pid, const ProcessFacts& facts) const {
   return write_file(folder_ / "keeper", TRY(identity(pid, facts)), 0644);
 }
 
-Result<Process> Record::keeper() const {
-  const auto find = [&]() -> Result<Process> {
+Result<HostProcess> Record::keeper() const {
+  const auto find = [&]() -> Result<HostProcess> {
     const std::string recorded = TRY(read_file(folder_ / "keeper"));
-    Process process = TRY(Process::open(parse_integer<pid_t>(split(recorded, ' ').front()).value_or(0)));
+    HostProcess process =
+        TRY(HostProcess::open(parse_integer<pid_t>(split(recorded, ' ').front()).value_or(0)));
     if (TRY(identity(process.pid(), process.facts())) != recorded) return fail(Code::not_found);
     return process;
   };
-  Result<Process> found = find();
+  Result<HostProcess> found = find();
   if (!found && found.error().code == Code::not_found) return fail(Code::not_found, "the VM has ended");
   return found;
 }

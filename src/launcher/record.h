@@ -24,7 +24,7 @@ class Record {
 
   Status set_keeper(pid_t pid, const ProcessFacts& facts) const;
   // Fails with not_found if it has ended, whoever has its pid now.
-  Result<Process> keeper() const;
+  Result<HostProcess> keeper() const;
 
  private:
   explicit Record(fs::path folder) : folder_(std::move(folder)) {}

@@ -13,7 +13,7 @@ namespace {
 // Spare networks are made once nothing has been asked for this long.
 constexpr Duration kIdleTime = 400ms;
 
-void detach_from_server(const Machines& machines, int requests, int launcher_lock) {
+void detach_from_server(const Jails& machines, int requests, int launcher_lock) {
   ::prctl(PR_SET_NAME, "space-launcher");
   // Keepers fall to this process when their workers end, and are reaped at once.
   ::prctl(PR_SET_CHILD_SUBREAPER, 1);
@@ -29,7 +29,7 @@ void detach_from_server(const Machines& machines, int requests, int launcher_loc
   close_all_except({STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO, requests, launcher_lock, in, out});
 }
 
-void answer(const Machines& machines, Packet packet, int requests) {
+void answer(const Jails& machines, Packet packet, int requests) {
   if (packet.descriptors.empty()) return;
   const Fd reply = std::move(packet.descriptors.front());
   packet.descriptors.erase(packet.descriptors.begin());
@@ -38,9 +38,9 @@ void answer(const Machines& machines, Packet packet, int requests) {
     std::ignore = send_reply(reply.get(), result);
   };
 
-  const Result<Request> request = decode_json<Request>(packet.text);
+  const Result<Errand> request = decode_json<Errand>(packet.text);
   if (!request) return respond(Failure(request.error()));
-  if (request->verb == Verb::agent_socket || request->verb == Verb::attach) {
+  if (request->verb == ErrandKind::agent_socket || request->verb == ErrandKind::attach) {
     return respond(machines.perform(*request, {}));
   }
 
@@ -56,7 +56,7 @@ void answer(const Machines& machines, Packet packet, int requests) {
 
 }  // namespace
 
-void serve(const Machines& machines, int requests, int launcher_lock) {
+void serve(const Jails& machines, int requests, int launcher_lock) {
   detach_from_server(machines, requests, launcher_lock);
   const SpareNetworks& spares = machines.networks();
   for (Deadline idle = after(kIdleTime);;) {

@@ -10,7 +10,7 @@
 
 namespace space::launcher {
 
-enum class Verb : uint8_t {
+enum class ErrandKind : uint8_t {
   start_vmm,
   add_files,
   set_background,
@@ -26,19 +26,19 @@ enum class Verb : uint8_t {
   trim_pool,
   resize_pool
 };
-BOOST_DESCRIBE_ENUM(Verb, start_vmm, add_files, set_background, attach, open_address_space,
+BOOST_DESCRIBE_ENUM(ErrandKind, start_vmm, add_files, set_background, attach, open_address_space,
                     confine_timer_thread, agent_socket, open_egress, transparent_datagram_socket,
                     start_gateway, stop_gateway, destroy, trim_pool, resize_pool)
 
 // Its descriptors are the reply's socket, one for each of `files`, then those that the VMM inherits.
-struct Request {
-  Verb verb = Verb::attach;
+struct Errand {
+  ErrandKind verb = ErrandKind::attach;
   std::string machine_id;
   Jail jail;
   std::vector<JailFile> files;
   bool in_background = false;
   uint64_t free_bytes = 0;
 };
-BOOST_DESCRIBE_STRUCT(Request, (), (verb, machine_id, jail, files, in_background, free_bytes))
+BOOST_DESCRIBE_STRUCT(Errand, (), (verb, machine_id, jail, files, in_background, free_bytes))
 
 }  // namespace space::launcher

@@ -53,7 +53,7 @@ std::string_view last_words(std::string_view console) {
 
 }  // namespace
 
-EndKind kind_of_ending(const std::optional<launcher::Ending>& ending, std::string_view console) {
+EndKind kind_of_ending(const std::optional<launcher::VmmExit>& ending, std::string_view console) {
   const std::string_view words = last_words(console);
   if (words == kPanicWords) return EndKind::crash;
   if (!words.empty()) return words == protocol::kRebootWords ? EndKind::reboot : EndKind::power_off;
@@ -66,7 +66,7 @@ std::string_view describe_on_purpose(EndKind kind) {
   return kind == EndKind::reboot ? "the guest rebooted" : "the guest powered off";
 }
 
-std::string describe_ending(launcher::Program program, const std::optional<launcher::Ending>& ending,
+std::string describe_ending(launcher::Program program, const std::optional<launcher::VmmExit>& ending,
                             std::string_view console) {
   if (const EndKind kind = kind_of_ending(ending, console); kind != EndKind::crash)
     return std::string(describe_on_purpose(kind));

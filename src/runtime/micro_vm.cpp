@@ -11,7 +11,7 @@ namespace space::runtime {
 // The VMM's own code and buffers, and room for the page cache to work in.
 constexpr uint64_t kOverheadBytes = 384 * kMiB;
 
-launcher::Resources resources_for(Size size, uint64_t scratch_bytes) {
+launcher::JailLimits resources_for(Size size, uint64_t scratch_bytes) {
   const uint64_t memory = size.memory_mib * kMiB;
   // One more processor for its devices, and a share of its memory for page tables.
   return {.cpus = size.vcpus + 1,

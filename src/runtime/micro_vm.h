@@ -12,7 +12,7 @@ inline constexpr std::string_view kDevicesName = "devices";
 inline constexpr uint64_t kDevicesBytes = uint64_t{16} << 20;
 
 // What a VMM needs of the host, when it may keep `scratch_bytes` in its scratch folder besides its devices.
-launcher::Resources resources_for(Size size, uint64_t scratch_bytes);
+launcher::JailLimits resources_for(Size size, uint64_t scratch_bytes);
 
 // Fails with corrupt unless the snapshot's memory is of this size.
 Status check_snapshot(const SnapshotFiles& snapshot, Size size);

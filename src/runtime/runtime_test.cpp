@@ -20,8 +20,8 @@
 namespace space::runtime {
 namespace {
 
-using launcher::Ending;
 using launcher::Program;
+using launcher::VmmExit;
 using ::testing::ElementsAre;
 using testing::FailsWith;
 using ::testing::HasSubstr;

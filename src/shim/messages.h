@@ -27,7 +27,7 @@ inline constexpr std::string_view kUpToDateName = "up-to-date";
 // The shim's last words when it ends a guest for its memory.
 inline constexpr std::string_view kOutOfMemoryWords = "its memory ran out, and ending processes freed none";
 
-enum class Order : uint8_t {
+enum class Deed : uint8_t {
   boot,     // With the root image, the agent's image, and the saved files if there are any.
   restore,  // With those three, then the state, the map of its memory, and the memory.
   pause,
@@ -41,7 +41,7 @@ enum class Order : uint8_t {
   save_files,
   export_files,  // Into the file that comes with it, as a tar archive with an overlay's whiteouts.
 };
-BOOST_DESCRIBE_ENUM(Order, boot, restore, pause, resume, check_running, keep_writes, write_back, capture,
+BOOST_DESCRIBE_ENUM(Deed, boot, restore, pause, resume, check_running, keep_writes, write_back, capture,
                     save_files, export_files)
 
 struct Span {
@@ -59,11 +59,11 @@ struct Shape {
 };
 BOOST_DESCRIBE_STRUCT(Shape, (), (version, vcpus, memory_bytes, disk_bytes))
 
-struct Instruction {
-  Order order = Order::check_running;
+struct Bidding {
+  Deed deed = Deed::check_running;
   Shape shape;  // To boot or restore.
 };
-BOOST_DESCRIBE_STRUCT(Instruction, (), (order, shape))
+BOOST_DESCRIBE_STRUCT(Bidding, (), (deed, shape))
 
 // What gVisor's kernel may take for itself before that counts as the guest's.
 inline uint64_t kernel_allowance(uint64_t memory_bytes) {

@@ -11,7 +11,7 @@ inline constexpr std::string_view kSentrySocket = "/scratch/runsc-box.sock";
 
 struct GuestStart {
   Shape shape;
-  Descriptors files;  // As Order::boot or Order::restore lists them.
+  Descriptors files;  // As Deed::boot or Deed::restore lists them.
   int link = -1;      // The guest's end.
   int reports = -1;   // A pipe for the system calls that gVisor lacks.
 };

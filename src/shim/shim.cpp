@@ -16,7 +16,7 @@
 namespace space::shim {
 namespace {
 
-constexpr Duration kInstructionTime = 10s;
+constexpr Duration kBiddingTime = 10s;
 // A crash loses this much at most, unless saves would then take more than their share of the guest's time.
 constexpr Duration kSavePeriod = 5s;
 constexpr Duration kLongestSavePeriod = 60s;
@@ -25,38 +25,37 @@ constexpr Duration kQuickSaveTime = 50ms;
 
 struct Asked {
   Fd caller;
-  Instruction instruction;
+  Bidding bidding;
   Descriptors files;
 };
 
 // Passes over callers that say nothing that it knows.
-Result<Asked> next_instruction() {
+Result<Asked> next_bidding() {
   while (true) {
     TRY(wait_for(kControlDescriptor, POLLIN, kNever));
     Fd caller(::accept4(kControlDescriptor, nullptr, nullptr, SOCK_CLOEXEC));
     Result<Packet> packet =
-        caller ? receive_packet(caller.get(), after(kInstructionTime)) : fail(Code::unavailable);
-    const Result<Instruction> instruction =
-        packet ? decode_json<Instruction>(packet->text) : Failure(packet.error());
-    if (instruction) return Asked{std::move(caller), *instruction, std::move(packet->descriptors)};
-    std::ignore = send_reply(caller.get(), Failure(instruction.error()));
+        caller ? receive_packet(caller.get(), after(kBiddingTime)) : fail(Code::unavailable);
+    const Result<Bidding> bidding = packet ? decode_json<Bidding>(packet->text) : Failure(packet.error());
+    if (bidding) return Asked{std::move(caller), *bidding, std::move(packet->descriptors)};
+    std::ignore = send_reply(caller.get(), Failure(bidding.error()));
   }
 }
 
 Status carry_out(Guest& guest, const Asked& asked) {
-  switch (asked.instruction.order) {
-    case Order::pause:
-    case Order::resume:
-      return guest.set_paused(asked.instruction.order == Order::pause);
-    case Order::check_running:
+  switch (asked.bidding.deed) {
+    case Deed::pause:
+    case Deed::resume:
+      return guest.set_paused(asked.bidding.deed == Deed::pause);
+    case Deed::check_running:
       return guest.is_paused() ? fail(Code::conflict, "it is paused") : Status();
-    case Order::keep_writes:
+    case Deed::keep_writes:
       return guest.time_to_save() < kQuickSaveTime ? guest.save() : Status();
-    case Order::write_back:
+    case Deed::write_back:
       return guest.write_back();
-    case Order::save_files:
+    case Deed::save_files:
       return guest.pause_and_save();
-    case Order::export_files:
+    case Deed::export_files:
       return guest.export_files(asked.files.at(0).get());
     default:
       return fail(Code::conflict, "the guest has been started");
@@ -65,9 +64,9 @@ Status carry_out(Guest& guest, const Asked& asked) {
 
 Status answer_server(Guest& guest) {
   while (true) {
-    const Asked asked = TRY(next_instruction());
+    const Asked asked = TRY(next_bidding());
     const auto answer = [&]() -> Result<Descriptors> {
-      if (asked.instruction.order == Order::capture) return guest.capture();
+      if (asked.bidding.deed == Deed::capture) return guest.capture();
       TRY(carry_out(guest, asked));
       return Descriptors();
     };
@@ -111,13 +110,12 @@ Status run_shim() {
   const auto [reports, reported] = TRY(make_pipe());
   TRY(check(::fcntl(reports.get(), F_SETFL, O_NONBLOCK), "fcntl"));
 
-  Asked asked = TRY(next_instruction());
-  for (; asked.instruction.order != Order::boot && asked.instruction.order != Order::restore;
-       asked = TRY(next_instruction()))
+  Asked asked = TRY(next_bidding());
+  for (; asked.bidding.deed != Deed::boot && asked.bidding.deed != Deed::restore; asked = TRY(next_bidding()))
     std::ignore = send_reply(asked.caller.get(), fail(Code::conflict, "it has no guest yet"));
   if (asked.files.size() < 2) return fail(Code::invalid, "a guest needs its two images");
 
-  const Shape shape = asked.instruction.shape;
+  const Shape shape = asked.bidding.shape;
   Result<Sentry> sentry = [&]() -> Result<Sentry> {
     return Sentry::open(TRY(start_guest({shape, std::move(asked.files), guests_link.get(), reported.get()})));
   }();

@@ -18,7 +18,7 @@ class Pool {
   // An image keeps this free above the level at which guests are held, to write into while it grows.
   static constexpr uint64_t kHeadroom = uint64_t{1} << 30;
 
-  using Room = launcher::Room;
+  using Room = launcher::FreeSpace;
 
   struct Options {
     fs::path folder;

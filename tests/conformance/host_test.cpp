@@ -142,9 +142,9 @@ TEST_F(Conformance, AVmOutlivesAServerThatIsKilledInACapture) {
 TEST_F(Conformance, AVmmThatEndsWithNoServerKeepsItsCause) {
   const std::string id = Server::new_machine_id();
   as_server([&](Server& server) { server.restore(server.template_files(), id); });
-  const auto vmm = must(launcher::Process::open(vmm_of(id)));
-  auto keeper = must(launcher::Process::open(vmm.facts().parent));
-  if (is_gvisor()) keeper = must(launcher::Process::open(keeper.facts().parent));
+  const auto vmm = must(launcher::HostProcess::open(vmm_of(id)));
+  auto keeper = must(launcher::HostProcess::open(vmm.facts().parent));
+  if (is_gvisor()) keeper = must(launcher::HostProcess::open(keeper.facts().parent));
   vmm.kill();
   must(keeper.wait_until_ended(after(kPatience)));
   as_server([&](Server& server) {
@@ -222,7 +222,7 @@ TEST_F(Conformance, NothingIsLeftEvenIfServerAndLauncherAreKilledInAStart) {
       while (!path_exists(launcher_options().data_dir / "machines" / id) && Steady::now() < deadline) {
         std::this_thread::sleep_for(200us);
       }
-      const auto launcher = must(launcher::Process::open(launcher_pid(server)));
+      const auto launcher = must(launcher::HostProcess::open(launcher_pid(server)));
       std::this_thread::sleep_for(delay);
       launcher.kill();
       ::kill(server, SIGKILL);

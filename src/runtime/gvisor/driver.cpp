@@ -16,7 +16,7 @@
 namespace space::runtime::gvisor {
 namespace {
 
-using shim::Order;
+using shim::Deed;
 
 constexpr const char* kShimSocket = "shim.sock";
 constexpr const char* kAgentSocket = "agent.sock";
@@ -31,7 +31,7 @@ uint64_t largest_file(Size size) {
 
 // The shim keeps the guest to its size. These are for when that fails, and for a restore, which holds memory
 // twice.
-launcher::Resources jail_resources(Size size) {
+launcher::JailLimits jail_resources(Size size) {
   const uint64_t memory = size.memory_mib * kMiB;
   return {.cpus = size.vcpus + 1,
           .memory_bytes = (2 * memory) + shim::kernel_allowance(memory) + kOvershootBytes,
@@ -59,7 +59,7 @@ class GvisorVm final : public JailedVm {
     TRY(write_file(own().version(), kPinnedVersion));
     std::vector files{own().root(), own().agent()};
     if (path_exists(own().written())) files.push_back(own().written());
-    return start(Order::boot, files);
+    return start(Deed::boot, files);
   }
 
   Status restore(const SnapshotFiles& from, const std::optional<SharedMemory>& /*shared*/) override {
@@ -67,16 +67,16 @@ class GvisorVm final : public JailedVm {
     TRY(MemoryImage::begin(spec(), saved.memory()));
     TRY(share_file(saved.agent(), own().agent()));
     TRY(write_file(own().version(), TRY(read_file(saved.version()))));
-    return start(Order::restore, {own().root(), own().agent(), own().written(), saved.state(),
-                                  saved.memory_map(), saved.memory()});
+    return start(Deed::restore, {own().root(), own().agent(), own().written(), saved.state(),
+                                 saved.memory_map(), saved.memory()});
   }
 
-  Status keep_writes() override { return tell(Order::keep_writes); }
-  Status save_disk() override { return tell(Order::save_files); }
+  Status keep_writes() override { return tell(Deed::keep_writes); }
+  Status save_disk() override { return tell(Deed::save_files); }
 
   Status export_disk(const fs::path& image) override {
     const Fd changes = TRY(open_file(spec().folder, O_RDWR | O_TMPFILE));
-    TRY(explained(ask({Order::export_files}, {changes.get()})));
+    TRY(explained(ask({Deed::export_files}, {changes.get()})));
     return converters_.to_image(own().root(), changes, image);
   }
 
@@ -85,7 +85,7 @@ class GvisorVm final : public JailedVm {
 
   // A shim that is still starting its guest answers once it has.
   Result<bool> is_running() override {
-    const Status running = tell(Order::check_running);
+    const Status running = tell(Deed::check_running);
     if (!running && running.error().code != Code::conflict) return Failure(running.error());
     return running.has_value();
   }
@@ -93,19 +93,19 @@ class GvisorVm final : public JailedVm {
  private:
   GuestFiles own() const { return {spec().folder}; }
 
-  Result<Descriptors> ask(const shim::Instruction& instruction, const std::vector<int>& files = {}) const {
+  Result<Descriptors> ask(const shim::Bidding& bidding, const std::vector<int>& files = {}) const {
     const Deadline deadline = after(kSaveTime);
     const Socket shim = TRY(connect_in(spec().folder, kShimSocket, SOCK_SEQPACKET));
-    TRY(send_packet(shim.descriptor(), encode_json(instruction), files, deadline));
+    TRY(send_packet(shim.descriptor(), encode_json(bidding), files, deadline));
     return receive_reply(shim.descriptor(), deadline);
   }
 
-  Status tell(Order order) const {
-    TRY(explained(ask({order})));
+  Status tell(Deed deed) const {
+    TRY(explained(ask({deed})));
     return {};
   }
 
-  Status start(Order order, const std::vector<fs::path>& paths) {
+  Status start(Deed deed, const std::vector<fs::path>& paths) {
     Descriptors files;
     std::vector<int> numbers;
     for (const fs::path& path : paths)
@@ -120,19 +120,19 @@ class GvisorVm final : public JailedVm {
         .memory_bytes = spec().size.memory_mib * kMiB,
         .disk_bytes =
             std::max(disk - std::min<uint64_t>(disk, root.st_blocks * S_BLKSIZE), kLeastRoomToWrite)};
-    TRY(explained(ask({order, shape}, numbers)));
+    TRY(explained(ask({deed, shape}, numbers)));
     return note_running();
   }
 
-  Status set_running(bool running) override { return tell(running ? Order::resume : Order::pause); }
+  Status set_running(bool running) override { return tell(running ? Deed::resume : Deed::pause); }
 
   uint64_t bytes_of_capture() const override { return spec().size.memory_mib * kMiB; }
 
   Status save(const SnapshotFiles& into, bool then_resume) override {
-    TRY(tell(Order::write_back));
+    TRY(tell(Deed::write_back));
     Descriptors got;
     const auto save_still = [&]() -> Status {
-      got = TRY(ask({Order::capture}));
+      got = TRY(ask({Deed::capture}));
       return got.size() == 5 ? Status() : fail(Code::internal, "the shim's capture is incomplete");
     };
     TRY(while_frozen({}, save_still, then_resume));
