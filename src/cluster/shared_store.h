@@ -23,6 +23,7 @@ class SharedStore final : public snapshots::StoreWriters {
   Status follow(storage::SnapshotStore& store);
 
   Duration grace() const override { return 5min; }
+  bool leave_strays() const override { return true; }
   Result<storage::CollectReport> free_chunks(storage::SnapshotStore& store,
                                              const db::Database::Lock& alone) override;
 

@@ -24,7 +24,7 @@ cluster::LeaseOptions lease_options(const Host& host) {
   return options;
 }
 
-// A server deletes the snapshots that its database does not know, so it must be its store's only one.
+// A server's collector knows of no other's uploads, so it must be its store's only one.
 Result<SharedServices> open_own_store(const Settings& settings, const launcher::Folders& folders) {
   SharedServices store;
   store.objects = TRY(open_store(settings, folders));

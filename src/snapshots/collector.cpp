@@ -59,6 +59,7 @@ Result<storage::CollectReport> Collector::collect(Deadline deadline) {
     TRY(snapshots_.index().erase(id));
   }
   crash_point("collect.swept");
+  if (!writers_.leave_strays()) return writers_.free_chunks(store_, alone);
   // A record is written before its root, so a root without one is no snapshot's.
   for (const std::string& id : TRY(snapshots_.index().unknown_among(TRY(store_.list())))) {
     TRY(alone.check());

@@ -16,6 +16,9 @@ class StoreWriters {
 
   // How long a released snapshot stays for another node, which may have begun to start from it.
   virtual Duration grace() const { return {}; }
+  // Whether a lost node may have stored a snapshot whose record has since gone. Where none can, a snapshot
+  // without a record means that the database is not the latest, and is kept for the one that is.
+  virtual bool leave_strays() const { return false; }
   // Frees the chunks that no snapshot needs, in step with all of them.
   virtual Result<storage::CollectReport> free_chunks(storage::SnapshotStore& store,
                                                      const db::Database::Lock& /*alone*/) {

@@ -78,7 +78,7 @@ class Collection {
       TRY(store_.objects().tidy());
     }
     // Another program has taken the reserve too. What could be freed without writing has been.
-    if (!is_disk_full(collected)) TRY(collected);
+    if (!is_disk_full(collected) || !has_condemned_) TRY(collected);
     report_.freed_bytes = removed_bytes_ - std::min(removed_bytes_, written_bytes_);
     return report_;
   }
@@ -89,6 +89,7 @@ class Collection {
   Status collect() {
     // A mark that was cut short has nodes without their children.
     live_.clear();
+    has_condemned_ = false;
     const std::set<std::string> victims = choose_victims(TRY(find_uses()));
     std::set<std::string> condemned;
     std::vector<PackUse> uses;
@@ -103,6 +104,7 @@ class Collection {
       uses = TRY(find_uses());
     } while (store_.has_removed_since(removals));
     std::erase_if(uses, [&](const PackUse& use) { return !condemned.contains(use.pack->name); });
+    has_condemned_ = true;
     TRY(empty_and_remove(uses));
 
     for (const ObjectInfo& object : TRY(store_.objects().list(kPacksFolder))) condemned.erase(object.name);
@@ -212,6 +214,7 @@ class Collection {
   ChunkReader reader_;
   ChunkSet live_;
   CollectReport report_;
+  bool has_condemned_ = false;
   uint64_t removed_bytes_ = 0;
   uint64_t written_bytes_ = 0;
 };

@@ -128,11 +128,11 @@ TEST_F(SandboxTest, RollingSnapshotsAreThinnedAndOnlyLabelledOnesOutliveIt) {
   EXPECT_EQ(left[0]->id(), labelled);
 }
 
-TEST_F(SandboxTest, ACollectionRemovesTheSnapshotsThatNoRecordKnows) {
+TEST_F(SandboxTest, ACollectionKeepsTheSnapshotsThatALaterDatabaseMayKnow) {
   const SandboxPtr sandbox = must(create());
   const std::string known = must(checkpoint(*sandbox, "keep"))->id();
-  const std::vector<std::string> before = must(server->store.list());
   must(server->store.put({.id = "snap_stray", .domain = "shared", .folder = pool.snapshots() / known}));
+  const std::vector<std::string> before = must(server->store.list());
   must(server->collector.collect(kNever));
   EXPECT_EQ(must(server->store.list()), before);
 }
