@@ -90,11 +90,6 @@ Status Machine::restore(const fs::path& from, const std::optional<runtime::Share
   return vm_->restore({from}, shared);
 }
 
-Status Machine::pause_and_save_disk() {
-  TRY(vm_->pause());
-  return vm_->save_disk();
-}
-
 Status Machine::greet(const std::string& sandbox_id, const snapshots::Origin& origin, bool opens_tls) {
   const Deadline deadline = after(kAgentStartTime);
   protocol::Greet request{.entropy_hex = to_hex(random_bytes(kGreetingEntropyBytes)),
@@ -277,9 +272,9 @@ Result<MachinePtr> Machines::prepare(runtime::Runtime& maker, const snapshots::R
   return machine;
 }
 
-Result<MachinePtr> Machines::prepare_with_disk(const fs::path& from, const snapshots::Resources& resources,
+Result<MachinePtr> Machines::prepare_with_disk(runtime::Runtime& maker, const fs::path& from,
+                                               const snapshots::Resources& resources,
                                                Capacity::Reservation reservation) {
-  runtime::Runtime& maker = runtime_for(from);
   if (!maker.has_disk(from))
     return fail(Code::failed_precondition,
                 "its disk needs a runtime that this server cannot use; `space doctor` says why");
@@ -299,14 +294,15 @@ Result<MachinePtr> Machines::boot_image(const fs::path& image, const runtime::Ke
 
 Result<MachinePtr> Machines::boot(const fs::path& from, const runtime::Kernel& kernel,
                                   const snapshots::Resources& resources, Capacity::Reservation reservation) {
-  MachinePtr machine = TRY(prepare_with_disk(from, resources, std::move(reservation)));
+  MachinePtr machine = TRY(prepare_with_disk(runtime_for(from), from, resources, std::move(reservation)));
   give_vm(*machine, TRY(machine->runtime().boot(machine->spec(), kernel)));
   return machine;
 }
 
 Result<MachinePtr> Machines::restore(const fs::path& from, const snapshots::Resources& resources,
-                                     Capacity::Reservation reservation) {
-  MachinePtr machine = TRY(prepare_with_disk(from, resources, std::move(reservation)));
+                                     Capacity::Reservation reservation, runtime::Runtime* maker) {
+  MachinePtr machine =
+      TRY(prepare_with_disk(maker != nullptr ? *maker : runtime(), from, resources, std::move(reservation)));
   give_vm(*machine, TRY(machine->runtime().restore(machine->spec(), {from})));
   return machine;
 }

@@ -41,8 +41,6 @@ class Machine {
 
   // Once, for one from Machines::make_slot.
   Status restore(const fs::path& from, const std::optional<runtime::SharedMemory>& shared);
-  // Pauses it, with its folder's disk up to date.
-  Status pause_and_save_disk();
   Status set_background(bool in_background) { return runtime_.set_background(id(), in_background); }
 
   // Gives the guest the time, fresh entropy and its identity. Waits for an agent that is still starting.
@@ -133,7 +131,7 @@ class Machines {
   Result<MachinePtr> boot(const fs::path& from, const runtime::Kernel& kernel,
                           const snapshots::Resources& resources, Capacity::Reservation reservation);
   Result<MachinePtr> restore(const fs::path& from, const snapshots::Resources& resources,
-                             Capacity::Reservation reservation);
+                             Capacity::Reservation reservation, runtime::Runtime* maker = nullptr);
   // All of a machine that needs no snapshot: its network, its jail, a VMM that waits, and an empty disk.
   Result<MachinePtr> make_slot(const snapshots::Resources& resources);
 
@@ -151,7 +149,8 @@ class Machines {
   void give_vm(Machine& machine, std::unique_ptr<runtime::Vm> vm);
   Result<MachinePtr> prepare(runtime::Runtime& maker, const snapshots::Resources& resources,
                              Capacity::Reservation reservation);
-  Result<MachinePtr> prepare_with_disk(const fs::path& from, const snapshots::Resources& resources,
+  Result<MachinePtr> prepare_with_disk(runtime::Runtime& maker, const fs::path& from,
+                                       const snapshots::Resources& resources,
                                        Capacity::Reservation reservation);
 
   gateway::Network& network_;

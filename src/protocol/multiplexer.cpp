@@ -162,6 +162,7 @@ void Multiplexer::deliver(Stream& stream) {
     stream.written += sent;
     if (piece.erase(0, sent).empty()) stream.arrived.pop_front();
   }
+  stream.has_dropped |= !stream.arrived.empty();
   stream.arrived.clear();
   if (stream.got_end) ::shutdown(stream.socket.get(), SHUT_WR);
 }
@@ -175,7 +176,8 @@ Status Multiplexer::serve(uint64_t id) {
     if (stream.arrived.empty()) streams_.erase(found);
     return {};
   }
-  if (stream.sent_end && stream.is_deaf) {
+  // Without credit it would wait for a peer that waits for it, where TCP would reset.
+  if (stream.is_deaf && (stream.sent_end || (stream.has_dropped && stream.credit == 0))) {
     streams_.erase(found);
     return send(LinkPacket::close, id);
   }

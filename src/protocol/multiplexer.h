@@ -47,6 +47,7 @@ class Multiplexer {
     bool is_readable = false;
     bool has_hung_up = false;
     bool is_deaf = false;  // The socket takes nothing more.
+    bool has_dropped = false;
     bool sent_end = false;
     bool got_end = false;
     bool got_close = false;

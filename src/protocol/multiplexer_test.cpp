@@ -95,6 +95,17 @@ TEST_F(MultiplexerTest, AWriterLearnsThatItsReaderHasGone) {
   EXPECT_NE(ended.get_future().get(), Code::timed_out);
 }
 
+TEST_F(MultiplexerTest, AGuestThatOnlyWritesLearnsThatAStuckCallerHasGone) {
+  std::promise<Code> ended;
+  start_guest([&](Socket& socket) {
+    Status written;
+    while (written) written = socket.write(std::string(kLinkPacketBytes, 'x'), after(kLinkPatience));
+    ended.set_value(written.error().code);
+  });
+  EXPECT_FALSE(dial().write(std::string(8 * kStreamWindowBytes, 'x'), after(300ms)));
+  EXPECT_NE(ended.get_future().get(), Code::timed_out);
+}
+
 TEST_F(MultiplexerTest, AGuestThatPassesItsWindowLosesTheStream) {
   Socket caller = dial();
   must(receive_packet(guests_link.get(), after(kLinkPatience)));

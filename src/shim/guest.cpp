@@ -53,12 +53,20 @@ Status Guest::write_back() const {
               os_failure(loss, "the host has lost writes to this sandbox's files").error().message);
 }
 
+std::chrono::nanoseconds Guest::store_written_at() const {
+  struct stat store{};
+  ::fstat(sentry_.store(), &store);
+  return std::chrono::seconds(store.st_mtim.tv_sec) + std::chrono::nanoseconds(store.st_mtim.tv_nsec);
+}
+
+bool Guest::may_have_written() const {
+  const std::scoped_lock lock(mutex_);
+  return sentry_.processor_time() != time_at_save_ || store_written_at() != mark_.store_written_at;
+}
+
 Status Guest::keep_locked(const FileListing& listing) {
   TRY(write_back());
-  struct stat store{};
-  TRY(check(::fstat(sentry_.store(), &store), "stat"));
-  const Mark mark{TRY(listing.digest()), std::chrono::seconds(store.st_mtim.tv_sec) +
-                                             std::chrono::nanoseconds(store.st_mtim.tv_nsec)};
+  const Mark mark{TRY(listing.digest()), store_written_at()};
   if (!saved_ || mark != mark_)
     saved_ = std::make_shared<Fd>(TRY(join_saved_files(kWorkFolder, sentry_.store(), listing)));
   mark_ = mark;
@@ -129,6 +137,7 @@ Status Guest::save() {
   const Status saved = save_frozen_locked();
   TRY(settle_locked());
   TRY(saved);
+  time_at_save_ = sentry_.processor_time();
   lock.unlock();
   return publish();
 }

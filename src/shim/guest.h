@@ -29,6 +29,8 @@ class Guest {
   Status pause_and_save();
   // Puts its files on the disk. It stands still for a moment.
   Status save();
+  // Since the last save.
+  bool may_have_written() const;
   // What listing them last took of the processor, which unlike the time that passed does not depend on the
   // host's load.
   Duration time_to_save() const { return time_to_save_; }
@@ -47,6 +49,7 @@ class Guest {
   Status keep_locked(const FileListing& listing);
   Status save_frozen_locked();
   Status publish();
+  std::chrono::nanoseconds store_written_at() const;
 
   const Sentry sentry_;
   std::mutex publishing_;
@@ -58,6 +61,7 @@ class Guest {
   std::shared_ptr<Fd> published_;
   Mark mark_;
   Timestamp saved_at_;
+  std::chrono::nanoseconds time_at_save_{};
   std::atomic<Duration> time_to_save_{};
 };
 

@@ -67,7 +67,7 @@ BOOST_DESCRIBE_STRUCT(Bidding, (), (deed, shape))
 
 // What gVisor's kernel may take for itself before that counts as the guest's.
 inline uint64_t kernel_allowance(uint64_t memory_bytes) {
-  return memory_bytes + (uint64_t{256} << 20);
+  return (memory_bytes / 2) + (uint64_t{256} << 20);
 }
 
 }  // namespace space::shim

@@ -12,6 +12,7 @@ namespace {
 
 using Lengths = std::array<uint64_t, 4>;
 
+constexpr size_t kTarBlockBytes = 512;
 constexpr std::array kPartNames{"_pages.img", "_fscheckpoint.pb", "_multitar.img", "_pages_meta.img"};
 
 }  // namespace
@@ -30,8 +31,11 @@ Result<size_t> FileListing::digest() const {
   size_t digest = 0;
   std::array<char, 64 * kKiB> piece;
   for (const Fd& part : parts) {
-    for (uint64_t at = 0; const size_t got = TRY(read_at(part.get(), piece, at)); at += got)
-      digest = (digest * 31) + std::hash<std::string_view>()({piece.data(), got});
+    for (uint64_t at = 0; const size_t got = TRY(read_at(part.get(), piece, at)); at += got) {
+      for (size_t block = 0; block < got; block += kTarBlockBytes)
+        digest +=
+            std::hash<std::string_view>()(std::string_view(piece.data(), got).substr(block, kTarBlockBytes));
+    }
   }
   return digest;
 }

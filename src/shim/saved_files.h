@@ -12,7 +12,7 @@ namespace space::shim {
 // Empty files for gVisor to fill: the manifest, the tree of folders, and the map of the store's pages.
 struct FileListing {
   static Result<FileListing> make(const fs::path& folder);
-  // Differs if the listing does.
+  // Differs if the listing does, but not by its order, which gVisor leaves to chance.
   Result<size_t> digest() const;
 
   std::array<Fd, 3> parts;

@@ -75,13 +75,12 @@ Status answer_server(Guest& guest) {
 }
 
 [[noreturn]] void keep_saving(Guest& guest) {
-  for (std::chrono::nanoseconds time_at_save{};;) {
+  while (true) {
     std::this_thread::sleep_for(
         std::clamp(guest.time_to_save() * kSaveShare, kSavePeriod, kLongestSavePeriod));
-    if (guest.sentry().processor_time() == time_at_save) continue;
+    if (!guest.may_have_written()) continue;
     const Status saved = guest.save();
     if (!saved) say(concat("the guest's files were not saved: ", saved.error().message));
-    time_at_save = saved ? guest.sentry().processor_time() : 0ns;
   }
 }
 

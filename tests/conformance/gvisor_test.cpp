@@ -97,7 +97,8 @@ TEST_F(Gvisor, ARebootAndAPowerOffKeepEveryFile) {
                                         std::pair("0x4321fedc", runtime::EndKind::power_off)}) {
       const Guest guest = server.restore(server.template_files());
       guest.start(
-          concat("echo new > /tmp/note; rm /etc/issue; python3 -c 'import ctypes; ctypes.CDLL(None).reboot(",
+          concat("echo new > /tmp/note; rm /etc/issue; python3 -c 'import ctypes; reboot = "
+                 "ctypes.CDLL(None).reboot; reboot(0); reboot(",
                  command, ")'"));
       await_end(guest);
       EXPECT_EQ(server.runtime().kind_of_end(guest.spec.id), kind);

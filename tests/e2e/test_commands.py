@@ -142,7 +142,6 @@ def test_commands_run_whatever_the_guest_does_to_its_network(sandbox):
     sandbox.write(
         "/tmp/rules", ("add table inet t\n" + chain.format("input") + chain.format("output")).encode()
     )
-    sandbox.run("ip address flush eth0", user="root")
-    if not IS_GVISOR:
-        sandbox.run("nft -f /tmp/rules && ip link set eth0 down", user="root")
+    cut = "ip address delete 169.254.100.2/30 dev eth0"
+    sandbox.run(cut if IS_GVISOR else f"nft -f /tmp/rules && {cut} && ip link set eth0 down", user="root")
     assert sandbox.run("ip -4 -oneline address show eth0; echo still here") == "still here"

@@ -68,7 +68,9 @@ def test_a_sandbox_from_its_creation_to_its_end_by_keyboard(console, tenant):
     console.button("New sandbox").press("Enter")
     keyboard.type("mine\n")
     expect(page.get_by_role("img", name="CPU over time")).to_be_visible()
-    expect(page.get_by_role("img", name=re.compile(r"Memory over time; at most \d+ MiB"))).to_be_visible()
+    expect(
+        page.get_by_role("img", name=re.compile(r"Memory over time; at most [\d.]+ [KM]iB"))
+    ).to_be_visible()
     (made,) = tenant.api.list_all("/v1/sandboxes")
     path = f"/v1/sandboxes/{made['id']}"
     assert made["name"] == "mine"

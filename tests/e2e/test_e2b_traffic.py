@@ -340,12 +340,14 @@ def test_a_polled_watch_follows_new_folders_and_gives_events_in_pages(box):
     watch = (
         box.call("filesystem.Filesystem/CreateWatcher", {"path": "watched", "recursive": True}).expect().json
     )
-    # The wait is for the agent's watch on the new folder, which shows among its descriptors.
-    guest.run(
-        "mkdir watched/new; inode=$(printf %x $(stat -c %i watched/new));"
-        'until sudo grep -qsr "ino:$inode " /proc/1/fdinfo; do sleep 0.1; done;'
-        "cd watched/new; seq 600 | xargs mkdir; seq 600 | xargs rmdir"
-    )
+    guest.run("mkdir watched/new")
+
+    def is_watched():
+        guest.run("touch watched/new/probe")
+        return b"new/probe" in box.call("filesystem.Filesystem/GetWatcherEvents", watch).expect().body
+
+    eventually(is_watched, "the agent's watch on the new folder")
+    guest.run("cd watched/new; seq 600 | xargs mkdir; seq 600 | xargs rmdir")
     pages = [box.call("filesystem.Filesystem/GetWatcherEvents", watch).expect().json["events"]]
     while pages[-1]:
         pages.append(box.call("filesystem.Filesystem/GetWatcherEvents", watch).expect().json["events"])

@@ -1,6 +1,9 @@
 """The agent keeps answering when the workload uses up its memory, processes or disk."""
 
+import pytest
 from harness.events import exit_of
+from harness.sandbox import NO_ROLLING
+from harness.server import IS_GVISOR
 
 
 def test_an_out_of_memory_kill_is_reported_as_such(sandbox):
@@ -38,10 +41,13 @@ def test_a_command_that_takes_every_process_can_be_killed(sandbox):
     assert sandbox.run("echo free") == "free"
 
 
-def test_a_full_disk_refuses_writes_and_loses_nothing(sandbox):
+@pytest.mark.vm_path
+def test_a_full_disk_refuses_writes_and_loses_nothing(server):
+    sandbox = server.create(resources={"disk_mib": 1152} if IS_GVISOR else {}, snapshots=NO_ROLLING)
     sandbox.write("kept", b"old")
-    # Reserving blocks fills the guest's disk without filling the host's.
-    assert "No space left" in sandbox.exec("fallocate -l 20G big; cat /dev/zero > rest")["stderr"]
+    # Reserving blocks fills a VM's disk without filling the host's.
+    fill = "cat /dev/zero > big" if IS_GVISOR else "fallocate -l 20G big"
+    assert "No space left" in sandbox.exec(f"{fill}; cat /dev/zero > rest")["stderr"]
     full = sandbox.api.put(f"{sandbox.path}/files/content", raw=bytes(4 << 20), query={"path": "kept"})
     assert "space" in full.error(412, "failed_precondition")["message"]
     assert sandbox.run("cat kept") == "old"

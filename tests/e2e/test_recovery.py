@@ -21,7 +21,8 @@ def machines_of(server):
 def footprint(server):
     """All that a sandbox could leave. A namespace lives only by a process, mount or descriptor."""
     processes = server.processes()
-    links = read_each(processes, lambda process: list((process.folder / "fd").iterdir()))
+    # A lasting sandbox's own files come and go.
+    links = read_each(processes - server.vmms(), lambda process: list((process.folder / "fd").iterdir()))
     descriptors = read_each(chain(*links.values()), os.path.realpath).values()
     return {
         "processes": processes,

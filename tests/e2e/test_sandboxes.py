@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from harness.server import IS_GVISOR
 from harness.timing import eventually
 
 UUID7 = r"[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}"
@@ -166,7 +167,9 @@ def test_stats_follow_the_workload(shared_sandbox):
 
 
 def test_the_console_shows_the_kernels_messages(shared_sandbox):
-    shared_sandbox.run("echo '<2>a line for the console' > /dev/kmsg", user="root")
+    shared_sandbox.run(
+        f"echo '<2>a line for the console' > /dev/{'console' if IS_GVISOR else 'kmsg'}", user="root"
+    )
     eventually(lambda: b"a line for the console" in shared_sandbox.get("/console").expect().body, "the line")
 
 

@@ -1,11 +1,11 @@
 #include "runtime/gvisor/driver.h"
 
-#include <sys/stat.h>
 #include <thread>
 
 #include "base/json.h"
 #include "base/limits.h"
 #include "base/packet.h"
+#include "base/tasks.h"
 #include "runtime/gvisor/files.h"
 #include "runtime/gvisor/memory.h"
 #include "runtime/gvisor/versions.h"
@@ -22,7 +22,6 @@ constexpr const char* kShimSocket = "shim.sock";
 constexpr const char* kAgentSocket = "agent.sock";
 // One system call can take this much memory before the shim has the guest kill its caller.
 constexpr uint64_t kOvershootBytes = 2 * kGiB;
-constexpr uint64_t kLeastRoomToWrite = 16 * kMiB;
 
 // gVisor's two files are sparse, and grow by the gigabyte.
 uint64_t largest_file(Size size) {
@@ -76,7 +75,17 @@ class GvisorVm final : public JailedVm {
 
   Status export_disk(const fs::path& image) override {
     const Fd changes = TRY(open_file(spec().folder, O_RDWR | O_TMPFILE));
-    TRY(explained(ask({Deed::export_files}, {changes.get()})));
+    std::pair<Fd, Fd> pipe = TRY(make_pipe());
+    Result<Descriptors> exported;
+    Tasks exporting;
+    TRY(exporting.spawn([&] {
+      exported = ask({Deed::export_files}, {pipe.second.get()});
+      pipe.second.reset();
+    }));
+    const Status copied = take_archive(std::move(pipe.first), changes, spec());
+    exporting.wait();
+    TRY(copied);
+    TRY(explained(std::move(exported)));
     return converters_.to_image(own().root(), changes, image);
   }
 
@@ -110,16 +119,10 @@ class GvisorVm final : public JailedVm {
     std::vector<int> numbers;
     for (const fs::path& path : paths)
       numbers.push_back(files.emplace_back(TRY(launcher::open_for_others(path))).get());
-    // As on a VM's disk, the template's files take their part of it.
-    struct stat root{};
-    TRY(check(::fstat(numbers.front(), &root), "stat"));
-    const uint64_t disk = spec().size.disk_mib * kMiB;
-    const shim::Shape shape{
-        .version = TRY(read_file(own().version())),
-        .vcpus = spec().size.vcpus,
-        .memory_bytes = spec().size.memory_mib * kMiB,
-        .disk_bytes =
-            std::max(disk - std::min<uint64_t>(disk, root.st_blocks * S_BLKSIZE), kLeastRoomToWrite)};
+    const shim::Shape shape{.version = TRY(read_file(own().version())),
+                            .vcpus = spec().size.vcpus,
+                            .memory_bytes = spec().size.memory_mib * kMiB,
+                            .disk_bytes = spec().size.disk_mib * kMiB};
     TRY(explained(ask({deed, shape}, numbers)));
     return note_running();
   }
@@ -136,7 +139,10 @@ class GvisorVm final : public JailedVm {
       return got.size() == 5 ? Status() : fail(Code::internal, "the shim's capture is incomplete");
     };
     TRY(while_frozen({}, save_still, then_resume));
-    const std::vector<Range> spans = TRY(read_spans(got[4], largest_file(spec().size)));
+    const uint64_t most = jail_resources(spec().size).scratch_bytes;
+    if (TRY(file_size(got[1].get())) + TRY(file_size(got[2].get())) > most)
+      return fail(Code::too_large, "gVisor's state is larger than its memory");
+    const std::vector<Range> spans = TRY(read_spans(got[4], largest_file(spec().size), most));
     MemoryImage memory = TRY(open_memory_image(((spans.back().end() / kGiB) + 1) * kGiB));
     TRY(lay_out_pages(got[3], spans, memory));
     const GuestFiles saved{into.folder};

@@ -1,9 +1,11 @@
 #include "runtime/gvisor/files.h"
 
 #include <linux/fs.h>
+#include <poll.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 
+#include "base/limits.h"
 #include "shim/messages.h"
 
 namespace space::runtime::gvisor {
@@ -16,6 +18,23 @@ Status clone_shims_file(const Fd& from, const fs::path& to) {
   // The kernel refuses all but a plain file of the pool.
   return check(::ioctl(TRY(open_file(to, O_WRONLY | O_CREAT | O_EXCL)).get(), FICLONE, from.get()),
                "reflink ", to);
+}
+
+Status take_archive(Fd pipe, const Fd& into, const MachineSpec& spec) {
+  // Each file has a header or two beside its bytes.
+  const uint64_t most = (spec.size.disk_mib * kMiB) + kGiB;
+  std::string piece(kMiB, '\0');
+  ::fcntl(pipe.get(), F_SETPIPE_SZ, kMiB);
+  for (uint64_t taken = 0; taken <= most;) {
+    TRY(wait_for(pipe.get(), POLLIN, after(5min)));
+    const ssize_t got = TEMP_FAILURE_RETRY(::read(pipe.get(), piece.data(), piece.size()));
+    TRY(check(got, "read the guest's changes"));
+    if (got == 0) return {};
+    TRY(spec.room->before_write(got));
+    TRY(write_all(into.get(), {piece.data(), static_cast<size_t>(got)}));
+    taken += got;
+  }
+  return fail(Code::too_large, "the step's files are larger than its disk, with the holes in them");
 }
 
 Status copy_guests_disk(const GuestFiles& from, const GuestFiles& into) {

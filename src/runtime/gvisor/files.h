@@ -26,6 +26,9 @@ Status share_file(const fs::path& from, const fs::path& to);
 // Makes `to`, sharing the blocks of a file that a shim has made.
 Status clone_shims_file(const Fd& from, const fs::path& to);
 
+// Copies an archive of the guest's changes out of a pipe, within the size of its disk and the pool's room.
+Status take_archive(Fd pipe, const Fd& into, const MachineSpec& spec);
+
 Status copy_guests_disk(const GuestFiles& from, const GuestFiles& into);
 std::optional<LostWrites> unsaved_writes(const GuestFiles& files);
 

@@ -5,10 +5,10 @@
 
 namespace space::runtime::gvisor {
 
-Result<std::vector<Range>> read_spans(const Fd& file, uint64_t limit) {
+Result<std::vector<Range>> read_spans(const Fd& file, uint64_t limit, uint64_t most_bytes) {
   const Failure impossible = fail(Code::internal, "gVisor saved an impossible map of its memory");
   const uint64_t count = TRY(file_size(file.get())) / sizeof(shim::Span);
-  if (count == 0 || count > limit / kPageBytes) return impossible;
+  if (count == 0 || count > most_bytes / kPageBytes) return impossible;
   std::vector<shim::Span> spans(count);
   TRY(read_at(file.get(), {reinterpret_cast<char*>(spans.data()), count * sizeof(shim::Span)}, 0));
   std::vector<Range> ranges;
@@ -16,6 +16,8 @@ Result<std::vector<Range>> read_spans(const Fd& file, uint64_t limit) {
     const uint64_t reached = ranges.empty() ? 0 : ranges.back().end();
     if (offset < reached || offset > limit || length > limit - offset || (offset | length) % kPageBytes != 0)
       return impossible;
+    if (length > most_bytes) return impossible;
+    most_bytes -= length;
     ranges.push_back({offset, length});
   }
   return ranges;

@@ -161,12 +161,15 @@ Result<Operation> Sandboxes::create(const Order& order, const CreateRequest& req
   }
   if (request.weakest_isolation != runtime::Isolation::emulated) {
     // A snapshot may need another runtime than new sandboxes get.
-    const runtime::Runtime& maker = snapshot
-                                        ? parts_.machines.runtime_for(TRY(parts_.snapshots.files(snapshot)))
-                                        : parts_.machines.runtime();
-    if (maker.isolation() > request.weakest_isolation)
+    const runtime::Runtime* maker = &parts_.machines.runtime();
+    if (snapshot) {
+      const std::optional<runtime::Fingerprint> saved = snapshot->record().fingerprint;
+      maker = saved ? &parts_.machines.runtime_after(saved->runtime)
+                    : &parts_.machines.runtime_for(TRY(parts_.snapshots.files(snapshot)));
+    }
+    if (maker->isolation() > request.weakest_isolation)
       return fail(Code::failed_precondition, enum_name(request.weakest_isolation),
-                  " isolation was required, and its runtime would be ", maker.name());
+                  " isolation was required, and its runtime would be ", maker->name());
   }
   for (const auto& [name, value] : request.env) wish.origin.env[name] = value;
 

@@ -100,7 +100,9 @@ std::optional<runtime::SharedMemory> Starter::share_with_template(const snapshot
 Result<MachinePtr> Starter::restore(const Start& request, const fs::path& files) {
   const snapshots::SnapshotRecord saved = request.snapshot->record();
   const snapshots::Resources& resources = saved.origin.resources;
-  if (!machines_.runtime().has_disk(files)) return machines_.restore(files, resources, request.reservation);
+  if (runtime::Runtime& maker = machines_.runtime_after(saved.fingerprint.value().runtime);
+      &maker != &machines_.runtime())
+    return machines_.restore(files, resources, request.reservation, &maker);
   // The copies of one snapshot share its own memory, and one sandbox can only share its template's.
   std::optional<runtime::SharedMemory> shared;
   if (request.record.state != State::creating) shared = share_with_template(saved, files);
@@ -148,6 +150,14 @@ Result<MachinePtr> Starter::boot(Start& request, const fs::path& files) {
 
 Result<MachinePtr> Starter::from_disk(Start& request) {
   const fs::path files = TRY(fetch(request));
+  // Only the operator may lower a sandbox's isolation, by choosing the runtime.
+  const runtime::Runtime& maker = machines_.runtime_for(files);
+  const std::optional<runtime::Fingerprint> saved = request.snapshot->record().fingerprint;
+  const runtime::Isolation before = saved ? runtime::isolation_of(saved->runtime) : request.record.isolation;
+  if (&maker != &machines_.runtime() && maker.isolation() > before) {
+    return fail(Code::failed_precondition, "it had ", enum_name(before), " isolation, and only the runtime ",
+                maker.name(), " can boot its disk here");
+  }
   MachinePtr machine = TRY(boot(request, files));
   log::if_failed(run_start_command(catalog_, request.record, *machine), request.record.id);
   return machine;

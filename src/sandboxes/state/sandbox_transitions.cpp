@@ -127,7 +127,11 @@ Status Sandbox::stop(const Turn& turn, EndReason reason) {
                   "the guest did not sync, so only a kill can stop it"));
     }
     Status stopped = [&]() -> Status {
-      if (held) TRY(held->pause_and_save_disk());
+      if (held) {
+        TRY(held->vm().pause());
+        // A kill makes do with the last save, and says so below.
+        if (const Status saved = held->vm().save_disk(); reason != EndReason::killed) TRY(saved);
+      }
       const fs::path folder = held ? held->spec().folder : TRY(means_.snapshots.files(head()));
       if (const auto lost = means_.machines.runtime_for(folder).lost_writes(folder))
         TRY(commit([&, since = whole_until()](SandboxRecord& record) {
