@@ -66,7 +66,7 @@ TEST(Host, ReadsAWholeKeyOfCpuinfo) {
 }
 
 TEST(Ending, NamesEachCause) {
-  const auto cause = [](Ending ending, std::string_view console) {
+  const auto cause = [](VmmExit ending, std::string_view console) {
     return describe_ending(Program::firecracker, ending, console);
   };
   EXPECT_EQ(cause({}, ""), "the guest rebooted");
@@ -83,15 +83,15 @@ TEST(Ending, NamesEachCause) {
 }
 
 TEST(Ending, TheGuestsLastWordsDecideItsKind) {
-  EXPECT_EQ(kind_of_ending(Ending{.wait_status = SIGSEGV}, "[2.0] reboot: Restarting system\n"),
+  EXPECT_EQ(kind_of_ending(VmmExit{.wait_status = SIGSEGV}, "[2.0] reboot: Restarting system\n"),
             EndKind::reboot);
   for (const char* words : {"Power down", "System halted", "Power off not available: System halted instead"})
-    EXPECT_EQ(kind_of_ending(Ending{}, concat("[2.0] reboot: ", words)), EndKind::power_off) << words;
-  EXPECT_EQ(kind_of_ending(Ending{}, "reboot: Restarting system\nKernel panic - not syncing: x"),
+    EXPECT_EQ(kind_of_ending(VmmExit{}, concat("[2.0] reboot: ", words)), EndKind::power_off) << words;
+  EXPECT_EQ(kind_of_ending(VmmExit{}, "reboot: Restarting system\nKernel panic - not syncing: x"),
             EndKind::crash);
-  EXPECT_EQ(kind_of_ending(Ending{}, "Kernel panic - not syncing: x\nreboot: Power down"),
+  EXPECT_EQ(kind_of_ending(VmmExit{}, "Kernel panic - not syncing: x\nreboot: Power down"),
             EndKind::power_off);
-  EXPECT_EQ(kind_of_ending(Ending{.wait_status = SIGKILL}, ""), EndKind::crash);
+  EXPECT_EQ(kind_of_ending(VmmExit{.wait_status = SIGKILL}, ""), EndKind::crash);
   EXPECT_EQ(kind_of_ending(std::nullopt, ""), EndKind::crash);
 }
 

@@ -7,6 +7,9 @@
 namespace space::shim {
 namespace {
 
+// A save wakes every sleeper, which must not count as work, or an idle guest would be saved for ever.
+constexpr Duration kAftermathTime = 4ms;
+
 fs::path up_to_date_path() {
   return fs::path(kWorkFolder) / kUpToDateName;
 }
@@ -61,7 +64,8 @@ std::chrono::nanoseconds Guest::store_written_at() const {
 
 bool Guest::may_have_written() const {
   const std::scoped_lock lock(mutex_);
-  return sentry_.processor_time() != time_at_save_ || store_written_at() != mark_.store_written_at;
+  return sentry_.processor_time() > time_at_save_ + kAftermathTime ||
+         store_written_at() != mark_.store_written_at;
 }
 
 Status Guest::keep_locked(const FileListing& listing) {

@@ -23,7 +23,7 @@ Result<std::vector<Span>> saved_spans(std::string_view map, uint64_t file_bytes)
     return fail(Code::corrupt, "the snapshot's map of pages is cut short");
   std::vector<Span> spans;
   uint64_t reached = 0;
-  for (protozero::pbf_reader file(map.data(), length);
+  for (protozero::pbf_reader file(protozero::data_view(&map.front(), length));
        file.next(kAccountedRange, protozero::pbf_wire_type::length_delimited);) {
     std::array<uint64_t, kRangeIsCommitted + 1> fields{};
     for (protozero::pbf_reader range = file.get_message(); range.next();) {

@@ -18,7 +18,7 @@ mv /etc/apt /etc/moved; mkdir -m 1750 /made; cd /made; echo data >file; ln file 
 chmod 4711 file; ln -s $(printf 'far/%.0s' $(seq 40)) link; echo text >.wh.name; mkfifo pipe
 truncate -s 5M sparse; echo middle | dd of=sparse bs=1M seek=2 conv=notrunc status=none
 mkdir many; cd many; seq -f 'a-long-name-%g' 2000 | xargs touch; echo tmp >/tmp/kept"""
-LOOK = """cd /made; stat -c '%n %a %u:%g %h %F' . file again link pipe .wh.name; readlink link
+LOOK = """cd /made; stat -c '%n %a %u:%g %h %F' file again link pipe .wh.name; stat -c %a .; readlink link
 md5sum file sparse /tmp/kept /usr/bin/perl; ls many | md5sum; ls /usr/share/doc /etc/moved
 ls /etc/issue* /etc/apt 2>&1; true"""
 

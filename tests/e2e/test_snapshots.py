@@ -115,7 +115,7 @@ def test_a_dead_vmm_comes_back_from_the_snapshot_after_its_last_command_if_that_
     sandbox.run("echo saved > /dev/shm/file")
     (saved,) = eventually(sandbox.snapshots, "a snapshot after the command")
     sandbox.act("disable_snapshots")
-    sandbox.run("echo late > file; sync")
+    sandbox.write("file", b"late\n")
     vmm.kill()
 
     recovery = eventually(lambda: sandbox.info()["recovery"], "its recovery")

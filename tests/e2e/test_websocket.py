@@ -5,6 +5,7 @@ import random
 
 import pytest
 from harness.events import output_of
+from harness.server import IS_GVISOR
 from harness.timing import PATIENCE
 from harness.websocket import Conversation, dial
 from websockets.exceptions import ConnectionClosed, InvalidStatus
@@ -34,7 +35,8 @@ def test_a_terminal_has_a_size_and_job_control(shared_sandbox):
         talk.type(b"sh -c 'stty size; exec sleep 999'\n", 2)
         talk.until_output(b"40 120\r\n")
         talk.type(b"\x03", 3)
-        talk.until_output(b"^C")
+        if not IS_GVISOR:  # It sends the signal, and echoes nothing.
+            talk.until_output(b"^C")
         talk.type(b"exit 5\n", 4)
         assert talk.until("process_exited")["exit_code"] == 5
 
