@@ -106,7 +106,7 @@ TEST(Wire, CarriesDescriptorsErrorsAndTheEnd) {
   EXPECT_THAT(receive_reply(far.get(), kNever), FailsWith(Code::disk_full, "no room"));
   EXPECT_THAT(send_packet(near.get(), std::string(1 << 20, 'x'), {}, kNever), FailsWith(Code::too_large, ""));
   near.reset();
-  EXPECT_THAT(receive_reply(far.get(), kNever), FailsWith(Code::unavailable, "launcher"));
+  EXPECT_THAT(receive_reply(far.get(), kNever), FailsWith(Code::unavailable, "has gone"));
 }
 
 TEST(SyscallFilter, AVmmGetsUnixSocketsButNoNetworkOrProcess) {

@@ -21,6 +21,14 @@ void put_header(char* into, LinkPacket kind, uint64_t number) {
   std::memcpy(into + 1, &number, sizeof number);
 }
 
+// Its peer may read nothing until a write of its own has ended, and only room wakes a writer.
+void refuse_writes(int socket) {
+  ::shutdown(socket, SHUT_RD);
+  std::array<char, 16384> unwanted;
+  while (::recv(socket, unwanted.data(), unwanted.size(), MSG_DONTWAIT) > 0) {
+  }
+}
+
 }  // namespace
 
 void tell_short_of_memory(int link, uint64_t bytes) {
@@ -173,7 +181,11 @@ Status Multiplexer::serve(uint64_t id) {
   Stream& stream = found->second;
   stream.is_queued = false;
   if (stream.got_close) {
-    if (stream.arrived.empty()) streams_.erase(found);
+    if (stream.arrived.empty()) {
+      streams_.erase(found);
+    } else {
+      refuse_writes(stream.socket.get());
+    }
     return {};
   }
   // Without credit it would wait for a peer that waits for it, where TCP would reset.
