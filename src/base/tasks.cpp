@@ -56,6 +56,16 @@ void in_parallel(size_t count, size_t width, const std::function<void(size_t)>& 
   take_work();
 }
 
+Status until_failure(size_t count, size_t width, const std::function<Status(size_t)>& work) {
+  std::atomic<bool> has_failed = false;
+  Status first;
+  in_parallel(count, width, [&](size_t i) {
+    Status done = has_failed ? Status() : work(i);
+    if (!done && !has_failed.exchange(true)) first = std::move(done);
+  });
+  return first;
+}
+
 Periodic::Periodic(Duration period, std::function<void()> work)
     : thread_([this, period, run = std::move(work)](const std::stop_token& stop) {
         while (true) {

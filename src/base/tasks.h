@@ -48,6 +48,9 @@ inline void side_by_side(const std::function<void()>& here, const std::function<
 // Calls `work` with each index below `count`, on up to `width` threads, and waits for all.
 void in_parallel(size_t count, size_t width, const std::function<void(size_t)>& work);
 
+// The same, but begins no more after a failure, and gives that.
+Status until_failure(size_t count, size_t width, const std::function<Status(size_t)>& work);
+
 // Calls `work` on its own thread, once each period and soon after each nudge, until dropped.
 class Periodic {
  public:

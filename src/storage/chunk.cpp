@@ -2,6 +2,8 @@
 
 #include <zstd.h>
 
+#include <memory>
+
 namespace space::storage {
 namespace {
 
@@ -15,12 +17,8 @@ Secret key_for(const ChunkKey& key, const ChunkId& id) {
 
 }  // namespace
 
-ChunkCodec::ChunkCodec(KeyRing& keys)
-    : keys_(keys),
-      compressor_(ZSTD_createCCtx(), ZSTD_freeCCtx),
-      decompressor_(ZSTD_createDCtx(), ZSTD_freeDCtx) {}
-
 Result<const ChunkKey*> ChunkCodec::current_key(const std::string& domain, ChunkKind kind) {
+  const std::scoped_lock lock(mutex_);
   const ChunkKey*& current = current_[{domain, kind}];
   if (current == nullptr) {
     Sealing sealing{.domain = domain, .kind = kind};
@@ -32,6 +30,7 @@ Result<const ChunkKey*> ChunkCodec::current_key(const std::string& domain, Chunk
 }
 
 Result<const ChunkKey*> ChunkCodec::key_of(const Sealing& sealing) {
+  const std::scoped_lock lock(mutex_);
   if (const auto found = known_.find(sealing); found != known_.end()) return &found->second;
   const DataKey key = TRY(keys_.find(sealing.key_domain(), sealing.key_id));
   return keep(sealing, key.secret);
@@ -46,18 +45,22 @@ const ChunkKey* ChunkCodec::keep(const Sealing& sealing, const Secret& secret) {
 }
 
 Result<std::string> ChunkCodec::encode(const ChunkKey& key, const ChunkId& id, std::string_view plain) {
+  thread_local const std::unique_ptr<ZSTD_CCtx, size_t (*)(ZSTD_CCtx*)> compressor(ZSTD_createCCtx(),
+                                                                                   ZSTD_freeCCtx);
   std::array<char, ZSTD_COMPRESSBOUND(kChunkBytes)> packed;
-  const size_t size = ZSTD_compressCCtx(compressor_.get(), packed.data(), packed.size(), plain.data(),
+  const size_t size = ZSTD_compressCCtx(compressor.get(), packed.data(), packed.size(), plain.data(),
                                         plain.size(), kCompressionLevel);
   if (ZSTD_isError(size) != 0) return fail(Code::internal, "compress a chunk: ", ZSTD_getErrorName(size));
   return seal(key_for(key, id), {packed.data(), size}, id.view());
 }
 
 Result<std::string> ChunkCodec::decode(const ChunkKey& key, const ChunkId& id, std::string_view stored) {
+  thread_local const std::unique_ptr<ZSTD_DCtx, size_t (*)(ZSTD_DCtx*)> decompressor(ZSTD_createDCtx(),
+                                                                                     ZSTD_freeDCtx);
   const std::string packed = TRY(unseal(key_for(key, id), stored, id.view()));
   std::string plain(kChunkBytes, '\0');
   const size_t size =
-      ZSTD_decompressDCtx(decompressor_.get(), plain.data(), plain.size(), packed.data(), packed.size());
+      ZSTD_decompressDCtx(decompressor.get(), plain.data(), plain.size(), packed.data(), packed.size());
   if (ZSTD_isError(size) != 0)
     return fail(Code::corrupt, "it does not decompress: ", ZSTD_getErrorName(size));
   plain.resize(size);

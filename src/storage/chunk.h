@@ -5,12 +5,9 @@
 #include <boost/unordered/unordered_flat_set.hpp>
 #include <cstring>
 #include <map>
-#include <memory>
+#include <mutex>
 
 #include "storage/cipher.h"
-
-struct ZSTD_CCtx_s;
-struct ZSTD_DCtx_s;
 
 namespace space::storage {
 
@@ -68,26 +65,25 @@ struct ChunkKey {
   ChunkId name(std::string_view plain) const { return ChunkId::from(keyed_hash(naming, plain)); }
 };
 
-// Compresses and encrypts for one operation on one thread, and keeps that operation's keys.
+// Compresses and encrypts for one operation, and keeps that operation's keys. Safe from any thread.
 class ChunkCodec {
  public:
-  explicit ChunkCodec(KeyRing& keys);
+  explicit ChunkCodec(KeyRing& keys) : keys_(keys) {}
 
   // The keys live as long as the codec.
   Result<const ChunkKey*> current_key(const std::string& domain, ChunkKind kind);
   Result<const ChunkKey*> key_of(const Sealing& sealing);
 
-  Result<std::string> encode(const ChunkKey& key, const ChunkId& id, std::string_view plain);
-  Result<std::string> decode(const ChunkKey& key, const ChunkId& id, std::string_view stored);
+  static Result<std::string> encode(const ChunkKey& key, const ChunkId& id, std::string_view plain);
+  static Result<std::string> decode(const ChunkKey& key, const ChunkId& id, std::string_view stored);
 
  private:
   const ChunkKey* keep(const Sealing& sealing, const Secret& secret);
 
   KeyRing& keys_;
+  std::mutex mutex_;
   std::map<Sealing, ChunkKey> known_;
   std::map<std::pair<std::string, ChunkKind>, const ChunkKey*> current_;
-  std::unique_ptr<ZSTD_CCtx_s, size_t (*)(ZSTD_CCtx_s*)> compressor_;
-  std::unique_ptr<ZSTD_DCtx_s, size_t (*)(ZSTD_DCtx_s*)> decompressor_;
 };
 
 }  // namespace space::storage

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/limits.h"
+#include "base/tasks.h"
 #include "storage/envelope.h"
 
 namespace space::storage {
@@ -43,14 +44,17 @@ Status ChunkReader::read(std::span<const Ref> refs, const OnChunk& on_chunk) {
   while (!wanted.empty()) {
     std::ranges::sort(wanted, {},
                       [](const Wanted& one) { return std::pair(one.at.pack.get(), one.at.offset); });
-    std::vector<Wanted> moved;
+    std::vector<std::span<const Wanted>> runs;
     for (auto first = wanted.begin(); first != wanted.end();) {
       auto end = std::adjacent_find(first, wanted.end(), apart);
       if (end != wanted.end()) ++end;
-      TRY(read_run({first, end}, on_chunk, moved));
-      first = end;
+      runs.emplace_back(std::exchange(first, end), end);
     }
-    wanted = std::move(moved);
+    std::vector<std::vector<Wanted>> moved(runs.size());
+    TRY(until_failure(runs.size(), on_damage_ ? 1 : store_.objects().requests_at_once(),
+                      [&](size_t i) { return read_run(runs[i], on_chunk, moved[i]); }));
+    wanted.clear();
+    for (std::vector<Wanted>& some : moved) std::ranges::move(some, std::back_inserter(wanted));
   }
   return {};
 }
@@ -81,7 +85,7 @@ Status ChunkReader::read_run(std::span<const Wanted> run, const OnChunk& on_chun
 Result<std::string> ChunkReader::open(const Wanted& wanted, std::string_view stored) {
   const Pack& pack = *wanted.at.pack;
   const ChunkKey* key = TRY(codec_.key_of(pack.sealing));
-  Result<std::string> plain = codec_.decode(*key, wanted.ref->id, stored);
+  Result<std::string> plain = ChunkCodec::decode(*key, wanted.ref->id, stored);
   if (plain) return plain;
   store_.report_damage(pack.name);
   return damaged(pack.name, concat("chunk ", to_hex(wanted.ref->id.view()), ": ", plain.error().message));
@@ -93,19 +97,28 @@ Status ChunkReader::tolerate(const Ref& ref, const Error& error) {
   return {};
 }
 
-Status PackWriter::add(const Sealing& sealing, const ChunkId& id, std::string_view stored) {
-  const auto pack = open_.try_emplace(sealing, sealing).first;
-  pack->second.add(id, stored);
-  return pack->second.is_full() ? upload(pack) : Status();
-}
-
-Status PackWriter::flush() {
-  while (!open_.empty()) TRY(upload(open_.begin()));
+Status PackWriter::add(std::span<const EncodedChunk> chunks) {
+  std::vector<PackBuilder> full;
+  std::unique_lock lock(mutex_);
+  for (const EncodedChunk& chunk : chunks) {
+    const auto pack = open_.try_emplace(*chunk.sealing, *chunk.sealing).first;
+    pack->second.add(chunk.id, chunk.stored);
+    if (pack->second.is_full()) full.push_back(std::move(open_.extract(pack).mapped()));
+  }
+  lock.unlock();
+  for (PackBuilder& pack : full) TRY(upload(std::move(pack)));
   return {};
 }
 
-Status PackWriter::upload(std::map<Sealing, PackBuilder>::iterator pack) {
-  written_bytes_ += TRY(store_.upload(std::move(open_.extract(pack).mapped())));
+Status PackWriter::flush() {
+  std::vector<PackBuilder> rest;
+  for (auto& [sealing, pack] : std::exchange(open_, {})) rest.push_back(std::move(pack));
+  return until_failure(rest.size(), store_.objects().requests_at_once(),
+                       [&](size_t i) { return upload(std::move(rest[i])); });
+}
+
+Status PackWriter::upload(PackBuilder pack) {
+  written_bytes_ += TRY(store_.upload(std::move(pack)));
   ++written_packs_;
   return {};
 }

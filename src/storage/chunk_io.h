@@ -1,4 +1,4 @@
-// Reading and writing chunks in bulk, for one operation on one thread.
+// Reading and writing chunks in bulk, for one operation.
 #pragma once
 
 #include <span>
@@ -19,7 +19,8 @@ class ChunkReader {
   // With `on_damage`, a chunk that cannot be opened goes there and reading goes on.
   ChunkReader(ChunkStore& store, std::stop_token stop, OnDamage on_damage = {});
 
-  // In the order of storage, with one request for chunks that lie near each other.
+  // With one request for chunks that lie near each other. Without `on_damage`, several requests are made at
+  // once, and each calls `on_chunk` on its own thread.
   Status read(std::span<const Ref> refs, const OnChunk& on_chunk);
 
  private:
@@ -42,24 +43,32 @@ class ChunkReader {
   ChunkCodec codec_;
 };
 
-// Gathers encoded chunks into packs, and uploads each as it fills.
+struct EncodedChunk {
+  const Sealing* sealing = nullptr;
+  ChunkId id;
+  std::string stored;
+};
+
+// Gathers encoded chunks into packs, and uploads each as it fills. Several threads may add at once.
 class PackWriter {
  public:
   explicit PackWriter(ChunkStore& store) : store_(store) {}
 
-  Status add(const Sealing& sealing, const ChunkId& id, std::string_view stored);
+  // They stay together, so that they can be read together.
+  Status add(std::span<const EncodedChunk> chunks);
   Status flush();
 
   uint64_t written_bytes() const { return written_bytes_; }
   uint64_t written_packs() const { return written_packs_; }
 
  private:
-  Status upload(std::map<Sealing, PackBuilder>::iterator pack);
+  Status upload(PackBuilder pack);
 
   ChunkStore& store_;
+  std::mutex mutex_;
   std::map<Sealing, PackBuilder> open_;
-  uint64_t written_bytes_ = 0;
-  uint64_t written_packs_ = 0;
+  std::atomic<uint64_t> written_bytes_ = 0;
+  std::atomic<uint64_t> written_packs_ = 0;
 };
 
 }  // namespace space::storage

@@ -193,8 +193,9 @@ class Collection {
       return false;
     }
     for (const PackEntry& entry : use.live) {
-      TRY(writer.add(use.pack->sealing, entry.id,
-                     std::string_view(*range).substr(entry.offset - start, entry.length)));
+      const EncodedChunk chunk{&use.pack->sealing, entry.id,
+                               range->substr(entry.offset - start, entry.length)};
+      TRY(writer.add({&chunk, 1}));
     }
     return true;
   }

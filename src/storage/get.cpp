@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/limits.h"
 #include "base/undo.h"
 #include "storage/envelope.h"
 #include "storage/manifest.h"
@@ -7,6 +8,8 @@
 
 namespace space::storage {
 namespace {
+
+constexpr uint64_t kWriteBackBytes = 32 * kMiB;
 
 // Turns `file`, whose content is the tree `held`, into `wanted`.
 Status rewrite(ChunkReader& reader, int file, const Ref& held, const StoredFile& wanted) {
@@ -21,6 +24,9 @@ Status rewrite(ChunkReader& reader, int file, const Ref& held, const StoredFile&
   const auto fill = [&](std::span<const Place> places) {
     return read_chunks(reader, places, [&](size_t position, std::string_view chunk) {
       const uint64_t offset = places[position].offset;
+      // The disk works on what came before, and not all at the end.
+      if (offset % kWriteBackBytes == 0 && offset > 0)
+        ::sync_file_range(file, 0, static_cast<off_t>(offset), SYNC_FILE_RANGE_WRITE);
       return write_at(file, chunk.substr(0, wanted.size - std::min(wanted.size, offset)), offset);
     });
   };

@@ -38,6 +38,8 @@ class ObjectStore {
   virtual Status tidy() = 0;
   // Gives up the room that it keeps for a collection on a full disk, until the next tidy().
   virtual void spend_reserve() {}
+  // For one snapshot. Each may hold a whole pack in memory.
+  virtual size_t requests_at_once() const { return 8; }
 };
 
 struct AwsCredentials {

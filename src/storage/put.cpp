@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/limits.h"
+#include "base/tasks.h"
 #include "storage/envelope.h"
 #include "storage/extents.h"
 #include "storage/manifest.h"
@@ -14,16 +15,20 @@ namespace {
 constexpr size_t kMaxMetadataBytes = kMiB;
 // The parent's references are loaded one subtree of this level at a time, which bounds memory.
 constexpr int kWindowLevel = 3;
+constexpr size_t kBatchChunks = 4 * kMiB / kChunkBytes;
 constexpr std::array<char, kChunkBytes> kZeros{};
 
-// Stores each content once.
+// One thread's new chunks, on their way into a pack.
+using Batch = std::vector<EncodedChunk>;
+
+// Stores each content once. Safe from any thread, until it is finished.
 class ChunkWriter {
  public:
   ChunkWriter(ChunkStore& store, Pin& pin, std::string domain)
       : store_(store), pin_(pin), domain_(std::move(domain)), codec_(store.keys()), packs_(store) {}
 
   // Gives `previous` if that holds the same bytes, in whichever domain it is.
-  Result<Ref> write(ChunkKind kind, std::string_view plain, const Ref& previous) {
+  Result<Ref> write(ChunkKind kind, std::string_view plain, const Ref& previous, Batch& batch) {
     if (!previous.is_hole() && previous.domain != domain_) {
       const ChunkKey* theirs = TRY(codec_.current_key(previous.domain, kind));
       if (theirs->name(plain) == previous.id && TRY(store_.inherit(pin_, previous))) return previous;
@@ -31,11 +36,17 @@ class ChunkWriter {
     const ChunkKey* key = TRY(codec_.current_key(domain_, kind));
     Ref ref{.domain = domain_, .id = key->name(plain)};
     const bool is_stored = TRY(ref == previous ? store_.inherit(pin_, ref) : store_.claim(pin_, ref));
-    if (!is_stored && written_.insert(ref.id).second) {
-      const std::string stored = TRY(codec_.encode(*key, ref.id, plain));
-      TRY(packs_.add(key->sealing, ref.id, stored));
-    }
+    if (is_stored || !is_first(ref.id)) return ref;
+    batch.push_back({&key->sealing, ref.id, TRY(ChunkCodec::encode(*key, ref.id, plain))});
+    if (batch.size() >= kBatchChunks) TRY(send(batch));
     return ref;
+  }
+
+  Status send(Batch& batch) { return packs_.add(std::exchange(batch, {})); }
+
+  // One more than there are processors, since some wait for the store.
+  size_t useful_threads() const {
+    return std::min<size_t>(store_.objects().requests_at_once(), std::thread::hardware_concurrency() + 1);
   }
 
   // Gives the bytes that were added.
@@ -45,11 +56,17 @@ class ChunkWriter {
   }
 
  private:
+  bool is_first(const ChunkId& id) {
+    const std::scoped_lock lock(mutex_);
+    return written_.insert(id).second;
+  }
+
   ChunkStore& store_;
   Pin& pin_;
   const std::string domain_;
   ChunkCodec codec_;
   PackWriter packs_;
+  std::mutex mutex_;
   ChunkSet written_;
 };
 
@@ -69,7 +86,7 @@ class TreeBuilder {
 
   Result<Ref> build() {
     TRY(load_parent({.ref = source_.parent}, kTopLevel, kWindowLevel));
-    return build(0, kTopLevel);
+    return build_alone(0, kTopLevel);
   }
 
   uint64_t read_bytes() const { return read_bytes_; }
@@ -88,27 +105,55 @@ class TreeBuilder {
     return walk(reader_, from, from_level, {.enter = note});
   }
 
-  Result<Ref> build(uint64_t offset, int level) {
-    Ref previous;
-    if (auto found = previous_.at(level).extract(offset)) previous = std::move(found.mapped());
+  Result<Ref> build_alone(uint64_t offset, int level) {
+    Batch batch;
+    Ref ref = TRY(build(offset, level, batch));
+    TRY(writer_.send(batch));
+    return ref;
+  }
+
+  // Only here do several threads work, and meanwhile `previous_` does not change.
+  Result<Node> build_window(const Place& previous) {
+    constexpr int kBelow = kWindowLevel - 1;
+    for (int level = 0; level <= kBelow; ++level) previous_.at(level).clear();
+    TRY(load_parent(previous, kWindowLevel, 0));
+    const auto offset_of = [&](size_t k) { return previous.offset + (k * span_of(kBelow)); };
+    size_t busy = 0;
+    for (size_t k = 0; k < kFanOut; ++k)
+      busy += is_changed(offset_of(k), kBelow) && has_data(offset_of(k), kBelow) ? 1 : 0;
+    Node node;
+    TRY(until_failure(kFanOut, std::min(busy, writer_.useful_threads()), [&](size_t k) -> Status {
+      node[k] = TRY(build_alone(offset_of(k), kBelow));
+      return {};
+    }));
+    return node;
+  }
+
+  Result<Ref> build(uint64_t offset, int level, Batch& batch) {
+    const auto found = previous_.at(level).find(offset);
+    Ref previous = found == previous_.at(level).end() ? Ref() : found->second;
     if (!is_changed(offset, level)) return previous;
     if (!has_data(offset, level)) return Ref();
-    if (level == 0) return build_chunk(offset, previous);
-    if (level == kWindowLevel) TRY(load_parent({.offset = offset, .ref = previous}, level, 0));
+    if (level == 0) return build_chunk(offset, previous, batch);
 
     Node node;
-    for (size_t k = 0; k < kFanOut; ++k) node[k] = TRY(build(offset + (k * span_of(level - 1)), level - 1));
+    if (level == kWindowLevel) {
+      node = TRY(build_window({.offset = offset, .ref = previous}));
+    } else {
+      for (size_t k = 0; k < kFanOut; ++k)
+        node[k] = TRY(build(offset + (k * span_of(level - 1)), level - 1, batch));
+    }
     if (std::ranges::all_of(node, &Ref::is_hole)) return Ref();
-    return writer_.write(ChunkKind::tree, encode_node(node, level), previous);
+    return writer_.write(ChunkKind::tree, encode_node(node, level), previous, batch);
   }
 
   // The last chunk is filled up with zeros, so that a tree does not depend on its file's size.
-  Result<Ref> build_chunk(uint64_t offset, const Ref& previous) {
+  Result<Ref> build_chunk(uint64_t offset, const Ref& previous, Batch& batch) {
     TRY(check_not_stopped(stop_));
     std::array<char, kChunkBytes> chunk{};
     read_bytes_ += TRY(read_at(source_.file.get(), chunk, offset));
     if (chunk == kZeros) return Ref();
-    return writer_.write(ChunkKind::data, {chunk.data(), chunk.size()}, previous);
+    return writer_.write(ChunkKind::data, {chunk.data(), chunk.size()}, previous, batch);
   }
 
   ChunkReader& reader_;
@@ -116,7 +161,7 @@ class TreeBuilder {
   const Source& source_;
   const std::stop_token stop_;
   std::array<std::map<uint64_t, Ref>, kTopLevel + 1> previous_;  // By level and offset.
-  uint64_t read_bytes_ = 0;
+  std::atomic<uint64_t> read_bytes_ = 0;
 };
 
 struct Parent {

@@ -64,6 +64,21 @@ TEST_F(Snapshots, SpanSeveralPacksAndAreReadInLargeRanges) {
   EXPECT_LT(objects.read_bytes, 64 * kKiB);
 }
 
+TEST_F(Snapshots, SeveralThreadsStoreEachContentOnceAndFetchItExactly) {
+  objects.width = 8;
+  const std::string repeated = noise(9, kMiB);
+  for (uint64_t part = 0; part < 4; ++part) {
+    patch(work / "memory", part * 16 * kMiB, noise(part, 5 * kMiB));
+    patch(work / "memory", ((part * 16) + 8) * kMiB, repeated);
+  }
+  EXPECT_EQ(must(put("first")).added_bytes / kMiB, 21);
+  for (uint64_t part = 0; part < 4; ++part)
+    patch(work / "memory", part * 16 * kMiB, concat("changed ", part));
+  EXPECT_LT(must(put("second", "first")).added_bytes, 128 * kKiB);
+  restart();
+  expect_all_restore();
+}
+
 TEST_F(Snapshots, PointIntoTheTemplateWithoutCopyingIt) {
   patch(work / "memory", 0, noise(1, kMiB));
   must(put("template", "", "shared"));

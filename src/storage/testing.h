@@ -104,6 +104,7 @@ class MemoryStore final : public storage::ObjectStore {
   }
 
   Status tidy() override { return {}; }
+  size_t requests_at_once() const override { return width; }
 
   uint64_t stored_bytes() const {
     uint64_t total = 0;
@@ -112,6 +113,7 @@ class MemoryStore final : public storage::ObjectStore {
   }
 
   std::map<std::string, std::string> objects;
+  size_t width = 1;  // So that the steps come in one order.
   uint64_t calls = 0;
   uint64_t read_bytes = 0;
   // Runs before and after each call takes effect, and may fail it.
