@@ -46,30 +46,34 @@ std::string Rig::pool_path() const {
   return concat(kPools, '/', http::percent_encode(template_), "?disk_mib=", disk_mib_);
 }
 
-Status Rig::set_pool(uint32_t most) {
+Status Rig::set_pool(uint32_t least, uint32_t most) {
   const json::object pool{{"template", template_},
                           {"resources", resources(size.memory_mib)},
-                          {"target_ready_slots", 0},
+                          {"target_ready_slots", least},
                           {"max_ready_slots", most}};
   TRY(api.send("PUT", std::string(kPools), pool));
   return {};
 }
 
 Status Rig::open_pool() {
-  TRY(set_pool(1));
+  TRY(set_pool(0, 1));
   TRY(await_pool());
   return {};
 }
 
 Status Rig::close_pool() {
-  TRY(set_pool(0));
-  while (number_at(TRY(api.get(pool_path())), "/ready_slots") > 0) std::this_thread::sleep_for(kPoolPollTime);
+  TRY(set_pool(0, 0));
+  while (TRY(ready_in_pool()) > 0) std::this_thread::sleep_for(kPoolPollTime);
   return await_spares();
 }
 
 Status Rig::delete_pool() {
   TRY(api.send("DELETE", pool_path(), nullptr));
   return {};
+}
+
+Result<int64_t> Rig::ready_in_pool() {
+  return number_at(TRY(api.get(pool_path())), "/ready_slots");
 }
 
 Status Rig::await_spares() {
@@ -84,10 +88,10 @@ Status Rig::await_spares() {
   return fail(Code::timed_out, "the spare slots did not fill");
 }
 
-Result<int64_t> Rig::await_pool() {
+Result<int64_t> Rig::await_pool(int64_t count) {
   for (const Deadline deadline = after(kFillTime); Steady::now() < deadline;) {
     const json::value pool = TRY(api.get(pool_path()));
-    if (number_at(pool, "/ready_slots") > 0) {
+    if (number_at(pool, "/ready_slots") >= count) {
       TRY(await_spares());
       return number_at(pool, "/hits");
     }
@@ -103,14 +107,11 @@ Result<int64_t> Rig::await_pool() {
   return fail(Code::timed_out, "the warm pool did not fill");
 }
 
-Result<std::string> Rig::create(uint32_t memory_mib) {
-  const json::object body{{"template", template_},
-                          {"name", "bench"},
-                          {"resources", resources(memory_mib)},
-                          {"ttl", kTtl},
-                          {"snapshots", json::object{{"enabled", false}}}};
-  return sandboxes_.emplace_back(
-      text_at(TRY(api.complete("POST", "/v1/sandboxes", body)), "/result/sandbox_id"));
+Result<std::string> Rig::create_through(Api& client, json::object body) {
+  body.insert({{"name", "bench"}, {"ttl", kTtl}});
+  std::string id = text_at(TRY(client.complete("POST", "/v1/sandboxes", body)), "/result/sandbox_id");
+  const std::scoped_lock lock(mutex_);
+  return sandboxes_.emplace_back(std::move(id));
 }
 
 Result<json::value> Rig::act(const std::string& id, std::string_view action, const json::object& body) {
@@ -130,8 +131,8 @@ Result<json::value> Rig::act(const std::string& id, std::string_view action, con
   return result;
 }
 
-Status Rig::run(const std::string& id, const json::array& argv) {
-  const json::value ran = TRY(api.post(sandbox_path(id) + ":exec", json::object{{"command", argv}}));
+Status run_through(Api& client, const std::string& id, const json::array& argv) {
+  const json::value ran = TRY(client.post(sandbox_path(id) + ":exec", json::object{{"command", argv}}));
   if (number_at(ran, "/exit_code") == 0) return {};
   return fail(Code::invalid, "the command ended with the code ", number_at(ran, "/exit_code"), ": ",
               printable(trim(text_at(ran, "/stderr"))));

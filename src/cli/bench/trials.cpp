@@ -12,17 +12,7 @@ namespace {
 using Rows = std::vector<Row>;
 
 constexpr size_t kForkChildren = 10;
-constexpr size_t kFewSandboxes = 20;
-constexpr size_t kManySandboxes = 200;
 constexpr uint32_t kFreezeMemoryMib = 1024;
-constexpr Duration kIdleTime = 10s;
-// A new guest is still writing its journal and running its first timers.
-constexpr Duration kComingToRestTime = 30s;
-
-// The kernel tidies up after a VM in the background.
-void settle(Duration time = 150ms) {
-  std::this_thread::sleep_for(time);
-}
 
 // Adds the time of `count` bare restores in a row.
 Status restore_bare(Rig& rig, Baseline* bare, Row& row, size_t count = 1) {
@@ -270,27 +260,6 @@ Status memory(Rig& rig, const Effort& effort, Rows& rows) {
   return {};
 }
 
-Status crowd(Rig& rig, const Effort& effort, Rows& rows) {
-  const std::string id = TRY(rig.create());
-  size_t count = 1;
-  for (const auto& [wanted, samples] :
-       {std::pair(kFewSandboxes, &rows[0].baseline), std::pair(kManySandboxes, &rows[0].ours)}) {
-    for (; count < wanted; ++count) TRY(rig.create());
-    TRY(rig.run(id, effort.command));
-    settle(kComingToRestTime);
-    for (size_t round = 0; round < effort.commands; ++round)
-      samples->push_back(TRY(timed([&] { return rig.run(id, effort.command); })));
-  }
-  if (!rig.host) {
-    rows[1].problem = rig.host.error().message;
-    return {};
-  }
-  const double before = TRY(rig.host->server_cpu_seconds());
-  settle(kIdleTime);
-  rows[1].ours.push_back((TRY(rig.host->server_cpu_seconds()) - before) * 100 / (kIdleTime / 1s));
-  return {};
-}
-
 Row row(std::string name, std::string title, std::optional<Target> target, std::string_view unit = "ms") {
   return {.name = std::move(name), .title = std::move(title), .unit = std::string(unit), .target = target};
 }
@@ -328,11 +297,9 @@ std::vector<Trial> all_trials() {
        {row("memory_fresh", "Memory of an idle sandbox, fresh", Target{1, 3}, "MiB"),
         row("memory_woken", "Memory of an idle sandbox, woken", Target{1, 3}, "MiB")},
        memory},
-      {"crowd",
-       false,
-       {row("crowd_command", "Command among 200 idle, against 20", Target{1.2}),
-        row("crowd_cpu", "Server's share of a core, 200 idle", Target{0, 2}, "%")},
-       crowd},
+      burst_trial(),
+      copies_trial(),
+      crowd_trial(),
       work_trial(),
   };
 }

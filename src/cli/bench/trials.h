@@ -24,6 +24,10 @@ struct Trial {
 
 // Programs that agents run, against the host itself.
 Trial work_trial();
+// Many sandboxes: at once, from one snapshot, and idle.
+Trial burst_trial();
+Trial copies_trial();
+Trial crowd_trial();
 std::vector<Trial> all_trials();
 
 }  // namespace space::cli::bench
