@@ -74,17 +74,6 @@ Status Lockdown::suspend_sandboxes() {
   return frozen;
 }
 
-void Lockdown::empty_warm_pools() {
-  for (const sandboxes::WarmPoolStatus& pool : holders_.warm_pools.list()) {
-    const snapshots::SnapshotRef source = holders_.snapshots.held(pool.snapshot_id.value_or(""));
-    if (pool.ready == 0 || !source || source->record().tenant != tenant_) continue;
-    found_work_ = true;
-    // It cannot fill again without the key.
-    holders_.warm_pools.remove(pool.settings);
-    holders_.warm_pools.set(pool.settings);
-  }
-}
-
 Status Lockdown::purge_snapshots() {
   snapshots::Snapshots& all = holders_.snapshots;
   const std::vector<snapshots::SnapshotRef> own = TRY(snapshots());
@@ -233,7 +222,8 @@ Result<bool> Lockdown::put_away() {
   Status builds_ended;
   side_by_side([&] { suspended = suspend_sandboxes(); },
                [&] { builds_ended = holders_.builds.purge(tenant_); });
-  empty_warm_pools();
+  // They cannot fill again without the key.
+  if (holders_.warm_pools.empty_those_of(tenant_)) found_work_ = true;
   const Status purged = purge_snapshots();
   TRY(builds_ended);
   TRY(edit_origins(&Lockdown::seal_origin));

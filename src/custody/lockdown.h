@@ -40,7 +40,6 @@ class Lockdown {
 
   std::vector<sandboxes::SandboxPtr> sandboxes() const;
   Result<std::vector<snapshots::SnapshotRef>> snapshots() const;
-  void empty_warm_pools();
   Status purge_snapshots();
   Result<bool> seal_origin(snapshots::Origin& origin, snapshots::Startup* startup);
   Result<bool> open_origin(snapshots::Origin& origin, snapshots::Startup* startup);

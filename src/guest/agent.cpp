@@ -58,8 +58,8 @@ class Agent::Conversation {
                     ListProcesses, SignalProcess, WriteInput, CloseInput, ResizeTerminal, StatFile,
                     ListFolder, ReadFile, WriteFile, ReadArchive, WriteArchive, MakeFolder, RemovePath,
                     RenamePath, WatchFolder, KeepWatch, PollWatch, DropWatch, TrackChanges, ListChanges,
-                    WalkFiles, CopyIn, CopyOut, BeginStep, EndStep, Flush, SetEnvironment>(verb->get_string(),
-                                                                                           *body);
+                    WalkFiles, CopyIn, CopyOut, BeginStep, EndStep, Flush, SetEnvironment, GetWorkMark>(
+        verb->get_string(), *body);
   } catch (const std::exception& error) {
     // If the first process ends, the whole machine does.
     over_ = true;
@@ -134,6 +134,8 @@ class Agent::Conversation {
     processes().count_into(usage);
     return reply(usage);
   }
+
+  Status answer(const GetWorkMark& /*request*/) { return reply(Workload::mark()); }
 
   Status answer(const ConnectPort& request) {
     Socket port = TRY(connect_port(request.port, request.reaches_loopback));

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <boost/container_hash/hash.hpp>
 #include <csignal>
 
 #include "base/files.h"
@@ -107,6 +108,23 @@ void Workload::free_memory(uint64_t bytes) {
     freed += resident;
     if (freed >= bytes) return;
   }
+}
+
+// By process, since root may have moved some out of the cgroup.
+Result<protocol::WorkMark> Workload::mark() {
+  size_t mark = 0;
+  for (const std::string& name : TRY(list_folder("/proc"))) {
+    const pid_t pid = parse_integer<pid_t>(name).value_or(1);
+    char letter = 0;
+    // Linux's own threads have no program.
+    if (pid == 1 || (!is_on_gvisor && ::readlink(concat("/proc/", name, "/exe").c_str(), &letter, 1) < 0))
+      continue;
+    clockid_t clock = 0;
+    timespec used{};
+    if (::clock_getcpuclockid(pid, &clock) == 0) ::clock_gettime(clock, &used);
+    boost::hash_combine(mark, std::array<int64_t, 3>{pid, used.tv_sec, used.tv_nsec});
+  }
+  return protocol::WorkMark{mark};
 }
 
 Result<protocol::Usage> Workload::usage() {

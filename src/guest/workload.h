@@ -29,6 +29,7 @@ class Workload {
 
   // All but the figures about commands.
   static Result<protocol::Usage> usage();
+  static Result<protocol::WorkMark> mark();
 
  private:
   Fd cgroup_;

@@ -85,10 +85,10 @@ Result<Capacity::Reservation> Capacity::lend_to_capture(uint64_t bytes) {
   return captures_.borrow(bytes, after(kCaptureQueueTime));
 }
 
-Status Capacity::check_spare(uint64_t memory_mib, Spare purpose) {
+Status Capacity::check_spare(uint64_t memory_mib, Spare purpose, uint64_t to_be_filled_mib) {
   if (purpose == Spare::add) TRY(pool_.require_room());
   const std::scoped_lock lock(mutex_);
-  return check_memory_locked(memory_mib, (purpose == Spare::add ? 3 : 2) * kHeadroomMib);
+  return check_memory_locked(memory_mib, ((purpose == Spare::add ? 3 : 2) * kHeadroomMib) + to_be_filled_mib);
 }
 
 Capacity::Report Capacity::report() {

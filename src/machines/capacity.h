@@ -3,8 +3,10 @@
 #include <condition_variable>
 #include <memory>
 #include <mutex>
+#include <thread>
 
 #include "base/clock.h"
+#include "base/turnstile.h"
 #include "machines/capture_budget.h"
 #include "storage/pool.h"
 
@@ -27,10 +29,14 @@ class Capacity {
   // Captures share a quarter of the host's memory, or what is free if that is less.
   Result<Reservation> lend_to_capture(uint64_t bytes);
 
+  // Captures that nobody waits for leave half of the processors to the rest.
+  Turnstile::Pass admit_background_capture() { return background_captures_.enter(); }
+
   // Whether VMs of this much memory in all may wait for sandboxes that do not yet exist. Adding one takes
   // more room than keeping it, so that none is made only to be dropped.
+  // `to_be_filled_mib` must be free besides.
   enum class Spare : uint8_t { keep, add };
-  Status check_spare(uint64_t memory_mib, Spare purpose);
+  Status check_spare(uint64_t memory_mib, Spare purpose, uint64_t to_be_filled_mib = 0);
 
   struct Report {
     uint64_t promised_mib = 0;
@@ -54,6 +60,7 @@ class Capacity {
   uint64_t refused_ = 0;
   Deadline queue_reopens_;
   CaptureBudget captures_;
+  Turnstile background_captures_{std::max(std::thread::hardware_concurrency() / 2, 1U), 5s};
 };
 
 }  // namespace space::machines

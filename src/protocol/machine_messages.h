@@ -74,6 +74,20 @@ struct GetUsage {
 };
 BOOST_DESCRIBE_STRUCT(GetUsage, (), ())
 
+struct WorkMark {
+  uint64_t number = 0;
+
+  bool operator==(const WorkMark&) const = default;
+};
+BOOST_DESCRIBE_STRUCT(WorkMark, (), (number))
+
+// The mark changes when a process other than the agent starts, runs or ends. gVisor counts running by the 10
+// ms.
+struct GetWorkMark {
+  SPACE_VERB("get_work_mark", WorkMark);
+};
+BOOST_DESCRIBE_STRUCT(GetWorkMark, (), ())
+
 // After the reply the connection carries that port's raw bytes. A closed port is unavailable.
 struct ConnectPort {
   SPACE_VERB("connect_port", Nothing);

@@ -148,8 +148,10 @@ Status JailedVm::while_frozen(const std::function<Status()>& before, const std::
                               bool then_resume) {
   const std::scoped_lock lock(running_mutex_);
   if (before) TRY(before());
+  const Steady::time_point began = Steady::now();
   TRY(wish_locked(false));
   TRY(frozen());
+  last_freeze_ = std::chrono::ceil<Duration>(Steady::now() - began);
   return then_resume ? wish_locked(true) : Status();
 }
 

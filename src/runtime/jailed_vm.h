@@ -3,6 +3,7 @@
 
 #include <sys/socket.h>
 
+#include <atomic>
 #include <mutex>
 #include <string>
 
@@ -32,6 +33,7 @@ class JailedVm : public Vm {
   bool is_unsettled() final;
   Result<bool> settle() final;
   Status capture(const SnapshotFiles& into, AfterCapture then) final;
+  Duration last_freeze() const final { return last_freeze_; }
   int exit_descriptor() const final { return attachment_.exit.get(); }
   std::string exit_cause() const final;
   std::string console() const final { return launcher_.console(spec_.id); }
@@ -81,6 +83,7 @@ class JailedVm : public Vm {
   MachineSpec spec_;
   launcher::Attachment attachment_;
   bool image_is_in_doubt_ = true;  // An earlier server's capture may have failed too.
+  std::atomic<Duration> last_freeze_{};
 
   std::mutex running_mutex_;
   std::optional<bool> meant_to_run_;  // Empty until it is first paused or resumed.

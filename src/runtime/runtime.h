@@ -82,6 +82,11 @@ class Vm {
   // After a failure the VM runs or is paused as before, and a later capture is whole.
   virtual Status capture(const SnapshotFiles& into, AfterCapture then) = 0;
 
+  // How long the last capture kept the guest frozen.
+  virtual Duration last_freeze() const = 0;
+  // For a runtime whose work mark can miss brief work: whether files may have changed since the last capture.
+  virtual bool has_written_unseen() { return false; }
+
   // After the guest has flushed, for a runtime whose disk that does not reach. Safe from any thread.
   virtual Status keep_writes() { return {}; }
   // For a paused one: brings the disk in its folder up to date.

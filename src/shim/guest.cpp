@@ -62,6 +62,11 @@ std::chrono::nanoseconds Guest::store_written_at() const {
   return std::chrono::seconds(store.st_mtim.tv_sec) + std::chrono::nanoseconds(store.st_mtim.tv_nsec);
 }
 
+bool Guest::saved_as_captured() const {
+  const std::scoped_lock lock(mutex_);
+  return captured_ == mark_;
+}
+
 bool Guest::may_have_written() const {
   const std::scoped_lock lock(mutex_);
   return sentry_.processor_time() > time_at_save_ + kAftermathTime ||
@@ -108,6 +113,7 @@ Result<Descriptors> Guest::capture() {
   Fd pages = TRY(unnamed_file(kMemoryFolder));
   TRY(sentry_.checkpoint(state.get(), map.get(), pages.get(), listing));
   TRY(keep_locked(listing));
+  captured_ = mark_;
   Fd files = TRY(copy_of(saved_->get()));
   TRY(check(::lseek(map.get(), 0, SEEK_SET), "seek"));
   const std::vector<Span> spans = TRY(saved_spans(TRY(read_all(map.get(), kLargestMapBytes)), UINT64_MAX));

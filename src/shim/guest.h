@@ -29,6 +29,8 @@ class Guest {
   Status pause_and_save();
   // Puts its files on the disk. It stands still for a moment.
   Status save();
+  // Whether the last save found the files as the last capture did.
+  bool saved_as_captured() const;
   // Since the last save.
   bool may_have_written() const;
   // What listing them last took of the processor, which unlike the time that passed does not depend on the
@@ -60,6 +62,7 @@ class Guest {
   std::shared_ptr<Fd> saved_;
   std::shared_ptr<Fd> published_;
   Mark mark_;
+  std::optional<Mark> captured_;
   Timestamp saved_at_;
   std::chrono::nanoseconds time_at_save_{};
   std::atomic<Duration> time_to_save_{};

@@ -32,17 +32,18 @@ enum class Deed : uint8_t {
   restore,  // With those three, then the state, the map of its memory, and the memory.
   pause,
   resume,
-  check_running,  // Fails with conflict if it is paused.
-  keep_writes,    // Saves its files now, unless they are so many that this is slow.
-  write_back,     // Before a freeze, so that it is short.
+  check_running,    // Fails with conflict if it is paused.
+  keep_writes,      // Saves its files now, unless they are so many that this is slow.
+  check_unwritten,  // Fails with conflict unless its files are as at the last capture.
+  write_back,       // Before a freeze, so that it is short.
   // These three are for a paused guest.
   capture,  // Gives the saved files, the state, the map, the packed pages, and their Spans as they lie in
             // memory.
   save_files,
   export_files,  // Into the file that comes with it, as a tar archive with an overlay's whiteouts.
 };
-BOOST_DESCRIBE_ENUM(Deed, boot, restore, pause, resume, check_running, keep_writes, write_back, capture,
-                    save_files, export_files)
+BOOST_DESCRIBE_ENUM(Deed, boot, restore, pause, resume, check_running, keep_writes, check_unwritten,
+                    write_back, capture, save_files, export_files)
 
 struct Span {
   uint64_t offset = 0;

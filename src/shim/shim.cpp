@@ -51,6 +51,9 @@ Status carry_out(Guest& guest, const Asked& asked) {
       return guest.is_paused() ? fail(Code::conflict, "it is paused") : Status();
     case Deed::keep_writes:
       return guest.time_to_save() < kQuickSaveTime ? guest.save() : Status();
+    case Deed::check_unwritten:
+      TRY(guest.save());
+      return guest.saved_as_captured() ? Status() : fail(Code::conflict, "it has written");
     case Deed::write_back:
       return guest.write_back();
     case Deed::save_files:

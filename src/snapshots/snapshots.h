@@ -86,6 +86,8 @@ class Snapshots {
   Status make_durable(const SnapshotRef& snapshot);
   // Stores the sandboxes' snapshots that are not yet stored. From one thread at a time.
   void upload_pending();
+  // How long the oldest of those has waited.
+  Duration upload_lag();
   // Cuts short the uploads and downloads under way.
   void stop() { stopping_.request_stop(); }
 
@@ -108,6 +110,7 @@ class Snapshots {
   Status drop_files(const std::string& id);
   Status remove_unstored(const std::string& id);
 
+  std::vector<SnapshotRecord> pending_uploads();
   Status upload(const SnapshotRef& snapshot, const SnapshotRef& base);
   Status await_upload(const SnapshotRef& snapshot);
   Result<SnapshotRef> relative_in_pool(const SnapshotRecord& wanted);

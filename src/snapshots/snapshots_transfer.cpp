@@ -3,11 +3,13 @@
 
 #include "base/crash_point.h"
 #include "base/log.h"
+#include "base/tasks.h"
 #include "snapshots/snapshots.h"
 
 namespace space::snapshots {
 namespace {
 
+constexpr size_t kUploadsAtOnce = 4;
 constexpr Duration kUploadRetryTime = 15s;
 constexpr Duration kOthersUploadTime = 2min;
 constexpr Duration kOthersUploadLookPeriod = 200ms;
@@ -96,21 +98,46 @@ Status Snapshots::make_durable(const SnapshotRef& snapshot) {
   return upload(snapshot, base);
 }
 
+std::vector<SnapshotRecord> Snapshots::pending_uploads() {
+  std::vector<SnapshotRecord> pending =
+      index_
+          .select(
+              {.unstored_of_epoch = writer_.epoch, .kind = Filter::Kind::of_sandboxes, .with_released = true})
+          .value_or(std::vector<SnapshotRecord>());
+  std::erase_if(pending, [&](const SnapshotRecord& record) { return record.released && !held(record.id); });
+  return pending;
+}
+
+Duration Snapshots::upload_lag() {
+  const std::vector<SnapshotRecord> pending = pending_uploads();
+  return pending.empty() ? Duration() : std::max(now() - pending.front().created_at, Duration());
+}
+
 void Snapshots::upload_pending() {
   if (Steady::now() < next_upload_) return;
-  const auto pending = index_.select(
-      {.unstored_of_epoch = writer_.epoch, .kind = Filter::Kind::of_sandboxes, .with_released = true});
-  // Each is taken only in its turn, so that one deleted meanwhile is not kept just to be uploaded.
-  for (const SnapshotRecord& record : pending.value_or(std::vector<SnapshotRecord>())) {
-    const bool is_held = held(record.id) != nullptr;
-    const SnapshotRef snapshot = find(record.id).value_or(nullptr);
-    if (!snapshot || (snapshot->record().released && !is_held) || !is_in_pool(record.id)) continue;
-    const Status stored = make_durable(snapshot);
-    if (stored || stopping_.stop_requested()) continue;
-    log::if_failed(stored, "in the background");
-    next_upload_ = after(kUploadRetryTime);
-    if (stored.error().code == Code::unavailable || stored.error().code == Code::timed_out) return;
+  // One sandbox's go in order, so that each stores only what differs from the last.
+  std::vector<std::vector<std::string>> lines;
+  std::map<std::string, size_t> line_of;
+  for (const SnapshotRecord& record : pending_uploads()) {
+    const auto [line, is_new] = line_of.try_emplace(record.sandbox_id, lines.size());
+    (is_new ? lines.emplace_back() : lines[line->second]).push_back(record.id);
   }
+  std::atomic<bool> has_failed = false;
+  std::ignore = until_failure(lines.size(), kUploadsAtOnce, [&](size_t line) -> Status {
+    // Each is taken only in its turn, so that one deleted meanwhile is not kept just to be uploaded.
+    for (const std::string& id : lines[line]) {
+      const bool is_held = held(id) != nullptr;
+      const SnapshotRef snapshot = find(id).value_or(nullptr);
+      if (!snapshot || (snapshot->record().released && !is_held) || !is_in_pool(id)) continue;
+      Status stored = make_durable(snapshot);
+      if (stored || stopping_.stop_requested()) continue;
+      log::if_failed(stored, "in the background");
+      has_failed = true;
+      if (stored.error().code == Code::unavailable || stored.error().code == Code::timed_out) return stored;
+    }
+    return {};
+  });
+  if (has_failed) next_upload_ = after(kUploadRetryTime);
 }
 
 }  // namespace space::snapshots

@@ -143,6 +143,28 @@ TEST_F(Conformance, CapturesUnderLoadAreOfOneInstant) {
   });
 }
 
+TEST_F(Conformance, AGuestThatDidNothingIsToldFromOneThatWorked) {
+  as_server([](Server& server) {
+    const Guest guest = server.restore(server.template_files());
+    guest.start("exec sleep 9999");
+    const auto mark = [&] { return must(guest.agent->call(protocol::GetWorkMark{})); };
+    protocol::WorkMark before;
+    const auto is_still = [&] { return mark() == before && !guest.vm->has_written_unseen(); };
+    ASSERT_TRUE(eventually([&] {
+      before = mark();
+      server.capture(guest);
+      return is_still() && is_still();
+    }));
+    EXPECT_GT(guest.vm->last_freeze(), 0s);
+
+    guest.run("rm /etc/issue");
+    EXPECT_EQ(guest.vm->has_written_unseen(), is_gvisor());
+    guest.start("while :; do :; done");
+    before = mark();
+    EXPECT_TRUE(eventually([&] { return mark() != before; }));
+  });
+}
+
 TEST_F(Conformance, AFailedCaptureLosesNothing) {
   as_server([](Server& server) {
     const Guest guest = server.restore(server.template_files());

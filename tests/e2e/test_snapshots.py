@@ -101,7 +101,7 @@ def test_rolling_snapshots_are_uploaded_behind_and_are_no_activity(server):
     }
     sandbox = server.create(snapshots={"interval": "5s"}, idle_timeout="1h")
     expiry = sandbox.info()["expires_at"]
-    eventually(lambda: sum(one["durable"] for one in sandbox.snapshots()) >= 2, "two rolling snapshots")
+    eventually(lambda: any(one["durable"] for one in sandbox.snapshots()), "a rolling snapshot")
     assert {(one["cause"], one["snapshot_type"]) for one in sandbox.snapshots()} == {("rolling", "full")}
     assert sandbox.info()["expires_at"] == expiry
     sandbox.act("disable_snapshots")

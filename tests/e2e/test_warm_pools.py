@@ -217,8 +217,33 @@ def test_metrics_need_a_key_and_time_each_phase(server, keep_ready):
     server.create()
     assert [new - old for new, old in zip(counts(), before, strict=True)] == [2, 2, 2, 1, 1, 2, 2]
     assert metric(server, 'spaceport_sandboxes{state="running"}') == len(server.sandbox_ids())
+    assert b"\nspaceport_snapshot_upload_lag_seconds " in server.api.get("/metrics").body
     labels = 'disk_mib="10240",memory_mib="512",template="base",tenant="",vcpu="1"'
     assert metric(server, f"spaceport_warm_pool_hits_total{{{labels}}}") == 1
+
+
+def test_a_snapshot_that_many_creates_name_gets_a_pool_which_goes_with_it(new_server):
+    server = new_server(warm_pool_min=0, warm_pool_max=1)
+    server.api.delete(BASE).expect()
+    source = server.create()
+    source.run("echo kept > /dev/shm/file; setsid sleep 9999 >/dev/null 2>&1 &")
+    snapshot = source.checkpoint("start")
+    source.delete()
+
+    def is_claimed():
+        copy = server.create(snapshot=snapshot)
+        assert copy.run("cat /dev/shm/file; pgrep -c sleep; hostname; echo own > /dev/shm/file").split() == [
+            "kept",
+            "1",
+            "sbx-" + copy.id.rsplit("-", 1)[1],
+        ]
+        copy.delete()
+        return metric(server, 'spaceport_start_phase_seconds_count{kind="create",phase="claim"}') >= 2
+
+    eventually(is_claimed, "two creates from the pool")
+    eventually(server.vmms, "a waiting VM")
+    server.api.delete(f"/v1/snapshots/{snapshot}").expect()
+    eventually(lambda: not server.vmms(), "the pool's VMs to end")
 
 
 def test_pools_outlast_a_restart_and_their_vms_do_not(new_server):

@@ -47,10 +47,11 @@ Status metrics(native::Call& call) {
   const cluster::LocalNode& local = call.control.local;
   std::vector<sandboxes::SandboxRecord> sandboxes;
   for (const sandboxes::SandboxPtr& sandbox : local.node.all()) sandboxes.push_back(sandbox->record());
-  return call.exchange.reply({.headers = {{"Content-Type", "text/plain; version=0.0.4; charset=utf-8"}},
-                              .body = call.control.metrics.render(sandboxes, call.control.warm_pools.list(),
-                                                                  local.capacity.report()) +
-                                      render_tenant_metrics(call.site)});
+  return call.exchange.reply(
+      {.headers = {{"Content-Type", "text/plain; version=0.0.4; charset=utf-8"}},
+       .body = call.control.metrics.render(sandboxes, call.control.warm_pools.list(), local.capacity.report(),
+                                           local.node.upload_lag()) +
+               render_tenant_metrics(call.site)});
 }
 
 }  // namespace

@@ -71,6 +71,7 @@ class GvisorVm final : public JailedVm {
   }
 
   Status keep_writes() override { return tell(Deed::keep_writes); }
+  bool has_written_unseen() override { return !tell(Deed::check_unwritten); }
   Status save_disk() override { return tell(Deed::save_files); }
 
   Status export_disk(const fs::path& image) override {

@@ -69,7 +69,7 @@ void Metrics::Stopwatch::lap(std::string_view phase) {
 
 std::string Metrics::render(const std::vector<SandboxRecord>& sandboxes,
                             const std::vector<WarmPoolStatus>& pools,
-                            const machines::Capacity::Report& capacity) const {
+                            const machines::Capacity::Report& capacity, Duration upload_lag) const {
   Registry present;
   boost::mp11::mp_for_each<boost::describe::describe_enumerators<State>>([&](auto state) {
     if (state.value == State::deleted) return;
@@ -84,6 +84,8 @@ std::string Metrics::render(const std::vector<SandboxRecord>& sandboxes,
   set_gauge(present, "spaceport_starts_queued", "Starts that wait for memory", {}, capacity.waiting);
   set_counter(present, "spaceport_starts_refused_total", "Starts that were refused for lack of room", {},
               capacity.refused);
+  set_gauge(present, "spaceport_snapshot_upload_lag_seconds",
+            "The age of the oldest snapshot that is not yet in the store", {}, upload_lag / 1s);
 
   const prometheus::TextSerializer serializer;
   return serializer.Serialize(histograms_->registry.Collect()) + serializer.Serialize(present.Collect());

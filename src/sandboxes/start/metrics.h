@@ -33,7 +33,7 @@ class Metrics {
 
   // In Prometheus's text format.
   std::string render(const std::vector<SandboxRecord>& sandboxes, const std::vector<WarmPoolStatus>& pools,
-                     const machines::Capacity::Report& capacity) const;
+                     const machines::Capacity::Report& capacity, Duration upload_lag) const;
 
  private:
   struct Histograms;

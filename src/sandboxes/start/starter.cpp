@@ -4,7 +4,6 @@
 
 #include "base/crash_point.h"
 #include "base/log.h"
-#include "base/undo.h"
 #include "templates/build/commands.h"
 
 namespace space::sandboxes {
@@ -12,7 +11,6 @@ namespace {
 
 using machines::MachinePtr;
 
-constexpr Duration kBootQueueTime = 10min;
 constexpr uint32_t kStartupPatienceSeconds = 180;
 
 // How a VMM, or the guest in it, fails on memory that does not suit this host. Lack of room is none of these.
@@ -126,22 +124,23 @@ Result<MachinePtr> Starter::restore(const Start& request, const fs::path& files)
 }
 
 Result<MachinePtr> Starter::with_memory(Start& request) {
-  if (MachinePtr waiting = warm_pools_.claim(*request.snapshot)) {
+  const bool is_create = request.record.state == State::creating && !request.record.forked_from;
+  if (MachinePtr waiting = warm_pools_.claim(request.snapshot, is_create)) {
     waiting->hold(request.reservation);
     request.stopwatch.lap("claim");
     return bring_up(request, std::move(waiting));
   }
-  MachinePtr machine = TRY(restore(request, TRY(fetch(request))));
+  const fs::path files = TRY(fetch(request));
+  const Turnstile::Pass pass = restores_.enter();
+  request.stopwatch.lap("queue");
+  MachinePtr machine = TRY(restore(request, files));
   request.stopwatch.lap("restore");
   return bring_up(request, std::move(machine));
 }
 
 Result<MachinePtr> Starter::boot(Start& request, const fs::path& files) {
-  // After a host's crash every sandbox boots, and all at once none would answer in time.
-  const bool has_place = boots_.try_acquire_for(kBootQueueTime);
-  const Undo leave([&] {
-    if (has_place) boots_.release();
-  });
+  const Turnstile::Pass pass = boots_.enter();
+  request.stopwatch.lap("queue");
   MachinePtr booted =
       TRY(machines_.boot(files, catalog_.kernel(), request.record.origin.resources, request.reservation));
   request.stopwatch.lap("boot");

@@ -1,8 +1,7 @@
 // Gives a sandbox a running VM: with a snapshot's memory wherever that can work, and else from its disk.
 #pragma once
 
-#include <semaphore>
-
+#include "base/turnstile.h"
 #include "sandboxes/start/metrics.h"
 #include "sandboxes/start/warm_pools.h"
 #include "sandboxes/state/record.h"
@@ -75,7 +74,11 @@ class Starter {
   templates::TemplateCatalog& catalog_;
   WarmPools& warm_pools_;
   Metrics& metrics_;
-  std::counting_semaphore<> boots_{std::ptrdiff_t{4} * std::thread::hardware_concurrency()};
+  // All at once, every start of a burst would end with the last. A start is part waiting, so twice as many as
+  // there are processors keeps them busy.
+  Turnstile restores_{size_t{2} * std::thread::hardware_concurrency(), 2s};
+  // After a host's crash every sandbox boots, and all at once none would answer in time.
+  Turnstile boots_{size_t{4} * std::thread::hardware_concurrency(), 1min};
   Tasks tidying_;
 };
 

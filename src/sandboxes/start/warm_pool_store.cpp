@@ -33,7 +33,7 @@ Status WarmPoolStore::load(uint32_t min_ready, uint32_t max_ready) {
   standard.max_ready = std::clamp(max_ready, standard.min_ready, kMostReady);
   if (max_ready > 0) pools_.set(standard);
   TRY(reload());
-  return pools_.start();
+  return pools_.start(std::min(max_ready, kMostReady));
 }
 
 Status WarmPoolStore::reload() {

@@ -13,24 +13,35 @@ constexpr Duration kLongestDelay = 2s;
 constexpr Duration kReviewPeriod = 1s;
 constexpr Duration kRefillRetryTime = 10s;
 constexpr Duration kStopTime = 15s;
+constexpr size_t kMostSnapshotPools = 8;
+// A snapshot that is used once or twice is not worth VMs that may never be claimed.
+constexpr size_t kCreatesBeforePool = 2;
 
 // The second time round, the code and the pages that a claim and a first command need are already in place.
 Status rehearse(machines::Machine& machine, const snapshots::Origin& origin) {
+  TRY(machine.set_background(true));
   TRY(machine.greet(machine.id(), origin, /*opens_tls=*/true));
   // An image need have neither of these programs.
   (void)machine.run({"/bin/sh", "-c", "/bin/echo"});
   TRY(machine.greet("", origin));
   (void)machine.run({"echo"});
-  return {};
+  return machine.set_background(false);
+}
+
+void move_all(std::deque<machines::MachinePtr>& from, std::vector<machines::MachinePtr>& to) {
+  std::ranges::move(std::exchange(from, {}), std::back_inserter(to));
 }
 
 }  // namespace
 
 size_t WarmPools::Pool::wanted() const {
-  return std::clamp<size_t>(demand.size(), status.settings.min_ready, status.settings.max_ready);
+  const size_t creates = is_of_snapshot && demand.size() <= kCreatesBeforePool ? 0 : demand.size();
+  return std::clamp<size_t>(creates, status.settings.min_ready, status.settings.max_ready);
 }
 
-Status WarmPools::start() {
+Status WarmPools::start(uint32_t most_for_a_snapshot) {
+  const std::scoped_lock lock(mutex_);
+  most_for_a_snapshot_ = most_for_a_snapshot;
   return filler_.spawn([this] { keep_filled(); });
 }
 
@@ -44,81 +55,116 @@ void WarmPools::stop() {
   if (!filler_.wait(after(kStopTime))) log::warning("a VM for a warm pool is left to the next server");
 }
 
-WarmPools::Pool* WarmPools::find_locked(const WarmPoolSettings& which) {
+WarmPools::PoolPtr WarmPools::find_locked(const WarmPoolSettings& which) {
   const auto found = std::ranges::find_if(
-      pools_, [&](const Pool& pool) { return pool.status.settings.is_same_pool(which); });
-  return found == pools_.end() ? nullptr : &*found;
+      pools_, [&](const PoolPtr& pool) { return pool->status.settings.is_same_pool(which); });
+  return found == pools_.end() ? nullptr : *found;
 }
 
 void WarmPools::set(const WarmPoolSettings& settings) {
   const std::scoped_lock lock(mutex_);
-  Pool* pool = find_locked(settings);
-  if (pool == nullptr) pool = &pools_.emplace_back();
+  PoolPtr pool = find_locked(settings);
+  if (!pool) pool = pools_.emplace_back(std::make_shared<Pool>());
   pool->status.settings = settings;
   pool->next_try = pool->next_spare_try = Deadline();
   changed_.notify_all();
 }
 
+void WarmPools::remove_locked(const PoolPtr& pool) {
+  move_all(pool->ready, discarded_);
+  move_all(pool->spare, discarded_);
+  pools_.remove(pool);
+  changed_.notify_all();
+}
+
 void WarmPools::remove(const WarmPoolSettings& which) {
   const std::scoped_lock lock(mutex_);
-  Pool* pool = find_locked(which);
-  if (pool == nullptr) return;
-  std::ranges::move(pool->ready, std::back_inserter(discarded_));
-  std::ranges::move(pool->spare, std::back_inserter(discarded_));
-  pools_.remove_if([&](const Pool& other) { return &other == pool; });
-  changed_.notify_all();
+  if (const PoolPtr pool = find_locked(which)) remove_locked(pool);
+}
+
+bool WarmPools::empty_those_of(const std::string& tenant) {
+  const std::scoped_lock lock(mutex_);
+  bool found = false;
+  for (const PoolPtr& pool : std::list(pools_)) {
+    if (!pool->source || pool->source->record().tenant != tenant) continue;
+    found = found || !pool->ready.empty() || pool->ready_coming > 0;
+    // A new one takes its place, so that a VM which is on its way is dropped too.
+    remove_locked(pool);
+    if (!pool->is_of_snapshot)
+      pools_.emplace_back(std::make_shared<Pool>())->status.settings = pool->status.settings;
+  }
+  return found;
 }
 
 std::vector<WarmPoolStatus> WarmPools::list() const {
   const std::scoped_lock lock(mutex_);
   std::vector<WarmPoolStatus> all;
-  for (const Pool& pool : pools_) {
-    WarmPoolStatus& status = all.emplace_back(pool.status);
-    status.ready = pool.ready.size();
-    status.wanted = pool.wanted();
-    status.spare = pool.spare.size();
+  for (const PoolPtr& pool : pools_) {
+    if (pool->is_of_snapshot) continue;
+    WarmPoolStatus& status = all.emplace_back(pool->status);
+    status.ready = pool->ready.size();
+    status.wanted = pool->wanted();
+    status.spare = pool->spare.size();
     if (status.ready >= status.wanted && status.spare == kSpareSlots) status.problem.reset();
   }
   return all;
 }
 
-machines::MachinePtr WarmPools::claim(const snapshots::Snapshot& snapshot) {
-  const snapshots::SnapshotRecord source = snapshot.record();
-  if (source.cause != snapshots::SnapshotCause::of_template) return nullptr;
-  const WarmPoolSettings which{.template_name = source.origin.template_name,
-                               .resources = source.origin.resources,
-                               .tenant = source.tenant};
-  std::unique_lock lock(mutex_);
-  while (Pool* pool = find_locked(which)) {
-    machines::MachinePtr machine;
-    if (pool->status.snapshot_id == source.id && !pool->ready.empty()) {
-      machine = std::move(pool->ready.front());
-      pool->ready.pop_front();
-      lock.unlock();
-      const Status resumed = machine->vm().resume();
-      log::if_failed(resumed, "take ", machine->id(), " from its warm pool");
-      lock.lock();
-      if (!resumed) {
-        discarded_.push_back(std::move(machine));
-        continue;
-      }
-      pool = find_locked(which);
-      if (pool == nullptr) return machine;
-    }
-    ++(machine ? pool->status.hits : pool->status.misses);
-    pool->demand.push_back(after(kDemandTime));
-    if (pool->demand.size() > pool->status.settings.max_ready) pool->demand.pop_front();
-    return machine;
+WarmPools::PoolPtr WarmPools::open_for_locked(const snapshots::SnapshotRef& snapshot,
+                                              WarmPoolSettings which) {
+  if (most_for_a_snapshot_ == 0) return nullptr;
+  const auto is_of_snapshot = [](const PoolPtr& pool) { return pool->is_of_snapshot; };
+  if (std::cmp_greater_equal(std::ranges::count_if(pools_, is_of_snapshot), kMostSnapshotPools)) {
+    const auto unproven = std::ranges::find_if(
+        pools_, [](const PoolPtr& pool) { return pool->is_of_snapshot && pool->wanted() == 0; });
+    if (unproven == pools_.end()) return nullptr;
+    remove_locked(PoolPtr(*unproven));
   }
+  which.max_ready = most_for_a_snapshot_;
+  return pools_.emplace_back(
+      std::make_shared<Pool>(Pool{.status = {.settings = std::move(which), .snapshot_id = snapshot->id()},
+                                  .source = snapshot,
+                                  .is_of_snapshot = true}));
+}
+
+machines::MachinePtr WarmPools::claim(const snapshots::SnapshotRef& snapshot, bool is_create) {
+  const snapshots::SnapshotRecord source = snapshot->record();
+  const bool is_template = source.cause == snapshots::SnapshotCause::of_template;
+  if (!is_template && !is_create) return nullptr;
+  const WarmPoolSettings which{
+      .template_name = is_template ? source.origin.template_name : concat('@', source.id),
+      .resources = source.origin.resources,
+      .tenant = source.tenant};
+  const bool suits_pools = source.fingerprint == machines_.runtime().fingerprint();
+  std::unique_lock lock(mutex_);
+  PoolPtr pool = find_locked(which);
+  if (!pool && !is_template && suits_pools) pool = open_for_locked(snapshot, which);
+  if (!pool) return nullptr;
+  pool->demand.push_back(after(kDemandTime));
+  if (pool->demand.size() > pool->status.settings.max_ready + kCreatesBeforePool) pool->demand.pop_front();
+  while (pool->status.snapshot_id == source.id && !pool->ready.empty()) {
+    machines::MachinePtr machine = std::move(pool->ready.front());
+    pool->ready.pop_front();
+    lock.unlock();
+    const Status resumed = machine->vm().resume();
+    log::if_failed(resumed, "take ", machine->id(), " from its warm pool");
+    lock.lock();
+    if (resumed) {
+      ++pool->status.hits;
+      return machine;
+    }
+    discarded_.push_back(std::move(machine));
+  }
+  ++pool->status.misses;
   return nullptr;
 }
 
 machines::MachinePtr WarmPools::take_spare(const snapshots::Resources& resources) {
   const std::scoped_lock lock(mutex_);
-  for (Pool& pool : pools_) {
-    if (pool.status.settings.resources != resources || pool.spare.empty()) continue;
-    machines::MachinePtr slot = std::move(pool.spare.front());
-    pool.spare.pop_front();
+  for (const PoolPtr& pool : pools_) {
+    if (pool->status.settings.resources != resources || pool->spare.empty()) continue;
+    machines::MachinePtr slot = std::move(pool->spare.front());
+    pool->spare.pop_front();
     return slot;
   }
   return nullptr;
@@ -138,7 +184,8 @@ WarmPools::Precedence WarmPools::take_precedence() {
 
 uint64_t WarmPools::waiting_memory_locked() const {
   uint64_t mib = 0;
-  for (const Pool& pool : pools_) mib += pool.ready.size() * pool.status.settings.resources.memory_mib;
+  for (const PoolPtr& pool : pools_)
+    mib += (pool->ready.size() + pool->ready_coming) * pool->status.settings.resources.memory_mib;
   return mib;
 }
 
@@ -150,81 +197,122 @@ std::vector<machines::MachinePtr> WarmPools::take_surplus_locked() {
     return true;
   };
   // The newest pool gives way first.
-  for (auto pool = pools_.rbegin(); pool != pools_.rend(); ++pool) {
+  for (const PoolPtr& pool : std::list(pools_.rbegin(), pools_.rend())) {
     std::erase_if(pool->demand, [](Deadline until) { return until < Steady::now(); });
     std::erase_if(pool->ready, take_if_ended);
     std::erase_if(pool->spare, take_if_ended);
     if (!pool->spare.empty() && (stopping_ || !capacity_.check_spare(0, machines::Capacity::Spare::keep)))
-      std::ranges::move(std::exchange(pool->spare, {}), std::back_inserter(surplus));
+      move_all(pool->spare, surplus);
+    const bool is_released = pool->source && pool->source->record().released;
+    if (pool->is_of_snapshot && (is_released || pool->demand.empty())) {
+      move_all(pool->ready, surplus);
+      pools_.remove(pool);
+      continue;
+    }
     while (!pool->ready.empty() &&
            (stopping_ || pool->ready.size() > pool->wanted() ||
             !capacity_.check_spare(waiting_memory_locked(), machines::Capacity::Spare::keep))) {
       surplus.push_back(std::move(pool->ready.back()));
       pool->ready.pop_back();
     }
-    if (pool->ready.empty() && pool->source && pool->source->record().released) pool->source.reset();
+    if (pool->ready.empty() && is_released) pool->source.reset();
   }
   return surplus;
 }
 
-WarmPools::Pool* WarmPools::neediest_locked() {
-  Pool* neediest = nullptr;
-  for (Pool& pool : pools_) {
-    if (pool.ready.size() >= pool.wanted() || Steady::now() < pool.next_try) continue;
-    const Status room = capacity_.check_spare(
-        waiting_memory_locked() + pool.status.settings.resources.memory_mib, machines::Capacity::Spare::add);
+WarmPools::PoolPtr WarmPools::neediest_locked() {
+  const auto supply = [](const PoolPtr& pool) { return pool->ready.size() + pool->ready_coming; };
+  PoolPtr neediest;
+  for (const PoolPtr& pool : pools_) {
+    if (supply(pool) >= pool->wanted() || Steady::now() < pool->next_try) continue;
+    const uint64_t memory_mib = pool->status.settings.resources.memory_mib;
+    // Unlike a template, a sandbox may have used all of its memory.
+    const Status room =
+        capacity_.check_spare(waiting_memory_locked() + memory_mib, machines::Capacity::Spare::add,
+                              pool->is_of_snapshot ? (fillings_ + 1) * memory_mib : 0);
     if (!room) {
-      pool.status.problem = room.error().message;
-    } else if (neediest == nullptr || pool.ready.size() < neediest->ready.size()) {
-      neediest = &pool;
+      pool->status.problem = room.error().message;
+    } else if (!neediest || supply(pool) < supply(neediest)) {
+      neediest = pool;
     }
   }
   return neediest;
 }
 
-WarmPools::Pool* WarmPools::short_of_spares_locked() {
-  for (Pool& pool : pools_) {
-    if (pool.spare.size() >= kSpareSlots || Steady::now() < pool.next_spare_try) continue;
+WarmPools::PoolPtr WarmPools::short_of_spares_locked() {
+  for (const PoolPtr& pool : pools_) {
+    if (pool->spare.size() + pool->spare_coming >= pool->wanted_spare() ||
+        Steady::now() < pool->next_spare_try)
+      continue;
     const Status room = capacity_.check_spare(0, machines::Capacity::Spare::add);
-    if (room) return &pool;
-    pool.status.problem = room.error().message;
+    if (room) return pool;
+    pool->status.problem = room.error().message;
   }
   return nullptr;
 }
 
-Status WarmPools::add_spare(const WarmPoolSettings& to) {
-  const machines::MachinePtr slot = TRY(machines_.make_slot(to.resources));
+Result<WarmPools::Filling> WarmPools::make_spare(const WarmPoolSettings& settings) {
+  const machines::MachinePtr slot = TRY(machines_.make_slot(settings.resources));
   TRY(slot->open_exit());
-  const std::scoped_lock lock(mutex_);
-  Pool* pool = find_locked(to);
-  if (pool == nullptr || stopping_) return {};
-  pool->spare.push_back(slot);
-  if (pool->ready.size() >= pool->wanted()) pool->status.problem.reset();
-  return {};
+  return Filling{.machine = slot};
 }
 
-Status WarmPools::add_ready(const WarmPoolSettings& to) {
-  const templates::Template image = TRY(templates_.resolve(to.template_name, to.tenant));
-  const snapshots::SnapshotRef snapshot = TRY(templates_.snapshot(image, to.resources));
-  const machines::MachinePtr machine =
-      TRY(machines_.restore(TRY(snapshots_.files(snapshot)), to.resources, nullptr));
-  TRY(machine->set_background(true));
-  TRY(machine->open_exit());
-  TRY(rehearse(*machine, image.origin));
-  TRY(machine->vm().pause());
-  TRY(machine->make_durable());
-  TRY(machine->set_background(false));
-
-  const std::scoped_lock lock(mutex_);
-  Pool* pool = find_locked(to);
-  if (pool == nullptr || stopping_) return {};
-  if (std::exchange(pool->status.snapshot_id, snapshot->id()) != snapshot->id()) {
-    std::ranges::move(std::exchange(pool->ready, {}), std::back_inserter(discarded_));
+Result<WarmPools::Filling> WarmPools::make_ready(const WarmPoolSettings& settings,
+                                                 snapshots::SnapshotRef source) {
+  std::optional<templates::Template> image;
+  if (!source) {
+    image = TRY(templates_.resolve(settings.template_name, settings.tenant));
+    source = TRY(templates_.snapshot(*image, settings.resources));
   }
-  pool->source = snapshot;
-  pool->ready.push_back(machine);
-  pool->status.problem.reset();
-  return {};
+  const machines::MachinePtr machine =
+      TRY(machines_.restore(TRY(snapshots_.files(source)), settings.resources, nullptr));
+  // A sandbox's own programs must not run on, nor see a rehearsal.
+  if (image) TRY(rehearse(*machine, image->origin));
+  TRY(machine->vm().pause());
+  TRY(machine->open_exit());
+  TRY(machine->make_durable());
+  return Filling{.machine = machine, .source = std::move(source)};
+}
+
+void WarmPools::fill(const PoolPtr& pool, Stock stock) {
+  const bool is_spare = stock == Stock::spare;
+  std::unique_lock lock(mutex_);
+  const WarmPoolSettings settings = pool->status.settings;
+  snapshots::SnapshotRef fixed_source = pool->is_of_snapshot ? pool->source : nullptr;
+  lock.unlock();
+  const Result<Filling> made =
+      is_spare ? make_spare(settings) : make_ready(settings, std::move(fixed_source));
+  log::if_failed(made, "fill the warm pool of ", settings.template_name);
+
+  // Dropped before `made`, which may have a VM to destroy.
+  const std::scoped_lock ending(mutex_);
+  --(is_spare ? pool->spare_coming : pool->ready_coming);
+  --fillings_;
+  changed_.notify_all();
+  if (!made) {
+    pool->status.problem = made.error().message;
+    (is_spare ? pool->next_spare_try : pool->next_try) = after(kRefillRetryTime);
+    return;
+  }
+  if (stopping_ || find_locked(settings) != pool) return;
+  if (!is_spare) {
+    if (std::exchange(pool->status.snapshot_id, made->source->id()) != made->source->id())
+      move_all(pool->ready, discarded_);
+    pool->source = made->source;
+  }
+  (is_spare ? pool->spare : pool->ready).push_back(made->machine);
+  if (!is_spare || pool->ready.size() >= pool->wanted()) pool->status.problem.reset();
+}
+
+// Gives whether anything was lacking.
+bool WarmPools::begin_filling_locked() {
+  PoolPtr pool = neediest_locked();
+  const Stock stock = pool ? Stock::ready : Stock::spare;
+  if (!pool) pool = short_of_spares_locked();
+  if (!pool || !filler_.spawn([this, pool, stock] { fill(pool, stock); })) return false;
+  ++(stock == Stock::spare ? pool->spare_coming : pool->ready_coming);
+  ++fillings_;
+  return true;
 }
 
 // A VM of a template's earlier version would never be claimed.
@@ -238,9 +326,7 @@ void WarmPools::follow_templates() {
                             source->record().origin.template_digest == image->origin.template_digest;
     if (is_current) continue;
     const std::scoped_lock lock(mutex_);
-    if (Pool* pool = find_locked(status.settings)) {
-      std::ranges::move(std::exchange(pool->ready, {}), std::back_inserter(discarded_));
-    }
+    if (const PoolPtr pool = find_locked(status.settings)) move_all(pool->ready, discarded_);
   }
 }
 
@@ -259,22 +345,8 @@ void WarmPools::keep_filled() {
       continue;
     }
     fill_by_ = starts_under_way_ > 0 ? after(kLongestDelay) : kNever;
-    const Pool* short_of_vms = neediest_locked();
-    const Pool* needy = short_of_vms != nullptr ? short_of_vms : short_of_spares_locked();
-    if (needy == nullptr) {
+    if (fillings_ >= std::thread::hardware_concurrency() || !begin_filling_locked())
       changed_.wait_for(lock, kReviewPeriod);
-      continue;
-    }
-    const WarmPoolSettings settings = needy->status.settings;
-    lock.unlock();
-    const Status added = short_of_vms != nullptr ? add_ready(settings) : add_spare(settings);
-    log::if_failed(added, "fill the warm pool of ", settings.template_name);
-    lock.lock();
-    if (Pool* pool = find_locked(settings); pool != nullptr && !added) {
-      pool->status.problem = added.error().message;
-      Deadline& retry = short_of_vms != nullptr ? pool->next_try : pool->next_spare_try;
-      retry = after(kRefillRetryTime);
-    }
   }
 }
 

@@ -4,7 +4,8 @@
 // leaves its pool once and never comes back. It is promised no memory until then, and so never stands in the
 // way of a sandbox: the pools hold only what could still be admitted.
 //
-// Each pool also keeps spare slots of its size, for the starts that need a memory of their own.
+// Each template's pool also keeps spare slots of its size, for the starts that need a memory of their own.
+// A snapshot that many creates name gets a pool too, for as long as they come.
 #pragma once
 
 #include <condition_variable>
@@ -55,17 +56,20 @@ class WarmPools {
   ~WarmPools() { stop(); }
 
   // Call once a runtime has been chosen.
-  Status start();
+  Status start(uint32_t most_for_a_snapshot);
   // Destroys every waiting VM.
   void stop();
 
   // Adds a pool, or changes its bounds.
   void set(const WarmPoolSettings& settings);
   void remove(const WarmPoolSettings& which);
+  // The templates' pools.
   std::vector<WarmPoolStatus> list() const;
+  // Gives whether any VM of that tenant's was waiting.
+  bool empty_those_of(const std::string& tenant);
 
   // A running VM of this snapshot that nobody has used, or null.
-  machines::MachinePtr claim(const snapshots::Snapshot& snapshot);
+  machines::MachinePtr claim(const snapshots::SnapshotRef& snapshot, bool is_create);
   // From Machines::make_slot, or null.
   machines::MachinePtr take_spare(const snapshots::Resources& resources);
   Precedence take_precedence();
@@ -79,18 +83,34 @@ class WarmPools {
     std::deque<Deadline> demand;  // For each recent create, when it stops counting.
     Deadline next_try;
     Deadline next_spare_try;
+    size_t ready_coming = 0;
+    size_t spare_coming = 0;
+    bool is_of_snapshot = false;  // Its `template_name` is then '@' and that snapshot's id.
 
     size_t wanted() const;
+    size_t wanted_spare() const { return is_of_snapshot ? 0 : kSpareSlots; }
+  };
+  using PoolPtr = std::shared_ptr<Pool>;
+
+  enum class Stock : uint8_t { ready, spare };
+  struct Filling {
+    machines::MachinePtr machine;
+    snapshots::SnapshotRef source;
   };
 
   void keep_filled();
   std::vector<machines::MachinePtr> take_surplus_locked();
   uint64_t waiting_memory_locked() const;
-  Pool* neediest_locked();
-  Pool* short_of_spares_locked();
-  Pool* find_locked(const WarmPoolSettings& which);
-  Status add_ready(const WarmPoolSettings& to);
-  Status add_spare(const WarmPoolSettings& to);
+  PoolPtr neediest_locked();
+  PoolPtr short_of_spares_locked();
+  PoolPtr find_locked(const WarmPoolSettings& which);
+  PoolPtr open_for_locked(const snapshots::SnapshotRef& snapshot, WarmPoolSettings which);
+  void remove_locked(const PoolPtr& pool);
+  bool begin_filling_locked();
+  void fill(const PoolPtr& pool, Stock stock);
+  Result<Filling> make_spare(const WarmPoolSettings& settings);
+  // Without a source, of the template's latest version.
+  Result<Filling> make_ready(const WarmPoolSettings& settings, snapshots::SnapshotRef source);
   void follow_templates();
 
   machines::Capacity& capacity_;
@@ -100,8 +120,10 @@ class WarmPools {
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;
-  std::list<Pool> pools_;
+  std::list<PoolPtr> pools_;
   std::vector<machines::MachinePtr> discarded_;
+  uint32_t most_for_a_snapshot_ = 0;
+  size_t fillings_ = 0;
   size_t starts_under_way_ = 0;
   Deadline lull_begins_;
   Deadline fill_by_ = kNever;

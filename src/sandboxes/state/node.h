@@ -30,6 +30,7 @@ class Node {
   // Null if there is none.
   SandboxPtr find(const std::string& id) const;
   std::vector<SandboxPtr> all() const;
+  Duration upload_lag() const { return means_.snapshots.upload_lag(); }
 
  private:
   SandboxPtr keep(SandboxPtr sandbox);

@@ -220,6 +220,7 @@ Result<Sandbox::Use> Sandbox::use(Activity activity) {
     lock.lock();
   }
   ++uses_[activity];
+  ++uses_ever_;
   record_.last_use.note(activity, now());
   return Use(shared_from_this(), machine_, activity);
 }

@@ -131,6 +131,15 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   using Edit = std::function<void(SandboxRecord&)>;
   using Change = std::function<Status(SandboxRecord&)>;
 
+  // Two are equal only if the sandbox did nothing in between, and nothing was done to it.
+  struct Doings {
+    std::string machine_id;
+    protocol::WorkMark guest;
+    uint64_t uses = 0;
+
+    bool operator==(const Doings&) const = default;
+  };
+
   // These fail once removal has begun.
   Status commit(const Edit& edit, db::Survives what = db::Survives::server_crash);
   // With `writing_` held. `and_then` changes the rest of the object in the same step as its record.
@@ -155,7 +164,7 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   Status stay_asleep();
   Status thin_snapshots();
 
-  void start_chore_locked(Status (Sandbox::*chore)(const Turn&), std::string_view doing);
+  void start_chore_locked(std::function<Status(Sandbox&, Turn&)> chore, std::string_view doing);
   Status recover(const Turn& turn);
   // Fails while its newest disk is that of a VM which was found dead.
   Status check_recovered() const;
@@ -166,7 +175,10 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
                      const std::optional<runtime::LostWrites>& lost_writes);
   Status catch_up_on_environment(const Turn& turn);
   Status act_on_expiry(const Turn& turn);
-  Status take_rolling_snapshot(const Turn& turn);
+  Status take_rolling_snapshot(Turn& turn);
+  Status snapshot_in_background(Turn& turn, const machines::MachinePtr& running);
+  // Nothing if that cannot be told.
+  std::optional<Doings> doings_of(machines::Machine& running);
   void ask_guest_about_activity();
   std::optional<Expiry> expiry_locked(Timestamp at) const;
   bool can_come_back_locked() const;
@@ -188,6 +200,7 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   machines::MachinePtr machine_;
   snapshots::SnapshotRef head_;
   std::map<Activity, size_t> uses_;
+  uint64_t uses_ever_ = 0;
   bool falling_asleep_ = false;  // An idle action has been decided on.
   ComeBack come_back_after_sleep_ = ComeBack::no;
   bool abandoned_ = false;
@@ -199,8 +212,12 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   bool chore_running_ = false;
   Timestamp next_chore_;  // After one has failed.
   Timestamp next_rolling_;
-  std::vector<Timestamp> crashes_;  // Guarded by the turn.
   std::pair<Timestamp, uint64_t> cpu_sample_;
+
+  // Guarded by the turn.
+  std::vector<Timestamp> crashes_;
+  std::optional<Doings> doings_at_capture_;
+  Timestamp found_still_at_;
 };
 
 using SandboxPtr = std::shared_ptr<Sandbox>;

@@ -5,12 +5,6 @@
 #include "snapshots/collector.h"
 
 namespace space::sandboxes {
-namespace {
-
-// How often a guest is asked for ended commands, if it has a snapshot after each.
-constexpr Duration kCommandLookPeriod = 2s;
-
-}  // namespace
 
 snapshots::SnapshotRecord Sandbox::describe_snapshot(snapshots::SnapshotCause cause) const {
   const std::scoped_lock lock(mutex_);
@@ -29,6 +23,7 @@ Result<snapshots::SnapshotRef> Sandbox::capture(machines::Machine& machine, snap
                                                 runtime::AfterCapture then) {
   snapshots::SnapshotRecord description = describe_snapshot(cause);
   description.fingerprint = machine.fingerprint();
+  doings_at_capture_.reset();
   return means_.snapshots.add(std::move(description),
                               [&](const fs::path& folder) { return machine.vm().capture({folder}, then); });
 }
@@ -128,29 +123,6 @@ Status Sandbox::roll_back(const Turn& turn, const snapshots::SnapshotRef& to) {
     }
     return rolled;
   });
-}
-
-Status Sandbox::take_rolling_snapshot(const Turn& turn) {
-  turn.wait();
-  std::unique_lock lock(mutex_);
-  const RollingPolicy policy = record_.rolling;
-  if (record_.state != State::running || !policy.enabled) return {};
-  next_rolling_ = now() + (policy.after_each_command ? kCommandLookPeriod : policy.interval);
-  const Timestamp last =
-      head_ ? std::max(head_->record().created_at, record_.created_at) : record_.created_at;
-  const machines::MachinePtr running = machine_;
-  lock.unlock();
-
-  if (policy.after_each_command && now() < last + policy.interval) {
-    // Only the agent knows of the commands that nobody waits for.
-    const auto processes = TRY(running->agent().call(protocol::ListProcesses{.include_ended = true}));
-    const auto ended_since = [&](const protocol::Process& process) {
-      return process.exit && process.exit->at >= last;
-    };
-    if (std::ranges::none_of(processes, ended_since)) return {};
-  }
-  TRY(snapshot(turn, snapshots::SnapshotCause::rolling));
-  return {};
 }
 
 Status Sandbox::thin_snapshots() {

@@ -117,7 +117,10 @@ TEST_F(SandboxTest, ASleeperHoldsNoProcessorAndNeedsOneToWake) {
 TEST_F(SandboxTest, RollingSnapshotsAreThinnedAndOnlyLabelledOnesOutliveIt) {
   const SandboxPtr sandbox = must(create([](Wish& wish) { wish.rolling = {}; }));
   const std::string labelled = must(checkpoint(*sandbox, "keep"))->id();
-  for (int minutes = 0; minutes < 40; ++minutes) pass(61s);
+  for (int minutes = 0; minutes < 40; ++minutes) {
+    work(*sandbox, concat(minutes));
+    pass(61s);
+  }
   // The checkpoint, the newest ten, and one for each five minutes of the half hour before those.
   EXPECT_THAT(snapshots_of(*sandbox), ::testing::AllOf(::testing::Ge(16), ::testing::Le(19)));
   must(remove(*sandbox));
@@ -126,6 +129,122 @@ TEST_F(SandboxTest, RollingSnapshotsAreThinnedAndOnlyLabelledOnesOutliveIt) {
   const auto left = must(server->snapshots.query({.tenant = "default", .with_released = true}));
   ASSERT_EQ(left.size(), 1);
   EXPECT_EQ(left[0]->id(), labelled);
+}
+
+TEST_F(SandboxTest, OneThatDidNothingGetsNoNewRollingSnapshot) {
+  const SandboxPtr sandbox = must(create([](Wish& wish) { wish.rolling = {}; }));
+  const auto gets_one = [&] {
+    const std::string before = sandbox->head()->id();
+    pass(61s);
+    return sandbox->head()->id() != before;
+  };
+  const auto gets_just_one = [&] { return gets_one() && !gets_one(); };
+  EXPECT_TRUE(gets_just_one()) << "it is new";
+  work(*sandbox, "work");
+  EXPECT_TRUE(gets_just_one()) << "it has worked";
+  must(sandbox->use(Activity::command));
+  EXPECT_TRUE(gets_just_one()) << "it was used";
+  must(server->snapshots.release(sandbox->head()));
+  EXPECT_TRUE(gets_just_one()) << "its newest was deleted";
+  must(sandbox->roll_back(sandbox->take_turn(), sandbox->head()));
+  EXPECT_TRUE(gets_just_one()) << "it has another VM";
+  {
+    const Sandbox::Use use = must(sandbox->use(Activity::command));
+    EXPECT_TRUE(gets_one() && gets_one()) << "it is in use";
+  }
+  EXPECT_TRUE(gets_just_one());
+  host.writes_unseen = true;
+  EXPECT_TRUE(gets_one());
+  host.writes_unseen = false;
+
+  const auto refuse = [&](std::string_view refused) {
+    host.on_step([refused](std::string_view step) {
+      return step == refused ? fail(Code::failed_precondition) : Status();
+    });
+  };
+  refuse("capture");
+  work(*sandbox, "more");
+  EXPECT_FALSE(gets_one());
+  refuse("nothing");
+  EXPECT_TRUE(gets_just_one()) << "the last one failed";
+  refuse(protocol::GetWorkMark::kVerb);
+  EXPECT_TRUE(gets_one() && gets_one()) << "its agent is too old to tell";
+}
+
+TEST_F(SandboxTest, RollingSnapshotsFreezeAGuestForAHundredthOfItsTimeAtMost) {
+  host.freeze = 2s;
+  const SandboxPtr sandbox = must(create([](Wish& wish) { wish.rolling = {}; }));
+  for (int seconds = 0; seconds < 600; seconds += 10) {
+    work(*sandbox, concat(seconds));
+    pass(10s);
+  }
+  EXPECT_EQ(snapshots_of(*sandbox), 3);
+}
+
+TEST_F(SandboxTest, ARollingSnapshotThatWaitsForOthersHoldsUpNoTransition) {
+  const SandboxPtr sandbox = must(create([](Wish& wish) { wish.rolling = {}; }));
+  std::vector<Turnstile::Pass> others;
+  while (others.size() < std::max(std::thread::hardware_concurrency() / 2, 1U))
+    others.push_back(server->capacity.admit_background_capture());
+  wall_clock_lead = 61s;
+  server->node.tend();
+  must(sandbox->suspend(sandbox->take_turn()));
+  others.clear();
+  server->chores.wait();
+  EXPECT_EQ(snapshots_of(*sandbox), 1);
+  EXPECT_EQ(sandbox->state(), State::suspended);
+}
+
+TEST_F(SandboxTest, TheUploadLagIsTheAgeOfTheOldestSnapshotThatIsNotStored) {
+  objects.width = 8;
+  std::vector<snapshots::SnapshotRef> taken;
+  for (int count = 0; count < 6; ++count) {
+    const SandboxPtr sandbox = must(create());
+    for (int each = 0; each < 2; ++each)
+      taken.push_back(must(sandbox->snapshot(sandbox->take_turn(), snapshots::SnapshotCause::rolling)));
+    pass(10min);
+  }
+  EXPECT_EQ(server->node.upload_lag() / 10min, 6);
+  server->snapshots.upload_pending();
+  EXPECT_EQ(server->node.upload_lag(), 0s);
+  for (const snapshots::SnapshotRef& snapshot : taken) EXPECT_TRUE(snapshot->record().durable);
+}
+
+TEST_F(SandboxTest, ASnapshotThatManyCreatesNameHasAPoolUntilItGoes) {
+  const SandboxPtr source = must(create());
+  work(*source, "saved");
+  const snapshots::SnapshotRef snapshot = must(checkpoint(*source, "start"));
+  must(server->warm_pools.start(2));
+  const auto await_waiting_vms = [&](size_t count) {
+    const Deadline deadline = after(1min);
+    while (host.ids().size() != 1 + count && Steady::now() < deadline) std::this_thread::sleep_for(5ms);
+    ASSERT_EQ(host.ids().size(), 1 + count);
+  };
+  const auto fill_pool = [&] {
+    for (int count = 0; count < 3; ++count) must(remove(*must(create([](Wish&) {}, snapshot))));
+    await_waiting_vms(2);
+  };
+  fill_pool();
+  EXPECT_THAT(server->warm_pools.list(), ::testing::IsEmpty());
+  // One is listed a moment before it is ready.
+  bool is_hit = false;
+  for (int tries = 0; tries < 20 && !is_hit; ++tries) {
+    const std::vector<std::string> waiting = host.ids();
+    const SandboxPtr copy = must(create([](Wish&) {}, snapshot));
+    is_hit = std::ranges::count(waiting, copy->record().machine_id) == 1;
+    EXPECT_EQ(contents(*copy), "saved/saved");
+    work(*copy, "changed");
+    must(remove(*copy));
+    await_waiting_vms(2);
+  }
+  EXPECT_TRUE(is_hit);
+
+  EXPECT_FALSE(server->warm_pools.empty_those_of("another"));
+  EXPECT_TRUE(server->warm_pools.empty_those_of("default"));
+  await_waiting_vms(0);
+  fill_pool();
+  must(server->snapshots.release(snapshot));
+  await_waiting_vms(0);
 }
 
 TEST_F(SandboxTest, ACollectionKeepsTheSnapshotsThatALaterDatabaseMayKnow) {

@@ -141,16 +141,18 @@ void Sandbox::tend(Timestamp at) {
   }
 }
 
-void Sandbox::start_chore_locked(Status (Sandbox::*chore)(const Turn&), std::string_view doing) {
-  const Status started = means_.tasks.spawn([self = shared_from_this(), turn = take_turn(), chore, doing] {
-    const Status done = (*self.*chore)(turn);
-    const std::scoped_lock lock(self->mutex_);
-    self->chore_running_ = false;
-    const bool was_cut_short = self->record_.state == State::deleting && chore != &Sandbox::finish_removal;
-    if (done || was_cut_short) return;
-    log::if_failed(done, self->id_, ": ", doing);
-    if (chore != &Sandbox::take_rolling_snapshot) self->next_chore_ = now() + kRetryTime;
-  });
+void Sandbox::start_chore_locked(std::function<Status(Sandbox&, Turn&)> chore, std::string_view doing) {
+  const Status started =
+      means_.tasks.spawn([self = shared_from_this(), turn = take_turn(), run = std::move(chore), doing,
+                          was_deleting = record_.state == State::deleting]() mutable {
+        const Status done = run(*self, turn);
+        const std::scoped_lock lock(self->mutex_);
+        self->chore_running_ = false;
+        const bool was_cut_short = self->record_.state == State::deleting && !was_deleting;
+        if (done || was_cut_short) return;
+        log::if_failed(done, self->id_, ": ", doing);
+        self->next_chore_ = now() + kRetryTime;
+      });
   log::if_failed(started, id_, ": ", doing);
   chore_running_ = started.has_value();
 }

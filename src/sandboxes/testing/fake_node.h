@@ -157,6 +157,7 @@ class FakeNodeTest : public ::testing::Test {
     must(host.visit(sandbox.record().machine_id, [&](FakeHost::Guest& guest) {
       EXPECT_FALSE(guest.is_paused);
       guest.memory = text;
+      ++host.work_mark;
       must(write_file(guest.disk, text));
     }));
   }

@@ -105,6 +105,11 @@ class FakeHost {
     return std::move(near);
   }
 
+  // These are of every guest.
+  std::atomic<uint64_t> work_mark = 0;
+  std::atomic<bool> writes_unseen = false;
+  std::atomic<Duration> freeze{};
+
  private:
   // Verbs about the machine would act on the real one, so only a user's commands reach the agent.
   void converse(Socket socket) {
@@ -117,6 +122,8 @@ class FakeHost {
   }
 
   Status answer(const json::object& request, protocol::Channel& host) {
+    if (request.at("verb").as_string() == protocol::GetWorkMark::kVerb)
+      return host.send_message(protocol::WorkMark{work_mark}, kNever);
     if (request.at("verb").as_string() != protocol::StartProcess::kVerb)
       return host.send_message(json::object(), kNever);
     if (TRY(from_json<protocol::StartProcess>(request.at("body"))).command.tag == protocol::kHostsOwnTag) {
@@ -177,6 +184,8 @@ class FakeVm final : public runtime::Vm {
     return saved;
   }
 
+  Duration last_freeze() const override { return host_.freeze; }
+  bool has_written_unseen() override { return host_.writes_unseen; }
   bool is_unsettled() override { return false; }
   Result<bool> settle() override { return false; }
   void let_go() override {}

@@ -1,0 +1,75 @@
+// Rolling snapshots: when one is due, and whether there is anything new for it to hold.
+#include "base/log.h"
+#include "sandboxes/state/sandbox.h"
+
+namespace space::sandboxes {
+namespace {
+
+// How often a guest is asked for ended commands, if it has a snapshot after each.
+constexpr Duration kCommandLookPeriod = 2s;
+// A guest runs this many times as long as it was frozen.
+constexpr int kRunsPerFreeze = 100;
+
+// Only the agent knows of the commands that nobody waits for.
+bool has_ended_command(machines::Machine& machine, Timestamp since) {
+  const auto processes = machine.agent().call(protocol::ListProcesses{.include_ended = true});
+  return processes && std::ranges::any_of(*processes, [&](const protocol::Process& process) {
+           return process.exit && process.exit->at >= since;
+         });
+}
+
+}  // namespace
+
+std::optional<Sandbox::Doings> Sandbox::doings_of(machines::Machine& running) {
+  const Result<protocol::WorkMark> mark = running.agent().call(protocol::GetWorkMark{});
+  const std::scoped_lock lock(mutex_);
+  if (!mark || std::ranges::any_of(uses_, [](const auto& use) { return use.second > 0; }))
+    return std::nullopt;
+  return Doings{running.id(), *mark, uses_ever_};
+}
+
+Status Sandbox::snapshot_in_background(Turn& turn, const machines::MachinePtr& running) {
+  // Whatever users ask of it meanwhile need not wait for other sandboxes' captures.
+  turn.leave();
+  const Turnstile::Pass pass = means_.capacity.admit_background_capture();
+  const Turn again = take_turn();
+  again.wait();
+  if (machine() != running || state() != State::running || !record().rolling.enabled) return {};
+  // Before the capture, so that what it does during that counts as new.
+  const std::optional<Doings> doings = doings_of(*running);
+  TRY(snapshot(again, snapshots::SnapshotCause::rolling));
+  doings_at_capture_ = doings;
+  return {};
+}
+
+Status Sandbox::take_rolling_snapshot(Turn& turn) {
+  turn.wait();
+  std::unique_lock lock(mutex_);
+  const RollingPolicy policy = record_.rolling;
+  if (record_.state != State::running || !policy.enabled) return {};
+  next_rolling_ = now() + (policy.after_each_command ? kCommandLookPeriod : policy.interval);
+  const std::optional<snapshots::SnapshotRecord> newest =
+      head_ ? std::optional(head_->record()) : std::nullopt;
+  const Timestamp last =
+      std::max({newest ? newest->created_at : Timestamp(), record_.created_at, found_still_at_});
+  const machines::MachinePtr running = machine_;
+  lock.unlock();
+
+  if (policy.after_each_command && now() < last + policy.interval && !has_ended_command(*running, last))
+    return {};
+  if (const Timestamp at = now(); doings_at_capture_ && newest && !newest->released &&
+                                  doings_at_capture_ == doings_of(*running) &&
+                                  !running->vm().has_written_unseen()) {
+    found_still_at_ = at;
+    return {};
+  }
+  // The next is due as ever, and no other chore is put off.
+  const Status taken = snapshot_in_background(turn, running);
+  if (!is_ending(state())) log::if_failed(taken, id_, ": take a rolling snapshot");
+  lock.lock();
+  if (!policy.after_each_command)
+    next_rolling_ = std::max(next_rolling_, now() + (running->vm().last_freeze() * kRunsPerFreeze));
+  return {};
+}
+
+}  // namespace space::sandboxes
