@@ -2,16 +2,18 @@
 
 namespace space {
 
-Turnstile::Pass Turnstile::enter() {
+Turnstile::Pass Turnstile::enter(Duration longest_wait) {
+  const Deadline deadline = after(longest_wait);
   std::unique_lock lock(mutex_);
-  std::condition_variable& own = queue_.emplace_back();
-  own.wait(lock, [&] { return &queue_.front() == &own; });
+  const auto own = queue_.emplace(queue_.end());
+  own->wait_until(lock, deadline, [&] { return queue_.begin() == own; });
   while (inside_.size() >= width_) {
-    const Deadline room_at = *std::next(inside_.rbegin(), static_cast<std::ptrdiff_t>(width_) - 1);
+    const Deadline room_at =
+        std::min(deadline, *std::next(inside_.rbegin(), static_cast<std::ptrdiff_t>(width_) - 1));
     if (room_at <= Steady::now()) break;
-    own.wait_until(lock, room_at);
+    own->wait_until(lock, room_at);
   }
-  queue_.pop_front();
+  queue_.erase(own);
   if (!queue_.empty()) queue_.front().notify_one();
   return {this, [place = inside_.insert(inside_.end(), after(counted_for_))](Turnstile* self) {
             const std::scoped_lock leaving(self->mutex_);

@@ -18,7 +18,8 @@ class Turnstile {
   // Whoever stays longer than `counted_for` makes room all the same, so a guest that hangs holds up nobody.
   Turnstile(size_t width, Duration counted_for) : width_(width), counted_for_(counted_for) {}
 
-  Pass enter();
+  // After that long it goes in all the same.
+  Pass enter(Duration longest_wait);
   size_t waiting();
 
  private:

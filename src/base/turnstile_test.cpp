@@ -8,13 +8,13 @@ namespace {
 
 TEST(TurnstileTest, TheyEnterInTheOrderInWhichTheyCame) {
   Turnstile turnstile(2, 1h);
-  const Turnstile::Pass all_along = turnstile.enter();
-  Turnstile::Pass second = turnstile.enter();
+  const Turnstile::Pass all_along = turnstile.enter(1h);
+  Turnstile::Pass second = turnstile.enter(1h);
   std::vector<size_t> order;
   Tasks comers;
   for (size_t number = 0; number < 8; ++number) {
     testing::must(comers.spawn([&, number] {
-      const Turnstile::Pass pass = turnstile.enter();
+      const Turnstile::Pass pass = turnstile.enter(1h);
       order.push_back(number);
     }));
     while (turnstile.waiting() == number) std::this_thread::yield();
@@ -35,11 +35,21 @@ TEST(UntilFailureTest, BeginsNoMoreAfterAFailure) {
   EXPECT_LE(begun, 4);
 }
 
+TEST(TurnstileTest, OneThatHasWaitedItsLongestGoesInPastTheQueue) {
+  Turnstile turnstile(1, 1h);
+  Tasks comers;
+  const Turnstile::Pass stuck = turnstile.enter(1h);
+  testing::must(comers.spawn([&] { turnstile.enter(1h); }));
+  while (turnstile.waiting() == 0) std::this_thread::yield();
+  turnstile.enter(1ms);
+  EXPECT_EQ(turnstile.waiting(), 1);
+}
+
 TEST(TurnstileTest, OneThatStaysTooLongMakesRoom) {
   Turnstile turnstile(1, 20ms);
   const Deadline earliest = after(20ms);
-  const Turnstile::Pass stuck = turnstile.enter();
-  const Turnstile::Pass next = turnstile.enter();
+  const Turnstile::Pass stuck = turnstile.enter(1h);
+  const Turnstile::Pass next = turnstile.enter(1h);
   EXPECT_GE(Steady::now(), earliest);
 }
 

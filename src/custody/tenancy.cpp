@@ -22,6 +22,7 @@ Status Tenancy::end_work(const std::string& tenant) {
     TRY(sandbox->begin_removal(sandboxes::EndReason::deleted));
     TRY(sandbox->finish_removal(sandbox->take_turn()));
   }
+  holders_.warm_pools.empty_those_of(tenant);
   return holders_.builds.purge(tenant);
 }
 

@@ -51,6 +51,14 @@ uint64_t link_figure(std::string_view table, size_t column) {
   return column < columns.size() ? leading_number(columns[column]) : 0;
 }
 
+bool is_kernel_thread(const std::string& pid) {
+  constexpr uint64_t kKernelThreadFlag = 0x200000;
+  constexpr size_t kFlagsField = 7;  // After the name, which may hold anything.
+  const std::string status = read_file(concat("/proc/", pid, "/stat")).value_or("");
+  const auto fields = split(std::string_view(status).substr(status.rfind(')') + 1), ' ');
+  return fields.size() > kFlagsField && (leading_number(fields[kFlagsField]) & kKernelThreadFlag) != 0;
+}
+
 }  // namespace
 
 Result<Workload> Workload::create() {
@@ -115,10 +123,7 @@ Result<protocol::WorkMark> Workload::mark() {
   size_t mark = 0;
   for (const std::string& name : TRY(list_folder("/proc"))) {
     const pid_t pid = parse_integer<pid_t>(name).value_or(1);
-    char letter = 0;
-    // Linux's own threads have no program.
-    if (pid == 1 || (!is_on_gvisor && ::readlink(concat("/proc/", name, "/exe").c_str(), &letter, 1) < 0))
-      continue;
+    if (pid == 1 || (!is_on_gvisor && is_kernel_thread(name))) continue;
     clockid_t clock = 0;
     timespec used{};
     if (::clock_getcpuclockid(pid, &clock) == 0) ::clock_gettime(clock, &used);

@@ -30,7 +30,7 @@ class Capacity {
   Result<Reservation> lend_to_capture(uint64_t bytes);
 
   // Captures that nobody waits for leave half of the processors to the rest.
-  Turnstile::Pass admit_background_capture() { return background_captures_.enter(); }
+  Turnstile::Pass admit_background_capture() { return background_captures_.enter(30s); }
 
   // Whether VMs of this much memory in all may wait for sandboxes that do not yet exist. Adding one takes
   // more room than keeping it, so that none is made only to be dropped.
@@ -60,7 +60,7 @@ class Capacity {
   uint64_t refused_ = 0;
   Deadline queue_reopens_;
   CaptureBudget captures_;
-  Turnstile background_captures_{std::max(std::thread::hardware_concurrency() / 2, 1U), 5s};
+  Turnstile background_captures_{std::max(std::thread::hardware_concurrency() / 2, 1U), 2s};
 };
 
 }  // namespace space::machines

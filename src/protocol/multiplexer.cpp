@@ -21,6 +21,13 @@ void put_header(char* into, LinkPacket kind, uint64_t number) {
   std::memcpy(into + 1, &number, sizeof number);
 }
 
+// A writer then seldom waits, and under gVisor every wait is dear.
+void widen(const std::pair<Socket, Socket>& ends) {
+  const int bytes = kStreamWindowBytes;
+  for (const Socket* end : {&ends.first, &ends.second})
+    ::setsockopt(end->descriptor(), SOL_SOCKET, SO_SNDBUF, &bytes, sizeof bytes);
+}
+
 // Its peer may read nothing until a write of its own has ended, and only room wakes a writer.
 void refuse_writes(int socket) {
   ::shutdown(socket, SHUT_RD);
@@ -132,6 +139,7 @@ void Multiplexer::take(LinkPacket kind, uint64_t id, std::string_view bytes) {
   if (guest_.serve && kind == LinkPacket::short_of_memory) return guest_.free_memory(id);
   if (guest_.serve && kind == LinkPacket::open) {
     Result<std::pair<Socket, Socket>> ends = Socket::pair();
+    if (ends) widen(*ends);
     if (ends && add(id, ends->first.release())) return guest_.serve(std::move(ends->second));
     return queue(id, streams_[id] = {.is_deaf = true, .sent_end = true});
   }
@@ -172,7 +180,7 @@ void Multiplexer::deliver(Stream& stream) {
   }
   stream.has_dropped |= !stream.arrived.empty();
   stream.arrived.clear();
-  if (stream.got_end) ::shutdown(stream.socket.get(), SHUT_WR);
+  if (stream.got_end && !std::exchange(stream.passed_end, true)) ::shutdown(stream.socket.get(), SHUT_WR);
 }
 
 Status Multiplexer::serve(uint64_t id) {
@@ -183,7 +191,7 @@ Status Multiplexer::serve(uint64_t id) {
   if (stream.got_close) {
     if (stream.arrived.empty()) {
       streams_.erase(found);
-    } else {
+    } else if (!std::exchange(stream.passed_close, true)) {
       refuse_writes(stream.socket.get());
     }
     return {};

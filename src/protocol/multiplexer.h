@@ -51,6 +51,9 @@ class Multiplexer {
     bool sent_end = false;
     bool got_end = false;
     bool got_close = false;
+    // Each shutdown wakes this end's own watch, so a repeated one would never let it rest.
+    bool passed_end = false;
+    bool passed_close = false;
   };
 
   explicit Multiplexer(int link) : link_(link) {}

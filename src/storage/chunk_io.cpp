@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/limits.h"
-#include "base/tasks.h"
 #include "storage/envelope.h"
 
 namespace space::storage {
@@ -51,8 +50,8 @@ Status ChunkReader::read(std::span<const Ref> refs, const OnChunk& on_chunk) {
       runs.emplace_back(std::exchange(first, end), end);
     }
     std::vector<std::vector<Wanted>> moved(runs.size());
-    TRY(until_failure(runs.size(), on_damage_ ? 1 : store_.objects().requests_at_once(),
-                      [&](size_t i) { return read_run(runs[i], on_chunk, moved[i]); }));
+    TRY(store_.share_out(runs.size(), on_damage_ ? 1 : runs.size(),
+                         [&](size_t i) { return read_run(runs[i], on_chunk, moved[i]); }));
     wanted.clear();
     for (std::vector<Wanted>& some : moved) std::ranges::move(some, std::back_inserter(wanted));
   }
@@ -113,8 +112,7 @@ Status PackWriter::add(std::span<const EncodedChunk> chunks) {
 Status PackWriter::flush() {
   std::vector<PackBuilder> rest;
   for (auto& [sealing, pack] : std::exchange(open_, {})) rest.push_back(std::move(pack));
-  return until_failure(rest.size(), store_.objects().requests_at_once(),
-                       [&](size_t i) { return upload(std::move(rest[i])); });
+  return store_.share_out(rest.size(), rest.size(), [&](size_t i) { return upload(std::move(rest[i])); });
 }
 
 Status PackWriter::upload(PackBuilder pack) {

@@ -1,12 +1,14 @@
 #include "storage/chunk_store.h"
 
 #include "base/log.h"
+#include "base/tasks.h"
 #include "base/undo.h"
 #include "storage/envelope.h"
 
 namespace space::storage {
 namespace {
 
+constexpr size_t kMostHelpers = 32;
 constexpr Duration kSizeAge = 30s;
 constexpr Steady::time_point kEver = Steady::time_point::min();
 // A listing is not of one moment: it can miss both the pack that a chunk is leaving and the one that it goes
@@ -14,6 +16,18 @@ constexpr Steady::time_point kEver = Steady::time_point::min();
 constexpr int kScansForMissingChunk = 3;
 
 }  // namespace
+
+Status ChunkStore::share_out(size_t count, size_t most_threads, const std::function<Status(size_t)>& work) {
+  const size_t wanted = std::min({count, most_threads, objects_.requests_at_once()});
+  std::unique_lock lock(mutex_);
+  const size_t taken = std::min(std::max<size_t>(wanted, 1) - 1, kMostHelpers - helpers_);
+  helpers_ += taken;
+  lock.unlock();
+  Status done = until_failure(count, 1 + taken, work);
+  lock.lock();
+  helpers_ -= taken;
+  return done;
+}
 
 ChunkStore::Domain& ChunkStore::domain(const std::string& name) {
   const std::scoped_lock lock(mutex_);

@@ -56,6 +56,9 @@ class ChunkStore {
   ObjectStore& objects() { return objects_; }
   KeyRing& keys() { return keys_; }
 
+  // As until_failure, on fewer threads while other operations have many: each may hold a pack in memory.
+  Status share_out(size_t count, size_t most_threads, const std::function<Status(size_t)>& work);
+
   // A domain's first use reads the lists of its packs. A chunk in no pack is damage.
   Result<Location> locate(const Ref& ref);
   // For a chunk that locate() did not find: it may have been written or moved since the last scan.
@@ -129,6 +132,7 @@ class ChunkStore {
   KeyRing& keys_;
 
   std::mutex mutex_;
+  size_t helpers_ = 0;
   std::map<std::string, Domain> domains_;
   boost::unordered_flat_map<ChunkId, Entry> entries_;
   boost::unordered_flat_map<ChunkId, std::vector<Entry>> other_copies_;

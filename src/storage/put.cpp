@@ -1,9 +1,9 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <thread>
 
 #include "base/limits.h"
-#include "base/tasks.h"
 #include "storage/envelope.h"
 #include "storage/extents.h"
 #include "storage/manifest.h"
@@ -44,10 +44,7 @@ class ChunkWriter {
 
   Status send(Batch& batch) { return packs_.add(std::exchange(batch, {})); }
 
-  // One more than there are processors, since some wait for the store.
-  size_t useful_threads() const {
-    return std::min<size_t>(store_.objects().requests_at_once(), std::thread::hardware_concurrency() + 1);
-  }
+  ChunkStore& store() { return store_; }
 
   // Gives the bytes that were added.
   Result<uint64_t> finish() {
@@ -122,7 +119,9 @@ class TreeBuilder {
     for (size_t k = 0; k < kFanOut; ++k)
       busy += is_changed(offset_of(k), kBelow) && has_data(offset_of(k), kBelow) ? 1 : 0;
     Node node;
-    TRY(until_failure(kFanOut, std::min(busy, writer_.useful_threads()), [&](size_t k) -> Status {
+    // One more than there are processors, since some wait for the store.
+    const size_t threads = std::min<size_t>(busy, std::thread::hardware_concurrency() + 1);
+    TRY(writer_.store().share_out(kFanOut, threads, [&](size_t k) -> Status {
       node[k] = TRY(build_alone(offset_of(k), kBelow));
       return {};
     }));

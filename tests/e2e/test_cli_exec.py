@@ -59,7 +59,6 @@ def test_run_gives_up_on_a_command_that_ignores_interrupts(cli, server):
     eventually(lambda: server.sandbox_ids() == before, "the sandbox to go")
 
 
-@pytest.mark.vm_path
 @pytest.mark.vm_only("a boot is over before it can be interrupted")
 def test_run_interrupted_in_its_create_leaves_nothing(cli, server):
     before = server.sandbox_ids()

@@ -11,6 +11,8 @@ namespace {
 
 using machines::MachinePtr;
 
+constexpr Duration kRestoreQueueTime = 30s;
+constexpr Duration kBootQueueTime = 10min;
 constexpr uint32_t kStartupPatienceSeconds = 180;
 
 // How a VMM, or the guest in it, fails on memory that does not suit this host. Lack of room is none of these.
@@ -131,7 +133,7 @@ Result<MachinePtr> Starter::with_memory(Start& request) {
     return bring_up(request, std::move(waiting));
   }
   const fs::path files = TRY(fetch(request));
-  const Turnstile::Pass pass = restores_.enter();
+  const Turnstile::Pass pass = restores_.enter(kRestoreQueueTime);
   request.stopwatch.lap("queue");
   MachinePtr machine = TRY(restore(request, files));
   request.stopwatch.lap("restore");
@@ -139,7 +141,7 @@ Result<MachinePtr> Starter::with_memory(Start& request) {
 }
 
 Result<MachinePtr> Starter::boot(Start& request, const fs::path& files) {
-  const Turnstile::Pass pass = boots_.enter();
+  const Turnstile::Pass pass = boots_.enter(kBootQueueTime);
   request.stopwatch.lap("queue");
   MachinePtr booted =
       TRY(machines_.boot(files, catalog_.kernel(), request.record.origin.resources, request.reservation));

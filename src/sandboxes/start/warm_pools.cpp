@@ -70,30 +70,29 @@ void WarmPools::set(const WarmPoolSettings& settings) {
   changed_.notify_all();
 }
 
-void WarmPools::remove_locked(const PoolPtr& pool) {
+void WarmPools::remove(const WarmPoolSettings& which) {
+  const std::scoped_lock lock(mutex_);
+  const PoolPtr pool = find_locked(which);
+  if (!pool) return;
   move_all(pool->ready, discarded_);
   move_all(pool->spare, discarded_);
   pools_.remove(pool);
   changed_.notify_all();
 }
 
-void WarmPools::remove(const WarmPoolSettings& which) {
-  const std::scoped_lock lock(mutex_);
-  if (const PoolPtr pool = find_locked(which)) remove_locked(pool);
-}
-
 bool WarmPools::empty_those_of(const std::string& tenant) {
+  std::vector<machines::MachinePtr> emptied;  // Destroyed after the lock.
   const std::scoped_lock lock(mutex_);
-  bool found = false;
-  for (const PoolPtr& pool : std::list(pools_)) {
-    if (!pool->source || pool->source->record().tenant != tenant) continue;
-    found = found || !pool->ready.empty() || pool->ready_coming > 0;
-    // A new one takes its place, so that a VM which is on its way is dropped too.
-    remove_locked(pool);
-    if (!pool->is_of_snapshot)
-      pools_.emplace_back(std::make_shared<Pool>())->status.settings = pool->status.settings;
+  bool is_coming = false;
+  for (const PoolPtr& pool : pools_) {
+    if (pool->status.settings.tenant != tenant) continue;
+    move_all(pool->ready, emptied);
+    pool->demand.clear();
+    if (!pool->is_of_snapshot) pool->next_try = after(kRefillRetryTime);
+    ++pool->emptyings;
+    is_coming = is_coming || pool->ready_coming > 0;
   }
-  return found;
+  return is_coming || !emptied.empty();
 }
 
 std::vector<WarmPoolStatus> WarmPools::list() const {
@@ -115,10 +114,11 @@ WarmPools::PoolPtr WarmPools::open_for_locked(const snapshots::SnapshotRef& snap
   if (most_for_a_snapshot_ == 0) return nullptr;
   const auto is_of_snapshot = [](const PoolPtr& pool) { return pool->is_of_snapshot; };
   if (std::cmp_greater_equal(std::ranges::count_if(pools_, is_of_snapshot), kMostSnapshotPools)) {
-    const auto unproven = std::ranges::find_if(
-        pools_, [](const PoolPtr& pool) { return pool->is_of_snapshot && pool->wanted() == 0; });
+    const auto unproven = std::ranges::find_if(pools_, [](const PoolPtr& pool) {
+      return pool->is_of_snapshot && pool->wanted() + pool->ready.size() + pool->ready_coming == 0;
+    });
     if (unproven == pools_.end()) return nullptr;
-    remove_locked(PoolPtr(*unproven));
+    pools_.erase(unproven);
   }
   which.max_ready = most_for_a_snapshot_;
   return pools_.emplace_back(
@@ -182,11 +182,22 @@ WarmPools::Precedence WarmPools::take_precedence() {
           }};
 }
 
-uint64_t WarmPools::waiting_memory_locked() const {
+uint64_t WarmPools::waiting_memory_locked(const Pool& seen_by) const {
   uint64_t mib = 0;
-  for (const PoolPtr& pool : pools_)
-    mib += (pool->ready.size() + pool->ready_coming) * pool->status.settings.resources.memory_mib;
+  for (const PoolPtr& pool : pools_) {
+    if (seen_by.is_of_snapshot || !pool->is_of_snapshot)
+      mib += (pool->ready.size() + pool->ready_coming) * pool->status.settings.resources.memory_mib;
+  }
   return mib;
+}
+
+// A guest can make its snapshot slow to restore, so those pools have fewer threads, and their own.
+bool WarmPools::has_free_hand_locked(const Pool& pool) const {
+  size_t busy = 0;
+  for (const PoolPtr& other : pools_) {
+    if (other->is_of_snapshot == pool.is_of_snapshot) busy += other->ready_coming + other->spare_coming;
+  }
+  return busy < std::max(std::thread::hardware_concurrency() / (pool.is_of_snapshot ? 2 : 1), 1U);
 }
 
 std::vector<machines::MachinePtr> WarmPools::take_surplus_locked() {
@@ -206,12 +217,13 @@ std::vector<machines::MachinePtr> WarmPools::take_surplus_locked() {
     const bool is_released = pool->source && pool->source->record().released;
     if (pool->is_of_snapshot && (is_released || pool->demand.empty())) {
       move_all(pool->ready, surplus);
-      pools_.remove(pool);
+      pool->demand.clear();
+      if (pool->ready_coming == 0) pools_.remove(pool);
       continue;
     }
     while (!pool->ready.empty() &&
            (stopping_ || pool->ready.size() > pool->wanted() ||
-            !capacity_.check_spare(waiting_memory_locked(), machines::Capacity::Spare::keep))) {
+            !capacity_.check_spare(waiting_memory_locked(*pool), machines::Capacity::Spare::keep))) {
       surplus.push_back(std::move(pool->ready.back()));
       pool->ready.pop_back();
     }
@@ -224,12 +236,13 @@ WarmPools::PoolPtr WarmPools::neediest_locked() {
   const auto supply = [](const PoolPtr& pool) { return pool->ready.size() + pool->ready_coming; };
   PoolPtr neediest;
   for (const PoolPtr& pool : pools_) {
-    if (supply(pool) >= pool->wanted() || Steady::now() < pool->next_try) continue;
+    if (supply(pool) >= pool->wanted() || Steady::now() < pool->next_try || !has_free_hand_locked(*pool))
+      continue;
     const uint64_t memory_mib = pool->status.settings.resources.memory_mib;
     // Unlike a template, a sandbox may have used all of its memory.
     const Status room =
-        capacity_.check_spare(waiting_memory_locked() + memory_mib, machines::Capacity::Spare::add,
-                              pool->is_of_snapshot ? (fillings_ + 1) * memory_mib : 0);
+        capacity_.check_spare(waiting_memory_locked(*pool) + memory_mib, machines::Capacity::Spare::add,
+                              pool->is_of_snapshot ? (pool->ready_coming + 1) * memory_mib : 0);
     if (!room) {
       pool->status.problem = room.error().message;
     } else if (!neediest || supply(pool) < supply(neediest)) {
@@ -242,7 +255,7 @@ WarmPools::PoolPtr WarmPools::neediest_locked() {
 WarmPools::PoolPtr WarmPools::short_of_spares_locked() {
   for (const PoolPtr& pool : pools_) {
     if (pool->spare.size() + pool->spare_coming >= pool->wanted_spare() ||
-        Steady::now() < pool->next_spare_try)
+        Steady::now() < pool->next_spare_try || !has_free_hand_locked(*pool))
       continue;
     const Status room = capacity_.check_spare(0, machines::Capacity::Spare::add);
     if (room) return pool;
@@ -266,7 +279,7 @@ Result<WarmPools::Filling> WarmPools::make_ready(const WarmPoolSettings& setting
   }
   const machines::MachinePtr machine =
       TRY(machines_.restore(TRY(snapshots_.files(source)), settings.resources, nullptr));
-  // A sandbox's own programs must not run on, nor see a rehearsal.
+  // A sandbox's own programs must not see a rehearsal, nor run on meanwhile.
   if (image) TRY(rehearse(*machine, image->origin));
   TRY(machine->vm().pause());
   TRY(machine->open_exit());
@@ -278,23 +291,29 @@ void WarmPools::fill(const PoolPtr& pool, Stock stock) {
   const bool is_spare = stock == Stock::spare;
   std::unique_lock lock(mutex_);
   const WarmPoolSettings settings = pool->status.settings;
+  const uint64_t emptyings = pool->emptyings;
   snapshots::SnapshotRef fixed_source = pool->is_of_snapshot ? pool->source : nullptr;
   lock.unlock();
   const Result<Filling> made =
       is_spare ? make_spare(settings) : make_ready(settings, std::move(fixed_source));
   log::if_failed(made, "fill the warm pool of ", settings.template_name);
 
-  // Dropped before `made`, which may have a VM to destroy.
-  const std::scoped_lock ending(mutex_);
+  lock.lock();
+  const bool is_wanted =
+      !stopping_ && find_locked(settings) == pool && (is_spare || pool->emptyings == emptyings);
+  if (made && !is_wanted) {
+    lock.unlock();
+    made->machine->destroy();
+    lock.lock();
+  }
   --(is_spare ? pool->spare_coming : pool->ready_coming);
-  --fillings_;
   changed_.notify_all();
   if (!made) {
     pool->status.problem = made.error().message;
     (is_spare ? pool->next_spare_try : pool->next_try) = after(kRefillRetryTime);
     return;
   }
-  if (stopping_ || find_locked(settings) != pool) return;
+  if (!is_wanted) return;
   if (!is_spare) {
     if (std::exchange(pool->status.snapshot_id, made->source->id()) != made->source->id())
       move_all(pool->ready, discarded_);
@@ -311,7 +330,6 @@ bool WarmPools::begin_filling_locked() {
   if (!pool) pool = short_of_spares_locked();
   if (!pool || !filler_.spawn([this, pool, stock] { fill(pool, stock); })) return false;
   ++(stock == Stock::spare ? pool->spare_coming : pool->ready_coming);
-  ++fillings_;
   return true;
 }
 
@@ -345,8 +363,7 @@ void WarmPools::keep_filled() {
       continue;
     }
     fill_by_ = starts_under_way_ > 0 ? after(kLongestDelay) : kNever;
-    if (fillings_ >= std::thread::hardware_concurrency() || !begin_filling_locked())
-      changed_.wait_for(lock, kReviewPeriod);
+    if (!begin_filling_locked()) changed_.wait_for(lock, kReviewPeriod);
   }
 }
 

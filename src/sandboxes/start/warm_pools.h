@@ -65,7 +65,7 @@ class WarmPools {
   void remove(const WarmPoolSettings& which);
   // The templates' pools.
   std::vector<WarmPoolStatus> list() const;
-  // Gives whether any VM of that tenant's was waiting.
+  // Gives whether any VM of that tenant's was waiting, or is still on its way.
   bool empty_those_of(const std::string& tenant);
 
   // A running VM of this snapshot that nobody has used, or null.
@@ -85,6 +85,7 @@ class WarmPools {
     Deadline next_spare_try;
     size_t ready_coming = 0;
     size_t spare_coming = 0;
+    uint64_t emptyings = 0;       // A VM that was on its way during one is dropped.
     bool is_of_snapshot = false;  // Its `template_name` is then '@' and that snapshot's id.
 
     size_t wanted() const;
@@ -100,12 +101,13 @@ class WarmPools {
 
   void keep_filled();
   std::vector<machines::MachinePtr> take_surplus_locked();
-  uint64_t waiting_memory_locked() const;
+  // A template's pool does not count the snapshots', so those give way to it.
+  uint64_t waiting_memory_locked(const Pool& seen_by) const;
+  bool has_free_hand_locked(const Pool& pool) const;
   PoolPtr neediest_locked();
   PoolPtr short_of_spares_locked();
   PoolPtr find_locked(const WarmPoolSettings& which);
   PoolPtr open_for_locked(const snapshots::SnapshotRef& snapshot, WarmPoolSettings which);
-  void remove_locked(const PoolPtr& pool);
   bool begin_filling_locked();
   void fill(const PoolPtr& pool, Stock stock);
   Result<Filling> make_spare(const WarmPoolSettings& settings);
@@ -123,7 +125,6 @@ class WarmPools {
   std::list<PoolPtr> pools_;
   std::vector<machines::MachinePtr> discarded_;
   uint32_t most_for_a_snapshot_ = 0;
-  size_t fillings_ = 0;
   size_t starts_under_way_ = 0;
   Deadline lull_begins_;
   Deadline fill_by_ = kNever;

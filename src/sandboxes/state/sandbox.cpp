@@ -61,7 +61,12 @@ snapshots::SnapshotRef Sandbox::head() const {
 
 Result<SandboxRecord> Sandbox::update(const std::function<Status(SandboxRecord&)>& edit, db::Survives what) {
   const std::scoped_lock alone(writing_);
-  TRY(write(edit, what, [&] { next_rolling_ = std::min(next_rolling_, now() + record_.rolling.interval); }));
+  const Duration interval = record().rolling.interval;
+  TRY(write(edit, what, [&] {
+    ++touches_;
+    if (record_.rolling.interval != interval)
+      next_rolling_ = std::min(next_rolling_, now() + record_.rolling.interval);
+  }));
   return record();
 }
 
@@ -220,7 +225,7 @@ Result<Sandbox::Use> Sandbox::use(Activity activity) {
     lock.lock();
   }
   ++uses_[activity];
-  ++uses_ever_;
+  ++touches_;
   record_.last_use.note(activity, now());
   return Use(shared_from_this(), machine_, activity);
 }

@@ -135,7 +135,7 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   struct Doings {
     std::string machine_id;
     protocol::WorkMark guest;
-    uint64_t uses = 0;
+    uint64_t touches = 0;
 
     bool operator==(const Doings&) const = default;
   };
@@ -164,7 +164,8 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   Status stay_asleep();
   Status thin_snapshots();
 
-  void start_chore_locked(std::function<Status(Sandbox&, Turn&)> chore, std::string_view doing);
+  void start_chore_locked(std::function<Status(Sandbox&, Turn&)> chore, std::string_view doing,
+                          bool Sandbox::* is_running = &Sandbox::chore_running_);
   Status recover(const Turn& turn);
   // Fails while its newest disk is that of a VM which was found dead.
   Status check_recovered() const;
@@ -200,7 +201,7 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   machines::MachinePtr machine_;
   snapshots::SnapshotRef head_;
   std::map<Activity, size_t> uses_;
-  uint64_t uses_ever_ = 0;
+  uint64_t touches_ = 0;         // Uses, and changes to its settings.
   bool falling_asleep_ = false;  // An idle action has been decided on.
   ComeBack come_back_after_sleep_ = ComeBack::no;
   bool abandoned_ = false;
@@ -210,7 +211,8 @@ class Sandbox : public std::enable_shared_from_this<Sandbox> {
   bool environment_is_stale_ = false;  // The guest has older variables than the record.
   std::optional<std::string> stuck_;   // Why its ended VM has no successor yet.
   bool chore_running_ = false;
-  Timestamp next_chore_;  // After one has failed.
+  bool rolling_running_ = false;  // Apart, since it may wait for long, and must not hold up a recovery.
+  Timestamp next_chore_;          // After one has failed.
   Timestamp next_rolling_;
   std::pair<Timestamp, uint64_t> cpu_sample_;
 

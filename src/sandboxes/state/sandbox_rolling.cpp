@@ -25,7 +25,7 @@ std::optional<Sandbox::Doings> Sandbox::doings_of(machines::Machine& running) {
   const std::scoped_lock lock(mutex_);
   if (!mark || std::ranges::any_of(uses_, [](const auto& use) { return use.second > 0; }))
     return std::nullopt;
-  return Doings{running.id(), *mark, uses_ever_};
+  return Doings{running.id(), *mark, touches_};
 }
 
 Status Sandbox::snapshot_in_background(Turn& turn, const machines::MachinePtr& running) {
@@ -34,7 +34,11 @@ Status Sandbox::snapshot_in_background(Turn& turn, const machines::MachinePtr& r
   const Turnstile::Pass pass = means_.capacity.admit_background_capture();
   const Turn again = take_turn();
   again.wait();
-  if (machine() != running || state() != State::running || !record().rolling.enabled) return {};
+  std::unique_lock lock(mutex_);
+  if (abandoned_ || machine_ != running || running->has_ended() || record_.state != State::running ||
+      !record_.rolling.enabled)
+    return {};
+  lock.unlock();
   // Before the capture, so that what it does during that counts as new.
   const std::optional<Doings> doings = doings_of(*running);
   TRY(snapshot(again, snapshots::SnapshotCause::rolling));
@@ -57,18 +61,23 @@ Status Sandbox::take_rolling_snapshot(Turn& turn) {
 
   if (policy.after_each_command && now() < last + policy.interval && !has_ended_command(*running, last))
     return {};
-  if (const Timestamp at = now(); doings_at_capture_ && newest && !newest->released &&
-                                  doings_at_capture_ == doings_of(*running) &&
-                                  !running->vm().has_written_unseen()) {
+  const Timestamp at = now();
+  bool is_still =
+      doings_at_capture_ && newest && !newest->released && doings_at_capture_ == doings_of(*running);
+  // This look may freeze it too.
+  const Steady::time_point began = Steady::now();
+  is_still = is_still && !running->vm().has_written_unseen();
+  auto frozen = std::chrono::floor<Duration>(Steady::now() - began);
+  if (is_still) {
     found_still_at_ = at;
-    return {};
+  } else {
+    // After a failure the next is due as ever, and no other chore is put off.
+    const Status taken = snapshot_in_background(turn, running);
+    if (!is_ending(state())) log::if_failed(taken, id_, ": take a rolling snapshot");
+    frozen += running->vm().last_freeze();
   }
-  // The next is due as ever, and no other chore is put off.
-  const Status taken = snapshot_in_background(turn, running);
-  if (!is_ending(state())) log::if_failed(taken, id_, ": take a rolling snapshot");
   lock.lock();
-  if (!policy.after_each_command)
-    next_rolling_ = std::max(next_rolling_, now() + (running->vm().last_freeze() * kRunsPerFreeze));
+  if (!policy.after_each_command) next_rolling_ = std::max(next_rolling_, now() + (frozen * kRunsPerFreeze));
   return {};
 }
 

@@ -144,6 +144,8 @@ TEST_F(SandboxTest, OneThatDidNothingGetsNoNewRollingSnapshot) {
   EXPECT_TRUE(gets_just_one()) << "it has worked";
   must(sandbox->use(Activity::command));
   EXPECT_TRUE(gets_just_one()) << "it was used";
+  must(sandbox->update([](SandboxRecord&) { return Status(); }));
+  EXPECT_TRUE(gets_just_one()) << "its settings were changed";
   must(server->snapshots.release(sandbox->head()));
   EXPECT_TRUE(gets_just_one()) << "its newest was deleted";
   must(sandbox->roll_back(sandbox->take_turn(), sandbox->head()));

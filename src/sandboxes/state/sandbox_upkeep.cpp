@@ -131,30 +131,32 @@ void Sandbox::tend(Timestamp at) {
     start_chore_locked(&Sandbox::come_back, "come back");
   } else if (expiry) {
     start_chore_locked(&Sandbox::act_on_expiry, "put it to sleep");
-  } else if (record_.state == State::running && record_.rolling.enabled &&
+  } else if (record_.state == State::running && record_.rolling.enabled && !rolling_running_ &&
              (next_rolling_ <= at || (record_.rolling.after_each_command &&
                                       next_rolling_ > at + limits::kShortestSnapshotInterval))) {
-    start_chore_locked(&Sandbox::take_rolling_snapshot, "take a rolling snapshot");
+    start_chore_locked(&Sandbox::take_rolling_snapshot, "take a rolling snapshot",
+                       &Sandbox::rolling_running_);
   } else if (ledger_is_in_doubt_ || record_.last_use.access - record_.updated_at > kUseSavedEvery) {
     // The second, so that a server's crash does not make it look idle.
     start_chore_locked(&Sandbox::save_again, "save its record");
   }
 }
 
-void Sandbox::start_chore_locked(std::function<Status(Sandbox&, Turn&)> chore, std::string_view doing) {
+void Sandbox::start_chore_locked(std::function<Status(Sandbox&, Turn&)> chore, std::string_view doing,
+                                 bool Sandbox::* is_running) {
   const Status started =
       means_.tasks.spawn([self = shared_from_this(), turn = take_turn(), run = std::move(chore), doing,
-                          was_deleting = record_.state == State::deleting]() mutable {
+                          is_running, was_deleting = record_.state == State::deleting]() mutable {
         const Status done = run(*self, turn);
         const std::scoped_lock lock(self->mutex_);
-        self->chore_running_ = false;
+        *self.*is_running = false;
         const bool was_cut_short = self->record_.state == State::deleting && !was_deleting;
         if (done || was_cut_short) return;
         log::if_failed(done, self->id_, ": ", doing);
         self->next_chore_ = now() + kRetryTime;
       });
   log::if_failed(started, id_, ": ", doing);
-  chore_running_ = started.has_value();
+  this->*is_running = started.has_value();
 }
 
 // They changed during a transition that had already greeted the guest, or that failed.
