@@ -48,7 +48,8 @@ TEST_F(Programs, QemuMustMapReadOnlyMemory) {
               FailsWith(Code::failed_precondition, "backports"));
   EXPECT_THAT(qemu::check_program(saying("hello")), FailsWith(Code::failed_precondition, "no version"));
   EXPECT_THAT(check_runtime("emulated", {}), FailsWith(Code::failed_precondition, "qemu-system-x86"));
-  EXPECT_THAT(check_runtime("docker", {}), FailsWith(Code::invalid, "firecracker, qemu-kvm, gvisor, emulated"));
+  EXPECT_THAT(check_runtime("docker", {}),
+              FailsWith(Code::invalid, "firecracker, qemu-kvm, gvisor, emulated"));
 }
 
 TEST_F(Programs, FirecrackerMustBeOfTheSupportedSeries) {

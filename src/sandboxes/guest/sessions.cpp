@@ -3,6 +3,7 @@
 #include "base/digest.h"
 #include "base/ids.h"
 #include "base/log.h"
+#include "sandboxes/guest/ingress.h"
 #include "sandboxes/requests/rules.h"
 
 namespace space::sandboxes {
