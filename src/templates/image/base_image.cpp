@@ -69,7 +69,11 @@ Result<std::string> make_initramfs(const BaseImage& image) {
     std::string bytes = TRY(read_file(image.modules / name));
     entries.push_back({.path = concat("modules/", name), .mode = S_IFREG | 0644, .bytes = std::move(bytes)});
   }
-  return write_cpio(entries);
+  std::string archive = TRY(write_cpio(entries));
+  // QEMU would load the last part of a page over the ACPI tables, which are in the guest's last page.
+  constexpr size_t kGuestPageBytes = 4096;
+  archive.append((kGuestPageBytes - (archive.size() % kGuestPageBytes)) % kGuestPageBytes, '\0');
+  return archive;
 }
 
 Result<std::string> make_agent_image() {

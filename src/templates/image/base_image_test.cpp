@@ -17,6 +17,7 @@ TEST(Initramfs, HoldsTheAgentAndModulesAndDependsOnNothingElse) {
   const std::string initramfs = must(make_initramfs(image));
 
   EXPECT_TRUE(initramfs.starts_with("070701")) << "Linux reads only the newc format";
+  EXPECT_EQ(initramfs.size() % 4096, 0) << "or QEMU may load it over the ACPI tables";
   EXPECT_TRUE(must(read_from_archive(initramfs, "init")).starts_with("\177ELF"));
   EXPECT_EQ(must(read_from_archive(initramfs, "modules/10-first.ko")), "one");
   EXPECT_EQ(must(read_from_archive(initramfs, "modules/11-second.ko")), "two");
