@@ -276,7 +276,7 @@ def test_a_burst_takes_the_pools_room_then_queues_and_is_refused(new_server):
 
     server = new_server(memory_overcommit=overcommit_for(1100), warm_pool_min=3, warm_pool_max=3)
     eventually(lambda: "not enough memory" in (pool(server)["problem"] or ""), "the pool to be out of room")
-    assert pool(server)["ready_slots"] == 2
+    filled(server, 2)
     small = server.create(resources={"memory_mib": 256})
     filled(server, 1)
     server.create()

@@ -54,6 +54,7 @@ Status Sandbox::adopt(const snapshots::SnapshotRef& last) {
   means_.admission.account(tenant_, id_, share_of(record_));
   schedule_first_rolling_locked();
   ledger_is_in_doubt_ = !saved;
+  note_hold_locked();
   return saved;
 }
 
