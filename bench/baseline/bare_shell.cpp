@@ -62,7 +62,11 @@ std::string shell_spec(const std::string& root, const std::string& folder) {
       {"mounts", json::array{json::object{{"type", "bind"},
                                           {"source", folder + "/empty"},
                                           {"destination", "/mnt"},
-                                          {"options", json::array{"ro"}}}}},
+                                          {"options", json::array{"ro"}}},
+                             json::object{{"type", "tmpfs"},
+                                          {"source", "tmpfs"},
+                                          {"destination", "/dev/shm"},
+                                          {"options", json::array{"mode=1777"}}}}},
       {"annotations", json::object{{"dev.gvisor.spec.rootfs.type", "erofs"},
                                    {"dev.gvisor.spec.rootfs.source", root},
                                    {"dev.gvisor.spec.rootfs.overlay", "dir=" + folder + "/upper"}}}});

@@ -1,6 +1,7 @@
 #include "cli/bench/trials.h"
 
 #include <atomic>
+#include <cmath>
 #include <thread>
 
 #include "cli/output.h"
@@ -219,6 +220,18 @@ Status transfers(Rig& rig, const Effort& effort, Rows& rows) {
   return {};
 }
 
+// Some hosts drop what is left in their page cache by themselves, a little at a time.
+Result<double> memory_at_rest(Rig& rig) {
+  TRY(rig.await_spares());
+  double used = TRY(used_memory_mib());
+  for (const Deadline deadline = after(3min); Steady::now() < deadline;) {
+    settle(15s);
+    const double before = std::exchange(used, TRY(used_memory_mib()));
+    if (std::abs(before - used) < 5) break;
+  }
+  return used;
+}
+
 Status memory(Rig& rig, const Effort& effort, Rows& rows) {
   TRY(rig.host);
   // A gateway starts with its guest's first packet. This one goes no further than the gateway.
@@ -237,7 +250,7 @@ Status memory(Rig& rig, const Effort& effort, Rows& rows) {
   TRY(rig.act(first, "suspend"));
   TRY(rig.delete_sandboxes());
   const auto bare = TRY(rig.baseline());
-  double before = TRY(settled_memory());
+  double before = TRY(memory_at_rest(rig));
   for (size_t i = 0; i < effort.idle_sandboxes; ++i) {
     TRY(bare->ask("restore"));
     TRY(run_bare(*bare, touch));
@@ -245,7 +258,7 @@ Status memory(Rig& rig, const Effort& effort, Rows& rows) {
   rows[0].baseline = rows[1].baseline = Samples(1, (TRY(settled_memory()) - before) / count);
   TRY(bare->ask("end"));
 
-  before = TRY(settled_memory());
+  before = TRY(memory_at_rest(rig));
   std::vector<std::string> ids;
   for (size_t i = 0; i < effort.idle_sandboxes; ++i) TRY(rig.run(ids.emplace_back(TRY(rig.create())), touch));
   rows[0].ours.push_back((TRY(settled_memory()) - before) / count);
