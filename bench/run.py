@@ -46,7 +46,7 @@ def main() -> int:
     flags = sys.argv[1:]
     quick = "--quick" in flags
     keep_to_loopback()
-    with Server(memory_overcommit=OVERCOMMIT) as server:
+    with Server(memory_overcommit=OVERCOMMIT, warm_pool_max=None) as server:
         load_before = os.getloadavg()[0]
         status = server.cli.spawn("bench", *flags).wait()
         peers = {
