@@ -29,7 +29,11 @@ def footprint(server):
         "mounts": Path(f"/proc/{server.pid}/mountinfo").read_text().splitlines(),
         "descriptors": sorted(name for name in descriptors if "socket:" not in name and "/fd/" not in name),
         "files": {
-            Path(folder, name) for folder, *names in os.walk(server.pool) for name in names[0] + names[1]
+            Path(folder, name)
+            for folder, *names in os.walk(server.pool)
+            for name in names[0] + names[1]
+            # A lasting gVisor guest saves there when it likes. A leftover would show by its folder.
+            if Path(folder).name != "work"
         },
     }
 
