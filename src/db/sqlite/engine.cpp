@@ -201,6 +201,12 @@ class SqliteEngine final : public Database::Engine {
 }  // namespace
 
 Result<std::unique_ptr<Database::Engine>> open_sqlite_engine(const fs::path& file) {
+  // SQLite frees its journal's index as it opens, and a full disk may not give that room back.
+  const Result<Fd> room = open_file(concat(file, "-room"), O_WRONLY | O_CREAT | O_TRUNC);
+  if (room) ::fsync(room->get());
+  const Undo take_back([&] {
+    if (room) ::fallocate(room->get(), FALLOC_FL_KEEP_SIZE, 0, kMiB);
+  });
   // SQLite would make it readable by all, and its journal takes the same mode.
   TRY(open_file(file, O_RDWR | O_CREAT, 0600));
   const fs::path path = fs::absolute(file);
