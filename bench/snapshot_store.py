@@ -16,9 +16,9 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "tests/e2e"))
 
 from harness.folders import mib_under
 from harness.network import keep_to_loopback
+from harness.sandbox import Sandbox
 from harness.server import Server
 
-MIB = 1 << 20
 HOLD = """
 import os, signal, sys
 held = [bytearray(os.urandom(1 << 20)) for _ in range(400)]
@@ -33,6 +33,15 @@ while True:
 """
 
 
+def added_by_last_checkpoint(server: Server, sandbox: Sandbox) -> float:
+    """In MiB. The sandbox is then deleted."""
+    before = mib_under(server.data_dir / "store")
+    sandbox.checkpoint()
+    added = mib_under(server.data_dir / "store") - before
+    sandbox.delete()
+    return added
+
+
 def after_a_small_change(server: Server) -> float:
     sandbox = server.create(resources={"memory_mib": 1024}, snapshots={"enabled": False})
     session = sandbox.command(["python3", "-c", HOLD])
@@ -41,22 +50,14 @@ def after_a_small_change(server: Server) -> float:
         sandbox.checkpoint()
         sandbox.post(f"/processes/{session.id}:signal", {"signal": 10}).expect()
         stream.until("stdout")
-    before = mib_under(server.data_dir / "store")
-    sandbox.checkpoint()
-    added = mib_under(server.data_dir / "store") - before
-    sandbox.delete()
-    return added
+    return added_by_last_checkpoint(server, sandbox)
 
 
 def after_a_file(server: Server) -> float:
     sandbox = server.create(snapshots={"enabled": False})
     sandbox.checkpoint()
     sandbox.run("head -c 200M /dev/urandom > file")
-    before = mib_under(server.data_dir / "store")
-    sandbox.checkpoint()
-    added = mib_under(server.data_dir / "store") - before
-    sandbox.delete()
-    return added
+    return added_by_last_checkpoint(server, sandbox)
 
 
 def there_and_back(server: Server) -> tuple[float, float]:
