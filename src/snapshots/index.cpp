@@ -104,18 +104,31 @@ Result<std::vector<SnapshotRecord>> Index::select(const Filter& filter) {
   return records;
 }
 
-Result<std::vector<Ancestor>> Index::line(const std::string& id) {
+Result<std::vector<Ancestor>> Index::line(const std::string& id, size_t most) {
   std::vector<Ancestor> links;
   for (auto& row : TRY(database_.rows<std::string, bool, bool, bool, int64_t>(
            "WITH RECURSIVE line (id, depth) AS (SELECT id, 0 FROM snapshots WHERE id = $1 UNION ALL "
-           "SELECT parent_id, depth + 1 FROM snapshots JOIN line USING (id) WHERE parent_id IS NOT NULL) "
+           "SELECT parent_id, depth + 1 FROM snapshots JOIN line USING (id) WHERE parent_id IS NOT NULL AND "
+           "depth + 1 < $2) "
            "SELECT id, cause = 'of_template', durable, released_at IS NOT NULL, epoch "
            "FROM line JOIN snapshots USING (id) ORDER BY depth",
-           {id}))) {
+           {id, most}))) {
     auto& [ancestor, is_template, durable, released, epoch] = row;
     links.push_back({std::move(ancestor), is_template, durable, released, epoch});
   }
   return links;
+}
+
+Result<std::optional<Ancestor>> Index::nearest(const std::string& id,
+                                               const std::function<Result<bool>(const Ancestor&)>& wanted) {
+  // Each look starts afresh, since the place where the last one ended may have been erased.
+  for (size_t most = 4;; most *= 16) {
+    const std::vector<Ancestor> links = TRY(line(id, most));
+    for (const Ancestor& link : links) {
+      if (TRY(wanted(link))) return link;
+    }
+    if (links.size() < most) return std::nullopt;
+  }
 }
 
 Result<std::vector<SnapshotRecord>> Index::as_users_see(std::vector<SnapshotRecord> records) {
@@ -124,10 +137,8 @@ Result<std::vector<SnapshotRecord>> Index::as_users_see(std::vector<SnapshotReco
   for (SnapshotRecord& record : records) {
     const auto [shown, is_new] = shown_for.try_emplace(record.parent_id);
     if (is_new) {
-      const std::vector<Ancestor> older = TRY(line(record.parent_id));
-      const auto seen = std::ranges::find_if(
-          older, [](const Ancestor& link) { return !link.released && !link.is_template; });
-      if (seen != older.end()) shown->second = seen->id;
+      const auto is_seen = [](const Ancestor& link) { return !link.released && !link.is_template; };
+      if (const auto seen = TRY(nearest(record.parent_id, is_seen))) shown->second = seen->id;
     }
     record.parent_id = shown->second;
   }

@@ -47,8 +47,11 @@ class Index {
 
   // Oldest first.
   Result<std::vector<SnapshotRecord>> select(const Filter& filter);
-  // The snapshot, then its parent, and so on. Empty if there is no such snapshot.
-  Result<std::vector<Ancestor>> line(const std::string& id);
+  // The snapshot, then its parent, and so on, up to `most` in all. Empty if there is no such snapshot.
+  Result<std::vector<Ancestor>> line(const std::string& id, size_t most = INT32_MAX);
+  // The first in that line that is wanted. Its cost follows the distance, and not the line's length.
+  Result<std::optional<Ancestor>> nearest(const std::string& id,
+                                          const std::function<Result<bool>(const Ancestor&)>& wanted);
   // Gives each the nearest ancestor that users can see as its parent, or none.
   Result<std::vector<SnapshotRecord>> as_users_see(std::vector<SnapshotRecord> records);
 

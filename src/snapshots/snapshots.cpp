@@ -73,10 +73,12 @@ Result<SnapshotRef> Snapshots::find(const std::string& id) {
 
 Result<SnapshotRef> Snapshots::nearest(const std::string& id,
                                        const std::function<bool(const Ancestor&)>& wanted) {
-  for (const Ancestor& link : TRY(index_.line(id))) {
-    if (SnapshotRef found = wanted(link) ? TRY(find(link.id)) : nullptr) return found;
-  }
-  return SnapshotRef();
+  SnapshotRef found;
+  TRY(index_.nearest(id, [&](const Ancestor& link) -> Result<bool> {
+    if (wanted(link)) found = TRY(find(link.id));
+    return found != nullptr;
+  }));
+  return found;
 }
 
 Status Snapshots::edit(const SnapshotRef& snapshot, db::Survives what, const Index::Edit& change) {

@@ -54,7 +54,7 @@ Status Snapshots::load() {
     TRY(index_.erase(id));
   }
   for (const std::string& name : TRY(list_folder(pool_.snapshots()))) {
-    const std::vector<Ancestor> line = TRY(index_.line(name));
+    const std::vector<Ancestor> line = TRY(index_.line(name, 1));
     // An earlier lease's unstored snapshots are the cluster's to erase.
     if (line.empty() || !(line.front().durable || was_made_here(line.front().epoch)))
       TRY(remove_tree(pool_.snapshots() / name));

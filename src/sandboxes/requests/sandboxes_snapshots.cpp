@@ -141,7 +141,7 @@ Result<Operation> Sandboxes::fork(const Order& order, const std::string& id, con
     turn.leave();
     Outcome outcome{.snapshot_id = from->id(), .children = std::vector<ForkedChild>(request.count)};
     const std::vector<std::string> places = parts_.fleet.place_children(from->record(), request.count);
-    // A start is part waiting, so twice as many as there are processors keeps them all busy.
+    // No more than the starter lets in at once, so that others' starts do not queue behind all of these.
     in_parallel(request.count, size_t{2} * std::thread::hardware_concurrency(), [&](size_t i) {
       const Wish child = child_of(record, request);
       const Status started = start_child_on(places[i], child, from);

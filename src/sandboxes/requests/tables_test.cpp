@@ -56,6 +56,19 @@ TEST_P(TablesTest, ASnapshotsChildrenPassToItsParent) {
   EXPECT_EQ(must(index.select({.tenant = tenant, .label = "x"})).size(), 1);
 }
 
+TEST_P(TablesTest, AnAncestorIsFoundAtAnyDistance) {
+  snapshots::Index index(*database);
+  for (int i = 0; i < 70; ++i)
+    must(index.insert({.id = concat(i), .tenant = tenant, .parent_id = i == 0 ? "" : concat(i - 1)}));
+  EXPECT_EQ(must(index.line("69")).size(), 70);
+  EXPECT_EQ(must(index.line("69", 1)).size(), 1);
+  for (const std::string id : {"69", "66", "65", "6", "5", "0", "none"}) {
+    const auto found =
+        must(index.nearest("69", [&](const snapshots::Ancestor& link) { return link.id == id; }));
+    EXPECT_EQ(found ? found->id : "none", id);
+  }
+}
+
 TEST_P(TablesTest, TenantsAndWhatTheyUse) {
   tenants::Tenants tenants(*database);
   must(tenants.load());

@@ -69,7 +69,7 @@ Result<snapshots::SnapshotRef> Sandbox::snapshot(const Turn& turn, snapshots::Sn
     };
     TRY(write(advance, db::Survives::server_crash, [&] { head_ = taken; }));
   }
-  log::if_failed(thin_snapshots(), id_);
+  if (cause != snapshots::SnapshotCause::checkpoint) log::if_failed(thin_snapshots(), id_);
   return taken;
 }
 
