@@ -1,3 +1,4 @@
+#include "base/limits.h"
 #include "base/tasks.h"
 #include "cli/bench/trials.h"
 #include "cli/output.h"
@@ -11,6 +12,8 @@ constexpr uint32_t kLeastReady = 2;
 constexpr uint32_t kMostReady = 8;
 constexpr size_t kFewSandboxes = 10;
 constexpr size_t kManySandboxes = 200;
+constexpr size_t kBusySandboxes = 100;
+constexpr double kRollingSeconds = 60;
 // A little over the default interval of rolling snapshots.
 constexpr Duration kIdleTime = 65s;
 
@@ -130,6 +133,47 @@ Status crowd(Rig& rig, const Effort& effort, std::vector<Row>& rows) {
   return {};
 }
 
+Result<double> upload_lag_seconds(Rig& rig) {
+  constexpr std::string_view kSample = "\nspaceport_snapshot_upload_lag_seconds ";
+  TRY(rig.api.open({.target = "/metrics"}));
+  const std::string metrics = TRY(rig.api.read_body(16 * kMiB));
+  const size_t at = metrics.find(kSample);
+  if (at == std::string::npos) return fail(Code::not_found, "the server has no metric of its uploads");
+  return std::strtod(&metrics[at + kSample.size()], nullptr);
+}
+
+Status busy_crowd(Rig& rig, const Effort& effort, std::vector<Row>& rows) {
+  // It starts no process, since two processors could not start a hundred a second.
+  const json::array work = shell(
+      "(exec 3<> <(:); while :; do printf '%s\\n' $RANDOM{1..100} >> log; read -t 2 -u 3; done) &> /dev/null "
+      "&");
+  const std::string used = TRY(rig.create());
+  const auto time_commands = [&](Samples& into, Duration span) -> Status {
+    for (const Deadline end = after(span); Steady::now() < end; settle(250ms)) {
+      into.push_back(TRY(timed([&] { return rig.run(used, effort.command); })));
+      rows[0].ours[0] = std::max(rows[0].ours[0], TRY(upload_lag_seconds(rig)));
+    }
+    return {};
+  };
+  rows[0].ours = {0};
+  TRY(time_commands(rows[3].baseline, 5s));
+  std::vector<std::string> busy;
+  while (busy.size() < kBusySandboxes) TRY(rig.run(busy.emplace_back(TRY(rig.create())), work));
+  TRY(time_commands(rows[3].ours, 2 * kIdleTime));
+
+  std::map<int64_t, double> taken_by_second;
+  for (const std::string& id : busy) {
+    const json::array snapshots = TRY(rig.api.list(sandbox_path(id) + "/snapshots"));
+    rows[1].ours.push_back(static_cast<double>(snapshots.size()));
+    for (const json::value& snapshot : snapshots)
+      ++taken_by_second[TRY(parse_rfc3339(text_at(snapshot, "/created_at"))).time_since_epoch() / 1s];
+  }
+  rows[1].ours = {std::ranges::min(rows[1].ours)};
+  rows[2].ours = {0};
+  for (const auto& [second, taken] : taken_by_second) rows[2].ours[0] = std::max(rows[2].ours[0], taken);
+  return {};
+}
+
 }  // namespace
 
 Trial burst_trial() {
@@ -164,6 +208,19 @@ Trial crowd_trial() {
             .unit = "",
             .target = Target{0, 0}}},
           crowd};
+}
+
+Trial busy_trial() {
+  return {"busy",
+          false,
+          {{.name = "busy_lag",
+            .title = "Longest lag of uploads, 100 busy",
+            .unit = "s",
+            .target = Target{0, kRollingSeconds}},
+           {.name = "busy_snapshots", .title = "Fewest snapshots of one in 130 s", .unit = ""},
+           {.name = "busy_peak", .title = "Most snapshots in one second", .unit = ""},
+           {.name = "busy_command", .title = "Command among them, against none"}},
+          busy_crowd};
 }
 
 }  // namespace space::cli::bench

@@ -28,6 +28,14 @@ Status restore_bare(Rig& rig, Baseline* bare, Row& row, size_t count = 1) {
   return {};
 }
 
+// Four to the server, and one on to the agent. Like a create, each finds the host at rest.
+Result<double> time_round_trips(Rig& rig, const std::string& id) {
+  settle();
+  const double health = TRY(timed([&] { return rig.api.get("/healthz"); }));
+  settle();
+  return (3 * health) + TRY(timed([&] { return rig.api.get(sandbox_path(id) + "/processes"); }));
+}
+
 Status pool_hits(Rig& rig, const Effort& effort, Rows& rows) {
   const auto bare = TRY(rig.baseline());
   if (rig.runtime == "gvisor") rows[1].target = Target{0.15};
@@ -40,8 +48,10 @@ Status pool_hits(Rig& rig, const Effort& effort, Rows& rows) {
     rows[0].ours.push_back(stopwatch.milliseconds());
     TRY(rig.run(id, effort.command));
     rows[1].ours.push_back(stopwatch.milliseconds());
-    TRY(rig.delete_sandboxes());
     if (TRY(rig.await_pool()) == hits) return fail(Code::conflict, "a create missed the warm pool");
+    rows[2].ours.push_back(rows[0].ours.back());
+    rows[2].baseline.push_back(TRY(time_round_trips(rig, id)));
+    TRY(rig.delete_sandboxes());
     if (!bare) continue;
     settle();
     const double restored = TRY(bare->ask("restore"));
@@ -284,7 +294,8 @@ std::vector<Trial> all_trials() {
       {"hit",
        true,
        {row("create_hit", "Create, pool hit", Target{.factor = 0.15, .p99_factor = 0.4}),
-        row("create_hit_command", "Create and first command, pool hit", Target{0.35})},
+        row("create_hit_command", "Create and first command, pool hit", Target{0.35}),
+        row("create_hit_trips", "Create, pool hit, against its round trips", Target{1})},
        pool_hits},
       {"miss", true, {row("create_miss", "Create, pool miss", Target{1.1})}, pool_misses},
       {"unpooled",
@@ -313,6 +324,7 @@ std::vector<Trial> all_trials() {
       burst_trial(),
       copies_trial(),
       crowd_trial(),
+      busy_trial(),
       work_trial(),
   };
 }

@@ -24,10 +24,11 @@ struct Trial {
 
 // Programs that agents run, against the host itself.
 Trial work_trial();
-// Many sandboxes: at once, from one snapshot, and idle.
+// Many sandboxes: at once, from one snapshot, idle, and busy.
 Trial burst_trial();
 Trial copies_trial();
 Trial crowd_trial();
+Trial busy_trial();
 std::vector<Trial> all_trials();
 
 }  // namespace space::cli::bench
