@@ -54,17 +54,16 @@ std::string to_valid_utf8(std::string_view bytes) {
   namespace utf = boost::locale::utf;
   std::string out;
   out.reserve(bytes.size());
-  for (const char* at = bytes.begin(); at != bytes.end();) {
-    const char* next = at;
-    const utf::code_point point = utf::utf_traits<char>::decode(next, bytes.end());
-    if (point == utf::illegal || point == utf::incomplete) {
-      out += "\uFFFD";
-      ++at;
-    } else {
-      out.append(at, next);
-      at = next;
-    }
+  const char* copied = bytes.begin();
+  const auto is_wide = [](char byte) { return static_cast<unsigned char>(byte) >= 0x80; };
+  for (const char* at = copied; (at = std::find_if(at, bytes.end(), is_wide)) != bytes.end();) {
+    const char* first = at;
+    const utf::code_point point = utf::utf_traits<char>::decode(at, bytes.end());
+    if (point != utf::illegal && point != utf::incomplete) continue;
+    out.append(copied, first).append("\uFFFD");
+    copied = at = first + 1;
   }
+  out.append(copied, bytes.end());
   return out;
 }
 

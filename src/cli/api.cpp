@@ -118,7 +118,9 @@ http::Outgoing Api::request(const std::string& method, const std::string& path, 
 }
 
 Status Api::open_once(http::Outgoing call) {
-  if (to_valid_utf8(call.body) != call.body) return fail(Code::invalid, "an argument is not UTF-8 text");
+  const bool is_text = call.headers.get("Content-Type") != "application/octet-stream";
+  if (is_text && to_valid_utf8(call.body) != call.body)
+    return fail(Code::invalid, "an argument is not UTF-8 text");
   call.headers.set("Authorization", concat("Bearer ", connection_.token));
   if (on_loss_) call.headers.set("Spaceport-Tells-User", "true");
   call.patience = kReplyTime;

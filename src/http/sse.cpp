@@ -20,17 +20,18 @@ std::string format_event(std::string_view type, std::string_view data, std::opti
 
 Result<std::vector<Event>> EventParser::feed(std::string_view bytes) {
   std::vector<Event> events;
-  for (const char byte : bytes) {
-    const bool ends_pair = std::exchange(after_return_, byte == '\r') && byte == '\n';
-    if (ends_pair) continue;
-    if (byte == '\n' || byte == '\r') {
-      take_line(events);
-      line_.clear();
-    } else if (line_.size() + event_.data.size() < limits::kAgentFrameBytes * 2) {
-      line_ += byte;
-    } else {
+  while (!bytes.empty()) {
+    if (std::exchange(after_return_, false) && bytes.starts_with('\n')) bytes.remove_prefix(1);
+    const auto is_break = [](char byte) { return byte == '\n' || byte == '\r'; };
+    const std::string_view text(bytes.begin(), std::ranges::find_if(bytes, is_break));
+    if (line_.size() + event_.data.size() + text.size() > limits::kAgentFrameBytes * 2)
       return fail(Code::too_large, "an event is too large");
-    }
+    line_ += text;
+    if (text.size() == bytes.size()) break;
+    after_return_ = bytes[text.size()] == '\r';
+    bytes.remove_prefix(text.size() + 1);
+    take_line(events);
+    line_.clear();
   }
   return events;
 }

@@ -121,6 +121,15 @@ def test_long_and_binary_content_fits_a_models_context(server):
         assert server.sandbox(box).read("binary") == bytes(range(256))
         assert await tools.call("read_file", sandbox_id=box, path="binary") == binary
 
+        server.sandbox(box).act("suspend")
+        odd = "new folder/a&b=c?%41#é"
+        await tools.call("write_file", sandbox_id=box, path=odd, content="")
+        assert server.sandbox(box).read(odd) == b""
+        wrong = {"sandbox_id": box, "path": "long"}
+        assert "base64" in await tools.refusal("write_file", **wrong, content="no", encoding="base64")
+        assert "16 MiB" in await tools.refusal("write_file", **wrong, content="x" * ((16 << 20) + 1))
+        assert server.sandbox(box).read("long").decode() == text
+
     with_tools(server, scenario)
 
 

@@ -1,5 +1,7 @@
 """What the calls return. The fields have the names that the API gives them."""
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -10,15 +12,23 @@ if TYPE_CHECKING:
 Record = TypeVar("Record", bound="DataclassInstance")
 
 
+@functools.cache
+def _readers(kind: Any) -> list[tuple[str, Callable[[Any], Any] | None]]:
+    """Each field's name, and what makes its value, unless JSON has that type."""
+    by_type: dict[Any, Callable[[Any], Any]] = {
+        datetime: datetime.fromisoformat,
+        datetime | None: datetime.fromisoformat,
+        Recovery | None: functools.partial(read_record, Recovery),
+    }
+    return [(field.name, by_type.get(field.type)) for field in fields(kind)]
+
+
 def read_record(kind: type[Record], body: dict[str, Any]) -> Record:
     """Leaves out what a newer server has added."""
     values: dict[str, Any] = {}
-    for field in fields(kind):
-        value = body.get(field.name)
-        if value and field.type == Recovery | None:
-            value = read_record(Recovery, value)
-        is_time = field.type in (datetime, datetime | None)
-        values[field.name] = datetime.fromisoformat(value) if is_time and value else value
+    for name, read in _readers(kind):
+        value = body.get(name)
+        values[name] = read(value) if read and value else value
     return kind(**values)
 
 

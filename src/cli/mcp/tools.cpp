@@ -166,11 +166,16 @@ Result<json::object> write_whole(Use& use) {
   const std::string encoding = use.has("encoding") ? use.text("encoding") : "utf-8";
   if (encoding != "utf-8" && encoding != "base64")
     return fail(Code::invalid, "encoding must be utf-8 or base64");
-  const json::object body{
-      {"path", use.text("path")},
-      {"data_base64", encoding == "base64" ? use.text("content") : to_base64(use.text("content"))},
-      {"parents", true}};
-  const json::value written = TRY(use.api.post(use.sandbox + "/files:write", body));
+  std::string content = use.text("content");
+  if (encoding == "base64") content = TRY(context(from_base64(content), "content"));
+  if (content.size() > limits::kInlineFileBytes)
+    return fail(Code::too_large, "content holds more than ", limits::kInlineFileBytes / kMiB, " MiB");
+  const json::value written = TRY(use.api.send(
+      {.method = "PUT",
+       .target =
+           concat(use.sandbox, "/files/content?parents=true&path=", http::percent_encode(use.text("path"))),
+       .headers = {{"Content-Type", "application/octet-stream"}},
+       .body = std::move(content)}));
   return json::object{{"bytes_written", number_at(written, "/bytes_written")}};
 }
 
