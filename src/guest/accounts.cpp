@@ -13,6 +13,7 @@
 #include <system_error>
 
 #include "base/limits.h"
+#include "guest/settings.h"
 
 namespace space::guest {
 namespace {
@@ -20,7 +21,9 @@ namespace {
 // A missing file has no entries.
 template <typename Entry, typename Visit>
 void for_each_entry(const fs::path& path, int (*next)(FILE*, Entry*, char*, size_t, Entry**), Visit visit) {
-  const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "re"), std::fclose);
+  // On a real file the C library makes a system call for each line, and under gVisor those are dear.
+  std::string text = read_setting(path);
+  const std::unique_ptr<FILE, int (*)(FILE*)> file(::fmemopen(text.data(), text.size(), "r"), std::fclose);
   if (!file) return;
   std::array<char, 64 * kKiB> line;
   Entry entry{};

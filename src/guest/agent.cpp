@@ -54,6 +54,7 @@ class Agent::Conversation {
     const json::value* body = request.is_object() ? request.get_object().if_contains("body") : nullptr;
     if (verb == nullptr || body == nullptr || !verb->is_string())
       return fail(Code::invalid, "a request needs a verb and a body");
+    agent_.identity_.await_adoption();
     return dispatch<StartProcess, Greet, SetClock, Sync, GetUsage, ConnectPort, AttachProcess, GetProcess,
                     ListProcesses, SignalProcess, WriteInput, CloseInput, ResizeTerminal, StatFile,
                     ListFolder, ReadFile, WriteFile, ReadArchive, WriteArchive, MakeFolder, RemovePath,
@@ -113,8 +114,9 @@ class Agent::Conversation {
     agent_.sockets_.condemn_all_but(&channel_.socket());
     // The host need not wait for this.
     const Undo reset([&] { agent_.sockets_.reset_condemned(); });
-    TRY(agent_.identity_.adopt(request));
-    return reply(Greeting{.version = kVersion});
+    Status replied;
+    TRY(agent_.identity_.adopt(request, [&] { replied = reply(Greeting{.version = kVersion}); }));
+    return replied;
   }
 
   Status answer(const SetEnvironment& request) {
@@ -169,11 +171,15 @@ class Agent::Conversation {
     while (true) {
       const Processes::Reader::Item item = TRY(reader.next(host()));
       if (const auto* exit = std::get_if<Exit>(&item)) return reply(*exit);
-      const auto* record = std::get_if<Journal::Record>(&item);
-      if (record == nullptr) return send_end();
-      const FrameKind kind =
-          record->output == Output::error ? FrameKind::standard_error : FrameKind::standard_output;
-      TRY(channel_.send({.kind = kind, .seq = record->seq, .bytes = *record->bytes}, kNever));
+      const auto* records = std::get_if<Processes::Reader::Records>(&item);
+      if (records == nullptr) return send_end();
+      std::vector<Frame> frames;
+      for (const Journal::Record& record : *records) {
+        const FrameKind kind =
+            record.output == Output::error ? FrameKind::standard_error : FrameKind::standard_output;
+        frames.push_back({.kind = kind, .seq = record.seq, .bytes = *record.bytes});
+      }
+      TRY(channel_.send_all(frames, kNever));
     }
   }
 
@@ -195,7 +201,7 @@ class Agent::Conversation {
 
   Status answer(const StatFile& /*request*/, const fs::path& path) { return reply(stat_path(path)); }
   Status answer(const ListFolder& request, const fs::path& path) {
-    return reply(list_entries(path, request.depth));
+    return reply(list_entries(path, request));
   }
   Status answer(const MakeFolder& request, const fs::path& path) {
     return reply(create_folder(path, request.parents));

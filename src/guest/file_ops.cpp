@@ -58,9 +58,7 @@ Result<fs::path> follow_links(fs::path path) {
   return os_failure(ELOOP, concat("write ", path));
 }
 
-}  // namespace
-
-FileEntry describe_file(const fs::path& path, const struct stat& status, const OwnerNames& names) {
+FileEntry describe_plainly(const fs::path& path, const struct stat& status, const OwnerNames& names) {
   FileEntry entry{
       .path = path,
       .type = type_of(status.st_mode),
@@ -72,7 +70,6 @@ FileEntry describe_file(const fs::path& path, const struct stat& status, const O
       .owner = names.user(status.st_uid),
       .group = names.group(status.st_gid),
       .link_count = status.st_nlink};
-  entry.metadata = metadata_of(path);
   if (entry.type != FileType::symlink) return entry;
   std::error_code broken;
   entry.symlink_target = fs::read_symlink(path, broken);
@@ -81,6 +78,14 @@ FileEntry describe_file(const fs::path& path, const struct stat& status, const O
     entry.resolved_path = resolved;
     entry.resolved_type = type_of(target.st_mode);
   }
+  return entry;
+}
+
+}  // namespace
+
+FileEntry describe_file(const fs::path& path, const struct stat& status, const OwnerNames& names) {
+  FileEntry entry = describe_plainly(path, status, names);
+  entry.metadata = metadata_of(path);
   return entry;
 }
 
@@ -118,15 +123,15 @@ Status walk(const fs::path& folder, const Visitor& visit, const std::function<St
   return {};
 }
 
-Result<std::vector<FileEntry>> list_entries(const fs::path& folder, uint32_t depth) {
+Result<std::vector<FileEntry>> list_entries(const fs::path& folder, const protocol::ListFolder& options) {
   const OwnerNames names;
   std::vector<FileEntry> entries;
   const auto add = [&](const fs::path& path, const struct stat& status, uint32_t level) -> Result<bool> {
     if (entries.size() == limits::kListedEntries) {
       return fail(Code::too_large, folder, " holds more than ", limits::kListedEntries, " entries");
     }
-    entries.push_back(describe_file(path, status, names));
-    return level < depth;
+    entries.push_back((options.with_metadata ? describe_file : describe_plainly)(path, status, names));
+    return level < options.depth;
   };
   TRY(walk(folder, add, [](const Error&) { return Status(); }));
   return entries;

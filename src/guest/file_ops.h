@@ -29,7 +29,8 @@ protocol::FileEntry describe_file(const fs::path& path, const struct stat& statu
 Result<protocol::FileEntry> stat_path(const fs::path& path);
 // These two follow a final symlink.
 Result<protocol::FileEntry> stat_folder(const fs::path& path);
-Result<std::vector<protocol::FileEntry>> list_entries(const fs::path& folder, uint32_t depth);
+Result<std::vector<protocol::FileEntry>> list_entries(const fs::path& folder,
+                                                      const protocol::ListFolder& options);
 
 // Visits all that is below `folder`, depth first in name order, skipping what vanishes meanwhile. The
 // visitor says whether to enter a folder. `on_unreadable` decides whether a folder's failure ends the walk.

@@ -29,22 +29,21 @@ Status reseed(std::string_view entropy_hex) {
   return check(::ioctl(random.get(), RNDRESEEDCRNG), "reseed the random generator");
 }
 
-Status set_hostname(const std::string& name) {
-  TRY(check(::sethostname(name.data(), name.size()), "set the host name"));
-  report(overwrite("/etc/hostname", name + '\n'));
-  report(overwrite("/etc/hosts", hosts_naming(read_setting("/etc/hosts"), name)));
-  return {};
-}
-
 }  // namespace
 
-Status Identity::adopt(const protocol::Greet& greet) {
+Status Identity::adopt(const protocol::Greet& greet, const std::function<void()>& answer) {
   const std::scoped_lock lock(mutex_);
   TRY(set_clock(greet.time));
   if (!is_on_gvisor) TRY(reseed(greet.entropy_hex));
-  if (!greet.hostname.empty() && greet.hostname != hostname_) {
-    TRY(set_hostname(greet.hostname));
+  const bool is_renamed = !greet.hostname.empty() && greet.hostname != hostname_;
+  if (is_renamed)
+    TRY(check(::sethostname(greet.hostname.data(), greet.hostname.size()), "set the host name"));
+  answer();
+
+  if (is_renamed) {
     hostname_ = greet.hostname;
+    report(overwrite("/etc/hostname", hostname_ + '\n'));
+    report(overwrite("/etc/hosts", hosts_naming(read_setting("/etc/hosts"), hostname_)));
   }
   report(overwrite(concat(kFacts, "sandbox_id"), greet.sandbox_id + '\n'));
   trust_.adopt(greet.trusted_cas_pem);

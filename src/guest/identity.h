@@ -1,6 +1,7 @@
 // What makes a restored copy of a machine a sandbox of its own.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <mutex>
 
@@ -17,8 +18,11 @@ struct Defaults {
 
 class Identity {
  public:
-  // Fails only if the clock, the random generator or the host name cannot be set: never for a full disk.
-  Status adopt(const protocol::Greet& greet);
+  // Calls `answer` before it writes any file, so that the host goes on meanwhile. Fails only before that, if
+  // the clock, the random generator or the host name cannot be set: never for a full disk.
+  Status adopt(const protocol::Greet& greet, const std::function<void()>& answer);
+  // Returns once a greeting that has been answered has had all of its effects.
+  void await_adoption() const { const std::scoped_lock lock(mutex_); }
   void set_environment(const protocol::SetEnvironment& request);
   std::shared_ptr<const Defaults> defaults() const;
 

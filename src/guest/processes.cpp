@@ -13,6 +13,8 @@ namespace {
 
 constexpr Duration kLongestTimeout = 24h * 365 * 100;  // Longer ones would overflow the clock.
 constexpr Duration kBlockedInputCheck = 1s;
+// They are sent in one system call, and about fill a socket's buffer.
+constexpr size_t kRecordsAtOnce = 4;
 
 }  // namespace
 
@@ -237,11 +239,16 @@ void Processes::Reader::attach(const std::shared_ptr<Job>& job, uint64_t after_s
 std::optional<Processes::Reader::Item> Processes::Reader::take() {
   const std::scoped_lock lock(processes_.mutex_);
   if (seq_ >= final_seq_) return CaughtUp();
-  if (std::optional<Journal::Record> record = job_->journal.first_after(seq_)) {
-    seq_ = record->seq;
+  Records records;
+  while (records.size() < kRecordsAtOnce && seq_ < final_seq_) {
+    std::optional<Journal::Record> record = job_->journal.first_after(seq_);
+    if (!record) break;
+    seq_ = records.emplace_back(std::move(*record)).seq;
+  }
+  if (!records.empty()) {
     if (follows_) *place_ = seq_;
     processes_.pace(*job_);
-    return std::move(*record);
+    return records;
   }
   if (job_->process.exit) return *job_->process.exit;
   if (!follows_) return CaughtUp();

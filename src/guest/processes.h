@@ -22,7 +22,8 @@ class Processes {
   class Reader {
    public:
     struct CaughtUp {};
-    using Item = std::variant<Journal::Record, protocol::Exit, CaughtUp>;
+    using Records = std::vector<Journal::Record>;
+    using Item = std::variant<Records, protocol::Exit, CaughtUp>;
 
     // One that follows waits for more output and sets the process's pace.
     Reader(Processes& processes, Wakeup wakeup, bool follows)

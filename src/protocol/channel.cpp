@@ -38,26 +38,31 @@ const unsigned char* as_bytes(const char* text) {
 
 }  // namespace
 
-Status Channel::send(const Frame& frame, Deadline deadline) {
-  const size_t seq_bytes = is_numbered(frame.kind) ? sizeof frame.seq : 0;
-  if (seq_bytes + frame.bytes.size() > limits::kAgentFrameBytes) {
-    return fail(Code::too_large, "a message to or from the guest is limited to ", limits::kAgentFrameBytes,
-                " bytes");
+Status Channel::send_all(std::span<const Frame> frames, Deadline deadline) {
+  std::vector<std::array<unsigned char, kHeaderBytes + sizeof(uint64_t)>> headers(frames.size());
+  std::vector<iovec> parts;
+  for (auto header = headers.begin(); const Frame& frame : frames) {
+    const size_t seq_bytes = is_numbered(frame.kind) ? sizeof frame.seq : 0;
+    if (seq_bytes + frame.bytes.size() > limits::kAgentFrameBytes) {
+      return fail(Code::too_large, "a message to or from the guest is limited to ", limits::kAgentFrameBytes,
+                  " bytes");
+    }
+    unsigned char* head = (header++)->data();
+    head[0] = std::to_underlying(frame.kind);
+    boost::endian::store_little_u32(head + 1, seq_bytes + frame.bytes.size());
+    boost::endian::store_little_u64(head + kHeaderBytes, frame.seq);
+    parts.push_back({head, kHeaderBytes + seq_bytes});
+    parts.push_back({const_cast<char*>(frame.bytes.data()), frame.bytes.size()});
   }
-  std::array<unsigned char, kHeaderBytes + sizeof frame.seq> header{std::to_underlying(frame.kind)};
-  boost::endian::store_little_u32(&header[1], seq_bytes + frame.bytes.size());
-  boost::endian::store_little_u64(&header[kHeaderBytes], frame.seq);
 
-  // One system call and one packet if the socket has room. write() does the rest, and reports failures.
-  const std::string_view head(reinterpret_cast<const char*>(header.data()), kHeaderBytes + seq_bytes);
-  std::array parts{iovec{header.data(), head.size()},
-                   iovec{const_cast<char*>(frame.bytes.data()), frame.bytes.size()}};
+  // write() sends what this has no room for, and reports failures.
   const msghdr message{.msg_iov = parts.data(), .msg_iovlen = parts.size()};
   size_t sent = std::max<ssize_t>(::sendmsg(socket_.descriptor(), &message, MSG_DONTWAIT | MSG_NOSIGNAL), 0);
-  for (const std::string_view part : {head, frame.bytes}) {
-    const size_t done = std::min(sent, part.size());
+  for (const iovec& part : parts) {
+    const size_t done = std::min(sent, part.iov_len);
     sent -= done;
-    Status written = socket_.write(part.substr(done), deadline);
+    Status written =
+        socket_.write({static_cast<const char*>(part.iov_base) + done, part.iov_len - done}, deadline);
     if (!written) return break_with(Failure(std::move(written.error())));
   }
   return {};

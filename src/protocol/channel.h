@@ -34,7 +34,9 @@ class Channel {
  public:
   explicit Channel(Socket socket) : socket_(std::move(socket)) {}
 
-  Status send(const Frame& frame, Deadline deadline);
+  Status send(const Frame& frame, Deadline deadline) { return send_all({&frame, 1}, deadline); }
+  // In one system call, if the socket has room.
+  Status send_all(std::span<const Frame> frames, Deadline deadline);
   Status send_error(const Error& error, Deadline deadline);
 
   // An error frame comes back as that Error. After timed_out, a later call carries on with the same frame.

@@ -55,8 +55,9 @@ struct ListFolder {
   Actor actor;
   std::string path;
   uint32_t depth = 1;
+  bool with_metadata = true;  // It doubles the system calls.
 };
-BOOST_DESCRIBE_STRUCT(ListFolder, (), (actor, path, depth))
+BOOST_DESCRIBE_STRUCT(ListFolder, (), (actor, path, depth, with_metadata))
 
 // The reply is followed by data frames, then an end or an error frame.
 struct ReadFile {

@@ -12,7 +12,8 @@ BOOST_DESCRIBE_STRUCT(Greeting, (), (version))
 
 inline constexpr const char* kTrustLibrary = "/usr/lib/spaceport/trust.so";
 
-// Sent after every boot and restore, before any user's request. Drops all other connections.
+// Sent after every boot and restore, before any user's request. Drops all other connections. Its files are
+// written after the reply, and later requests wait for that.
 struct Greet {
   SPACE_VERB("greet", Greeting);
   Timestamp time;

@@ -154,7 +154,7 @@ void Multiplexer::take(LinkPacket kind, uint64_t id, std::string_view bytes) {
   } else if (kind != LinkPacket::data || stream.got_end ||
              stream.arrived_bytes + stream.written + bytes.size() > kStreamWindowBytes) {
     stream.is_deaf = stream.sent_end = true;
-  } else if (!bytes.empty()) {
+  } else if (bytes.remove_prefix(stream.arrived.empty() ? pass_on(stream, bytes) : 0); !bytes.empty()) {
     // Joined, so that a peer's tiny packets cost no more than their bytes.
     if (stream.arrived.empty() || stream.arrived.back().size() >= kLinkPacketBytes / 8)
       stream.arrived.emplace_back();
@@ -165,17 +165,21 @@ void Multiplexer::take(LinkPacket kind, uint64_t id, std::string_view bytes) {
   queue(id, stream);
 }
 
+size_t Multiplexer::pass_on(Stream& stream, std::string_view bytes) {
+  if (stream.is_deaf || bytes.empty()) return 0;
+  const ssize_t sent = TEMP_FAILURE_RETRY(
+      ::send(stream.socket.get(), bytes.data(), bytes.size(), MSG_DONTWAIT | MSG_NOSIGNAL));
+  stream.is_deaf = sent < 0 && errno != EAGAIN;
+  stream.written += std::max<ssize_t>(sent, 0);
+  return std::max<ssize_t>(sent, 0);
+}
+
 void Multiplexer::deliver(Stream& stream) {
   while (!stream.arrived.empty() && !stream.is_deaf) {
     std::string& piece = stream.arrived.front();
-    const ssize_t sent = ::send(stream.socket.get(), piece.data(), piece.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
-    if (sent < 0 && errno == EAGAIN) return;
-    if (sent < 0) {
-      stream.is_deaf = errno != EINTR;
-      continue;
-    }
+    const size_t sent = pass_on(stream, piece);
+    if (sent == 0 && !stream.is_deaf) return;
     stream.arrived_bytes -= sent;
-    stream.written += sent;
     if (piece.erase(0, sent).empty()) stream.arrived.pop_front();
   }
   stream.has_dropped |= !stream.arrived.empty();

@@ -65,6 +65,8 @@ class Multiplexer {
   Status accept();
   Status receive();
   void take(LinkPacket kind, uint64_t id, std::string_view bytes);
+  // Gives how many of them its socket took.
+  static size_t pass_on(Stream& stream, std::string_view bytes);
   static void deliver(Stream& stream);
   // Sends at most one packet for it.
   Status serve(uint64_t id);

@@ -37,6 +37,19 @@ TEST_F(ChannelTest, CarriesFramesOfEverySizeInOrder) {
   }
 }
 
+TEST_F(ChannelTest, SendsSeveralFramesThatTheSocketHasNoRoomFor) {
+  const std::string large = testing::noise(1, kMiB);
+  const std::vector<Frame> frames{{.kind = FrameKind::standard_output, .seq = 1, .bytes = "small"},
+                                  {.kind = FrameKind::standard_error, .seq = 2, .bytes = large},
+                                  {.kind = FrameKind::end},
+                                  {.kind = FrameKind::data, .bytes = large}};
+  const std::jthread sending([&] { must(sender.send_all(frames, soon())); });
+  for (const Frame& sent : frames) {
+    const Frame frame = must(receiver.receive(soon()));
+    EXPECT_TRUE(std::tie(frame.kind, frame.seq, frame.bytes) == std::tie(sent.kind, sent.seq, sent.bytes));
+  }
+}
+
 TEST_F(ChannelTest, AnErrorFrameLeavesItWhole) {
   must(sender.send_error(fail(Code::disk_full, "no room").error(), soon()));
   EXPECT_THAT(receiver.receive(soon()), FailsWith(Code::disk_full, "no room"));

@@ -1,5 +1,6 @@
 """Warm pools, the queue for memory, and what /metrics says of both."""
 
+import functools
 import json
 import os
 import re
@@ -96,6 +97,19 @@ def test_a_claimed_vm_has_its_own_identity_and_is_never_used_again(server, keep_
     third = server.create()
     assert third.get("/processes", query={"include_ended": "true"}).json["data"] == []
     assert third.exec("test -e ~/left-behind")["exit_code"] == 1
+
+
+@pytest.mark.vm_path
+def test_the_first_requests_on_any_connection_find_the_greetings_files_written(server, keep_ready):
+    keep_ready(1)
+    for _hit_then_miss in range(2):
+        sandbox = server.create()
+        name = "sbx-" + sandbox.id.rpartition("-")[2]
+        paths = ["/etc/hostname", "/etc/hosts", "/run/spaceport/sandbox_id"]
+        with ThreadPoolExecutor(len(paths)) as readers:
+            hostname, hosts, own_id = readers.map(functools.partial(sandbox.read, user="root"), paths)
+        assert (hostname.decode(), own_id.decode()) == (name + "\n", sandbox.id + "\n")
+        assert f"127.0.1.1 {name} " in hosts.decode()
 
 
 def test_a_claimed_vm_suspends_and_wakes(server, keep_ready):

@@ -123,7 +123,8 @@ Status stat(Call& call) {
 
 Status list_files(Call& call) {
   const FileBody body = TRY(file_body(call));
-  const protocol::ListFolder request{{body.user}, body.path, std::max(body.depth, 1U)};
+  const protocol::ListFolder request{
+      .actor = {body.user}, .path = body.path, .depth = std::max(body.depth, 1U), .with_metadata = false};
   json::array entries;
   for (const protocol::FileEntry& entry : TRY(ask(call, request))) entries.push_back(view(entry));
   return call.reply(200, {{"entries", std::move(entries)}});

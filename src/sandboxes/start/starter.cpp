@@ -130,7 +130,9 @@ Result<MachinePtr> Starter::with_memory(Start& request) {
   if (MachinePtr waiting = warm_pools_.claim(request.snapshot, is_create)) {
     waiting->hold(request.reservation);
     request.stopwatch.lap("claim");
-    return bring_up(request, std::move(waiting));
+    Result<MachinePtr> greeted = bring_up(request, waiting);
+    if (greeted || !waiting->has_ended()) return greeted;
+    log::if_failed(greeted, "take ", waiting->id(), " from its warm pool");
   }
   const fs::path files = TRY(fetch(request));
   const Turnstile::Pass pass = restores_.enter(kRestoreQueueTime);

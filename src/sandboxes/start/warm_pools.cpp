@@ -13,6 +13,7 @@ constexpr Duration kLongestDelay = 2s;
 constexpr Duration kReviewPeriod = 1s;
 constexpr Duration kRefillRetryTime = 10s;
 constexpr Duration kStopTime = 15s;
+constexpr Duration kAgentWakeTime = 1s;
 constexpr size_t kMostSnapshotPools = 8;
 // A snapshot that is used once or twice is not worth VMs that may never be claimed.
 constexpr size_t kCreatesBeforePool = 2;
@@ -26,6 +27,11 @@ Status rehearse(machines::Machine& machine, const snapshots::Origin& origin) {
   TRY(machine.greet("", origin));
   (void)machine.run({"echo"});
   return machine.set_background(false);
+}
+
+// Opens the connection that the greeting will use, and brings in most of its code. It changes nothing.
+void wake_agent(machines::Machine& machine) {
+  (void)machine.agent().call(protocol::StatFile{.actor = {"0"}, .path = "/etc/hosts"}, after(kAgentWakeTime));
 }
 
 void move_all(std::deque<machines::MachinePtr>& from, std::vector<machines::MachinePtr>& to) {
@@ -135,18 +141,19 @@ machines::MachinePtr WarmPools::claim(const snapshots::SnapshotRef& snapshot, bo
       .template_name = is_template ? source.origin.template_name : concat('@', source.id),
       .resources = source.origin.resources,
       .tenant = source.tenant};
-  const bool suits_pools = source.fingerprint == machines_.runtime().fingerprint();
+  const bool may_get_pool = !is_template && source.fingerprint == machines_.runtime().fingerprint();
   std::unique_lock lock(mutex_);
   PoolPtr pool = find_locked(which);
-  if (!pool && !is_template && suits_pools) pool = open_for_locked(snapshot, which);
+  if (!pool && may_get_pool) pool = open_for_locked(snapshot, which);
   if (!pool) return nullptr;
   pool->demand.push_back(after(kDemandTime));
   if (pool->demand.size() > pool->status.settings.max_ready + kCreatesBeforePool) pool->demand.pop_front();
   while (pool->status.snapshot_id == source.id && !pool->ready.empty()) {
     machines::MachinePtr machine = std::move(pool->ready.front());
     pool->ready.pop_front();
+    const bool is_paused = pool->waits_paused;
     lock.unlock();
-    const Status resumed = machine->vm().resume();
+    const Status resumed = is_paused ? machine->vm().resume() : Status();
     log::if_failed(resumed, "take ", machine->id(), " from its warm pool");
     lock.lock();
     if (resumed) {
@@ -280,11 +287,17 @@ Result<WarmPools::Filling> WarmPools::make_ready(const WarmPoolSettings& setting
   const machines::MachinePtr machine =
       TRY(machines_.restore(TRY(snapshots_.files(source)), settings.resources, nullptr));
   // A sandbox's own programs must not see a rehearsal, nor run on meanwhile.
-  if (image) TRY(rehearse(*machine, image->origin));
-  TRY(machine->vm().pause());
+  if (image) {
+    TRY(rehearse(*machine, image->origin));
+  } else {
+    wake_agent(*machine);
+  }
+  // In a template that starts nothing, only the agent is there, and it sleeps.
+  const bool is_paused = !image || !image->startup.command.empty() || !image->startup.ready_check.empty();
+  if (is_paused) TRY(machine->vm().pause());
   TRY(machine->open_exit());
   TRY(machine->make_durable());
-  return Filling{.machine = machine, .source = std::move(source)};
+  return Filling{.machine = machine, .source = std::move(source), .is_paused = is_paused};
 }
 
 void WarmPools::fill(const PoolPtr& pool, Stock stock) {
@@ -318,6 +331,7 @@ void WarmPools::fill(const PoolPtr& pool, Stock stock) {
     if (std::exchange(pool->status.snapshot_id, made->source->id()) != made->source->id())
       move_all(pool->ready, discarded_);
     pool->source = made->source;
+    pool->waits_paused = made->is_paused;
   }
   (is_spare ? pool->spare : pool->ready).push_back(made->machine);
   if (!is_spare || pool->ready.size() >= pool->wanted()) pool->status.problem.reset();

@@ -1,4 +1,4 @@
-// VMs that are restored, warmed and paused ahead of the creates that will take them.
+// VMs that are restored and warmed ahead of the creates that will take them.
 //
 // A waiting VM belongs to nobody and is in no ledger, so after a crash it is an orphan like any other. It
 // leaves its pool once and never comes back. It is promised no memory until then, and so never stands in the
@@ -85,6 +85,7 @@ class WarmPools {
     Deadline next_spare_try;
     size_t ready_coming = 0;
     size_t spare_coming = 0;
+    bool waits_paused = true;
     uint64_t emptyings = 0;       // A VM that was on its way during one is dropped.
     bool is_of_snapshot = false;  // Its `template_name` is then '@' and that snapshot's id.
 
@@ -97,6 +98,7 @@ class WarmPools {
   struct Filling {
     machines::MachinePtr machine;
     snapshots::SnapshotRef source;
+    bool is_paused = true;
   };
 
   void keep_filled();
