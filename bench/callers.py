@@ -12,19 +12,14 @@ from harness.server import Server
 
 
 class Caller:
-    """A feature that an interface lacks raises NotImplementedError. A `box` is what its `create` gave."""
+    """A `box` is whatever its `create` gave."""
 
     name: str
+    lacks: tuple[str, ...] = ()  # Features, by their names in interfaces.py.
     remembered: Any
 
     def remember(self, value: Any) -> None:
         self.remembered = value
-
-    def create(self) -> Any:
-        raise NotImplementedError
-
-    def __getattr__(self, feature: str) -> Any:
-        raise NotImplementedError(feature)
 
 
 class Http(Caller):
@@ -77,7 +72,7 @@ class Http(Caller):
         self.ask("POST", f"{box}:rollback", snapshot=snapshot)
 
     def fork(self, box: str) -> None:
-        self.ask("POST", f"{box}:fork")
+        assert self.ask("POST", f"{box}:fork")["results"][0]["sandbox_id"]
 
     def count_changes(self, box: str, snapshot: str) -> int:
         return len(self.ask("GET", f"{box}/snapshots/{snapshot}/diff?path=/home/user")["changes"])
@@ -94,10 +89,10 @@ class Http(Caller):
 
 class Cli(Caller):
     name = "CLI"
+    lacks = ("list 3,000 files",)
 
     def __init__(self, server: Server) -> None:
         self._space = server.cli.output
-        self._file = server.folder / "copied"
 
     def create(self) -> str:
         return self._space("create")
@@ -109,12 +104,10 @@ class Cli(Caller):
         return self._space("exec", box, "--", "sh", "-c", script) + "\n"
 
     def write(self, box: str, path: str, content: bytes) -> None:
-        self._file.write_bytes(content)
-        self._space("cp", self._file, f"{box}:{path}")
+        self._space("cp", "-", f"{box}:{path}", stdin=content)
 
     def read(self, box: str, path: str) -> bytes:
-        self._space("cp", f"{box}:{path}", self._file)
-        return self._file.read_bytes()
+        return self._space("cp", f"{box}:{path}", "-").encode()
 
     def snapshot(self, box: str) -> str:
         return self._space("snapshot", box)
@@ -165,6 +158,7 @@ class Ours(Caller):
 
 class E2b(Caller):
     name = "E2B"
+    lacks = ("rollback", "diff")
 
     def __init__(self, sdk: ModuleType) -> None:
         self._sandboxes = sdk.Sandbox
@@ -191,7 +185,7 @@ class E2b(Caller):
         return str(box.create_snapshot().snapshot_id)
 
     def fork(self, box: Any) -> None:
-        box.fork()
+        assert isinstance(box.fork()[0], self._sandboxes)
 
     def suspend(self, box: Any) -> None:
         box.pause()
@@ -207,6 +201,7 @@ class Mcp(Caller):
     """`space mcp` on its bare pipes."""
 
     name = "MCP"
+    lacks = ("7 MB of output", "list 3,000 files", "diff", "suspend", "wake")
 
     def __init__(self, server: Server) -> None:
         self._program = server.cli.spawn("mcp", stdin=subprocess.PIPE, stdout=subprocess.PIPE)
@@ -256,7 +251,7 @@ class Mcp(Caller):
         self._call("rollback", sandbox_id=box, snapshot_id=snapshot)
 
     def fork(self, box: str) -> None:
-        self._call("fork", sandbox_id=box)
+        assert self._call("fork", sandbox_id=box)["sandbox_ids"]
 
     def count_sandboxes(self) -> int:
         return len(self._call("list_sandboxes")["sandboxes"])

@@ -24,6 +24,7 @@ from harness.server import Server
 ROUNDS = 7
 SMALL = random.Random(1).randbytes(500).hex().encode()
 LARGE = random.Random(2).randbytes(6 << 20).hex().encode()
+NUMBERS = "".join(f"{number + 1}\n" for number in range(1_000_000))
 LISTED_FILES = 3000
 
 Step = Callable[[Any, Any], object]
@@ -37,20 +38,16 @@ def checked(actual: object, expected: object) -> None:
     assert actual == expected, "the result is wrong"
 
 
-def ends_with(output: str, end: str) -> None:
-    assert output.endswith(end), output[-100:]
-
-
 # A feature's preparation, which is not timed, and the feature. Each is given the interface and its sandbox.
 FEATURES: dict[str, tuple[Step, Step]] = {
     "create": (lambda *_: time.sleep(0.7), lambda caller, _: caller.create()),
     "delete": (lambda caller, _: caller.remember(caller.create()), lambda c, _: c.delete(c.remembered)),
     "echo": (nothing, lambda caller, box: checked(caller.run(box, "echo hi"), "hi\n")),
-    "7 MB of output": (nothing, lambda c, box: ends_with(c.run(box, "seq 1000000"), "\n1000000\n")),
+    "7 MB of output": (nothing, lambda c, box: checked(c.run(box, "seq 1000000"), NUMBERS)),
     "write 1 kB": (nothing, lambda caller, box: caller.write(box, "/home/user/small", SMALL)),
-    "read 1 kB": (nothing, lambda c, box: checked(c.read(box, "/home/user/given/small"), SMALL)),
+    "read 1 kB": (nothing, lambda c, box: checked(c.read(box, "/home/user/small"), SMALL)),
     "write 12 MiB": (nothing, lambda caller, box: caller.write(box, "/home/user/large", LARGE)),
-    "read 12 MiB": (nothing, lambda c, box: checked(c.read(box, "/home/user/given/large"), LARGE)),
+    "read 12 MiB": (nothing, lambda c, box: checked(c.read(box, "/home/user/large"), LARGE)),
     "list 3,000 files": (
         nothing,
         lambda c, box: checked(c.count_files(box, "/home/user/many"), LISTED_FILES),
@@ -71,29 +68,28 @@ FEATURES: dict[str, tuple[Step, Step]] = {
 }
 
 
-def furnished_sandbox(server: Server, caller: Caller) -> Any:
+def furnished_sandbox(server: Server, caller: Any) -> Any:
     others = server.sandbox_ids()
     box = caller.create()
     (own,) = map(server.sandbox, server.sandbox_ids() - others)
-    own.run(f"touch day; mkdir given many; cd many; seq {LISTED_FILES} | xargs touch")
-    own.write("given/small", SMALL)
-    own.write("given/large", LARGE)
+    own.run(f"touch day; mkdir many; cd many; seq {LISTED_FILES} | xargs touch")
+    caller.write(box, "/home/user/small", SMALL)
+    caller.write(box, "/home/user/large", LARGE)
     server.lasting_ids.add(own.id)
     return box
 
 
 def milliseconds(server: Server, feature: str, caller: Caller, box: Any) -> float | None:
     """None if the interface lacks that feature."""
-    prepare, work = FEATURES[feature]
-    try:
-        prepare(caller, box)
-        began = time.perf_counter()
-        work(caller, box)
-        return (time.perf_counter() - began) * 1000
-    except NotImplementedError:
+    if feature in caller.lacks:
         return None
-    finally:
-        server.tidy()
+    prepare, work = FEATURES[feature]
+    prepare(caller, box)
+    began = time.perf_counter()
+    work(caller, box)
+    taken = (time.perf_counter() - began) * 1000
+    server.tidy()
+    return taken
 
 
 def main() -> None:

@@ -25,40 +25,56 @@ SANDBOXES = 50
 CLIENTS = 6
 ROUNDS = 21
 
-FEATURES: dict[str, Callable[[Http, str], object]] = {
-    "Create": lambda api, _: api.create(),
-    "Checkpoint": lambda api, box: api.snapshot(box),
-    "A page of all snapshots": lambda api, _: api.ask("GET", "/v1/snapshots?limit=100"),
-    "A page of a sandbox's": lambda api, box: api.ask("GET", f"{box}/snapshots?limit=10"),
-    "A page of sandboxes": lambda api, _: api.ask("GET", "/v1/sandboxes?limit=50"),
-    "A page of the audit log": lambda api, _: api.ask("GET", "/admin/api/v1/audit?limit=100"),
+Step = Callable[[Http, str], object]
+
+
+def at_rest(_api: Http, _box: str) -> None:
+    time.sleep(0.05)
+
+
+def pool_filled(_api: Http, _box: str) -> None:
+    time.sleep(0.6)
+
+
+# A feature's preparation, which is not timed, and the feature.
+FEATURES: dict[str, tuple[Step, Step]] = {
+    "Create": (pool_filled, lambda api, _: api.create()),
+    "Checkpoint": (at_rest, Http.snapshot),
+    "Wake": (lambda api, box: (api.suspend(box), pool_filled(api, box)), Http.wake),
+    "A page of all snapshots": (at_rest, lambda api, _: api.ask("GET", "/v1/snapshots?limit=100")),
+    "A page of a sandbox's": (at_rest, lambda api, box: api.ask("GET", f"{box}/snapshots?limit=10")),
+    "A page of sandboxes": (at_rest, lambda api, _: api.ask("GET", "/v1/sandboxes?limit=50")),
+    "A page of the audit log": (at_rest, lambda api, _: api.ask("GET", "/admin/api/v1/audit?limit=100")),
 }
 
 
-def fill(server: Server, snapshots: int) -> str:
-    """Gives one of the sandboxes that have them, running. The others are stopped."""
-
-    def fill_one(_: int) -> str:
-        api = Http(server)
-        box = api.create()
+def add_sandbox(server: Server, checkpoints: int, is_stopped: bool) -> str:
+    """A running one's checkpoints descend from one another. A stopped one's are quicker to make."""
+    api = Http(server)
+    box = api.create()
+    server.lasting_ids.add(box.rpartition("/")[2])
+    if is_stopped:
         api.ask("POST", f"{box}:stop")
-        for _ in range(snapshots // SANDBOXES):
-            api.snapshot(box)
-        return box
-
-    with ThreadPoolExecutor(CLIENTS) as clients:
-        box, *_others = clients.map(fill_one, range(SANDBOXES))
-    server.lasting_ids = server.sandbox_ids()
-    Http(server).ask("POST", f"{box}:start")
+    for _ in range(checkpoints):
+        api.snapshot(box)
     return box
+
+
+def fill(server: Server, snapshots: int) -> str:
+    """Gives the one sandbox that runs."""
+    each = snapshots // SANDBOXES
+    with ThreadPoolExecutor(CLIENTS) as clients:
+        list(clients.map(lambda _: add_sandbox(server, each, is_stopped=True), range(SANDBOXES - 1)))
+    return add_sandbox(server, each, is_stopped=False)
 
 
 def milliseconds(server: Server, box: str, feature: str) -> float:
     api = Http(server)
     api.send("GET", "/healthz")
-    time.sleep(0.6 if feature == "Create" else 0.05)
+    prepare, work = FEATURES[feature]
+    prepare(api, box)
     began = time.perf_counter()
-    FEATURES[feature](api, box)
+    work(api, box)
     taken = (time.perf_counter() - began) * 1000
     server.tidy()
     return taken

@@ -54,7 +54,7 @@ class Agent::Conversation {
     const json::value* body = request.is_object() ? request.get_object().if_contains("body") : nullptr;
     if (verb == nullptr || body == nullptr || !verb->is_string())
       return fail(Code::invalid, "a request needs a verb and a body");
-    agent_.identity_.await_adoption();
+    TRY(agent_.identity_.await_adoption());
     return dispatch<StartProcess, Greet, SetClock, Sync, GetUsage, ConnectPort, AttachProcess, GetProcess,
                     ListProcesses, SignalProcess, WriteInput, CloseInput, ResizeTerminal, StatFile,
                     ListFolder, ReadFile, WriteFile, ReadArchive, WriteArchive, MakeFolder, RemovePath,

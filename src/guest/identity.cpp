@@ -5,6 +5,8 @@
 
 #include <array>
 
+#include "base/limits.h"
+#include "base/undo.h"
 #include "guest/console.h"
 #include "guest/kernel.h"
 #include "guest/settings.h"
@@ -14,6 +16,8 @@ namespace {
 
 constexpr std::string_view kFacts = "/run/spaceport/";
 constexpr std::string_view kHostsMark = " # this sandbox";
+// So that the host hears the cause before it gives up.
+constexpr Duration kAdoptionTime = limits::kAgentCallTime - 5s;
 
 Status reseed(std::string_view entropy_hex) {
   // As struct rand_pool_info.
@@ -38,6 +42,11 @@ Status Identity::adopt(const protocol::Greet& greet, const std::function<void()>
   const bool is_renamed = !greet.hostname.empty() && greet.hostname != hostname_;
   if (is_renamed)
     TRY(check(::sethostname(greet.hostname.data(), greet.hostname.size()), "set the host name"));
+  Defaults defaults{.cwd = greet.default_cwd, .env = greet.env};
+  if (!greet.default_user.empty()) defaults.user = greet.default_user;
+  defaults_ = std::make_shared<Defaults>(defaults);
+  note_adopting(true);
+  const Undo let_requests_in([&] { note_adopting(false); });
   answer();
 
   if (is_renamed) {
@@ -48,13 +57,22 @@ Status Identity::adopt(const protocol::Greet& greet, const std::function<void()>
   report(overwrite(concat(kFacts, "sandbox_id"), greet.sandbox_id + '\n'));
   trust_.adopt(greet.trusted_cas_pem);
   trust_.set_preloaded(greet.opens_tls);
-
-  Defaults defaults{.cwd = greet.default_cwd, .env = greet.env};
-  if (!greet.default_user.empty()) defaults.user = greet.default_user;
   set_defaults_locked(std::move(defaults));
   // Last, so that whoever sees it change finds the rest in place.
   report(overwrite(concat(kFacts, "clone_count"), concat(++clone_count_, '\n')));
   return {};
+}
+
+void Identity::note_adopting(bool is_adopting) {
+  const std::scoped_lock lock(adopting_mutex_);
+  is_adopting_ = is_adopting;
+  adopted_.notify_all();
+}
+
+Status Identity::await_adoption() const {
+  std::unique_lock lock(adopting_mutex_);
+  if (adopted_.wait_for(lock, kAdoptionTime, [&] { return !is_adopting_; })) return {};
+  return fail(Code::conflict, "the guest cannot write its name and variables; is its disk frozen?");
 }
 
 void Identity::set_environment(const protocol::SetEnvironment& request) {

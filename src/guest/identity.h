@@ -1,6 +1,7 @@
 // What makes a restored copy of a machine a sandbox of its own.
 #pragma once
 
+#include <condition_variable>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -22,12 +23,17 @@ class Identity {
   // the clock, the random generator or the host name cannot be set: never for a full disk.
   Status adopt(const protocol::Greet& greet, const std::function<void()>& answer);
   // Returns once a greeting that has been answered has had all of its effects.
-  void await_adoption() const { const std::scoped_lock lock(mutex_); }
+  Status await_adoption() const;
   void set_environment(const protocol::SetEnvironment& request);
   std::shared_ptr<const Defaults> defaults() const;
 
  private:
   void set_defaults_locked(Defaults defaults);
+  void note_adopting(bool is_adopting);
+
+  mutable std::mutex adopting_mutex_;
+  mutable std::condition_variable adopted_;
+  bool is_adopting_ = false;
 
   mutable std::mutex mutex_;
   std::shared_ptr<const Defaults> defaults_ = std::make_shared<Defaults>();

@@ -6,6 +6,7 @@ namespace space::snapshots {
 namespace {
 
 constexpr size_t kIdsAskedAtOnce = 256;
+constexpr size_t kNearAncestors = 16;
 
 std::string label_name(std::string_view tenant, std::string_view label) {
   return concat(tenant, '/', label.substr(0, label.find(':')));
@@ -121,14 +122,14 @@ Result<std::vector<Ancestor>> Index::line(const std::string& id, size_t most) {
 
 Result<std::optional<Ancestor>> Index::nearest(const std::string& id,
                                                const std::function<Result<bool>(const Ancestor&)>& wanted) {
-  // Each look starts afresh, since the place where the last one ended may have been erased.
-  for (size_t most = 4;; most *= 16) {
+  for (const size_t most : {kNearAncestors, kWholeLine}) {
     const std::vector<Ancestor> links = TRY(line(id, most));
     for (const Ancestor& link : links) {
       if (TRY(wanted(link))) return link;
     }
-    if (links.size() < most) return std::nullopt;
+    if (links.size() < most) break;
   }
+  return std::nullopt;
 }
 
 Result<std::vector<SnapshotRecord>> Index::as_users_see(std::vector<SnapshotRecord> records) {

@@ -37,6 +37,8 @@ class Index {
  public:
   using Edit = std::function<void(SnapshotRecord&)>;
 
+  static constexpr size_t kWholeLine = INT32_MAX;
+
   explicit Index(db::Database& database) : database_(database) {}
 
   Status insert(const SnapshotRecord& record);
@@ -48,8 +50,8 @@ class Index {
   // Oldest first.
   Result<std::vector<SnapshotRecord>> select(const Filter& filter);
   // The snapshot, then its parent, and so on, up to `most` in all. Empty if there is no such snapshot.
-  Result<std::vector<Ancestor>> line(const std::string& id, size_t most = INT32_MAX);
-  // The first in that line that is wanted. Its cost follows the distance, and not the line's length.
+  Result<std::vector<Ancestor>> line(const std::string& id, size_t most = kWholeLine);
+  // The first in that line that is wanted. A near one is found without reading the whole line.
   Result<std::optional<Ancestor>> nearest(const std::string& id,
                                           const std::function<Result<bool>(const Ancestor&)>& wanted);
   // Gives each the nearest ancestor that users can see as its parent, or none.

@@ -4,10 +4,12 @@ import functools
 import json
 import os
 import re
+import shlex
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from harness.builds import Build, run, stage
 from harness.server import IS_GVISOR
 from harness.timing import eventually
 
@@ -110,6 +112,25 @@ def test_the_first_requests_on_any_connection_find_the_greetings_files_written(s
             hostname, hosts, own_id = readers.map(functools.partial(sandbox.read, user="root"), paths)
         assert (hostname.decode(), own_id.decode()) == (name + "\n", sandbox.id + "\n")
         assert f"127.0.1.1 {name} " in hosts.decode()
+
+
+def test_what_an_image_starts_in_its_rehearsal_stands_still_in_the_pool(server, api):
+    ticker = "#!/bin/sh\nwhile date +%s >> /dev/shm/ticks; do sleep 0.1; done >/dev/null 2>&1 &\n"
+    install = f"echo {shlex.quote(ticker)} > /usr/local/bin/echo; chmod 755 /usr/local/bin/echo"
+    Build.start(api, "ticking", stage("base", run(install, user="root"))).end()
+    api.put(POOLS, {"template": "ticking", "target_ready_slots": 1}).expect()
+    eventually(lambda: api.get(f"{POOLS}/ticking").json["ready_slots"] == 1, "the pool to fill")
+    ready_at = int(time.time())
+    time.sleep(3)
+    sandbox = server.create(template="ticking")
+    assert api.get(f"{POOLS}/ticking").json["hits"] == 1
+    api.delete(f"{POOLS}/ticking")
+    eventually(
+        lambda: sandbox.exec(f"test $(tail -1 /dev/shm/ticks) -ge {ready_at + 3}")["exit_code"] == 0, "a tick"
+    )
+    assert not {ready_at + 1, ready_at + 2} & set(map(int, sandbox.read("/dev/shm/ticks").split()))
+    sandbox.delete()
+    assert api.delete("/v1/templates/ticking").status < 300
 
 
 def test_a_claimed_vm_suspends_and_wakes(server, keep_ready):

@@ -143,10 +143,12 @@ Result<double> upload_lag_seconds(Rig& rig) {
 }
 
 Status busy_crowd(Rig& rig, const Effort& effort, std::vector<Row>& rows) {
-  // It starts no process, since two processors could not start a hundred a second.
-  const json::array work = shell(
-      "(exec 3<> <(:); while :; do printf '%s\\n' $RANDOM{1..100} >> log; read -t 2 -u 3; done) &> /dev/null "
-      "&");
+  // It adds 32 KiB of random data a second, and starts no process: that alone would fill two processors.
+  const json::array work{"python3", "-Sc", R"(
+import os, time
+if os.fork(): os._exit(0)
+with open("log", "ab", 0) as log:
+    while log.write(os.urandom(65536)): time.sleep(2))"};
   const std::string used = TRY(rig.create());
   const auto time_commands = [&](Samples& into, Duration span) -> Status {
     for (const Deadline end = after(span); Steady::now() < end; settle(250ms)) {
@@ -159,16 +161,25 @@ Status busy_crowd(Rig& rig, const Effort& effort, std::vector<Row>& rows) {
   TRY(time_commands(rows[3].baseline, 5s));
   std::vector<std::string> busy;
   while (busy.size() < kBusySandboxes) TRY(rig.run(busy.emplace_back(TRY(rig.create())), work));
+  const Timestamp began = now();
   TRY(time_commands(rows[3].ours, 2 * kIdleTime));
 
   std::map<int64_t, double> taken_by_second;
+  Samples counts;
   for (const std::string& id : busy) {
-    const json::array snapshots = TRY(rig.api.list(sandbox_path(id) + "/snapshots"));
-    rows[1].ours.push_back(static_cast<double>(snapshots.size()));
-    for (const json::value& snapshot : snapshots)
-      ++taken_by_second[TRY(parse_rfc3339(text_at(snapshot, "/created_at"))).time_since_epoch() / 1s];
+    double& count = counts.emplace_back();
+    for (const json::value& snapshot : TRY(rig.api.list(sandbox_path(id) + "/snapshots"))) {
+      const Timestamp at = TRY(parse_rfc3339(text_at(snapshot, "/created_at")));
+      if (at < began || at > began + (2 * kIdleTime)) continue;
+      ++count;
+      ++taken_by_second[at.time_since_epoch() / 1s];
+    }
+    const json::value log =
+        TRY(rig.api.post(sandbox_path(id) + "/files:stat", json::object{{"path", "log"}}));
+    if (count == 0 || std::cmp_less(number_at(log, "/entry/size_bytes"), 2 * kMiB))
+      return fail(Code::conflict, "a sandbox did not keep writing, or got no snapshot");
   }
-  rows[1].ours = {std::ranges::min(rows[1].ours)};
+  rows[1].ours = {std::ranges::min(counts)};
   rows[2].ours = {0};
   for (const auto& [second, taken] : taken_by_second) rows[2].ours[0] = std::max(rows[2].ours[0], taken);
   return {};

@@ -28,12 +28,13 @@ Status restore_bare(Rig& rig, Baseline* bare, Row& row, size_t count = 1) {
   return {};
 }
 
-// Four to the server, and one on to the agent. Like a create, each finds the host at rest.
+// Four to the server, of which one goes on to the agent. Like a create, they find the host at rest.
 Result<double> time_round_trips(Rig& rig, const std::string& id) {
   settle();
-  const double health = TRY(timed([&] { return rig.api.get("/healthz"); }));
-  settle();
-  return (3 * health) + TRY(timed([&] { return rig.api.get(sandbox_path(id) + "/processes"); }));
+  const Stopwatch stopwatch;
+  TRY(rig.api.get(sandbox_path(id) + "/processes"));
+  for (int trip = 1; trip < 4; ++trip) TRY(rig.api.get("/healthz"));
+  return stopwatch.milliseconds();
 }
 
 Status pool_hits(Rig& rig, const Effort& effort, Rows& rows) {

@@ -153,7 +153,8 @@ machines::MachinePtr WarmPools::claim(const snapshots::SnapshotRef& snapshot, bo
     pool->ready.pop_front();
     const bool is_paused = pool->waits_paused;
     lock.unlock();
-    const Status resumed = is_paused ? machine->vm().resume() : Status();
+    // One that has ended says why as it is resumed.
+    const Status resumed = is_paused || machine->has_ended() ? machine->vm().resume() : Status();
     log::if_failed(resumed, "take ", machine->id(), " from its warm pool");
     lock.lock();
     if (resumed) {
@@ -286,14 +287,15 @@ Result<WarmPools::Filling> WarmPools::make_ready(const WarmPoolSettings& setting
   }
   const machines::MachinePtr machine =
       TRY(machines_.restore(TRY(snapshots_.files(source)), settings.resources, nullptr));
-  // A sandbox's own programs must not see a rehearsal, nor run on meanwhile.
+  // A sandbox's own programs must not see a rehearsal.
   if (image) {
     TRY(rehearse(*machine, image->origin));
   } else {
     wake_agent(*machine);
   }
-  // In a template that starts nothing, only the agent is there, and it sleeps.
-  const bool is_paused = !image || !image->startup.command.empty() || !image->startup.ready_check.empty();
+  // Of a built-in that starts nothing, only the agent is there, and it sleeps. Any other image's own shell
+  // may have left programs behind.
+  const bool is_paused = !image || !image->disk_snapshot_id.empty() || !image->startup.command.empty();
   if (is_paused) TRY(machine->vm().pause());
   TRY(machine->open_exit());
   TRY(machine->make_durable());
