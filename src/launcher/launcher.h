@@ -118,7 +118,8 @@ class Launcher {
   Status add_files(const std::string& machine_id, const std::map<JailFile, fs::path>& files);
   Result<Attachment> attach(const std::string& machine_id);
   Result<AddressSpace> open_address_space(const std::string& machine_id);
-  // Moves the kernel thread behind a guest's interval timer into the machine's cgroup. Does not wait.
+  // Has the kernel thread behind a guest's interval timer moved into the machine's cgroup, once it works or
+  // within a minute: see timer_threads.h.
   Status confine_timer_thread(const std::string& machine_id);
   // The end of what the VMM has printed.
   std::string console(const std::string& machine_id) const;

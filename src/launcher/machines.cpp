@@ -17,7 +17,6 @@ namespace space::launcher {
 namespace {
 
 constexpr Duration kDestroyTime = 50s;
-constexpr pid_t kParentOfKernelThreads = 2;
 
 // Keeps a destroy and a start apart.
 Result<Fd> lock(const Record& record) {
@@ -84,13 +83,6 @@ Result<Descriptors> Jails::perform(const Errand& request, Descriptors descriptor
       return attach(TRY(record.keeper()));
     case ErrandKind::open_address_space:
       return open_address_space(id, TRY(record.keeper()));
-    case ErrandKind::confine_timer_thread: {
-      const Status moved = confine_timer_thread(id, TRY(record.keeper()));
-      // The server does not wait for the reply. If the VM is being destroyed, its thread is rightly gone.
-      if (!moved && lock(record) && record.keeper())
-        log::warning("the timer thread of ", id, " has no processor limit: ", moved.error().message);
-      return nothing(moved);
-    }
     case ErrandKind::agent_socket:
       return agent_socket(TRY(record.keeper()));
     case ErrandKind::open_egress:
@@ -110,6 +102,7 @@ Result<Descriptors> Jails::perform(const Errand& request, Descriptors descriptor
     }
     case ErrandKind::destroy:
       return nothing(destroy(id, record));
+    case ErrandKind::confine_timer_thread:
     case ErrandKind::trim_pool:
     case ErrandKind::resize_pool:
       break;
@@ -163,23 +156,6 @@ Result<Descriptors> Jails::open_address_space(const std::string& machine_id,
     return descriptors_of(std::move(pagemap), std::move(bytes));
   }
   return fail(Code::not_found, "the VM has ended");
-}
-
-Status Jails::confine_timer_thread(const std::string& machine_id, const HostProcess& keeper) const {
-  std::vector<pid_t> pids;
-  for (const std::string& name : TRY(list_folder("/proc"))) {
-    if (const auto pid = parse_integer<pid_t>(name)) pids.push_back(*pid);
-  }
-  // It was started just after the keeper.
-  std::ranges::sort(pids, {}, [&](pid_t pid) { return static_cast<uint32_t>(pid - keeper.pid()); });
-  const std::string name = concat("kvm-pit/", keeper.pid());
-  for (const pid_t pid : pids) {
-    const Result<HostProcess> thread = HostProcess::open(pid);
-    if (thread && thread->facts().parent == kParentOfKernelThreads && thread->facts().name == name) {
-      return cgroups_.move_into(machine_id, pid);
-    }
-  }
-  return fail(Code::not_found, name, " is not in sight: run the server in the host's PID namespace");
 }
 
 Status Jails::destroy(const std::string& machine_id, const Record& record) const {

@@ -9,6 +9,7 @@
 #include "launcher/record.h"
 #include "launcher/spare_networks.h"
 #include "launcher/syscall_filter.h"
+#include "launcher/timer_threads.h"
 #include "launcher/wire.h"
 
 namespace space::launcher {
@@ -23,12 +24,12 @@ class Jails {
 
   const Cgroups& cgroups() const { return cgroups_; }
   const SpareNetworks& networks() const { return networks_; }
+  TimerThreads new_timer_threads() const { return {records_, cgroups_}; }
 
  private:
   Status change_pool(const Errand& request) const;
   Status start_vmm(const Errand& request, const Record& record, Descriptors descriptors) const;
   Result<Descriptors> open_address_space(const std::string& machine_id, const HostProcess& keeper) const;
-  Status confine_timer_thread(const std::string& machine_id, const HostProcess& keeper) const;
   Status destroy(const std::string& machine_id, const Record& record) const;
 
   fs::path records_;

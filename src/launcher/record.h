@@ -18,6 +18,8 @@ class Record {
   fs::path console() const { return folder_ / "console"; }
   // The VMM's wait status, in decimal. Empty until it has ended.
   fs::path wait_status() const { return folder_ / "wait-status"; }
+  // Its pid, in decimal: see timer_threads.h.
+  fs::path timer_thread() const { return folder_ / "timer-thread"; }
 
   // Held until the descriptor closes. Fails with not_found if the record is gone, or goes during the wait.
   Result<Fd> lock(Deadline deadline) const;

@@ -29,7 +29,18 @@ void detach_from_server(const Jails& machines, int requests, int launcher_lock) 
   close_all_except({STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO, requests, launcher_lock, in, out});
 }
 
-void answer(const Jails& machines, Packet packet, int requests) {
+// Does the work in a process that ends with this one.
+Status start_worker(int requests, const std::function<void()>& work) {
+  const pid_t launcher = ::getpid();
+  const pid_t worker = ::fork();
+  if (worker != 0) return check(worker, "start a worker");
+  ::close(requests);
+  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (::getppid() == launcher) work();
+  ::_exit(0);
+}
+
+void answer(const Jails& machines, TimerThreads& timers, Packet packet, int requests) {
   if (packet.descriptors.empty()) return;
   const Fd reply = std::move(packet.descriptors.front());
   packet.descriptors.erase(packet.descriptors.begin());
@@ -43,15 +54,14 @@ void answer(const Jails& machines, Packet packet, int requests) {
   if (request->verb == ErrandKind::agent_socket || request->verb == ErrandKind::attach) {
     return respond(machines.perform(*request, {}));
   }
+  if (request->verb == ErrandKind::confine_timer_thread) {
+    timers.add(request->machine_id);
+    return respond(Descriptors());
+  }
 
-  const pid_t launcher = ::getpid();
-  const pid_t worker = ::fork();
-  if (worker < 0) respond(fail_errno("start a worker"));
-  if (worker != 0) return;
-  ::close(requests);
-  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (::getppid() == launcher) respond(machines.perform(*request, std::move(packet.descriptors)));
-  ::_exit(0);
+  const Status started =
+      start_worker(requests, [&] { respond(machines.perform(*request, std::move(packet.descriptors))); });
+  if (!started) respond(Failure(started.error()));
 }
 
 }  // namespace
@@ -59,12 +69,15 @@ void answer(const Jails& machines, Packet packet, int requests) {
 void serve(const Jails& machines, int requests, int launcher_lock) {
   detach_from_server(machines, requests, launcher_lock);
   const SpareNetworks& spares = machines.networks();
+  TimerThreads timers = machines.new_timer_threads();
   for (Deadline idle = after(kIdleTime);;) {
-    Result<Packet> packet = receive_packet(requests, idle);
+    timers.look_if_due([&](const auto& work) { return start_worker(requests, work).has_value(); });
+    Result<Packet> packet = receive_packet(requests, std::min(idle, timers.next_look()));
     if (packet) {
-      answer(machines, std::move(*packet), requests);
+      answer(machines, timers, std::move(*packet), requests);
       idle = after(kIdleTime);
     } else if (packet.error().code == Code::timed_out) {
+      if (Steady::now() < idle) continue;
       // What goes wrong here is reported to the next start that has to make its own.
       idle = !spares.is_full() && spares.add_one() ? after(1ms) : kNever;
     } else if (packet.error().code == Code::unavailable) {
@@ -73,6 +86,7 @@ void serve(const Jails& machines, int requests, int launcher_lock) {
       log::warning("the launcher dropped a request: ", packet.error().message);
     }
   }
+  timers.confine(TimerThreads::Which::all);
   machines.cgroups().close();
   ::_exit(0);
 }

@@ -1,8 +1,10 @@
 // What a guest may take of its host, and what it gives back.
 #include <array>
+#include <csignal>
 #include <iostream>
 
 #include "harness.h"
+#include "launcher/timer_threads.h"
 #include "protocol/network.h"
 
 namespace space::conformance {
@@ -127,17 +129,44 @@ TEST_F(Conformance, AMachineInTheBackgroundHasATenthOfTheWeight) {
   EXPECT_EQ(weight(), unified ? "100" : "1024");
 }
 
-TEST_F(Conformance, TheTimerThreadJoinsItsMachinesCgroup) {
-  if (runtime_name() != "firecracker") GTEST_SKIP() << runtime_name() << " has no interval timer";
-  if (status_field(2, "Name") != "kthreadd") GTEST_SKIP() << "this is not the host's PID namespace";
+class TimerThread : public Conformance {
+ protected:
+  void SetUp() override {
+    if (runtime_name() != "firecracker") GTEST_SKIP() << runtime_name() << " has no interval timer";
+    if (status_field(2, "Name") != "kthreadd") GTEST_SKIP() << "this is not the host's PID namespace";
+  }
+
+  static bool is_confined(const std::string& id) {
+    return proc_file(timer_thread_of(vmm_of(id)).value(), "cgroup").contains(id);
+  }
+};
+
+// Each move takes the host's lock on all cgroups.
+TEST_F(TimerThread, IsMovedOnceItWorksAndNotByAStart) {
   as_server([](Server& server) {
-    const std::array ids{Server::new_machine_id(), Server::new_machine_id()};
-    for (const std::string& id : ids) server.restore(server.template_files(), id);
-    for (const std::string& id : ids) {
-      const pid_t thread = timer_thread_of(vmm_of(id)).value();
-      EXPECT_TRUE(eventually([&] { return proc_file(thread, "cgroup").contains(id); }));
-    }
+    const Deadline first_batch = after(launcher::kTimerBatchPeriod);
+    const Guest idle = server.restore(server.template_files());
+    // In the KVM lab, a program of a restored guest cannot use ports.
+    const Guest busy = server.boot(server.template_files().folder);
+    // Three times "mov al, N; out PORT, al" have its first channel tick each millisecond.
+    busy.run(R"(python3 -c 'import ctypes, mmap
+assert ctypes.CDLL(None).ioperm(0x40, 4, 1) == 0
+code = mmap.mmap(-1, 4096, prot=7)
+code.write(bytes.fromhex("b034e643 b0a9e640 b004e640 c3"))
+ctypes.CFUNCTYPE(None)(ctypes.addressof(ctypes.c_char.from_buffer(code)))()')");
+    EXPECT_TRUE(eventually([&] { return is_confined(busy.spec.id) || Steady::now() > first_batch; }));
+    EXPECT_FALSE(is_confined(idle.spec.id));
+    EXPECT_LT(Steady::now(), first_batch) << "the batch may have moved them";
   });
+}
+
+TEST_F(TimerThread, IsMovedWhenItsServerIsKilled) {
+  const std::array ids{Server::new_machine_id(), Server::new_machine_id()};
+  run_server([&](Server& server) {
+    for (const std::string& id : ids) server.restore(server.template_files(), id);
+    std::ignore = std::raise(SIGKILL);
+  });
+  for (const std::string& id : ids) EXPECT_TRUE(eventually([&] { return is_confined(id); }));
 }
 
 }  // namespace
