@@ -79,6 +79,7 @@ Status exec_vmm(const KeeperPlan& plan, const fs::path& program, User user, cons
     TRY(plan.gvisor_filter->install());
   } else {
     TRY(become(user, plan.jail.with_kvm ? std::vector{kKvmGroup} : std::vector<gid_t>{}));
+    if (plan.jail.program == Program::firecracker) TRY(plan.firecracker_filter->install());
     TRY(filter.install());
   }
   return check(::execve(arguments[0], const_cast<char**>(arguments.data()), environment.data()), "run ",

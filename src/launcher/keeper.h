@@ -24,6 +24,7 @@ struct KeeperPlan {
   std::map<JailFile, Fd> files;
   Descriptors inherited;
   const SpareNetworks* networks = nullptr;
+  const SyscallFilter* firecracker_filter = nullptr;
   const SyscallFilter* gvisor_filter = nullptr;
   std::optional<LeaseClock> lease;
 };

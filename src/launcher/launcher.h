@@ -49,10 +49,11 @@ struct Attachment {
   Fd relief;   // While it is open, holding the guest on a full disk is left to the server: see room_watch.h.
 };
 
-// A VMM's /proc/PID/pagemap and /proc/PID/mem, read-only.
+// A VMM's /proc/PID/pagemap, /proc/PID/mem and /proc/PID/maps, read-only.
 struct AddressSpace {
   Fd pagemap;
   Fd bytes;
+  Fd maps;
 };
 
 // Where all of a workload's TCP and UDP arrives, whatever its destination.

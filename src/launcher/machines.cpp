@@ -51,6 +51,7 @@ Result<Jails> Jails::open(const DataFolder& data, const Options& options) {
   machines.server_ = data.server;
   machines.leased_ = options.leased;
   machines.vmm_filter_ = TRY(SyscallFilter::for_vmm());
+  machines.firecracker_filter_ = TRY(SyscallFilter::for_firecracker());
   machines.gvisor_filter_ = TRY(SyscallFilter::for_gvisor());
   // A program that cannot be jailed matters only to a server that uses it.
   for (const auto& [kind, program] :
@@ -130,6 +131,7 @@ Status Jails::start_vmm(const Errand& request, const Record& record, Descriptors
   KeeperPlan plan{
       .machine_id = request.machine_id, .record = record, .jail = request.jail, .server = server_};
   plan.networks = &networks_;
+  plan.firecracker_filter = &firecracker_filter_;
   plan.gvisor_filter = &gvisor_filter_;
   if (leased_) {
     plan.lease = TRY(LeaseClock::open_to_read(folders_.state / kLeaseFile));
@@ -153,7 +155,8 @@ Result<Descriptors> Jails::open_address_space(const std::string& machine_id,
     if (!process || process->facts().parent != keeper.pid()) continue;
     Fd pagemap = TRY(process->open_file("pagemap", O_RDONLY));
     Fd bytes = TRY(process->open_file("mem", O_RDONLY));
-    return descriptors_of(std::move(pagemap), std::move(bytes));
+    Fd maps = TRY(process->open_file("maps", O_RDONLY));
+    return descriptors_of(std::move(pagemap), std::move(bytes), std::move(maps));
   }
   return fail(Code::not_found, "the VM has ended");
 }

@@ -40,6 +40,7 @@ class Jails {
   Cgroups cgroups_;
   SpareNetworks networks_;
   SyscallFilter vmm_filter_;
+  SyscallFilter firecracker_filter_;
   SyscallFilter gvisor_filter_;
   std::map<Program, Result<ProgramRoot>> roots_;
 };

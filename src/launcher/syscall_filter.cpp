@@ -14,6 +14,7 @@
 #include <memory>
 
 #include "base/files.h"
+#include "base/limits.h"
 
 namespace space::launcher {
 namespace {
@@ -78,6 +79,7 @@ Result<std::vector<sock_filter>> compile_rules(uint32_t listed, uint32_t others,
   const std::unique_ptr<void, decltype(&seccomp_release)> rules(seccomp_init(others), seccomp_release);
   if (!rules) return fail(Code::failed_precondition, "this kernel has no seccomp filters");
   for (const std::string_view name : split(trim(names), ' ')) {
+    if (name.empty()) continue;
     const int call = seccomp_syscall_resolve_name(std::string(name).c_str());
     TRY(check_seccomp(seccomp_rule_add_array(rules.get(), listed, call, 0, nullptr), name));
   }
@@ -118,6 +120,13 @@ Result<SyscallFilter> SyscallFilter::for_vmm() {
   SyscallFilter filter;
   filter.program_ =
       TRY(compile(concat(kSendAndCloseCalls, kVmmCalls), {kVmmConditionals.begin(), kVmmConditionals.end()}));
+  return filter;
+}
+
+Result<SyscallFilter> SyscallFilter::for_firecracker() {
+  SyscallFilter filter;
+  filter.program_ =
+      TRY(compile_rules(SCMP_ACT_ERRNO(0), SCMP_ACT_ALLOW, "", {{SCMP_SYS(ftruncate), 1, kMiB - 1, 0}}));
   return filter;
 }
 

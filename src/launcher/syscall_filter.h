@@ -18,6 +18,9 @@ class SyscallFilter {
   static Result<SyscallFilter> for_disk_editor();
   // No new process, namespace or network socket, and no ioctl but those of KVM and taps.
   static Result<SyscallFilter> for_vmm();
+  // Goes with that one, and makes ftruncate to a whole number of MiB succeed without effect. Firecracker so
+  // sizes the file to which it saves memory, which may be /dev/null. Its network rings are smaller.
+  static Result<SyscallFilter> for_firecracker();
   // runsc needs too much for a list of what it may call, and gVisor's kernel then puts a strict filter on
   // itself. So this one lists what is refused: the parts of Linux that a user namespace would open, and runsc
   // does not use.

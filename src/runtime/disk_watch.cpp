@@ -25,11 +25,19 @@ void DiskWatch::close() {
 }
 
 Status DiskWatch::write_back() {
+  return write_with(write_back_file);
+}
+
+Status DiskWatch::sync() {
+  return write_with([](int file) { return check(::fsync(file), "sync"); });
+}
+
+Status DiskWatch::write_with(Status (*write)(int file)) {
   std::unique_lock lock(mutex_);
   const std::shared_ptr<Fd> disk = disk_;
   lock.unlock();
   if (!disk) return fail(Code::not_found, "the VM has ended");
-  const Status written = write_back_file(disk->get());
+  const Status written = write(disk->get());
   if (!written) log::if_failed(write_file(note_, written.error().message), "note a disk's lost writes");
   lock.lock();
   if (!written) loss_ = written.error().message;

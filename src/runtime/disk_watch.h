@@ -22,8 +22,12 @@ class DiskWatch {
   // Writes back what is dirty. Fails with corrupt, from then on and for later servers too, once any
   // write-back has failed.
   Status write_back();
+  // The same, and commits it, so that an fsync which follows finds nothing to do.
+  Status sync();
 
  private:
+  Status write_with(Status (*write)(int file));
+
   std::mutex mutex_;
   std::shared_ptr<Fd> disk_;
   fs::path note_;

@@ -128,6 +128,7 @@ Result<bool> JailedVm::is_meant_to_run() {
 Status JailedVm::capture(const SnapshotFiles& into, AfterCapture then) {
   const Room::Loan loan = TRY(spec_.room->borrow_memory(MemoryImage::kSetAsideBytes + bytes_of_capture()));
   const bool was_running = TRY(is_meant_to_run());
+  frozen_so_far_ = {};
   Status saved = save(into, then == AfterCapture::run);
   if (saved) {
     image_is_in_doubt_ = false;
@@ -151,7 +152,8 @@ Status JailedVm::while_frozen(const std::function<Status()>& before, const std::
   const Steady::time_point began = Steady::now();
   TRY(wish_locked(false));
   TRY(frozen());
-  last_freeze_ = std::chrono::ceil<Duration>(Steady::now() - began);
+  frozen_so_far_ += std::chrono::ceil<Duration>(Steady::now() - began);
+  last_freeze_ = frozen_so_far_;
   return then_resume ? wish_locked(true) : Status();
 }
 

@@ -51,6 +51,7 @@ class JailedVm : public Vm {
 
   // For a VMM that was told to run by other means than resume().
   Status note_running();
+  Result<bool> is_meant_to_run();
 
   // These three are never called at once, nor beside the steps of while_frozen.
   virtual Status set_running(bool running) = 0;
@@ -58,7 +59,7 @@ class JailedVm : public Vm {
   // Whether the VMM may have stopped the guest by itself, for a write that found no room.
   virtual bool may_have_stalled() { return false; }
 
-  // A capture. It freezes the guest by way of while_frozen.
+  // A capture. It freezes the guest by way of while_frozen, once or more.
   virtual Status save(const SnapshotFiles& into, bool then_resume) = 0;
   Status while_frozen(const std::function<Status()>& before, const std::function<Status()>& frozen,
                       bool then_resume);
@@ -75,7 +76,6 @@ class JailedVm : public Vm {
   Status wish_locked(bool to_run);
   Status apply_locked(bool to_run);
   bool is_unsettled_locked();
-  Result<bool> is_meant_to_run();
   Failure explain(Error error) const;
 
   launcher::Launcher& launcher_;
@@ -83,6 +83,7 @@ class JailedVm : public Vm {
   MachineSpec spec_;
   launcher::Attachment attachment_;
   bool image_is_in_doubt_ = true;  // An earlier server's capture may have failed too.
+  Duration frozen_so_far_{};       // In this capture.
   std::atomic<Duration> last_freeze_{};
 
   std::mutex running_mutex_;

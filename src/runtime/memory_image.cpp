@@ -50,6 +50,19 @@ void add_page(std::vector<Range>& ranges, uint64_t offset) {
   ranges.back().length += kPageBytes;
 }
 
+uint64_t bytes_in(const std::vector<Range>& ranges) {
+  uint64_t bytes = 0;
+  for (const Range& range : ranges) bytes += range.length;
+  return bytes;
+}
+
+// In pieces, because the kernel cuts a long wish short.
+void start_reading(int file, const std::vector<Range>& ranges) {
+  for (const Range& piece : in_pieces(ranges))
+    ::posix_fadvise(file, static_cast<off_t>(piece.offset), static_cast<off_t>(piece.length),
+                    POSIX_FADV_WILLNEED);
+}
+
 Result<std::vector<Range>> data_ranges(int file, uint64_t size) {
   std::vector<Range> ranges;
   for (uint64_t at = 0; at < size;) {
@@ -107,20 +120,22 @@ Result<MemoryImage> MemoryImage::open(const MachineSpec& spec, uint64_t bytes) {
 }
 
 Status MemoryImage::expect(const std::vector<Range>& ranges) const {
-  uint64_t bytes = 0;
-  for (const Range& range : ranges) bytes += range.length;
-  return room_->expect_writes(bytes);
+  return room_->expect_writes(bytes_in(ranges));
 }
 
 Status MemoryImage::warm(const std::vector<Range>& ranges) const {
-  const std::vector<Range> pieces = in_pieces(ranges);
-  for (const Range& piece : pieces) {
-    ::posix_fadvise(file_.get(), static_cast<off_t>(piece.offset), static_cast<off_t>(piece.length),
-                    POSIX_FADV_WILLNEED);
-  }
+  start_reading(file_.get(), ranges);
   std::array<char, 1> last{};
-  for (const Range& piece : pieces) TRY(read_whole(file_.get(), last, piece.end() - 1));
+  for (const Range& piece : in_pieces(ranges)) TRY(read_whole(file_.get(), last, piece.end() - 1));
   return {};
+}
+
+Result<bool> MemoryImage::matches(int source, uint64_t base, uint64_t offset) const {
+  std::array<char, kPageBytes> present{};
+  std::array<char, kPageBytes> previous{};
+  TRY(read_whole(source, present, base + offset));
+  TRY(read_whole(file_.get(), previous, offset));
+  return present == previous;
 }
 
 Status MemoryImage::offer(int source, uint64_t base, const std::vector<Range>& ranges) {

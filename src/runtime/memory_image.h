@@ -26,6 +26,11 @@ struct Range {
 // Lengthens the last range if the page follows it.
 void add_page(std::vector<Range>& ranges, uint64_t offset);
 
+uint64_t bytes_in(const std::vector<Range>& ranges);
+
+// Has the kernel read these into the page cache, side by side, and does not wait for that.
+void start_reading(int file, const std::vector<Range>& ranges);
+
 // The pages of the first `size` bytes that are not holes.
 Result<std::vector<Range>> data_ranges(int file, uint64_t size);
 
@@ -52,6 +57,8 @@ class MemoryImage {
   // Reads these into the page cache, so that offering them waits for no disk.
   Status warm(const std::vector<Range>& ranges) const;
   Status warm_all() const { return warm(TRY(held_ranges())); }
+  // Whether the file's page is the one that `source` holds at `base + offset`.
+  Result<bool> matches(int source, uint64_t base, uint64_t offset) const;
   // The VM's present pages, which `source` holds from `base` on. Those that differ are set aside, and
   // written only when they are many.
   Status offer(int source, uint64_t base, const std::vector<Range>& ranges);

@@ -47,7 +47,7 @@ Result<Fd> MicroVm::open_scratch_file(std::string_view name) const {
 Status MicroVm::save(const SnapshotFiles& into, bool then_resume) {
   MemoryImage memory = TRY(open_memory_image(spec().size.memory_mib * kMiB));
   const Fd devices = TRY(open_scratch_file(kDevicesName));
-  TRY(write_back_disk());
+  TRY(begin_capture(memory, then_resume));
   const auto save_still = [&]() -> Status {
     TRY(save_frozen(memory));
     TRY(reflink(spec().disk(), into.disk()));
@@ -57,7 +57,7 @@ Status MicroVm::save(const SnapshotFiles& into, bool then_resume) {
   TRY(while_frozen([&] { return before_freeze(memory); }, save_still, then_resume));
   // A copy, so that the VMM has never had the snapshot's file open.
   TRY(write_file(into.devices(), TRY(read_all(devices.get(), kDevicesBytes))));
-  return finish_memory(memory, into.memory());
+  return finish_memory(memory, into);
 }
 
 Status MicroVmRuntime::make_disk(const fs::path& folder, const std::optional<fs::path>& image,

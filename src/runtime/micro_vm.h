@@ -33,14 +33,17 @@ class MicroVm : public JailedVm {
 
   // A reflink first writes back what is dirty, which is better done before the freeze.
   Status write_back_disk() { return disk_.write_back(); }
+  Status sync_disk() { return disk_.sync(); }
 
   // The most that a capture keeps in the scratch folder.
   virtual uint64_t scratch_bytes_of_capture() const { return 0; }
-  // A capture's steps. The first may end by freezing the VM. The second runs while it is frozen, and also
-  // writes kDevicesName.
-  virtual Status before_freeze(MemoryImage& memory) = 0;
+  // A capture's steps. During the first the guest can still be held for want of room, and it leaves the disk
+  // written back. The second may end by freezing the VM. The third runs while it is frozen, and also writes
+  // kDevicesName.
+  virtual Status begin_capture(MemoryImage& /*memory*/, bool /*then_resume*/) { return write_back_disk(); }
+  virtual Status before_freeze(MemoryImage& /*memory*/) { return {}; }
   virtual Status save_frozen(MemoryImage& memory) = 0;
-  virtual Status finish_memory(MemoryImage& memory, const fs::path& into) = 0;
+  virtual Status finish_memory(MemoryImage& memory, const SnapshotFiles& into) = 0;
 
  private:
   uint64_t bytes_of_capture() const final { return kDevicesBytes + scratch_bytes_of_capture(); }

@@ -21,8 +21,9 @@ struct Size {
   uint32_t disk_mib = 4096;
 };
 
-// A VM's snapshot is three files in one folder of the pool. It needs no other snapshot, though it shares
-// blocks with them, and it never changes once made. A template's image is such a folder with a disk alone.
+// A VM's snapshot is three files in one folder of the pool, and any hints of its driver's. It needs no other
+// snapshot, though it shares blocks with them, and it never changes once made. A template's image is such a
+// folder with a disk alone.
 struct SnapshotFiles {
   fs::path folder;
 

@@ -13,9 +13,9 @@
 #include "runtime/ending.h"
 #include "runtime/firecracker/driver.h"
 #include "runtime/micro_vm.h"
+#include "runtime/page_map.h"
 #include "runtime/qemu/driver.h"
 #include "runtime/qemu/monitor.h"
-#include "runtime/qemu/private_pages.h"
 
 namespace space::runtime {
 namespace {
@@ -108,8 +108,14 @@ TEST(Pages, OnlyWrittenPagesOfAPrivateMappingAreFound) {
   for (const uint64_t page : {2, 3, 7}) memory[page * kPageBytes] = 'y';
 
   const Fd pagemap = must(open_file("/proc/self/pagemap", O_RDONLY));
-  EXPECT_THAT(must(qemu::private_pages(pagemap.get(), reinterpret_cast<uintptr_t>(memory), kBytes)),
+  const auto pages = [&](Range part, PageUse use) {
+    return must(used_pages(pagemap.get(), reinterpret_cast<uintptr_t>(memory), part, use));
+  };
+  EXPECT_THAT(pages({0, kBytes}, PageUse::written),
               ElementsAre(Range{2 * kPageBytes, 2 * kPageBytes}, Range{7 * kPageBytes, kPageBytes}));
+  EXPECT_THAT(pages({3 * kPageBytes, 2 * kPageBytes}, PageUse::written),
+              ElementsAre(Range{3 * kPageBytes, kPageBytes}));
+  EXPECT_THAT(pages({0, kPageBytes}, PageUse::read_or_written), ElementsAre(Range{0, kPageBytes}));
 }
 
 TEST(Pages, DataBeyondTheMemorysSizeIsIgnored) {

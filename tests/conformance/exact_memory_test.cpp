@@ -60,5 +60,47 @@ TEST_F(Conformance, ACaptureAfterOthersHoldsEveryByteOfThePausedGuest) {
   });
 }
 
+class FullRoom : public runtime::Room {
+  Status before_write(uint64_t /*bytes*/) override { return fail(Code::no_capacity, "the pool is full"); }
+};
+
+// So much has changed that it is copied while the guest runs, and uses its devices.
+TEST_F(Conformance, NoByteIsLostByCopyingAheadOrByItsFailure) {
+  if (is_gvisor()) GTEST_SKIP() << "gVisor saves its own pages, and has no devices";
+  const std::string id = Server::new_machine_id();
+  as_server([&](Server& server) {
+    server.restore(server.template_files(), id)
+        .start("dd if=/dev/vda of=/dev/null bs=4k iflag=direct; head -c 1G /dev/hwrng > /dev/null");
+  });
+  const uint64_t address = guest_memory_address(vmm_of(id));
+  const auto adopt_and_fill = [&](Server& server, runtime::Room& room, char letter) {
+    runtime::MachineSpec spec = server.spec_of(id);
+    spec.room = &room;
+    Guest guest = server.greet(spec, must(server.runtime().adopt(spec)));
+    guest.run(fill_memory(letter));
+    return guest;
+  };
+  const auto expect_exact = [&](Server& server, const Guest& guest) {
+    const runtime::SnapshotFiles last = server.capture(guest, runtime::AfterCapture::stay_paused);
+    const Fd live = must(server.launcher().open_address_space(id)).bytes;
+    EXPECT_THAT(wrong_pages(live, address, last.memory()), ::testing::IsEmpty());
+    must(guest.vm->resume());
+  };
+  as_server([&](Server& server) {
+    const Guest guest = adopt_and_fill(server, runtime::Room::unlimited(), 'a');
+    server.capture(guest);
+    expect_exact(server, guest);
+  });
+  as_server([&](Server& server) {
+    FullRoom room;
+    const Guest guest = adopt_and_fill(server, room, 'b');
+    EXPECT_THAT(guest.vm->capture(server.new_snapshot_folder(), runtime::AfterCapture::run),
+                testing::FailsWith(Code::no_capacity, "the pool is full"));
+  });
+  as_server([&](Server& server) {
+    expect_exact(server, server.greet(server.spec_of(id), must(server.runtime().adopt(server.spec_of(id)))));
+  });
+}
+
 }  // namespace
 }  // namespace space::conformance

@@ -11,13 +11,15 @@ int main() {
                               configuration_request(),
                               pause_request(),
                               resume_request(),
+                              restore_request(),
+                              forget_changes_request(),
                               snapshot_request(SnapshotKind::full),
                               snapshot_request(SnapshotKind::diff)};
   const Size largest{.vcpus = space::limits::kMaxVcpus, .memory_mib = space::limits::kMaxMemoryMib};
   for (const RateLimits limits :
        {RateLimits{}, RateLimits{.disk_mib = 8000, .disk_operations = 500, .network_mib = 50}}) {
     for (const auto& some :
-         {boot_requests({}, limits), boot_requests(largest, limits), restore_requests(limits)}) {
+         {boot_requests({}, limits), boot_requests(largest, limits), limit_requests({}, limits)}) {
       all.insert(all.end(), some.begin(), some.end());
     }
   }

@@ -265,6 +265,11 @@ std::vector<fs::path> cgroups_of_the_data_folder() {
   return found;
 }
 
+std::string fill_memory(char letter) {
+  return concat(R"(touch /dev/shm/ballast; python3 -c 'f = open("/dev/shm/ballast", "r+b"); [f.write(b")",
+                letter, R"(" * 2**20) for _ in range(96)]')");
+}
+
 bool eventually(const std::function<bool()>& holds) {
   for (const Deadline deadline = after(kPatience); Steady::now() < deadline;
        std::this_thread::sleep_for(50ms)) {

@@ -84,6 +84,9 @@ pid_t vmm_of(const std::string& id);
 // The folder that holds this data folder's cgroups, in each hierarchy that has one.
 std::vector<fs::path> cgroups_of_the_data_folder();
 
+// A script that fills the same 96 MiB of a guest's memory, /dev/shm/ballast, with this letter.
+std::string fill_memory(char letter);
+
 // Whether `holds` came true within kPatience.
 bool eventually(const std::function<bool()>& holds);
 

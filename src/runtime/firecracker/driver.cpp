@@ -1,13 +1,14 @@
 #include "runtime/firecracker/driver.h"
 
 #include <linux/fs.h>
-#include <poll.h>
 #include <sys/ioctl.h>
 
 #include "base/limits.h"
 #include "base/log.h"
-#include "http/client.h"
-#include "runtime/firecracker/requests.h"
+#include "base/tasks.h"
+#include "runtime/firecracker/api.h"
+#include "runtime/firecracker/guest_memory.h"
+#include "runtime/firecracker/working_set.h"
 #include "runtime/micro_vm.h"
 
 namespace space::runtime::firecracker {
@@ -18,31 +19,24 @@ using launcher::JailFile;
 // Its API and its snapshots may change with each minor version.
 constexpr Version kOldestVersion{1, 16, 1};
 constexpr Version kFirstUnknownVersion{1, 17, 0};
-constexpr size_t kReplyBytes = 64 * kKiB;
 
-struct Drive {
-  std::string cache_type;
-};
-BOOST_DESCRIBE_STRUCT(Drive, (), (cache_type))
+// Copying ahead compares all that the guest has written since its restore, and takes a second short freeze.
+constexpr uint64_t kLeastChangeToCopyAhead = 32 * kMiB;
+constexpr uint64_t kLeastShareToCopyAhead = 16;  // One part in so many.
+// In the machine's folder, while pages that Firecracker has forgotten may be missing from the memory image.
+constexpr std::string_view kBehindNote = "memory-behind";
 
-struct Reply {
-  std::string state;
-  std::string fault_message;
-  std::string vmm_version;
-  std::vector<Drive> drives;
-};
-BOOST_DESCRIBE_STRUCT(Reply, (), (state, fault_message, vmm_version, drives))
+constexpr int kMostDiskSyncs = 3;
+constexpr Duration kQuickDiskSync = 10ms;
 
-// Client::call is patient anew with each piece of a body, which a hostile VMM could send for weeks.
-Result<http::Response> call_by(Deadline deadline, Socket& socket, const http::Outgoing& call) {
-  http::Client client(socket);
-  http::Response response = TRY(client.open(call));
-  std::array<char, 4096> buffer;
-  while (const size_t size = TRY(client.read_some(buffer, deadline))) {
-    response.body.append(buffer.data(), size);
-    if (response.body.size() > kReplyBytes) return fail(Code::internal, "its reply is too long");
-  }
-  return response;
+using JailFiles = std::map<JailFile, fs::path>;
+
+// Gives the files that the jail needs. The snapshot's working set is asked for on a thread of `reading`.
+Result<JailFiles> begin_restore(const MachineSpec& spec, const SnapshotFiles& from, Tasks& reading) {
+  TRY(check_snapshot(from, spec.size));
+  log::if_failed(reading.spawn([from] { prefetch_working_set(from); }), spec.id);
+  TRY(MemoryImage::begin(spec, from.memory()));
+  return JailFiles{{JailFile::memory, from.memory()}, {JailFile::devices, from.devices()}};
 }
 
 // Firecracker writes the pages that changed to the scratch folder, where its fsync costs nothing, and then
@@ -53,47 +47,68 @@ class FirecrackerVm final : public MicroVm {
   FirecrackerVm(launcher::Launcher& launcher, MachineSpec spec, RateLimits rate_limits)
       : MicroVm(launcher, launcher::Program::firecracker, std::move(spec)), rate_limits_(rate_limits) {}
 
-  Status find() { return explained(attach_with_disk()); }
-
-  Status restore(const SnapshotFiles& from, const std::optional<SharedMemory>& /*shared*/) override {
-    TRY(check_snapshot(from, spec().size));
-    TRY(MemoryImage::begin(spec(), from.memory()));
-    TRY(launcher().add_files(spec().id,
-                             {{JailFile::memory, from.memory()}, {JailFile::devices, from.devices()}}));
-    return start(restore_requests(rate_limits_));
+  Status find() {
+    TRY(explained(attach_with_disk()));
+    api_.emplace(scratch_folder(), exit_descriptor());
+    return {};
   }
 
-  Status start(const std::vector<Request>& requests) {
-    for (const Request& request : requests) TRY(explained(send(request)));
+  Status boot() {
+    for (const Request& request : boot_requests(spec().size, rate_limits_)) TRY(explained(send(request)));
     TRY(note_running());
-    TRY(write_through_if_unflushed());
+    return launcher().confine_timer_thread(spec().id);
+  }
+
+  Status restore(const SnapshotFiles& from, const std::optional<SharedMemory>& /*shared*/) override {
+    Tasks reading;
+    TRY(launcher().add_files(spec().id, TRY(begin_restore(spec(), from, reading))));
+    return load();
+  }
+
+  // Once the jail has the snapshot's files.
+  Status load() {
+    TRY(explained(send(restore_request())));
+    TRY(note_running());
+    const json::value configuration = TRY(explained(send(configuration_request())));
+    for (const Request& request : limit_requests(configuration, rate_limits_)) TRY(explained(send(request)));
+    TRY(write_through_if_unflushed(configuration));
+    written_at_last_capture_ = 0;
     return launcher().confine_timer_thread(spec().id);
   }
 
   std::string vmm_version() const override { return version_; }
 
   Status take_over() {
-    TRY(explained(attach_with_disk()));
-    const Reply reply = TRY(explained(send(state_request())));
-    if (const Result<Version> version = Version::find_in(reply.vmm_version)) version_ = version->to_string();
-    if (reply.state == "Not started") {
+    TRY(find());
+    const json::value reply = TRY(explained(send(state_request())));
+    if (const Result<Version> version = Version::find_in(text_at(reply, "/vmm_version")))
+      version_ = version->to_string();
+    if (text_at(reply, "/state") == "Not started") {
       return fail(Code::not_found, "the VM has ended: its server stopped before it had started");
     }
-    log::if_failed(write_through_if_unflushed(), spec().id);
+    const Result<json::value> configuration = explained(send(configuration_request()));
+    log::if_failed(
+        configuration ? write_through_if_unflushed(*configuration) : Failure(configuration.error()),
+        spec().id);
     return launcher().confine_timer_thread(spec().id);
   }
 
  private:
+  Result<json::value> send(const Request& request, Duration patience = kCommandTime) {
+    return api_.value().send(request, patience);
+  }
+
   Status set_running(bool running) override {
     TRY(send(running ? resume_request() : pause_request()));
     return {};
   }
 
+  Result<bool> is_running() override { return text_at(TRY(send(state_request())), "/state") == "Running"; }
+
   // The oldest snapshots have a disk that offers no flush, and Firecracker cannot change that. Their guests
   // take each write for durable once it has completed, so the host's file must make it so.
-  Status write_through_if_unflushed() const {
-    const std::vector<Drive> drives = TRY(explained(send(configuration_request()))).drives;
-    if (!drives.empty() && drives.front().cache_type == "Writeback") return {};
+  Status write_through_if_unflushed(const json::value& configuration) const {
+    if (text_at(configuration, "/drives/0/cache_type") == "Writeback") return {};
     const Fd disk = TRY(open_file(spec().disk(), O_RDONLY));
     int flags = 0;
     TRY(check(::ioctl(disk.get(), FS_IOC_GETFLAGS, &flags), "read the disk's flags"));
@@ -102,40 +117,65 @@ class FirecrackerVm final : public MicroVm {
     return check(::fsync(disk.get()), "sync the disk");
   }
 
-  Result<Socket> connect(Deadline deadline) const {
-    while (true) {
-      Result<Socket> socket = connect_at(scratch_folder(), std::string(kSocketName));
-      if (socket || socket.error().code != Code::not_found) return socket;
-      // Firecracker cannot inherit its socket, and gives no sign once it has made it.
-      if (wait_for(exit_descriptor(), POLLIN, after(1ms))) return socket;
-      if (Steady::now() > deadline) return fail(Code::timed_out, "Firecracker did not open its API in time");
-    }
-  }
-
-  // On a new connection, so that a late reply is never taken for the next one.
-  Result<Reply> send(const Request& request, Duration patience = kCommandTime) const {
-    const Deadline deadline = after(patience);
-    Socket socket = TRY(connect(deadline));
-    http::Outgoing call{.method = request.method, .target = request.path, .patience = patience};
-    if (request.body) {
-      call.headers.set("Content-Type", "application/json");
-      call.body = json::serialize(*request.body);
-    }
-    const std::string what = concat(request.method, ' ', request.path);
-    const http::Response response = TRY(context(call_by(deadline, socket, call), "Firecracker's ", what));
-    Reply reply = decode_json<Reply>(response.body).value_or(Reply());
-    if (response.status / 100 == 2) return reply;
-    return fail(Code::internal, "Firecracker refused ", what, ": ", printable(reply.fault_message));
-  }
-
-  Result<bool> is_running() override { return TRY(send(state_request())).state == "Running"; }
-
   // How many pages have changed is known only once they are there.
   uint64_t scratch_bytes_of_capture() const override { return spec().size.memory_mib * kMiB; }
 
-  Status before_freeze(MemoryImage& /*memory*/) override {
+  Status begin_capture(MemoryImage& memory, bool then_resume) override {
     changes_ = TRY(open_scratch_file(kMemoryName));
+    if (path_exists(spec().folder / kBehindNote)) next_kind_ = SnapshotKind::full;
+    if (!std::exchange(has_looked_for_memory_, true)) log::if_failed(look_for_memory(), spec().id);
+    // Nobody waits for the end of any other freeze.
+    if (!then_resume || !TRY(is_meant_to_run())) return write_back_disk();
+    if (TRY(is_worth_copying_ahead(memory))) TRY(copy_ahead(memory));
+    return sync_disk_ahead();
+  }
+
+  Status look_for_memory() {
+    guest_memory_ =
+        TRY(GuestMemory::open(TRY(launcher().open_address_space(spec().id)), spec().size.memory_mib * kMiB));
     return {};
+  }
+
+  // Firecracker syncs the disk in each snapshot, by the call that also serves a guest's own flushes. This
+  // leaves it little to do. A slow sync gives the guest time to write more, so another follows.
+  Status sync_disk_ahead() {
+    for (int syncs = 1;; ++syncs) {
+      const Deadline quick = after(kQuickDiskSync);
+      TRY(sync_disk());
+      if (Steady::now() < quick || syncs == kMostDiskSyncs) return {};
+    }
+  }
+
+  Result<bool> is_worth_copying_ahead(const MemoryImage& memory) {
+    // Pages left by a failed capture would be laid over newer ones.
+    if (!guest_memory_ || next_kind_ == SnapshotKind::full ||
+        !TRY(data_ranges(changes_.get(), memory.size())).empty())
+      return false;
+    const std::vector<Range> written = TRY(guest_memory_->pages(PageUse::written));
+    const uint64_t bytes = bytes_in(written);
+    const uint64_t least = std::max(kLeastChangeToCopyAhead, bytes / kLeastShareToCopyAhead);
+    // Firecracker also copies new pages of zeros, which do not differ from the image.
+    const bool has_grown = bytes >= std::exchange(written_at_last_capture_, bytes).value_or(bytes) + least;
+    if (bytes < least || (!has_grown && TRY(guest_memory_->estimate_changed(written, memory)) < least))
+      return false;
+    return memory.expect(written).has_value();
+  }
+
+  // Firecracker copies only while its guest is frozen. So it is made to forget what has changed, and the
+  // pages are read from outside while the guest runs on. Any that changes meanwhile is in the next snapshot.
+  Status copy_ahead(MemoryImage& memory) {
+    TRY(write_file(spec().folder / kBehindNote, ""));
+    TRY(sync_disk_ahead());
+    const auto forget_changes = [&] {
+      // If this forgets nothing, as in the jail of an earlier release, the next step only takes longer.
+      std::ignore = send(forget_changes_request(), kSaveTime);
+      // Only a snapshot that succeeds marks the devices' queues as changed for the next one.
+      return save_frozen(memory);
+    };
+    TRY(while_frozen({}, forget_changes, true));
+    const std::vector<Range> written = TRY(guest_memory_.value().pages(PageUse::written));
+    TRY(memory.warm(written));
+    return guest_memory_.value().offer(written, memory);
   }
 
   Status save_frozen(MemoryImage& /*memory*/) override {
@@ -145,19 +185,26 @@ class FirecrackerVm final : public MicroVm {
     return {};
   }
 
-  Status finish_memory(MemoryImage& memory, const fs::path& into) override {
+  Status finish_memory(MemoryImage& memory, const SnapshotFiles& into) override {
     const auto pages = TRY(data_ranges(changes_.get(), memory.size()));
     TRY(memory.expect(pages));
     TRY(memory.warm(pages));
     TRY(memory.offer(changes_.get(), 0, pages));
-    TRY(memory.save_as(into));
-    return check(::ftruncate(changes_.get(), 0), "empty the file of changed pages");
+    TRY(memory.save_as(into.memory()));
+    TRY(remove_tree(spec().folder / kBehindNote));
+    TRY(check(::ftruncate(changes_.get(), 0), "empty the file of changed pages"));
+    return save_working_set(
+        into, guest_memory_ ? guest_memory_->pages(PageUse::read_or_written).value_or(pages) : pages);
   }
 
   RateLimits rate_limits_;
+  std::optional<Api> api_;
   std::string version_;
   Fd changes_;
   SnapshotKind next_kind_ = SnapshotKind::diff;
+  bool has_looked_for_memory_ = false;
+  std::optional<GuestMemory> guest_memory_;
+  std::optional<uint64_t> written_at_last_capture_;  // In bytes. Empty if it is not known.
 };
 
 class FirecrackerRuntime final : public MicroVmRuntime {
@@ -167,15 +214,13 @@ class FirecrackerRuntime final : public MicroVmRuntime {
 
   Result<std::unique_ptr<Vm>> boot(const MachineSpec& spec, const Kernel& kernel) override {
     TRY(MemoryImage::begin(spec, std::nullopt));
-    return as_start(start(spec, boot_requests(spec.size, rate_limits_),
-                          {{JailFile::kernel, kernel.image}, {JailFile::initramfs, kernel.initramfs}}));
+    return as_start(start(spec, {{JailFile::kernel, kernel.image}, {JailFile::initramfs, kernel.initramfs}},
+                          &FirecrackerVm::boot));
   }
 
   Result<std::unique_ptr<Vm>> restore(const MachineSpec& spec, const SnapshotFiles& from) override {
-    TRY(check_snapshot(from, spec.size));
-    TRY(MemoryImage::begin(spec, from.memory()));
-    return as_start(start(spec, restore_requests(rate_limits_),
-                          {{JailFile::memory, from.memory()}, {JailFile::devices, from.devices()}}));
+    Tasks reading;
+    return as_start(start(spec, TRY(begin_restore(spec, from, reading)), &FirecrackerVm::load));
   }
 
   Result<std::unique_ptr<Vm>> prepare(const MachineSpec& spec) override { return as_start(launch(spec, {})); }
@@ -187,14 +232,14 @@ class FirecrackerRuntime final : public MicroVmRuntime {
   }
 
  private:
-  Result<std::unique_ptr<Vm>> start(const MachineSpec& spec, const std::vector<Request>& requests,
-                                    std::map<JailFile, fs::path> files) {
+  Result<std::unique_ptr<Vm>> start(const MachineSpec& spec, JailFiles files,
+                                    Status (FirecrackerVm::*run)()) {
     std::unique_ptr<FirecrackerVm> vm = TRY(launch(spec, std::move(files)));
-    TRY(vm->start(requests));
+    TRY(std::invoke(run, *vm));
     return vm;
   }
 
-  Result<std::unique_ptr<FirecrackerVm>> launch(const MachineSpec& spec, std::map<JailFile, fs::path> files) {
+  Result<std::unique_ptr<FirecrackerVm>> launch(const MachineSpec& spec, JailFiles files) {
     files.emplace(JailFile::disk, spec.disk());
     const launcher::Jail jail{
         .program = launcher::Program::firecracker,

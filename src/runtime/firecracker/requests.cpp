@@ -12,6 +12,9 @@ using launcher::jail_path;
 using launcher::JailFile;
 
 constexpr std::string_view kDrive = "disk";
+// The host maps a guest's memory in small pages, so one touch of a huge page would cost 512 faults, and 2 MiB
+// of the next snapshot. A program can still ask for them.
+constexpr std::string_view kOwnKernelArguments = " reboot=k transparent_hugepage=madvise";
 constexpr uint64_t kEntropyBytesPerSecond = kMiB;
 
 // A bucket of size 0 is no limit.
@@ -53,6 +56,28 @@ Request set_state(std::string_view state) {
   return {"PATCH", "/vm", json::object{{"state", state}}};
 }
 
+Request save_to(std::string_view memory_path, SnapshotKind kind) {
+  return put("/snapshot/create", {{"snapshot_type", kind == SnapshotKind::full ? "Full" : "Diff"},
+                                  {"snapshot_path", concat(launcher::kScratchFolder, '/', kDevicesName)},
+                                  {"mem_file_path", memory_path}});
+}
+
+// Null if the list has none of that name.
+json::value device_in(const json::value& configuration, std::string_view list, std::string_view key,
+                      std::string_view name) {
+  const json::value devices = value_at(configuration, list);
+  if (!devices.is_array()) return {};
+  for (const json::value& device : devices.get_array()) {
+    if (text_at(device, key) == name) return device;
+  }
+  return {};
+}
+
+// Firecracker shows no bucket where there is no limit.
+bool has_limit(const json::value& device, std::string_view bucket, uint64_t tokens) {
+  return device.is_object() && std::cmp_equal(number_at(device, concat(bucket, "/size")), tokens);
+}
+
 }  // namespace
 
 std::vector<Request> boot_requests(Size size, const RateLimits& limits) {
@@ -63,7 +88,7 @@ std::vector<Request> boot_requests(Size size, const RateLimits& limits) {
           {{"vcpu_count", size.vcpus}, {"mem_size_mib", size.memory_mib}, {"track_dirty_pages", true}}),
       put("/boot-source", {{"kernel_image_path", jail_path(JailFile::kernel)},
                            {"initrd_path", jail_path(JailFile::initramfs)},
-                           {"boot_args", concat(kKernelArguments, " reboot=k")}}),
+                           {"boot_args", concat(kKernelArguments, kOwnKernelArguments)}}),
       limited_drive("PUT", limits,
                     {{"path_on_host", jail_path(JailFile::disk)},
                      {"is_root_device", true},
@@ -78,18 +103,26 @@ std::vector<Request> boot_requests(Size size, const RateLimits& limits) {
   };
 }
 
-std::vector<Request> restore_requests(const RateLimits& limits) {
+Request restore_request() {
   const json::object memory{{"backend_type", "File"}, {"backend_path", jail_path(JailFile::memory)}};
-  return {
-      put("/snapshot/load", {{"snapshot_path", jail_path(JailFile::devices)},
-                             {"mem_backend", memory},
-                             {"track_dirty_pages", true},
-                             {"resume_vm", false}}),
-      // The snapshot holds the limits of its own day.
-      limited_drive("PATCH", limits, {}),
-      limited_link("PATCH", protocol::kWorkloadLink, limits.network_mib, {}),
-      resume_request(),
-  };
+  return put("/snapshot/load", {{"snapshot_path", jail_path(JailFile::devices)},
+                                {"mem_backend", memory},
+                                {"track_dirty_pages", true},
+                                {"resume_vm", true}});
+}
+
+std::vector<Request> limit_requests(const json::value& configuration, const RateLimits& limits) {
+  std::vector<Request> requests;
+  const json::value drive = device_in(configuration, "/drives", "/drive_id", kDrive);
+  if (!has_limit(drive, "/rate_limiter/bandwidth", limits.disk_mib * kMiB) ||
+      !has_limit(drive, "/rate_limiter/ops", limits.disk_operations))
+    requests.push_back(limited_drive("PATCH", limits, {}));
+  const json::value link =
+      device_in(configuration, "/network-interfaces", "/iface_id", protocol::kWorkloadLink.tap);
+  if (!has_limit(link, "/rx_rate_limiter/bandwidth", limits.network_mib * kMiB) ||
+      !has_limit(link, "/tx_rate_limiter/bandwidth", limits.network_mib * kMiB))
+    requests.push_back(limited_link("PATCH", protocol::kWorkloadLink, limits.network_mib, {}));
+  return requests;
 }
 
 Request state_request() {
@@ -109,9 +142,11 @@ Request resume_request() {
 }
 
 Request snapshot_request(SnapshotKind kind) {
-  return put("/snapshot/create", {{"snapshot_type", kind == SnapshotKind::full ? "Full" : "Diff"},
-                                  {"snapshot_path", concat(launcher::kScratchFolder, '/', kDevicesName)},
-                                  {"mem_file_path", concat(launcher::kScratchFolder, '/', kMemoryName)}});
+  return save_to(concat(launcher::kScratchFolder, '/', kMemoryName), kind);
+}
+
+Request forget_changes_request() {
+  return save_to("/dev/null", SnapshotKind::diff);
 }
 
 }  // namespace space::runtime::firecracker

@@ -23,14 +23,19 @@ BOOST_DESCRIBE_STRUCT(Request, (), (method, path, body))
 
 enum class SnapshotKind : uint8_t { full, diff };
 
-// Each list ends with a running VM.
+// Each of these two ends with a running VM.
 std::vector<Request> boot_requests(Size size, const RateLimits& limits);
-std::vector<Request> restore_requests(const RateLimits& limits);
+Request restore_request();
+// A snapshot holds the limits of its own day. These change the ones that `configuration` shows to differ.
+std::vector<Request> limit_requests(const json::value& configuration, const RateLimits& limits);
 
 Request state_request();
 Request configuration_request();
 Request pause_request();
 Request resume_request();
 Request snapshot_request(SnapshotKind kind);
+// Saves the changed pages to /dev/null, which copies nothing, so that they no longer count as changed.
+// Firecracker reports a failure all the same, as it cannot sync that file.
+Request forget_changes_request();
 
 }  // namespace space::runtime::firecracker

@@ -53,9 +53,7 @@ Result<std::string> await_outcome(Monitor& monitor) {
 }  // namespace
 
 bool is_worth_copying_ahead(const std::vector<Range>& written, uint64_t memory_bytes) {
-  uint64_t bytes = 0;
-  for (const Range& range : written) bytes += range.length;
-  return bytes >= std::max(kLeastWorthCopying, memory_bytes / kLeastShareWorthCopying);
+  return bytes_in(written) >= std::max(kLeastWorthCopying, memory_bytes / kLeastShareWorthCopying);
 }
 
 Status copy_ahead(Monitor& monitor, MemoryImage& memory) {

@@ -7,11 +7,11 @@
 #include "base/tasks.h"
 #include "base/undo.h"
 #include "runtime/micro_vm.h"
+#include "runtime/page_map.h"
 #include "runtime/qemu/arguments.h"
 #include "runtime/qemu/copy_ahead.h"
 #include "runtime/qemu/monitor.h"
 #include "runtime/qemu/own_pages.h"
-#include "runtime/qemu/private_pages.h"
 
 namespace space::runtime::qemu {
 namespace {
@@ -138,12 +138,17 @@ class QemuVm final : public MicroVm {
 
   Result<bool> is_running() override { return TRY(run_state()) == "running"; }
 
+  Result<std::vector<Range>> written_pages(const MemoryImage& memory) const {
+    return used_pages(address_space_.pagemap.get(), base_, {0, memory.size()}, PageUse::written);
+  }
+
   Status before_freeze(MemoryImage& memory) override {
     if (!address_space_.bytes) {
       base_ = TRY(find_memory());
       address_space_ = TRY(launcher().open_address_space(spec().id));
+      address_space_.maps.reset();
     }
-    const auto pages = TRY(private_pages(address_space_.pagemap.get(), base_, memory.size()));
+    const auto pages = TRY(written_pages(memory));
     TRY(memory.expect(pages));
     copied_ahead_ = false;
     const bool can_copy_ahead = isolation_ == Isolation::hardware || monitor_.version() >= kOldestToCopyAhead;
@@ -163,11 +168,13 @@ class QemuVm final : public MicroVm {
     TRY(command("xen-save-devices-state",
                 {{"filename", concat(launcher::kScratchFolder, '/', kDevicesName)}, {"live", false}}));
     if (copied_ahead_) return {};
-    const auto pages = TRY(private_pages(address_space_.pagemap.get(), base_, memory.size()));
+    const auto pages = TRY(written_pages(memory));
     return memory.offer(address_space_.bytes.get(), base_, pages);
   }
 
-  Status finish_memory(MemoryImage& memory, const fs::path& into) override { return memory.save_as(into); }
+  Status finish_memory(MemoryImage& memory, const SnapshotFiles& into) override {
+    return memory.save_as(into.memory());
+  }
 
   Monitor monitor_;
   launcher::AddressSpace address_space_;

@@ -26,10 +26,7 @@ void ask_for(int memory, const std::vector<uint64_t>& pages) {
   ::posix_fadvise(memory, 0, 0, POSIX_FADV_RANDOM);
   std::vector<Range> ranges;
   for (const uint64_t page : pages) add_page(ranges, page);
-  for (const Range& range : ranges) {
-    ::posix_fadvise(memory, static_cast<off_t>(range.offset), static_cast<off_t>(range.length),
-                    POSIX_FADV_WILLNEED);
-  }
+  start_reading(memory, ranges);
 }
 
 }  // namespace
