@@ -2,6 +2,7 @@
 #include <linux/magic.h>
 #include <sys/statfs.h>
 #include <sys/sysinfo.h>
+#include <sys/utsname.h>
 
 #include <algorithm>
 #include <cstring>
@@ -119,6 +120,19 @@ Finding check_cgroups() {
                  ": enable each, and mount it under /sys/fs/cgroup")};
 }
 
+void check_kvm_starts(Report& report) {
+  utsname host{};
+  if (!report.runtime || runtime::isolation_of(*report.runtime) != runtime::Isolation::hardware ||
+      ::uname(&host) < 0)
+    return;
+  if (!kvm_waits_for_cgroups(host.release, read_file("/proc/self/mounts").value_or(""),
+                             read_file("/sys/module/kvm/parameters/nx_huge_pages").value_or("")))
+    return;
+  report.checks.push_back({"starts", Verdict::note,
+                           "on this kernel each new VM may wait for the host's cgroup lock: mount "
+                           "/sys/fs/cgroup with the option favordynmods"});
+}
+
 Finding check_device(const std::string& name, const fs::path& device, std::string_view module) {
   if (path_exists(device)) return {name, Verdict::ok, concat(device, " is there")};
   return {name, Verdict::problem,
@@ -230,6 +244,7 @@ Result<int> doctor(const Arguments& arguments) {
   Report report{.data_dir = settings.data_dir};
   check_runtimes(settings, report);
   report.checks.push_back(check_cgroups());
+  check_kvm_starts(report);
   report.checks.push_back(check_device("tun", "/dev/net/tun", "tun"));
   check_disk(settings, report.checks);
   check_memory(settings, report.checks);
@@ -257,6 +272,13 @@ CommandSpec doctor_command() {
           .summary = "Show what this host can do, which runtime it gets, and how to mend each lack",
           .options = options,
           .run = doctor};
+}
+
+// Linux 6.0 made the lock slow to take. Later kernels start KVM's worker in its VMM's cgroup.
+bool kvm_waits_for_cgroups(const std::string& kernel, std::string_view mounts,
+                           std::string_view nx_huge_pages) {
+  return ::strverscmp(kernel.c_str(), "6.0") >= 0 && ::strverscmp(kernel.c_str(), "6.12") < 0 &&
+         !mounts.contains("favordynmods") && trim(nx_huge_pages) != "never";
 }
 
 void Upgrades::look_at_host() {

@@ -20,6 +20,11 @@ struct Upgrades {
 // A sentence for each.
 std::vector<std::string> warnings_of(const Upgrades& upgrades);
 
+// Whether KVM may take the host's lock on all cgroups for each new VM, and so wait for an RCU grace period.
+// The last two are the texts of /proc/mounts and of the kvm module's parameter.
+bool kvm_waits_for_cgroups(const std::string& kernel, std::string_view mounts,
+                           std::string_view nx_huge_pages);
+
 // `space doctor --isolation` has a root guest of the running server try for a file and for listeners that
 // this command has set up itself. It aims at nothing else.
 // Gives the exit code.
