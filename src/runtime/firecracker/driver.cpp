@@ -23,8 +23,6 @@ constexpr Version kFirstUnknownVersion{1, 17, 0};
 // Copying ahead compares all that the guest has written since its restore, and takes a second short freeze.
 constexpr uint64_t kLeastChangeToCopyAhead = 32 * kMiB;
 constexpr uint64_t kLeastShareToCopyAhead = 16;  // One part in so many.
-// In the machine's folder, while pages that Firecracker has forgotten may be missing from the memory image.
-constexpr std::string_view kBehindNote = "memory-behind";
 
 constexpr int kMostDiskSyncs = 3;
 constexpr Duration kQuickDiskSync = 10ms;
@@ -122,13 +120,16 @@ class FirecrackerVm final : public MicroVm {
 
   Status begin_capture(MemoryImage& memory, bool then_resume) override {
     changes_ = TRY(open_scratch_file(kMemoryName));
-    if (path_exists(spec().folder / kBehindNote)) next_kind_ = SnapshotKind::full;
+    if (path_exists(behind_note())) next_kind_ = SnapshotKind::full;
     if (!std::exchange(has_looked_for_memory_, true)) log::if_failed(look_for_memory(), spec().id);
     // Nobody waits for the end of any other freeze.
     if (!then_resume || !TRY(is_meant_to_run())) return write_back_disk();
     if (TRY(is_worth_copying_ahead(memory))) TRY(copy_ahead(memory));
     return sync_disk_ahead();
   }
+
+  // It exists while pages that Firecracker has forgotten may be missing from the memory image.
+  fs::path behind_note() const { return spec().folder / "memory-behind"; }
 
   Status look_for_memory() {
     guest_memory_ =
@@ -164,7 +165,7 @@ class FirecrackerVm final : public MicroVm {
   // Firecracker copies only while its guest is frozen. So it is made to forget what has changed, and the
   // pages are read from outside while the guest runs on. Any that changes meanwhile is in the next snapshot.
   Status copy_ahead(MemoryImage& memory) {
-    TRY(write_file(spec().folder / kBehindNote, ""));
+    TRY(write_file(behind_note(), ""));
     TRY(sync_disk_ahead());
     const auto forget_changes = [&] {
       // If this forgets nothing, as in the jail of an earlier release, the next step only takes longer.
@@ -180,9 +181,11 @@ class FirecrackerVm final : public MicroVm {
 
   Status save_frozen(MemoryImage& /*memory*/) override {
     // After a failure, what Firecracker still counts as changed is not known.
-    TRY(send(snapshot_request(std::exchange(next_kind_, SnapshotKind::full)), kSaveTime));
+    const SnapshotKind kind = std::exchange(next_kind_, SnapshotKind::full);
+    TRY(send(snapshot_request(kind), kSaveTime));
     next_kind_ = SnapshotKind::diff;
-    return {};
+    // The scratch folder now keeps every page, even if this capture fails.
+    return kind == SnapshotKind::full ? remove_tree(behind_note()) : Status();
   }
 
   Status finish_memory(MemoryImage& memory, const SnapshotFiles& into) override {
@@ -191,7 +194,7 @@ class FirecrackerVm final : public MicroVm {
     TRY(memory.warm(pages));
     TRY(memory.offer(changes_.get(), 0, pages));
     TRY(memory.save_as(into.memory()));
-    TRY(remove_tree(spec().folder / kBehindNote));
+    TRY(remove_tree(behind_note()));
     TRY(check(::ftruncate(changes_.get(), 0), "empty the file of changed pages"));
     return save_working_set(
         into, guest_memory_ ? guest_memory_->pages(PageUse::read_or_written).value_or(pages) : pages);
