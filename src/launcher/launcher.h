@@ -49,10 +49,11 @@ struct Attachment {
   Fd relief;   // While it is open, holding the guest on a full disk is left to the server: see room_watch.h.
 };
 
-// A VMM's /proc/PID/pagemap and /proc/PID/mem, read-only.
+// A VMM's /proc/PID/pagemap, /proc/PID/mem and /proc/PID/maps, read-only.
 struct AddressSpace {
   Fd pagemap;
   Fd bytes;
+  Fd maps;
 };
 
 // Where all of a workload's TCP and UDP arrives, whatever its destination.
@@ -118,7 +119,8 @@ class Launcher {
   Status add_files(const std::string& machine_id, const std::map<JailFile, fs::path>& files);
   Result<Attachment> attach(const std::string& machine_id);
   Result<AddressSpace> open_address_space(const std::string& machine_id);
-  // Moves the kernel thread behind a guest's interval timer into the machine's cgroup. Does not wait.
+  // Has the kernel thread behind a guest's interval timer moved into the machine's cgroup, once it works or
+  // within a minute: see timer_threads.h.
   Status confine_timer_thread(const std::string& machine_id);
   // The end of what the VMM has printed.
   std::string console(const std::string& machine_id) const;

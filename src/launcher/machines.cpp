@@ -17,7 +17,6 @@ namespace space::launcher {
 namespace {
 
 constexpr Duration kDestroyTime = 50s;
-constexpr pid_t kParentOfKernelThreads = 2;
 
 // Keeps a destroy and a start apart.
 Result<Fd> lock(const Record& record) {
@@ -52,6 +51,7 @@ Result<Jails> Jails::open(const DataFolder& data, const Options& options) {
   machines.server_ = data.server;
   machines.leased_ = options.leased;
   machines.vmm_filter_ = TRY(SyscallFilter::for_vmm());
+  machines.firecracker_filter_ = TRY(SyscallFilter::for_firecracker());
   machines.gvisor_filter_ = TRY(SyscallFilter::for_gvisor());
   // A program that cannot be jailed matters only to a server that uses it.
   for (const auto& [kind, program] :
@@ -84,13 +84,6 @@ Result<Descriptors> Jails::perform(const Errand& request, Descriptors descriptor
       return attach(TRY(record.keeper()));
     case ErrandKind::open_address_space:
       return open_address_space(id, TRY(record.keeper()));
-    case ErrandKind::confine_timer_thread: {
-      const Status moved = confine_timer_thread(id, TRY(record.keeper()));
-      // The server does not wait for the reply. If the VM is being destroyed, its thread is rightly gone.
-      if (!moved && lock(record) && record.keeper())
-        log::warning("the timer thread of ", id, " has no processor limit: ", moved.error().message);
-      return nothing(moved);
-    }
     case ErrandKind::agent_socket:
       return agent_socket(TRY(record.keeper()));
     case ErrandKind::open_egress:
@@ -110,6 +103,7 @@ Result<Descriptors> Jails::perform(const Errand& request, Descriptors descriptor
     }
     case ErrandKind::destroy:
       return nothing(destroy(id, record));
+    case ErrandKind::confine_timer_thread:
     case ErrandKind::trim_pool:
     case ErrandKind::resize_pool:
       break;
@@ -137,6 +131,7 @@ Status Jails::start_vmm(const Errand& request, const Record& record, Descriptors
   KeeperPlan plan{
       .machine_id = request.machine_id, .record = record, .jail = request.jail, .server = server_};
   plan.networks = &networks_;
+  plan.firecracker_filter = &firecracker_filter_;
   plan.gvisor_filter = &gvisor_filter_;
   if (leased_) {
     plan.lease = TRY(LeaseClock::open_to_read(folders_.state / kLeaseFile));
@@ -160,26 +155,10 @@ Result<Descriptors> Jails::open_address_space(const std::string& machine_id,
     if (!process || process->facts().parent != keeper.pid()) continue;
     Fd pagemap = TRY(process->open_file("pagemap", O_RDONLY));
     Fd bytes = TRY(process->open_file("mem", O_RDONLY));
-    return descriptors_of(std::move(pagemap), std::move(bytes));
+    Fd maps = TRY(process->open_file("maps", O_RDONLY));
+    return descriptors_of(std::move(pagemap), std::move(bytes), std::move(maps));
   }
   return fail(Code::not_found, "the VM has ended");
-}
-
-Status Jails::confine_timer_thread(const std::string& machine_id, const HostProcess& keeper) const {
-  std::vector<pid_t> pids;
-  for (const std::string& name : TRY(list_folder("/proc"))) {
-    if (const auto pid = parse_integer<pid_t>(name)) pids.push_back(*pid);
-  }
-  // It was started just after the keeper.
-  std::ranges::sort(pids, {}, [&](pid_t pid) { return static_cast<uint32_t>(pid - keeper.pid()); });
-  const std::string name = concat("kvm-pit/", keeper.pid());
-  for (const pid_t pid : pids) {
-    const Result<HostProcess> thread = HostProcess::open(pid);
-    if (thread && thread->facts().parent == kParentOfKernelThreads && thread->facts().name == name) {
-      return cgroups_.move_into(machine_id, pid);
-    }
-  }
-  return fail(Code::not_found, name, " is not in sight: run the server in the host's PID namespace");
 }
 
 Status Jails::destroy(const std::string& machine_id, const Record& record) const {
