@@ -18,9 +18,13 @@ namespace space::guest {
 namespace {
 
 // A missing file has no entries.
+std::string read_table(const fs::path& path) {
+  return read_file(path, kAccountTableBytes).value_or("");
+}
+
 template <typename Entry, typename Visit>
-void for_each_entry(const fs::path& path, int (*next)(FILE*, Entry*, char*, size_t, Entry**), Visit visit) {
-  const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "re"), std::fclose);
+void for_each_entry(std::string table, int (*next)(FILE*, Entry*, char*, size_t, Entry**), Visit visit) {
+  const std::unique_ptr<FILE, int (*)(FILE*)> file(::fmemopen(table.data(), table.size(), "r"), std::fclose);
   if (!file) return;
   std::array<char, 64 * kKiB> line;
   Entry entry{};
@@ -64,12 +68,16 @@ void use_ids(uid_t uid, gid_t gid, const std::vector<gid_t>& groups) {
 }  // namespace
 
 Result<Account> Account::find(std::string_view who, const fs::path& etc) {
+  return find_in(who, read_table(etc / "passwd"), read_table(etc / "group"));
+}
+
+Result<Account> Account::find_in(std::string_view who, std::string users, std::string groups) {
   const std::string_view user = who.substr(0, who.find(':'));
   const std::string_view wanted_group = who.substr(std::min(user.size() + 1, who.size()));
   const std::optional<uid_t> uid = user == "root" ? 0 : parse_id(user);
 
   std::optional<Account> found;
-  for_each_entry(etc / "passwd", ::fgetpwent_r, [&](const passwd& entry) {
+  for_each_entry(std::move(users), ::fgetpwent_r, [&](const passwd& entry) {
     if (found || (user != entry.pw_name && uid != entry.pw_uid)) return;
     found = Account{.name = entry.pw_name, .uid = entry.pw_uid, .gid = entry.pw_gid};
     if (entry.pw_dir != nullptr && *entry.pw_dir == '/') found->home = entry.pw_dir;
@@ -80,7 +88,7 @@ Result<Account> Account::find(std::string_view who, const fs::path& etc) {
   Account account = found ? std::move(*found) : Account{.name = std::string(user), .uid = *uid, .gid = *uid};
 
   std::optional<gid_t> gid = wanted_group.empty() ? account.gid : parse_id(wanted_group);
-  for_each_entry(etc / "group", ::fgetgrent_r, [&](const group& entry) {
+  for_each_entry(std::move(groups), ::fgetgrent_r, [&](const group& entry) {
     if (!gid && wanted_group == entry.gr_name) gid = entry.gr_gid;
     if (has_member(entry, account.name)) account.groups.push_back(entry.gr_gid);
   });
@@ -91,6 +99,14 @@ Result<Account> Account::find(std::string_view who, const fs::path& etc) {
 }
 
 Result<fs::path> Account::resolve(std::string_view path) const {
+  return resolve(path, [](const fs::path& each) {
+    std::error_code ignored;
+    return fs::is_symlink(each, ignored);
+  });
+}
+
+Result<fs::path> Account::resolve(std::string_view path,
+                                  const std::function<bool(const fs::path&)>& is_link) const {
   if (path.contains('\0')) return fail(Code::invalid, "a path cannot hold a NUL byte");
   if (path.size() > limits::kPathBytes)
     return fail(Code::invalid, "a path is limited to ", limits::kPathBytes, " bytes");
@@ -99,17 +115,16 @@ Result<fs::path> Account::resolve(std::string_view path) const {
   for (const std::string_view part : split(path, '/')) {
     if (part.empty() || part == ".") continue;
     // After a symlink, only the kernel knows where ".." leads.
-    std::error_code ignored;
-    const bool climbs = part == ".." && resolved.filename() != ".." && !fs::is_symlink(resolved, ignored);
+    const bool climbs = part == ".." && resolved.filename() != ".." && !is_link(resolved);
     resolved = climbs ? resolved.parent_path() : resolved / part;
   }
   return resolved;
 }
 
 OwnerNames::OwnerNames() {
-  for_each_entry("/etc/passwd", ::fgetpwent_r,
+  for_each_entry(read_table("/etc/passwd"), ::fgetpwent_r,
                  [&](const passwd& entry) { users_.emplace(entry.pw_uid, entry.pw_name); });
-  for_each_entry("/etc/group", ::fgetgrent_r,
+  for_each_entry(read_table("/etc/group"), ::fgetgrent_r,
                  [&](const ::group& entry) { groups_.emplace(entry.gr_gid, entry.gr_name); });
 }
 

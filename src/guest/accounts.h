@@ -3,11 +3,14 @@
 
 #include <sys/types.h>
 
+#include <functional>
 #include <map>
 
 #include "base/files.h"
 
 namespace space::guest {
+
+inline constexpr size_t kAccountTableBytes = size_t{16} << 20;
 
 struct Account {
   std::string name;
@@ -19,9 +22,12 @@ struct Account {
 
   // "user" or "user:group", each a name or a number. Root and numbers need no entry.
   static Result<Account> find(std::string_view who, const fs::path& etc = "/etc");
+  // The same, from the text of those two files.
+  static Result<Account> find_in(std::string_view who, std::string users, std::string groups);
 
   // Makes "~" and relative paths start at the home.
   Result<fs::path> resolve(std::string_view path) const;
+  Result<fs::path> resolve(std::string_view path, const std::function<bool(const fs::path&)>& is_link) const;
 };
 
 // Ids without a name are spelled as numbers.

@@ -253,7 +253,7 @@ class Agent::Conversation {
 
   Status answer(const WalkFiles& request) {
     TRY(reply(Nothing()));
-    TRY(walk_files(request.root, download()));
+    TRY(walk_files(request, download()));
     return send_end();
   }
 

@@ -14,11 +14,6 @@ using protocol::FileType;
 
 constexpr int kSymlinkHops = 40;
 
-Status require_regular(const fs::path& path, const struct stat& status) {
-  if (S_ISREG(status.st_mode)) return {};
-  return fail(Code::invalid, path, S_ISDIR(status.st_mode) ? " is a directory" : " is not a regular file");
-}
-
 // What goes past the limit is left out.
 protocol::FileMetadata metadata_of(const fs::path& path) {
   std::array<char, 2 * protocol::kFileMetadataBytes> names;

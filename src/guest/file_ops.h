@@ -6,6 +6,7 @@
 #include <functional>
 
 #include "guest/accounts.h"
+#include "guest/listing.h"
 #include "protocol/messages.h"
 
 namespace space::guest {
@@ -14,12 +15,6 @@ namespace space::guest {
 using Sink = std::function<Status(std::string_view)>;
 // Gives the next piece, which is valid until the next call, or an empty one at the end.
 using Source = std::function<Result<std::string_view>()>;
-
-inline protocol::FileType type_of(mode_t mode) {
-  if (S_ISREG(mode)) return protocol::FileType::file;
-  if (S_ISDIR(mode)) return protocol::FileType::directory;
-  return S_ISLNK(mode) ? protocol::FileType::symlink : protocol::FileType::other;
-}
 
 // A file is written under one of these names and then renamed. Watches tell them apart.
 inline constexpr std::string_view kNewDraft = ".spaceport-new-";

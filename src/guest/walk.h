@@ -5,6 +5,6 @@
 namespace space::guest {
 
 // Sends the entries of protocol::WalkFiles. A root that does not exist has none.
-Status walk_files(const std::string& root, const Sink& sink);
+Status walk_files(const protocol::WalkFiles& request, const Sink& sink);
 
 }  // namespace space::guest

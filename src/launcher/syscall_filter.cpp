@@ -114,6 +114,16 @@ Result<SyscallFilter> SyscallFilter::for_disk_editor() {
   return filter;
 }
 
+Result<SyscallFilter> SyscallFilter::for_disk_reader() {
+  SyscallFilter filter;
+  filter.program_ =
+      TRY(compile_rules(SCMP_ACT_ALLOW, SCMP_ACT_ERRNO(ENOSYS),
+                        "brk clock_gettime close exit_group fadvise64 mmap mremap munmap poll pread64 "
+                        "recvfrom restart_syscall sendmsg sendto write",
+                        {}));
+  return filter;
+}
+
 Result<SyscallFilter> SyscallFilter::for_vmm() {
   SyscallFilter filter;
   filter.program_ =

@@ -16,6 +16,8 @@ class SyscallFilter {
   // Each allows threads, memory, signals, time, and reading and writing open descriptors. This one adds
   // syncing a file, and punching holes in it.
   static Result<SyscallFilter> for_disk_editor();
+  // Less than the others: memory, and using the descriptors that it has.
+  static Result<SyscallFilter> for_disk_reader();
   // No new process, namespace or network socket, and no ioctl but those of KVM and taps.
   static Result<SyscallFilter> for_vmm();
   // runsc needs too much for a list of what it may call, and gVisor's kernel then puts a strict filter on

@@ -14,9 +14,14 @@ struct WalkFiles {
   SPACE_VERB("walk_files", Nothing);
 
   std::string root;
+  // Under gVisor, a folder below the root that looks as the template has it is not entered. One entry stands
+  // for all that it holds, with the type kUnlistedType and the folder's path with a final '/'. Two guests of
+  // one template, of which one has just booted, hold the same there if that entry is the same.
+  bool skips_templates_folders = false;
 };
-BOOST_DESCRIBE_STRUCT(WalkFiles, (), (root))
+BOOST_DESCRIBE_STRUCT(WalkFiles, (), (root, skips_templates_folders))
 
 inline constexpr size_t kWalkHeaderBytes = 9;
+inline constexpr char kUnlistedType = '?';
 
 }  // namespace space::protocol

@@ -1,5 +1,5 @@
 pkg_check_modules(EXT2FS REQUIRED IMPORTED_TARGET ext2fs com_err)
-space_library(templates LINK space_machines PkgConfig::EXT2FS)
+space_library(templates LINK space_machines space_guest_accounts PkgConfig::EXT2FS)
 space_embed(space_templates base_build_script ${PROJECT_SOURCE_DIR}/images/base/build.sh)
 space_embed(space_templates base_customize_script ${PROJECT_SOURCE_DIR}/images/base/customize.sh)
 space_embed(space_templates guest_agent ${PROJECT_BINARY_DIR}/space-guest space-guest)

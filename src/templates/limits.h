@@ -21,6 +21,10 @@ inline constexpr size_t kImageDocumentBytes = 4 * kMiB;
 inline constexpr size_t kImageReferenceBytes = 1024;
 inline constexpr Duration kImageProgramTime = 2h;
 
+// The process that reads a snapshot's disk
+inline constexpr uint32_t kDiskReaderMemoryMib = 256;
+inline constexpr Duration kDiskReaderProcessorTime = 10min;
+
 // Builds
 inline constexpr size_t kBuildStages = 128;
 inline constexpr size_t kBuildSteps = 2048;

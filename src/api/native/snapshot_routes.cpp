@@ -92,8 +92,8 @@ Result<snapshots::SnapshotRef> find_for(const Call& call, const sandboxes::Sandb
 Status read_file(Call& call, const snapshots::SnapshotRef& snapshot) {
   const protocol::ReadFile request{{call.query("user").value_or("")}, call.query("path").value_or("")};
   TRY(sandboxes::check_path("path", request.path));
-  const machines::MachinePtr viewer = TRY(call.control.past.open_viewer(snapshot));
-  return download(TRY(viewer->agent().begin(request)), call.exchange, "application/octet-stream");
+  const sandboxes::Viewer viewer = TRY(call.control.past.open_viewer(snapshot));
+  return download(TRY(viewer->begin(request)), call.exchange, "application/octet-stream");
 }
 
 Status diff(Call& call) {

@@ -1,6 +1,12 @@
 #include "sandboxes/guest/past.h"
 
-#include "protocol/file_walk.h"
+#include <linux/fs.h>
+#include <sys/ioctl.h>
+
+#include "runtime/gvisor/files.h"
+#include "storage/extents.h"
+#include "templates/image/disk_reader.h"
+#include "templates/limits.h"
 #include "tenants/admission.h"
 
 namespace space::sandboxes {
@@ -8,94 +14,25 @@ namespace {
 
 using protocol::FileType;
 
-// One guest's listing, read an entry at a time.
-class Walk {
- public:
-  static Result<Walk> begin(machines::Machine& machine, const std::string& root) {
-    return Walk(TRY(machine.agent().begin(protocol::WalkFiles{root})));
-  }
-
-  Status start() {
-    TRY(call_.channel().receive_message<protocol::Nothing>(after(limits::kAgentCallTime)));
-    return advance();
-  }
-
-  // Valid until the next advance.
-  std::string_view header() const { return entry_.substr(0, protocol::kWalkHeaderBytes); }
-  std::string_view path() const { return entry_.substr(protocol::kWalkHeaderBytes); }
-  FileType type() const { return std::min(static_cast<FileType>(entry_.front()), FileType::other); }
-  bool done() const { return entry_.empty(); }
-
-  Status advance() {
-    if (++entries_ > limits::kComparedFiles) {
-      return fail(Code::invalid, "there are more than ", limits::kComparedFiles,
-                  " files to compare; give a narrower path");
-    }
-    if (unread_.empty()) {
-      const protocol::Frame frame = TRY(call_.channel().receive(after(limits::kAgentCallTime)));
-      entry_ = {};
-      if (frame.kind == protocol::FrameKind::end) return {};
-      unread_ = frame.bytes;
-    }
-    const size_t end = unread_.find('\0', protocol::kWalkHeaderBytes);
-    if (end == std::string_view::npos) return fail(Code::internal, "the guest sent a malformed listing");
-    entry_ = unread_.substr(0, end);
-    unread_.remove_prefix(end + 1);
-    return {};
-  }
-
- private:
-  explicit Walk(protocol::AgentClient::Dialogue call) : call_(std::move(call)) {}
-
-  protocol::AgentClient::Dialogue call_;
-  std::string_view unread_;
-  std::string_view entry_;
-  size_t entries_ = 0;
-};
-
-// Depth-first order is byte order with '/' ahead of every other byte.
-bool comes_before(std::string_view first, std::string_view second) {
-  const auto rank = [](char c) { return c == '/' ? 0 : static_cast<unsigned char>(c); };
-  return std::ranges::lexicographical_compare(first, second, {}, rank, rank);
-}
-
-Result<Differences> merge(Walk& then, Walk& present) {
-  Differences found;
-  size_t bytes = 0;
-  const auto note = [&](const Walk& walk, Difference::Change change) {
-    bytes += walk.path().size();
-    found.truncated = found.changes.size() == limits::kListedDifferences || bytes > 2 * limits::kPageBytes;
-    if (!found.truncated) found.changes.push_back({std::string(walk.path()), change, walk.type()});
-  };
-  while (!(then.done() && present.done()) && !found.truncated) {
-    if (present.done() || (!then.done() && comes_before(then.path(), present.path()))) {
-      note(then, Difference::Change::removed);
-      TRY(then.advance());
-    } else if (then.done() || then.path() != present.path()) {
-      note(present, Difference::Change::added);
-      TRY(present.advance());
-    } else {
-      if (then.header() != present.header()) note(present, Difference::Change::changed);
-      TRY(then.advance());
-      TRY(present.advance());
-    }
-  }
-  return found;
-}
-
 // The guest's listing leaves these out, since its agent writes to them too. But so can its user.
 constexpr std::array<std::string_view, 3> kSharedWithTheAgent = {"/etc/hosts", "/etc/ld.so.preload",
                                                                  "/etc/ssl/certs/ca-certificates.crt"};
 constexpr uint64_t kSharedFileBytes = 16 * kMiB;
 
-// None if it has no line of the user's. Both guests were greeted alike, but for two lines of the agent's.
-Result<std::optional<std::string>> users_part_of(machines::Machine& machine, std::string_view path) {
+// What the agent has added to the last of those.
+constexpr std::string_view kHostsAuthorities = "/usr/local/share/ca-certificates/spaceport.crt";
+
+// Empty if there is none.
+Result<std::string> read_shared_file(protocol::AgentClient& viewer, std::string_view path) {
   const Deadline deadline = after(limits::kAgentCallTime);
-  auto call = TRY(machine.agent().begin(
+  auto call = TRY(viewer.begin(
       protocol::ReadFile{.actor = {"0"}, .path = std::string(path), .length = kSharedFileBytes}));
   if (const auto file = call.channel().receive_message<protocol::FileEntry>(deadline); !file) {
-    if (call.channel().broken() || file.error().code == Code::timed_out) return Failure(file.error());
-    return std::nullopt;
+    const Code code = file.error().code;
+    if (call.channel().broken() || code == Code::timed_out || code == Code::corrupt)
+      return Failure(file.error());
+    call.finish();
+    return "";
   }
   std::string bytes;
   for (protocol::Frame frame;
@@ -103,6 +40,19 @@ Result<std::optional<std::string>> users_part_of(machines::Machine& machine, std
     bytes += frame.bytes;
     if (bytes.size() > kSharedFileBytes || Steady::now() > deadline)
       return fail(Code::internal, "the guest did not end ", path);
+  }
+  call.finish();
+  return bytes;
+}
+
+// None if it has no line of the user's.
+Result<std::optional<std::string>> users_part_of(protocol::AgentClient& viewer, std::string_view path) {
+  std::string bytes = TRY(read_shared_file(viewer, path));
+  if (path == kSharedWithTheAgent.back()) {
+    const std::string added = TRY(read_shared_file(viewer, kHostsAuthorities));
+    // Unlike find, this takes linear time whatever a guest has written.
+    if (const void* place = ::memmem(bytes.data(), bytes.size(), added.data(), added.size()))
+      bytes.erase(static_cast<const char*>(place) - bytes.data(), added.size());
   }
   std::string kept;
   for (const std::string_view line : split(bytes, '\n')) {
@@ -113,7 +63,7 @@ Result<std::optional<std::string>> users_part_of(machines::Machine& machine, std
   return kept;
 }
 
-Status add_shared_files(machines::Machine& then, machines::Machine& present, const std::string& root,
+Status add_shared_files(protocol::AgentClient& then, protocol::AgentClient& present, const std::string& root,
                         Differences& found) {
   const std::string folder = (fs::path(root).lexically_normal() / "").native();
   for (const std::string_view path : kSharedWithTheAgent) {
@@ -130,47 +80,88 @@ Status add_shared_files(machines::Machine& then, machines::Machine& present, con
   return {};
 }
 
-Result<machines::MachinePtr> view_of_present(Past& past, Sandbox& sandbox) {
-  if (Result<machines::MachinePtr> running = sandbox.observe()) return running;
-  return past.open_viewer(TRY(sandbox.snapshot(sandbox.take_turn(), snapshots::SnapshotCause::rolling)));
+// It has a copy of a tenant's disk, so it must not outlive that tenant's key.
+Viewer watched(Viewer viewer, const tenants::Admission& admission, const std::string& tenant,
+               const std::function<void()>& end) {
+  const auto both =
+      std::make_shared<std::pair<Viewer, std::optional<Periodic>>>(std::move(viewer), std::nullopt);
+  both->second.emplace(250ms, [&admission, tenant, end] {
+    if (!admission.check_key(tenant, tenants::Work::under_way)) end();
+  });
+  return {both, both->first.get()};
 }
 
-// It has a copy of a tenant's disk, so it must not outlive that tenant's key.
-struct WatchedViewer {
-  WatchedViewer(const tenants::Admission& admission, const std::string& tenant,
-                const machines::MachinePtr& viewer)
-      : machine(viewer), watch(250ms, [&admission, tenant, viewer] {
-          if (!admission.check_key(tenant, tenants::Work::under_way)) viewer->destroy();
-        }) {}
+// As of one instant. It has no name, so a crash leaves nothing.
+Result<Fd> copy_running_disk(machines::Machine& machine) {
+  TRY(context(machine.agent().call(protocol::Sync{}), "sync the disk"));
+  const Fd disk = TRY(open_file(machine.spec().disk(), O_RDONLY));
+  const Fd copy = TRY(open_file(machine.spec().folder, O_WRONLY | O_TMPFILE));
+  TRY(check(::ioctl(copy.get(), FICLONE, disk.get()), "reflink the disk"));
+  return open_file(concat("/proc/self/fd/", copy.get()), O_RDONLY);
+}
 
-  machines::MachinePtr machine;
-  Periodic watch;
-};
+// By their blocks, since a rollback can give a sandbox another template's root than its record names.
+bool share_gvisor_root(const fs::path& first, const fs::path& second) {
+  const std::array roots{runtime::gvisor::GuestFiles{first}.root(),
+                         runtime::gvisor::GuestFiles{second}.root()};
+  if (std::error_code missing; fs::equivalent(roots[0], roots[1], missing)) return true;
+  const Result<Fd> one = open_file(roots[0], O_RDONLY);
+  const Result<Fd> other = open_file(roots[1], O_RDONLY);
+  if (!one || !other) return false;
+  const uint64_t size = file_size(one->get()).value_or(0);
+  return file_size(other->get()) == size &&
+         !storage::changed_ranges(one->get(), other->get()).overlaps(0, size);
+}
 
 }  // namespace
 
-Result<machines::MachinePtr> Past::open_viewer(const snapshots::SnapshotRef& snapshot) {
-  snapshots::Origin origin = snapshot->record().origin;
+Result<Viewer> Past::view_disk(Fd disk, const std::string& tenant, const std::string& default_user) {
+  const auto both =
+      std::make_shared<std::pair<machines::Capacity::Reservation, std::optional<templates::DiskReader>>>(
+          TRY(capacity_.admit(limits::kDiskReaderMemoryMib)), std::nullopt);
+  templates::DiskReader& reader = both->second.emplace(std::move(disk), default_user);
+  return watched({both, &reader.agent()}, admission_, tenant, [&reader] { reader.end(); });
+}
+
+Result<Viewer> Past::view_in_guest(const fs::path& files, const snapshots::SnapshotRecord& snapshot) {
+  snapshots::Origin origin = snapshot.origin;
   origin.resources.vcpu = 1;
   origin.resources.memory_mib = limits::kMinMemoryMib;
   const machines::Capacity::Reservation reservation = TRY(capacity_.admit(origin.resources.memory_mib));
-  const fs::path files = TRY(snapshots_.files(snapshot));
-  machines::MachinePtr viewer = TRY(machines_.boot(files, catalog_.kernel(), origin.resources, reservation));
-  const auto watched = std::make_shared<WatchedViewer>(admission_, snapshot->record().tenant, viewer);
-  TRY(viewer->greet(snapshot->record().sandbox_id, origin));
-  return machines::MachinePtr(watched, viewer.get());
+  // With its memory, the snapshot's programs would go on writing.
+  const machines::MachinePtr guest =
+      TRY(machines_.boot(files, catalog_.kernel(), origin.resources, reservation));
+  Viewer viewer =
+      watched({guest, &guest->agent()}, admission_, snapshot.tenant, [guest] { guest->destroy(); });
+  TRY(guest->greet(snapshot.sandbox_id, origin));
+  return viewer;
+}
+
+Result<Viewer> Past::open_viewer(const snapshots::SnapshotRef& snapshot) {
+  const snapshots::SnapshotRecord record = snapshot->record();
+  const runtime::SnapshotFiles files{TRY(snapshots_.files(snapshot))};
+  if (!path_exists(files.disk())) return view_in_guest(files.folder, record);
+  return view_disk(TRY(open_file(files.disk(), O_RDONLY)), record.tenant, record.origin.default_user);
+}
+
+Result<Viewer> Past::view_running(const machines::MachinePtr& machine, const std::string& tenant) {
+  if (!path_exists(machine->spec().disk())) return Viewer(machine, &machine->agent());
+  // A VM would take longer to list its files, and would fill its memory with them.
+  return view_disk(TRY(copy_running_disk(*machine)), tenant, "");
 }
 
 Result<Differences> Past::compare(const snapshots::SnapshotRef& then, Sandbox& sandbox,
                                   const std::string& root) {
-  const machines::MachinePtr old_machine = TRY(open_viewer(then));
-  const machines::MachinePtr new_machine = TRY(view_of_present(*this, sandbox));
-  Walk old_files = TRY(Walk::begin(*old_machine, root));
-  Walk new_files = TRY(Walk::begin(*new_machine, root));
-  TRY(old_files.start());
-  TRY(new_files.start());
-  Differences found = TRY(merge(old_files, new_files));
-  if (!found.truncated) TRY(add_shared_files(*old_machine, *new_machine, root, found));
+  const Viewer old_viewer = TRY(open_viewer(then));
+  const machines::MachinePtr running = sandbox.observe().value_or(nullptr);
+  snapshots::SnapshotRef latest;
+  if (!running) latest = TRY(sandbox.snapshot(sandbox.take_turn(), snapshots::SnapshotCause::rolling));
+  const Viewer new_viewer =
+      TRY(running ? view_running(running, sandbox.record().tenant) : open_viewer(latest));
+  const fs::path new_folder = running ? running->spec().folder : TRY(snapshots_.files(latest));
+  const protocol::WalkFiles request{root, share_gvisor_root(TRY(snapshots_.files(then)), new_folder)};
+  Differences found = TRY(compare_listings(*old_viewer, *new_viewer, request));
+  if (!found.truncated) TRY(add_shared_files(*old_viewer, *new_viewer, root, found));
   return found;
 }
 

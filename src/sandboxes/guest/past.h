@@ -1,28 +1,17 @@
 // Looking into a snapshot without disturbing the present.
 //
-// The host never reads a guest's file system, so a throwaway VM does. It boots from the snapshot's disk
-// rather than restoring its memory, since the restored programs would go on writing. It has no network.
+// The server never reads a guest's file system. A jailed process reads a VM's disk. Only gVisor can read its
+// own files, and it starts in a moment, so a throwaway guest with no network does that.
 #pragma once
 
+#include "sandboxes/guest/past_listings.h"
 #include "sandboxes/state/sandbox.h"
 
 namespace space::sandboxes {
 
-struct Difference {
-  enum class Change : uint8_t { added, changed, removed };
-  BOOST_DESCRIBE_NESTED_ENUM(Change, added, changed, removed)
-
-  std::string path;
-  Change change = Change::changed;
-  protocol::FileType file_type = protocol::FileType::other;
-};
-BOOST_DESCRIBE_STRUCT(Difference, (), (path, change, file_type))
-
-struct Differences {
-  std::vector<Difference> changes;
-  bool truncated = false;
-};
-BOOST_DESCRIBE_STRUCT(Differences, (), (changes, truncated))
+// Answers ReadFile and WalkFiles. What it runs on ends when it is dropped, or when its tenant's key is
+// revoked.
+using Viewer = std::shared_ptr<protocol::AgentClient>;
 
 class Past {
  public:
@@ -34,12 +23,15 @@ class Past {
         snapshots_(snapshots),
         catalog_(catalog) {}
 
-  // The VM ends when the result is dropped.
-  Result<machines::MachinePtr> open_viewer(const snapshots::SnapshotRef& snapshot);
+  Result<Viewer> open_viewer(const snapshots::SnapshotRef& snapshot);
   // How the files below `root` have changed from a snapshot to now. It neither wakes the sandbox nor uses it.
   Result<Differences> compare(const snapshots::SnapshotRef& then, Sandbox& sandbox, const std::string& root);
 
  private:
+  Result<Viewer> view_disk(Fd disk, const std::string& tenant, const std::string& default_user);
+  Result<Viewer> view_in_guest(const fs::path& files, const snapshots::SnapshotRecord& snapshot);
+  Result<Viewer> view_running(const machines::MachinePtr& machine, const std::string& tenant);
+
   const tenants::Admission& admission_;
   machines::Capacity& capacity_;
   machines::Machines& machines_;

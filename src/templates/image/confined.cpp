@@ -74,7 +74,6 @@ Status confine_thread(const ConfinedProgram& program, const fs::path& executable
     const LandlockPort rule{.access = kLandlockConnect, .port = peer.port};
     TRY(check(::syscall(SYS_landlock_add_rule, rules.get(), kLandlockPortRule, &rule, 0), "allow a port"));
   }
-  TRY(check(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "forbid new privileges"));
   return check(::syscall(SYS_landlock_restrict_self, rules.get(), 0), "enter Landlock");
 }
 
@@ -97,7 +96,8 @@ Result<ConfinedChild> spawn_confined(const ConfinedProgram& program, const std::
       program.program.empty() ? find_program(program.argv.at(0)) : program.program;
   if (!executable)
     return fail(Code::failed_precondition, "the program ", program.argv[0], " is not installed");
-  TRY(confine_thread(program, *executable));
+  TRY(check(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "forbid new privileges"));
+  if (!program.jails_itself) TRY(confine_thread(program, *executable));
   ConfinedChild child{.guard = TRY(ConnectGuard::install())};
 
   posix_spawn_file_actions_t actions;

@@ -17,6 +17,7 @@ struct ConfinedProgram {
   std::vector<fs::path> readable;      // Beside the system's folders.
   fs::path writable;
   std::vector<Endpoint> peers;    // All that it may connect to with TCP.
+  bool jails_itself = false;      // So tightly that it needs no Landlock, which older kernels lack.
   std::function<Status()> watch;  // Called each second. A failure kills it.
 };
 

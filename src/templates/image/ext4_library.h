@@ -19,6 +19,12 @@ inline Status check_ext2(errcode_t code) {
   return fail(Code::invalid, error_message(code));
 }
 
+// `finer` is the field of the inode's extra part, or 0.
+inline timespec ext2_time(uint32_t seconds, uint32_t finer) {
+  return {.tv_sec = static_cast<int32_t>(seconds) + (int64_t{finer & EXT4_EPOCH_MASK} << 32),
+          .tv_nsec = finer >> EXT4_EPOCH_BITS};
+}
+
 using Ext2System = std::unique_ptr<struct_ext2_filsys, decltype(&ext2fs_free)>;
 
 inline Result<Ext2System> open_ext2(int descriptor, int flags) {

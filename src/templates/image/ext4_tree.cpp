@@ -38,13 +38,11 @@ Result<ErofsNode> read_node(ext2_filsys system, ext2_ino_t number) {
   ext2_inode& inode = *EXT2_INODE(&whole);
   TRY(check_ext2(ext2fs_read_inode_full(system, number, &inode, sizeof whole)));
   const uint32_t finer = whole.i_extra_isize >= 12 ? whole.i_mtime_extra : 0;
-  ErofsNode node{
-      .mode = inode.i_mode,
-      .uid = inode_uid(inode),
-      .gid = inode_gid(inode),
-      .links = inode.i_links_count,
-      .modified = {.tv_sec = static_cast<int32_t>(inode.i_mtime) + (int64_t{finer & EXT4_EPOCH_MASK} << 32),
-                   .tv_nsec = finer >> EXT4_EPOCH_BITS}};
+  ErofsNode node{.mode = inode.i_mode,
+                 .uid = inode_uid(inode),
+                 .gid = inode_gid(inode),
+                 .links = inode.i_links_count,
+                 .modified = ext2_time(inode.i_mtime, finer)};
   if (S_ISLNK(inode.i_mode)) node.bytes = TRY(read_ext2_link(system, number));
   if (S_ISCHR(inode.i_mode) || S_ISBLK(inode.i_mode))
     node.device = inode.i_block[0] != 0 ? inode.i_block[0] : inode.i_block[1];

@@ -171,6 +171,9 @@ class Server:
     def gateways(self) -> set[Process]:
         return self._processes_named("space-gateway")
 
+    def disk_readers(self) -> set[Process]:
+        return self._processes_named("space-reader")
+
     def sandbox(self, sandbox_id: str) -> Sandbox:
         return Sandbox(sandbox_id, self.api, self.data)
 
