@@ -14,6 +14,14 @@ class Keys : public ::testing::Test {
     return std::string(must(must(open())->current(domain)).secret.reveal());
   }
 
+  void unpack_fixture(const char* name) const {
+    const std::string fixture = must(read_file(fs::path(FIXTURES) / name));
+    for (const std::string_view line : split(trim(fixture), '\n')) {
+      const auto fields = split(line, ' ');
+      patch(folder.path() / fields.at(0), 0, must(from_base64(fields.at(1))));
+    }
+  }
+
   TempFolder folder;
   fs::path file = folder.path() / "data/master.key";
   MemoryStore objects;
@@ -144,11 +152,7 @@ TEST_F(Keys, ASharedRingLearnsOfKeysThatAnotherProcessAdded) {
 
 // Every later release must open this store. Never write the file again: add one for each new version.
 TEST_F(Keys, AStoreOfFormatVersion1Opens) {
-  const std::string fixture = must(read_file(fs::path(FIXTURES) / "store_v1.txt"));
-  for (const std::string_view line : split(trim(fixture), '\n')) {
-    const auto fields = split(line, ' ');
-    patch(folder.path() / fields.at(0), 0, must(from_base64(fields.at(1))));
-  }
+  unpack_fixture("store_v1.txt");
   const auto on_disk = must(storage::open_object_store({.location = folder.path() / "store"}));
   const auto ring = must(open_local_key_ring(folder.path() / "master.key", *on_disk));
   storage::SnapshotStore store(*on_disk, *ring);
@@ -165,6 +169,23 @@ TEST_F(Keys, AStoreOfFormatVersion1Opens) {
   EXPECT_LT(
       must(store.put({.id = "new", .domain = "tenant", .folder = expected, .parent = parent})).added_bytes,
       256);
+}
+
+TEST_F(Keys, AStoreOfFormatVersion2Opens) {
+  unpack_fixture("store_v2.txt");
+  const auto on_disk = must(storage::open_object_store({.location = folder.path() / "store"}));
+  const auto ring = must(open_local_key_ring(folder.path() / "master.key", *on_disk));
+  storage::SnapshotStore store(*on_disk, *ring);
+
+  // The memory is one patchwork: its own page, a page of the disk, zeros, and another of the disk.
+  const fs::path expected = folder.path() / "expected";
+  patch(expected / "disk", 0, "first");
+  patch(expected / "disk", 24 * kKiB, "second");
+  patch(expected / "memory", 0, "its own");
+  patch(expected / "memory", 4 * kKiB, "second");
+  patch(expected / "memory", 12 * kKiB, "first");
+  EXPECT_EQ(restored(store, "cached"), fingerprint(expected));
+  EXPECT_TRUE(must(store.verify()).damage.empty());
 }
 
 }  // namespace

@@ -2,12 +2,21 @@
 
 #include <zstd.h>
 
+#include <bitset>
 #include <memory>
 
 namespace space::storage {
 namespace {
 
-constexpr int kCompressionLevel = 1;
+// Below level 1, zstd looks for repeats but does not count bytes, which is most of what it spends on noise.
+int compression_level_for(std::string_view plain) {
+  constexpr size_t kStride = 63;
+  // Of 260 random bytes about 163 differ, and of text under 80.
+  constexpr size_t kValuesOfNoise = 148;
+  std::bitset<256> seen;
+  for (size_t at = 0; at < plain.size(); at += kStride) seen.set(static_cast<uint8_t>(plain[at]));
+  return seen.count() >= kValuesOfNoise ? -1 : 1;
+}
 
 // A key for each chunk keeps random nonces safe at any volume. Nothing here depends on the pack, so a
 // chunk moves between packs without its domain's key.
@@ -49,7 +58,7 @@ Result<std::string> ChunkCodec::encode(const ChunkKey& key, const ChunkId& id, s
                                                                                    ZSTD_freeCCtx);
   std::array<char, ZSTD_COMPRESSBOUND(kChunkBytes)> packed;
   const size_t size = ZSTD_compressCCtx(compressor.get(), packed.data(), packed.size(), plain.data(),
-                                        plain.size(), kCompressionLevel);
+                                        plain.size(), compression_level_for(plain));
   if (ZSTD_isError(size) != 0) return fail(Code::internal, "compress a chunk: ", ZSTD_getErrorName(size));
   return seal(key_for(key, id), {packed.data(), size}, id.view());
 }

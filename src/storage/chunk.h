@@ -6,6 +6,7 @@
 #include <cstring>
 #include <map>
 #include <mutex>
+#include <vector>
 
 #include "storage/cipher.h"
 
@@ -35,10 +36,28 @@ struct ChunkId {
 
 using ChunkSet = boost::unordered_flat_set<ChunkId>;
 
+inline constexpr size_t kPieceBytes = 4096;
+inline constexpr size_t kPiecesInChunk = kChunkBytes / kPieceBytes;
+
+inline std::string_view page_of(std::string_view chunk, size_t page) {
+  return chunk.substr(page * kPieceBytes, kPieceBytes);
+}
+
+// One page of a stored chunk. Without a domain it stands for zeros.
+struct Piece {
+  std::string domain;
+  ChunkId id;
+  uint8_t page = 0;
+
+  bool operator==(const Piece&) const = default;
+};
+
 // A chunk and the key domain whose packs hold it. Without a domain it stands for zeros.
 struct Ref {
   std::string domain;
   ChunkId id;
+  // If there are any, the chunk is a patchwork: it is not stored, but put together from these.
+  std::vector<Piece> pieces;
 
   bool is_hole() const { return domain.empty(); }
   bool operator==(const Ref&) const = default;

@@ -34,6 +34,10 @@ Status ChunkReader::add_wanted(const Ref& ref, size_t position, std::vector<Want
 }
 
 Status ChunkReader::read(std::span<const Ref> refs, const OnChunk& on_chunk) {
+  return read_by_request(refs, [&] { return Taker{on_chunk}; });
+}
+
+Status ChunkReader::read_by_request(std::span<const Ref> refs, const std::function<Taker()>& new_taker) {
   std::vector<Wanted> wanted;
   std::set<std::string> searched;
   for (size_t i = 0; i < refs.size(); ++i) TRY(add_wanted(refs[i], i, wanted, searched));
@@ -41,8 +45,9 @@ Status ChunkReader::read(std::span<const Ref> refs, const OnChunk& on_chunk) {
     return left.at.pack != right.at.pack || right.at.offset > left.at.offset + left.at.length + kGapBytes;
   };
   while (!wanted.empty()) {
-    std::ranges::sort(wanted, {},
-                      [](const Wanted& one) { return std::pair(one.at.pack.get(), one.at.offset); });
+    std::ranges::sort(wanted, {}, [](const Wanted& one) {
+      return std::tuple(one.at.pack.get(), one.at.offset, one.position);
+    });
     std::vector<std::span<const Wanted>> runs;
     for (auto first = wanted.begin(); first != wanted.end();) {
       auto end = std::adjacent_find(first, wanted.end(), apart);
@@ -51,15 +56,14 @@ Status ChunkReader::read(std::span<const Ref> refs, const OnChunk& on_chunk) {
     }
     std::vector<std::vector<Wanted>> moved(runs.size());
     TRY(store_.share_out(runs.size(), on_damage_ ? 1 : runs.size(),
-                         [&](size_t i) { return read_run(runs[i], on_chunk, moved[i]); }));
+                         [&](size_t i) { return read_run(runs[i], new_taker(), moved[i]); }));
     wanted.clear();
     for (std::vector<Wanted>& some : moved) std::ranges::move(some, std::back_inserter(wanted));
   }
   return {};
 }
 
-Status ChunkReader::read_run(std::span<const Wanted> run, const OnChunk& on_chunk,
-                             std::vector<Wanted>& moved) {
+Status ChunkReader::read_run(std::span<const Wanted> run, const Taker& taker, std::vector<Wanted>& moved) {
   TRY(check_not_stopped(stop_));
   const Location& first = run.front().at;
   const Location& last = run.back().at;
@@ -73,12 +77,15 @@ Status ChunkReader::read_run(std::span<const Wanted> run, const OnChunk& on_chun
     return {};
   }
 
+  Result<std::string> plain;
+  std::optional<uint32_t> opened;
   for (const Wanted& wanted : run) {
     const size_t start = std::min<size_t>(wanted.at.offset - first.offset, range->size());
-    const auto plain = open(wanted, std::string_view(*range).substr(start, wanted.at.length));
-    TRY(plain ? on_chunk(wanted.position, *plain) : tolerate(*wanted.ref, plain.error()));
+    if (std::exchange(opened, wanted.at.offset) != wanted.at.offset)
+      plain = open(wanted, std::string_view(*range).substr(start, wanted.at.length));
+    TRY(plain ? taker.take(wanted.position, *plain) : tolerate(*wanted.ref, plain.error()));
   }
-  return {};
+  return taker.finish();
 }
 
 Result<std::string> ChunkReader::open(const Wanted& wanted, std::string_view stored) {

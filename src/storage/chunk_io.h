@@ -14,6 +14,11 @@ class ChunkReader {
  public:
   // Takes the position of a chunk among those asked for, and its content.
   using OnChunk = std::function<Status(size_t, std::string_view)>;
+  // Takes the chunks of one request, and is then told that they were all.
+  struct Taker {
+    OnChunk take;
+    std::function<Status()> finish = [] { return Status(); };
+  };
   using OnDamage = std::function<void(const Ref&, const Error&)>;
 
   // With `on_damage`, a chunk that cannot be opened goes there and reading goes on.
@@ -22,6 +27,7 @@ class ChunkReader {
   // With one request for chunks that lie near each other. Without `on_damage`, several requests are made at
   // once, and each calls `on_chunk` on its own thread.
   Status read(std::span<const Ref> refs, const OnChunk& on_chunk);
+  Status read_by_request(std::span<const Ref> refs, const std::function<Taker()>& new_taker);
 
  private:
   struct Wanted {
@@ -33,7 +39,7 @@ class ChunkReader {
   // `searched` has the domains in which a search has failed, and is not made again.
   Status add_wanted(const Ref& ref, size_t position, std::vector<Wanted>& wanted,
                     std::set<std::string>& searched);
-  Status read_run(std::span<const Wanted> run, const OnChunk& on_chunk, std::vector<Wanted>& moved);
+  Status read_run(std::span<const Wanted> run, const Taker& taker, std::vector<Wanted>& moved);
   Result<std::string> open(const Wanted& wanted, std::string_view stored);
   Status tolerate(const Ref& ref, const Error& error);
 

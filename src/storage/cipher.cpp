@@ -31,10 +31,12 @@ int length_of(std::string_view bytes) {
 
 Context run_gcm(Direction direction, const Secret& key, std::string_view nonce, std::string_view binding,
                 std::string_view from, char* to) {
+  // Looking it up takes locks, and as long as encrypting some kilobytes.
+  static const EVP_CIPHER* const cipher = EVP_CIPHER_fetch(nullptr, "AES-256-GCM", nullptr);
   Context gcm(EVP_CIPHER_CTX_new(), EVP_CIPHER_CTX_free);
   int written = 0;
-  require(gcm && key.reveal().size() == kKeyBytes &&
-          EVP_CipherInit_ex(gcm.get(), EVP_aes_256_gcm(), nullptr, raw(key.reveal()), raw(nonce),
+  require(cipher != nullptr && gcm && key.reveal().size() == kKeyBytes &&
+          EVP_CipherInit_ex(gcm.get(), cipher, nullptr, raw(key.reveal()), raw(nonce),
                             static_cast<int>(direction)) == 1 &&
           EVP_CipherUpdate(gcm.get(), nullptr, &written, raw(binding), length_of(binding)) == 1 &&
           EVP_CipherUpdate(gcm.get(), raw_out(to), &written, raw(from), length_of(from)) == 1);

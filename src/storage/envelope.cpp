@@ -8,6 +8,11 @@ namespace {
 constexpr size_t kFirstReadBytes = 32 * kKiB;
 constexpr size_t kMaxEnvelopeBytes = 8 * kMiB;
 
+// From version 2 on, a root's trees may have patchworks. No other object has changed.
+uint32_t version_of(std::string_view object) {
+  return object.starts_with(kRootsFolder) ? 2 : kFormatVersion;
+}
+
 Secret envelope_key(const DataKey& structure, std::string_view object) {
   return derive_key(structure.secret, concat("envelope/", object));
 }
@@ -30,10 +35,10 @@ const std::string& damaged_object(const Error& damage) {
 
 Status check_version(std::string_view object, uint32_t version) {
   if (version == 0) return damaged(object, "it names no format version");
-  if (version <= kFormatVersion) return {};
+  if (version <= version_of(object)) return {};
   return damaged(object,
-                 concat("it has format version ", version, " and this release reads up to ", kFormatVersion,
-                        "; upgrade Spaceport"),
+                 concat("it has format version ", version, " and this release reads up to ",
+                        version_of(object), "; upgrade Spaceport"),
                  Code::failed_precondition);
 }
 
@@ -41,7 +46,7 @@ Result<std::string> seal_envelope(KeyRing& keys, std::string_view magic, std::st
                                   std::string_view body) {
   const DataKey key = TRY(keys.current(kStructureDomain));
   std::string out(magic);
-  put_number(out, kFormatVersion);
+  put_number(out, version_of(object));
   put_text(out, key.id);
   put_text(out, seal(envelope_key(key, object), body, out));
   if (out.size() > kMaxEnvelopeBytes)

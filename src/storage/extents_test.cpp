@@ -65,6 +65,24 @@ TEST_F(OnXfs, OnlyWhatChangedIsReadAndFetched) {
   });
 }
 
+TEST_F(OnXfs, AGetReplacesEachPageOfAPatchworkAndBack) {
+  in_pool([&] {
+    clone(0, 1);
+    patch(folder(1) / "memory", 0, noise(1, 3 * kChunkBytes));
+    save(1, 0);
+    clone(1, 2);
+    const std::string file = noise(2, 2 * kChunkBytes);
+    patch(disk(2), kGiB, file);
+    patch(folder(2) / "memory", kPieceBytes,
+          file + noise(3, kPieceBytes) + std::string(2 * kPieceBytes, '\0'));
+    EXPECT_LT(save(2, 1).added_bytes, file.size() + (2 * kPieceBytes));
+    must(store->get("2", folder(3), relative(1)));
+    EXPECT_EQ(fingerprint(folder(3)), fingerprint(folder(2)));
+    must(store->get("1", folder(4), relative(2)));
+    EXPECT_EQ(fingerprint(folder(4)), fingerprint(folder(1)));
+  });
+}
+
 TEST_F(OnXfs, AParentWithMissingChunksIsNotTrusted) {
   in_pool([&] {
     objects.objects.erase(must(objects.list("packs")).at(0).name);

@@ -7,6 +7,7 @@
 #include "base/ids.h"
 #include "base/limits.h"
 #include "base/undo.h"
+#include "storage/bulk_io.h"
 
 namespace space::storage {
 namespace {
@@ -42,9 +43,8 @@ class FolderStore final : public ObjectStore {
     TRY(check_object_name(name));
     const Fd file = TRY(open_file(root_ / name, O_RDONLY));
     const uint64_t size = TRY(file_size(file.get()));
-    std::string bytes(std::min(length, size - std::min(size, offset)), '\0');
-    bytes.resize(TRY(context(read_at(file.get(), bytes, offset), root_ / name)));
-    return bytes;
+    return context(read_bulk(file.get(), offset, std::min(length, size - std::min(size, offset))),
+                   root_ / name);
   }
 
   Status remove(std::string_view name) override {
@@ -107,7 +107,7 @@ class FolderStore final : public ObjectStore {
       writing_.erase(draft);
     });
     const Fd file = TRY(open_file(draft_path, O_WRONLY | O_CREAT | O_EXCL));
-    TRY(context(write_all(file.get(), bytes), root_));
+    TRY(context(write_bulk(file.get(), bytes), root_));
     TRY(check(::fsync(file.get()), "sync ", draft_path));
 
     fs::path path = root_ / name;

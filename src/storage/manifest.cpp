@@ -8,6 +8,8 @@ namespace space::storage {
 namespace {
 
 constexpr std::string_view kManifestMagic = "SPRT";
+// In the place of a child's domain. A node has at most 160 of those.
+constexpr uint8_t kPatchworkMark = 255;
 // A batch of the lowest nodes covers 512 MiB.
 constexpr size_t kBatchNodes = 1024;
 
@@ -35,10 +37,38 @@ Result<std::vector<Place>> children_of(ChunkReader& reader, std::span<const Plac
   return children;
 }
 
-Status walk_level(ChunkReader& reader, std::vector<Place> places, int level, const Walk& visit) {
-  std::vector<Place> entered;
+// Pieces that follow each other in one chunk make one part.
+std::vector<Place> with_patchworks_in_parts(std::vector<Place> places) {
+  std::vector<Place> parts;
   for (Place& place : places) {
     if (place.ref == place.other) continue;
+    if (place.ref.pieces.empty()) {
+      parts.push_back(std::move(place));
+      continue;
+    }
+    for (uint64_t offset = place.offset; const Piece& piece : place.ref.pieces) {
+      Place part{.offset = offset,
+                 .ref = {piece.domain, piece.id},
+                 .from = static_cast<uint32_t>(piece.page * kPieceBytes),
+                 .length = kPieceBytes};
+      Place* last = offset == place.offset || parts.empty() ? nullptr : &parts.back();
+      if (last != nullptr && last->ref == part.ref && last->offset + last->length == offset &&
+          last->from + last->length == part.from) {
+        last->length += kPieceBytes;
+      } else if (!part.ref.is_hole() || !place.other.is_hole()) {
+        parts.push_back(std::move(part));
+      }
+      offset += kPieceBytes;
+    }
+  }
+  return parts;
+}
+
+Status walk_level(ChunkReader& reader, std::vector<Place> places, int level, const Walk& visit) {
+  if (level == 0 && !visit.keeps_patchworks_whole) places = with_patchworks_in_parts(std::move(places));
+  std::vector<Place> entered;
+  for (Place& place : places) {
+    if (place.length == 0 && place.ref == place.other) continue;
     if (TRY(visit.enter(place, level)) && !place.ref.is_hole()) entered.push_back(std::move(place));
   }
   places = std::vector<Place>();
@@ -60,15 +90,20 @@ Secret metadata_key(const DataKey& key, std::string_view id) {
 std::string encode_node(const Node& node, int level) {
   std::vector<std::string_view> domains;
   std::string children;
-  for (const Ref& child : node) {
-    if (child.is_hole()) {
-      put_number<uint8_t>(children, 0);
-      continue;
-    }
-    const size_t known = std::ranges::find(domains, child.domain) - domains.begin();
-    if (known == domains.size()) domains.emplace_back(child.domain);
+  const auto put_chunk = [&](std::string_view domain, const ChunkId& id) {
+    if (domain.empty()) return put_number<uint8_t>(children, 0);
+    const size_t known = std::ranges::find(domains, domain) - domains.begin();
+    if (known == domains.size()) domains.push_back(domain);
     put_number<uint8_t>(children, known + 1);
-    children += child.id.view();
+    children += id.view();
+  };
+  for (const Ref& child : node) {
+    if (!child.pieces.empty()) put_number(children, kPatchworkMark);
+    put_chunk(child.domain, child.id);
+    for (const Piece& piece : child.pieces) {
+      put_chunk(piece.domain, piece.id);
+      put_number(children, piece.page);
+    }
   }
   std::string out;
   put_number<uint8_t>(out, level);
@@ -82,12 +117,22 @@ Result<Node> decode_node(std::string_view bytes, int level) {
   bool valid = in.number<uint8_t>() == level;
   std::vector<std::string_view> domains(in.number<uint8_t>());
   for (std::string_view& domain : domains) domain = in.text();
+  const auto read_chunk = [&](size_t number, auto& into) {
+    valid = valid && number <= domains.size();
+    if (!valid || number == 0) return;
+    into.domain = domains[number - 1];
+    into.id = ChunkId::from(in.bytes(ChunkId::kBytes));
+  };
   Node node;
   for (Ref& child : node) {
-    const size_t number = in.number<uint8_t>();
-    valid = valid && number <= domains.size();
-    if (!valid || number == 0) continue;
-    child = {.domain = std::string(domains[number - 1]), .id = ChunkId::from(in.bytes(ChunkId::kBytes))};
+    const auto first = in.number<uint8_t>();
+    if (first == kPatchworkMark) child.pieces.resize(kPiecesInChunk);
+    read_chunk(first == kPatchworkMark ? in.number<uint8_t>() : first, child);
+    for (Piece& piece : child.pieces) {
+      read_chunk(in.number<uint8_t>(), piece);
+      piece.page = in.number<uint8_t>();
+      valid = valid && level == 1 && !child.is_hole() && piece.page < kPiecesInChunk;
+    }
   }
   if (!valid || in.failed() || in.has_more()) return fail(Code::corrupt, "a manifest's node is malformed");
   return node;
@@ -97,11 +142,11 @@ Status walk(ChunkReader& reader, const Place& from, int level, const Walk& visit
   return walk_level(reader, {from}, level, visit);
 }
 
-Status read_chunks(ChunkReader& reader, std::span<const Place> places, const ChunkReader::OnChunk& on_chunk) {
+std::vector<Ref> refs_of(std::span<const Place> places) {
   std::vector<Ref> refs;
   refs.reserve(places.size());
   for (const Place& place : places) refs.push_back(place.ref);
-  return reader.read(refs, on_chunk);
+  return refs;
 }
 
 const StoredFile* Root::find(std::string_view name) const {

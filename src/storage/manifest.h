@@ -11,6 +11,11 @@ namespace space::storage {
 inline constexpr size_t kFanOut = 32;
 inline constexpr int kTopLevel = 5;
 
+// Two of a VM's files. Its memory is the one that a guest maps, so it alone is worth a place in the page
+// cache.
+inline constexpr std::string_view kDiskName = "disk";
+inline constexpr std::string_view kMemoryName = "memory";
+
 // How many of a file's bytes one reference of this level stands for.
 constexpr uint64_t span_of(int level) {
   return level == 0 ? kChunkBytes : kFanOut * span_of(level - 1);
@@ -26,6 +31,9 @@ struct Place {
   uint64_t offset = 0;
   Ref ref;
   Ref other;
+  // For a part of a patchwork, the bytes of the chunk `ref` that belong at `offset`. Otherwise `length` is 0.
+  uint32_t from = 0;
+  uint32_t length = 0;
 };
 
 struct Walk {
@@ -34,11 +42,13 @@ struct Walk {
   std::function<Result<bool>(const Place&, int level)> enter;
   // Takes the entered chunks, many at a time. May be empty.
   std::function<Status(std::span<const Place>)> chunks;
+  // Otherwise both see a patchwork's parts in its stead, and so only chunks that are stored.
+  bool keeps_patchworks_whole = false;
 };
 
 // Reads many nodes at a time, in bounded memory.
 Status walk(ChunkReader& reader, const Place& from, int level, const Walk& visit);
-Status read_chunks(ChunkReader& reader, std::span<const Place> places, const ChunkReader::OnChunk& on_chunk);
+std::vector<Ref> refs_of(std::span<const Place> places);
 
 struct StoredFile {
   std::string name;

@@ -158,6 +158,19 @@ void scribble(const fs::path& folder, std::mt19937_64& random) {
   if (choice == 1) fs::resize_file(file, offset + 5);
 }
 
+// As a VM does: pages of its disk appear anywhere in its memory, and then either may change.
+void scribble_as_a_vm(const fs::path& folder, std::mt19937_64& random) {
+  for (int writes = 0; writes < 12; ++writes) {
+    std::string pages;
+    for (uint64_t first = random() % 24, count = 1 + (random() % 5); count-- > 0; ++first)
+      pages += first % 8 == 0 ? std::string(kPieceBytes, '\0') : noise(first, kPieceBytes);
+    patch(folder / (random() % 2 == 0 ? "disk" : "memory"), (random() % 40) * kPieceBytes, pages);
+  }
+  if (random() % 4 == 0) patch(folder / "disk", 0, noise(random(), 48 * kPieceBytes));
+  if (random() % 4 == 0 && path_exists(folder / "memory"))
+    fs::resize_file(folder / "memory", random() % 150000);
+}
+
 TEST(Interleaving, ThreadsWriteAndReadBesideACollector) {
   Bench bench;
   SnapshotStore& store = *bench.store;
@@ -183,7 +196,7 @@ TEST(Interleaving, ThreadsWriteAndReadBesideACollector) {
 }
 
 TEST(Model, RandomHistoriesAgree) {
-  for (uint64_t seed = 0; seed < 6; ++seed) {
+  for (uint64_t seed = 0; seed < 12; ++seed) {
     SCOPED_TRACE(concat("seed ", seed));
     std::mt19937_64 random(seed);
     Bench bench;
@@ -191,7 +204,7 @@ TEST(Model, RandomHistoriesAgree) {
       const std::string id = concat(random() % 6);
       const uint64_t choice = random() % 10;
       if (choice < 5) {
-        scribble(bench.work, random);
+        (seed % 2 == 0 ? scribble : scribble_as_a_vm)(bench.work, random);
         const std::string parent = concat(random() % 6);
         must(bench.put(id, parent, concat("domain", random() % 2)));
       } else if (choice == 5 && bench.saved.contains(id)) {

@@ -2,12 +2,14 @@
 
 #include "base/ids.h"
 #include "base/limits.h"
+#include "storage/bulk_io.h"
 #include "storage/envelope.h"
 
 namespace space::storage {
 namespace {
 
 constexpr std::string_view kPackMagic = "SPPK";
+constexpr size_t kSmallPackBytes = 128 * kKiB;
 constexpr size_t kFullPackBytes = 8 * kMiB;
 constexpr size_t kFullPackChunks = 16384;
 
@@ -33,12 +35,12 @@ Result<PackIndex> read_pack_index(ObjectStore& objects, KeyRing& keys, const std
 }
 
 PackBuilder::PackBuilder(const Sealing& sealing)
-    : index_{.name = new_id(concat(kPacksFolder, '/', sealing.domain, '/')), .sealing = sealing} {
-  // With room for the last chunk and the envelope. Growing would copy; untouched pages cost nothing.
-  chunks_.reserve(kFullPackBytes + kMiB);
-}
+    : index_{.name = new_id(concat(kPacksFolder, '/', sealing.domain, '/')), .sealing = sealing} {}
 
 void PackBuilder::add(const ChunkId& id, std::string_view stored) {
+  // Most packs are small or full. A full one needs room for the last chunk and the envelope.
+  if (chunks_.size() > kSmallPackBytes && chunks_.capacity() < kFullPackBytes)
+    chunks_ = std::move(large_string(kFullPackBytes + kMiB).append(chunks_));
   index_.entries.push_back({.id = id,
                             .offset = static_cast<uint32_t>(chunks_.size()),
                             .length = static_cast<uint32_t>(stored.size())});

@@ -4,9 +4,11 @@
 #include <thread>
 
 #include "base/limits.h"
+#include "storage/bulk_io.h"
 #include "storage/envelope.h"
 #include "storage/extents.h"
 #include "storage/manifest.h"
+#include "storage/page_finder.h"
 #include "storage/snapshot_store.h"
 
 namespace space::storage {
@@ -15,6 +17,7 @@ namespace {
 constexpr size_t kMaxMetadataBytes = kMiB;
 // The parent's references are loaded one subtree of this level at a time, which bounds memory.
 constexpr int kWindowLevel = 3;
+constexpr size_t kWaitingThreads = 4;
 constexpr size_t kBatchChunks = 4 * kMiB / kChunkBytes;
 constexpr std::array<char, kChunkBytes> kZeros{};
 
@@ -27,16 +30,20 @@ class ChunkWriter {
   ChunkWriter(ChunkStore& store, Pin& pin, std::string domain)
       : store_(store), pin_(pin), domain_(std::move(domain)), codec_(store.keys()), packs_(store) {}
 
-  // Gives `previous` if that holds the same bytes, in whichever domain it is.
-  Result<Ref> write(ChunkKind kind, std::string_view plain, const Ref& previous, Batch& batch) {
+  // Gives `previous` if that holds the same bytes, in whichever domain it is. Pages that `elsewhere` finds
+  // are not stored again.
+  Result<Ref> write(ChunkKind kind, std::string_view plain, const Ref& previous, Batch& batch,
+                    const PageFinder* elsewhere = nullptr) {
     if (!previous.is_hole() && previous.domain != domain_) {
       const ChunkKey* theirs = TRY(codec_.current_key(previous.domain, kind));
-      if (theirs->name(plain) == previous.id && TRY(store_.inherit(pin_, previous))) return previous;
+      if (theirs->name(plain) == previous.id && TRY(inherit(previous))) return previous;
     }
     const ChunkKey* key = TRY(codec_.current_key(domain_, kind));
     Ref ref{.domain = domain_, .id = key->name(plain)};
-    const bool is_stored = TRY(ref == previous ? store_.inherit(pin_, ref) : store_.claim(pin_, ref));
-    if (is_stored || !is_first(ref.id)) return ref;
+    if (ref.id == previous.id && TRY(inherit(previous))) return previous;
+    if (TRY(store_.claim(pin_, ref))) return ref;
+    if (elsewhere != nullptr) ref.pieces = TRY(write_patchwork(plain, *elsewhere, batch));
+    if (!ref.pieces.empty() || !is_first(ref.id)) return ref;
     batch.push_back({&key->sealing, ref.id, TRY(ChunkCodec::encode(*key, ref.id, plain))});
     if (batch.size() >= kBatchChunks) TRY(send(batch));
     return ref;
@@ -53,6 +60,37 @@ class ChunkWriter {
   }
 
  private:
+  Result<bool> inherit(const Ref& ref) {
+    if (ref.pieces.empty()) return store_.inherit(pin_, ref);
+    for (const Piece& piece : ref.pieces) {
+      if (!piece.domain.empty() && !TRY(store_.inherit(pin_, {piece.domain, piece.id}))) return false;
+    }
+    return true;
+  }
+
+  // Gives no pieces if no page is found. The other pages are stored as a chunk with zeros for those that are.
+  Result<std::vector<Piece>> write_patchwork(std::string_view plain, const PageFinder& elsewhere,
+                                             Batch& batch) {
+    std::vector<Piece> pieces;
+    std::vector<uint8_t> own_pages;
+    for (uint8_t page = 0; page < kPiecesInChunk; ++page) {
+      if (page_of(plain, page) == page_of({kZeros.data(), kZeros.size()}, page)) continue;
+      std::optional<Piece> found = elsewhere.find(page_of(plain, page));
+      if (found) {
+        pieces.resize(kPiecesInChunk);
+        pieces[page] = std::move(*found);
+      } else {
+        own_pages.push_back(page);
+      }
+    }
+    if (pieces.empty() || own_pages.empty()) return pieces;
+    std::string rest(kChunkBytes, '\0');
+    for (const uint8_t page : own_pages) page_of(plain, page).copy(&rest[page * kPieceBytes], kPieceBytes);
+    const Ref own = TRY(write(ChunkKind::data, rest, Ref(), batch));
+    for (const uint8_t page : own_pages) pieces[page] = {own.domain, own.id, page};
+    return pieces;
+  }
+
   bool is_first(const ChunkId& id) {
     const std::scoped_lock lock(mutex_);
     return written_.insert(id).second;
@@ -73,6 +111,16 @@ struct Source {
   Ranges data;
   Ranges changed = Ranges::everything();  // Elsewhere the parent's tree is taken as it is.
   Ref parent;
+  PageFinder* noted_in = nullptr;
+  const PageFinder* elsewhere = nullptr;
+};
+
+// What one thread works with.
+struct Worker {
+  Batch batch;
+  BulkBuffer buffer;
+  uint64_t buffered_from = 0;
+  uint64_t buffered_to = 0;
 };
 
 // Makes one file's tree from the bottom up.
@@ -99,13 +147,13 @@ class TreeBuilder {
       previous_.at(level)[place.offset] = place.ref;
       return level > lowest && is_changed(place.offset, level) && has_data(place.offset, level);
     };
-    return walk(reader_, from, from_level, {.enter = note});
+    return walk(reader_, from, from_level, {.enter = note, .keeps_patchworks_whole = true});
   }
 
   Result<Ref> build_alone(uint64_t offset, int level) {
-    Batch batch;
-    Ref ref = TRY(build(offset, level, batch));
-    TRY(writer_.send(batch));
+    Worker worker;
+    Ref ref = TRY(build(offset, level, worker));
+    TRY(writer_.send(worker.batch));
     return ref;
   }
 
@@ -119,8 +167,8 @@ class TreeBuilder {
     for (size_t k = 0; k < kFanOut; ++k)
       busy += is_changed(offset_of(k), kBelow) && has_data(offset_of(k), kBelow) ? 1 : 0;
     Node node;
-    // One more than there are processors, since some wait for the store.
-    const size_t threads = std::min<size_t>(busy, std::thread::hardware_concurrency() + 1);
+    // More than there are processors, since some wait for the file and some for the store.
+    const size_t threads = std::min<size_t>(busy, std::thread::hardware_concurrency() + kWaitingThreads);
     TRY(writer_.store().share_out(kFanOut, threads, [&](size_t k) -> Status {
       node[k] = TRY(build_alone(offset_of(k), kBelow));
       return {};
@@ -128,31 +176,47 @@ class TreeBuilder {
     return node;
   }
 
-  Result<Ref> build(uint64_t offset, int level, Batch& batch) {
+  Result<Ref> build(uint64_t offset, int level, Worker& worker) {
     const auto found = previous_.at(level).find(offset);
     Ref previous = found == previous_.at(level).end() ? Ref() : found->second;
     if (!is_changed(offset, level)) return previous;
     if (!has_data(offset, level)) return Ref();
-    if (level == 0) return build_chunk(offset, previous, batch);
+    if (level == 0) return build_chunk(offset, previous, worker);
 
     Node node;
     if (level == kWindowLevel) {
       node = TRY(build_window({.offset = offset, .ref = previous}));
     } else {
       for (size_t k = 0; k < kFanOut; ++k)
-        node[k] = TRY(build(offset + (k * span_of(level - 1)), level - 1, batch));
+        node[k] = TRY(build(offset + (k * span_of(level - 1)), level - 1, worker));
     }
     if (std::ranges::all_of(node, &Ref::is_hole)) return Ref();
-    return writer_.write(ChunkKind::tree, encode_node(node, level), previous, batch);
+    return writer_.write(ChunkKind::tree, encode_node(node, level), previous, worker.batch);
   }
 
-  // The last chunk is filled up with zeros, so that a tree does not depend on its file's size.
-  Result<Ref> build_chunk(uint64_t offset, const Ref& previous, Batch& batch) {
+  // With the chunks that follow and are needed too.
+  Status read_from(uint64_t offset, Worker& worker) {
+    static_assert(span_of(1) == BulkBuffer::kBytes);
+    uint64_t end = offset + kChunkBytes;
+    while (end % span_of(1) != 0 && is_changed(end, 0) && has_data(end, 0)) end += kChunkBytes;
+    const std::span room = worker.buffer.bytes().first(end - offset);
+    const size_t got = TRY(read_aligned(source_.file.get(), room, offset));
+    // The last chunk is filled up with zeros, so that a tree does not depend on its file's size.
+    std::ranges::fill(room.subspan(got), 0);
+    read_bytes_ += got;
+    worker.buffered_from = offset;
+    worker.buffered_to = end;
+    return {};
+  }
+
+  Result<Ref> build_chunk(uint64_t offset, const Ref& previous, Worker& worker) {
     TRY(check_not_stopped(stop_));
-    std::array<char, kChunkBytes> chunk{};
-    read_bytes_ += TRY(read_at(source_.file.get(), chunk, offset));
-    if (chunk == kZeros) return Ref();
-    return writer_.write(ChunkKind::data, {chunk.data(), chunk.size()}, previous, batch);
+    if (offset >= worker.buffered_to) TRY(read_from(offset, worker));
+    const std::string_view plain(&worker.buffer.bytes()[offset - worker.buffered_from], kChunkBytes);
+    if (plain == std::string_view(kZeros.data(), kZeros.size())) return Ref();
+    Ref ref = TRY(writer_.write(ChunkKind::data, plain, previous, worker.batch, source_.elsewhere));
+    if (source_.noted_in != nullptr && ref.pieces.empty()) source_.noted_in->note(plain, ref);
+    return ref;
   }
 
   ChunkReader& reader_;
@@ -213,6 +277,7 @@ Result<Source> open_source(const fs::path& folder, const std::string& name, cons
     }
   }
   source.data = TRY(data_ranges(source.file.get()));
+  if (name != kMemoryName) bypass_page_cache(source.file.get());
   return source;
 }
 
@@ -240,8 +305,15 @@ Result<PutReport> put_snapshot(ChunkStore& store, const PutRequest& request) {
   ChunkReader reader(store, request.stop);
   ChunkWriter writer(store, *pin, request.domain);
   PutReport report;
+  PageFinder disks_pages;
+  // By name, so the disk comes before the memory.
   for (const std::string& name : TRY(list_folder(request.folder))) {
-    const Source source = TRY(open_source(request.folder, name, parent));
+    Source source = TRY(open_source(request.folder, name, parent));
+    if (name == kDiskName) source.noted_in = &disks_pages;
+    if (name == kMemoryName) {
+      disks_pages.finish();
+      source.elsewhere = &disks_pages;
+    }
     TreeBuilder builder(reader, writer, source, request.stop);
     const Ref tree = TRY(builder.build());
     root.files.push_back({.name = name, .size = source.size, .tree = tree});

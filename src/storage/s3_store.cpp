@@ -71,10 +71,12 @@ class S3Store final : public ObjectStore {
   Result<std::string> get(std::string_view name, uint64_t offset, size_t length) override {
     const std::string range = concat("Range: bytes=", offset, '-', offset + std::max<size_t>(length, 1) - 1);
     const S3Request request{.method = "GET", .headers = {range}, .reply_limit = offset + length};
-    const S3Reply reply = TRY(on_object(name, request, {200, 206, 416}));
+    S3Reply reply = TRY(on_object(name, request, {200, 206, 416}));
     if (reply.status == 416) return "";
     // 200 means that the server ignored the range.
-    return reply.body.substr(reply.status == 200 ? std::min(offset, reply.body.size()) : 0, length);
+    if (reply.status == 200) reply.body.erase(0, offset);
+    reply.body.resize(std::min(length, reply.body.size()));
+    return std::move(reply.body);
   }
 
   Status remove(std::string_view name) override {

@@ -50,6 +50,56 @@ TEST_F(Snapshots, RestoreFromTheObjectStoreAloneAndKeepHoles) {
   EXPECT_LT(status.st_blocks * 512, 256 * kKiB);
 }
 
+// The disk's pages, from last to first, with a page of its own and a page of zeros after every third.
+std::string cache_of(std::string_view disk) {
+  std::string memory;
+  for (size_t page = disk.size() / kPieceBytes; page-- > 0;) {
+    memory += page_of(disk, page);
+    if (page % 3 == 0) memory += noise(100 + page, kPieceBytes) + std::string(kPieceBytes, '\0');
+  }
+  return memory;
+}
+
+TEST_F(Snapshots, APageInMemoryAndOnDiskIsStoredOnceAndOutlivesTheFile) {
+  const std::string file = noise(1, 3 * kMiB);
+  patch(work / "disk", kGiB, file);
+  patch(work / "memory", 0, cache_of(file));
+  EXPECT_LT(must(put("cached")).added_bytes, (4 * kMiB) + (100 * kKiB));
+  expect_all_restore();
+
+  patch(work / "disk", kGiB, std::string(file.size(), '\0'));
+  EXPECT_LT(must(put("deleted", "cached")).added_bytes, kKiB);
+  remove("cached");
+  must(store->collect());
+  restart();
+  expect_all_restore();
+  EXPECT_THAT(must(store->verify()).damage, IsEmpty());
+}
+
+TEST_F(Snapshots, APageThatOnlyResemblesOneOnDiskIsKept) {
+  std::string pages = noise(1, kChunkBytes);
+  patch(work / "disk", 0, pages);
+  pages[kPieceBytes - 1] ^= 1;
+  patch(work / "memory", kPieceBytes, pages);
+  must(put("alike"));
+  expect_all_restore();
+}
+
+TEST_F(Snapshots, DamageToABorrowedPageIsFoundAndMended) {
+  const std::string file = noise(1, 4 * kChunkBytes);
+  patch(work / "disk", 0, file);
+  patch(work / "memory", kPieceBytes, file);
+  must(put("cached"));
+  fs::remove(work / "disk");
+  must(put("borrower", "cached"));
+  remove("cached");
+  objects.objects[data_pack(0)].back() ^= 1;
+  EXPECT_THAT(get("borrower"), FailsWith(Code::corrupt, data_pack(0)));
+  EXPECT_THAT(must(store->verify()).damage.at(0).snapshots, ElementsAre("borrower"));
+  must(put("again", "borrower"));
+  EXPECT_EQ(restored(*store, "again"), saved["again"]);
+}
+
 TEST_F(Snapshots, SpanSeveralPacksAndAreReadInLargeRanges) {
   patch(work / "memory", 0, noise(1, 9 * kMiB));
   must(put("large"));
@@ -224,10 +274,10 @@ TEST_F(Snapshots, CollectDeletesNothingBesideAnUnreadableManifest) {
 
 TEST_F(Snapshots, ANewerFormatIsRefused) {
   put_three();
-  objects.objects["snapshots/apart"][4] = 2;
+  objects.objects["snapshots/apart"][4] = 3;
   objects.objects[data_pack(0)][4] = 2;
   restart();
-  EXPECT_THAT(get("apart"), FailsWith(Code::failed_precondition, "format version 2"));
+  EXPECT_THAT(get("apart"), FailsWith(Code::failed_precondition, "format version 3"));
   EXPECT_THAT(get("first"), FailsWith(Code::failed_precondition, "format version 2"));
   EXPECT_THAT(store->collect(), FailsWith(Code::failed_precondition, "upgrade"));
 }

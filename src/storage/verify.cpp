@@ -98,8 +98,8 @@ class Verifier {
       return seen_.insert(place.ref.id).second && is_worth_reading(place.ref);
     };
     const auto read = [&](std::span<const Place> places) {
-      return read_chunks(reader_, places,
-                         [](size_t /*position*/, std::string_view /*chunk*/) { return Status(); });
+      return reader_.read(refs_of(places),
+                          [](size_t /*position*/, std::string_view /*chunk*/) { return Status(); });
     };
     for (const StoredFile& file : root.files) {
       TRY(walk(reader_, {.ref = file.tree}, kTopLevel, {.enter = enter, .chunks = read}));
