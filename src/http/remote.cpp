@@ -11,11 +11,16 @@ namespace space::http {
 namespace {
 
 constexpr long kRedirectsFollowed = 10;
+constexpr size_t kSmallBodyBytes = size_t{128} << 10;
+constexpr size_t kReservedBodyBytes = size_t{16} << 20;
 
 struct BoundedBody {
   static size_t receive(char* bytes, size_t /*one*/, size_t count, void* into) {
     auto& body = *static_cast<BoundedBody*>(into);
     if (body.bytes.size() + count > body.limit) return 0;
+    // Growing step by step would copy a large one again and again. Untouched pages cost nothing.
+    const size_t room = std::min(body.limit, kReservedBodyBytes);
+    if (body.bytes.size() > kSmallBodyBytes && body.bytes.capacity() < room) body.bytes.reserve(room);
     body.bytes.append(bytes, count);
     return count;
   }

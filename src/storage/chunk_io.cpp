@@ -107,7 +107,12 @@ Status PackWriter::add(std::span<const EncodedChunk> chunks) {
   std::vector<PackBuilder> full;
   std::unique_lock lock(mutex_);
   for (const EncodedChunk& chunk : chunks) {
-    const auto pack = open_.try_emplace(*chunk.sealing, *chunk.sealing).first;
+    auto pack = open_.find(*chunk.sealing);
+    if (pack == open_.end()) {
+      if (spare_room_.empty()) spare_room_.emplace_back();
+      pack = open_.try_emplace(*chunk.sealing, *chunk.sealing, std::move(spare_room_.back())).first;
+      spare_room_.pop_back();
+    }
     pack->second.add(chunk.id, chunk.stored);
     if (pack->second.is_full()) full.push_back(std::move(open_.extract(pack).mapped()));
   }
@@ -123,8 +128,10 @@ Status PackWriter::flush() {
 }
 
 Status PackWriter::upload(PackBuilder pack) {
-  written_bytes_ += TRY(store_.upload(std::move(pack)));
+  written_bytes_ += TRY(store_.upload(pack));
   ++written_packs_;
+  const std::scoped_lock lock(mutex_);
+  spare_room_.push_back(std::move(pack).take_room());
   return {};
 }
 

@@ -73,6 +73,7 @@ class PackWriter {
   ChunkStore& store_;
   std::mutex mutex_;
   std::map<Sealing, PackBuilder> open_;
+  std::vector<std::string> spare_room_;
   std::atomic<uint64_t> written_bytes_ = 0;
   std::atomic<uint64_t> written_packs_ = 0;
 };

@@ -193,8 +193,8 @@ Result<bool> ChunkStore::pin_chunk(Pin& pin, const Ref& ref, Condemned condemned
   return !pack.damaged && (condemned == Condemned::will_do || !pack.condemned);
 }
 
-Result<uint64_t> ChunkStore::upload(PackBuilder pack) {
-  const PackIndex index = TRY(std::move(pack).upload(objects_, keys_));
+Result<uint64_t> ChunkStore::upload(PackBuilder& pack) {
+  const PackIndex index = TRY(pack.upload(objects_, keys_));
   const std::scoped_lock lock(mutex_);
   adopt(index);
   return index.object_size();

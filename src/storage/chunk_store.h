@@ -68,7 +68,7 @@ class ChunkStore {
   // The same for a chunk of a stored snapshot, which a collector keeps even if its pack is condemned.
   Result<bool> inherit(Pin& pin, const Ref& ref);
   // Gives the size of the new object.
-  Result<uint64_t> upload(PackBuilder pack);
+  Result<uint64_t> upload(PackBuilder& pack);
   Result<uint64_t> stored_bytes(const std::string& name);
   // Learns of the packs that failed or killed writers left, in every domain.
   Status rescan();

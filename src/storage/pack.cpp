@@ -34,8 +34,9 @@ Result<PackIndex> read_pack_index(ObjectStore& objects, KeyRing& keys, const std
   return index;
 }
 
-PackBuilder::PackBuilder(const Sealing& sealing)
-    : index_{.name = new_id(concat(kPacksFolder, '/', sealing.domain, '/')), .sealing = sealing} {}
+PackBuilder::PackBuilder(const Sealing& sealing, std::string room)
+    : index_{.name = new_id(concat(kPacksFolder, '/', sealing.domain, '/')), .sealing = sealing},
+      chunks_(std::move(room)) {}
 
 void PackBuilder::add(const ChunkId& id, std::string_view stored) {
   // Most packs are small or full. A full one needs room for the last chunk and the envelope.
@@ -51,7 +52,7 @@ bool PackBuilder::is_full() const {
   return chunks_.size() >= kFullPackBytes || index_.entries.size() >= kFullPackChunks;
 }
 
-Result<PackIndex> PackBuilder::upload(ObjectStore& objects, KeyRing& keys) && {
+Result<PackIndex> PackBuilder::upload(ObjectStore& objects, KeyRing& keys) {
   std::string body;
   put_text(body, index_.sealing.domain);
   put_number(body, static_cast<uint8_t>(index_.sealing.kind));
@@ -64,6 +65,11 @@ Result<PackIndex> PackBuilder::upload(ObjectStore& objects, KeyRing& keys) && {
   for (PackEntry& entry : index_.entries) entry.offset += envelope.size();
   TRY(objects.put(index_.name, chunks_.insert(0, envelope)));
   return std::move(index_);
+}
+
+std::string PackBuilder::take_room() && {
+  chunks_.clear();
+  return std::move(chunks_);
 }
 
 }  // namespace space::storage

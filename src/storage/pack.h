@@ -27,11 +27,14 @@ Result<PackIndex> read_pack_index(ObjectStore& objects, KeyRing& keys, const std
 // Gathers encoded chunks for one pack. One begun later gets a name that sorts later.
 class PackBuilder {
  public:
-  explicit PackBuilder(const Sealing& sealing);
+  // `room` is an empty string whose capacity it may use.
+  explicit PackBuilder(const Sealing& sealing, std::string room = {});
 
   void add(const ChunkId& id, std::string_view stored);
   bool is_full() const;
-  Result<PackIndex> upload(ObjectStore& objects, KeyRing& keys) &&;
+  Result<PackIndex> upload(ObjectStore& objects, KeyRing& keys);
+  // After the upload, for the next pack.
+  std::string take_room() &&;
 
  private:
   PackIndex index_;

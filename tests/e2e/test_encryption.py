@@ -1,12 +1,14 @@
 """Customers' own keys, in a real Vault and in moto's emulation of AWS KMS; and backups, which carry them."""
 
 import gzip
+import http.client
 import json
 import os
 import re
 import signal
 import uuid
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -113,6 +115,23 @@ def assert_all_refused(tenant, key, sandbox, snapshot):
         assert f"the key {key.name} is revoked" in error["message"]
         assert error["details"] == {"reason": "key_revoked", "key": key.name}
     assert key.name in tenant.api.post(f"{in_e2b}/connect", {"timeout": 60}).expect(400).json["message"]
+
+
+@pytest.mark.vm_path
+def test_revoking_a_key_cuts_a_read_from_a_snapshot(own_server, tenant, vault_key):
+    use_key(tenant, vault_key)
+    sandbox = tenant.create()
+    sandbox.run("truncate -s 2G large")
+    path = f"/v1/snapshots/{sandbox.checkpoint()}/files/content?path=large"
+    sandbox.delete()
+    with closing(tenant.api.open("GET", path)) as reply:
+        assert reply.read(4) == bytes(4)
+        vault_key.revoke()
+        eventually(lambda: not own_server.disk_readers() | own_server.vmms(), "its reader to end")
+        with pytest.raises((http.client.IncompleteRead, ConnectionError)):
+            reply.read()
+    vault_key.restore()
+    wait_for_key(tenant, "available")
 
 
 @pytest.mark.parametrize("provider", ["vault_key", "kms_key"])
