@@ -114,8 +114,8 @@ def look_back(server: Server) -> Report:
     return report
 
 
-def processor_seconds(server: Server) -> float:
-    user, system = Path(f"/proc/{server.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+def processor_seconds(pid: int) -> float:
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
     return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
@@ -129,17 +129,19 @@ def drop_from_page_cache(folder: Path) -> None:
                     os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def there_and_back(server: Server) -> Report:
+def there_and_back(server: Server, s3: S3 | None = None) -> Report:
     """Suspends a guest that has written 1 GiB, and wakes it from the store alone."""
     sandbox = server.create(snapshots=NO_ROLLING)
     sandbox.python(WRITE_GIB)
     report = {}
+    pids = {"server": server.pid} | ({"s3": s3.process.pid} if s3 and s3.process else {})
 
     def measure(action: str) -> None:
         os.sync()
-        before = processor_seconds(server)
+        before = {name: processor_seconds(pid) for name, pid in pids.items()}
         report[f"{action}_seconds"] = seconds_of(lambda: sandbox.act(action))
-        report[f"{action}_server_processor_seconds"] = processor_seconds(server) - before
+        for name, pid in pids.items():
+            report[f"{action}_{name}_processor_seconds"] = processor_seconds(pid) - before[name]
 
     measure("suspend")
     for snapshot in sandbox.snapshots():
@@ -211,7 +213,7 @@ def main() -> None:
     if "s3" in options.parts:
         with S3() as s3, Server(s3.credentials, **s3.settings) as server:
             store_template(server)
-            show("s3", server, there_and_back, options.rounds)
+            show("s3", server, lambda server: there_and_back(server, s3), options.rounds)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 
 #include <random>
 
+#include "base/limits.h"
 #include "base/subprocess.h"
 #include "base/testing.h"
 #include "protocol/file_walk.h"
