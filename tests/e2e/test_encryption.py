@@ -122,7 +122,7 @@ def test_revoking_a_key_cuts_a_read_from_a_snapshot(own_server, tenant, vault_ke
     use_key(tenant, vault_key)
     sandbox = tenant.create()
     sandbox.run("truncate -s 2G large")
-    path = f"/v1/snapshots/{sandbox.checkpoint()}/files/content?path=large"
+    path = f"/v1/snapshots/{sandbox.checkpoint('kept')}/files/content?path=large"
     sandbox.delete()
     with closing(tenant.api.open("GET", path)) as reply:
         assert reply.read(4) == bytes(4)
