@@ -2,12 +2,14 @@
 
 #include "base/ids.h"
 #include "base/limits.h"
+#include "storage/bulk_io.h"
 #include "storage/envelope.h"
 
 namespace space::storage {
 namespace {
 
 constexpr std::string_view kPackMagic = "SPPK";
+constexpr size_t kSmallPackBytes = 128 * kKiB;
 constexpr size_t kFullPackBytes = 8 * kMiB;
 constexpr size_t kFullPackChunks = 16384;
 
@@ -32,13 +34,14 @@ Result<PackIndex> read_pack_index(ObjectStore& objects, KeyRing& keys, const std
   return index;
 }
 
-PackBuilder::PackBuilder(const Sealing& sealing)
-    : index_{.name = new_id(concat(kPacksFolder, '/', sealing.domain, '/')), .sealing = sealing} {
-  // With room for the last chunk and the envelope. Growing would copy; untouched pages cost nothing.
-  chunks_.reserve(kFullPackBytes + kMiB);
-}
+PackBuilder::PackBuilder(const Sealing& sealing, std::string room)
+    : index_{.name = new_id(concat(kPacksFolder, '/', sealing.domain, '/')), .sealing = sealing},
+      chunks_(std::move(room)) {}
 
 void PackBuilder::add(const ChunkId& id, std::string_view stored) {
+  // Most packs are small or full. A full one needs room for the last chunk and the envelope.
+  if (chunks_.size() > kSmallPackBytes && chunks_.capacity() < kFullPackBytes)
+    chunks_ = std::move(large_string(kFullPackBytes + kMiB).append(chunks_));
   index_.entries.push_back({.id = id,
                             .offset = static_cast<uint32_t>(chunks_.size()),
                             .length = static_cast<uint32_t>(stored.size())});
@@ -49,7 +52,7 @@ bool PackBuilder::is_full() const {
   return chunks_.size() >= kFullPackBytes || index_.entries.size() >= kFullPackChunks;
 }
 
-Result<PackIndex> PackBuilder::upload(ObjectStore& objects, KeyRing& keys) && {
+Result<PackIndex> PackBuilder::upload(ObjectStore& objects, KeyRing& keys) {
   std::string body;
   put_text(body, index_.sealing.domain);
   put_number(body, static_cast<uint8_t>(index_.sealing.kind));
@@ -62,6 +65,11 @@ Result<PackIndex> PackBuilder::upload(ObjectStore& objects, KeyRing& keys) && {
   for (PackEntry& entry : index_.entries) entry.offset += envelope.size();
   TRY(objects.put(index_.name, chunks_.insert(0, envelope)));
   return std::move(index_);
+}
+
+std::string PackBuilder::take_room() && {
+  chunks_.clear();
+  return std::move(chunks_);
 }
 
 }  // namespace space::storage
