@@ -207,8 +207,10 @@ Result<Attachment> Launcher::attach(const std::string& machine_id) {
 
 Result<AddressSpace> Launcher::open_address_space(const std::string& machine_id) {
   Descriptors got = TRY(state_->call({.verb = ErrandKind::open_address_space, .machine_id = machine_id}));
-  return AddressSpace{
-      .pagemap = std::move(got.at(0)), .bytes = std::move(got.at(1)), .maps = std::move(got.at(2))};
+  return AddressSpace{.pagemap = std::move(got.at(0)),
+                      .bytes = std::move(got.at(1)),
+                      .maps = std::move(got.at(2)),
+                      .counts = std::move(got.at(3))};
 }
 
 Status Launcher::confine_timer_thread(const std::string& machine_id) {

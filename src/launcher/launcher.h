@@ -49,11 +49,12 @@ struct Attachment {
   Fd relief;   // While it is open, holding the guest on a full disk is left to the server: see room_watch.h.
 };
 
-// A VMM's /proc/PID/pagemap, /proc/PID/mem and /proc/PID/maps, read-only.
+// A VMM's pagemap, mem, maps and stat in /proc, read-only.
 struct AddressSpace {
   Fd pagemap;
   Fd bytes;
   Fd maps;
+  Fd counts;
 };
 
 // Where all of a workload's TCP and UDP arrives, whatever its destination.

@@ -156,7 +156,8 @@ Result<Descriptors> Jails::open_address_space(const std::string& machine_id,
     Fd pagemap = TRY(process->open_file("pagemap", O_RDONLY));
     Fd bytes = TRY(process->open_file("mem", O_RDONLY));
     Fd maps = TRY(process->open_file("maps", O_RDONLY));
-    return descriptors_of(std::move(pagemap), std::move(bytes), std::move(maps));
+    Fd counts = TRY(process->open_file("stat", O_RDONLY));
+    return descriptors_of(std::move(pagemap), std::move(bytes), std::move(maps), std::move(counts));
   }
   return fail(Code::not_found, "the VM has ended");
 }

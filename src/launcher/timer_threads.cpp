@@ -51,14 +51,15 @@ void note_timer_thread(const Record& record, pid_t thread) {
 }  // namespace
 
 void TimerThreads::add(const std::string& machine_id) {
+  const Result<Record> record = Record::of(records_, machine_id);
+  if (!record || !record->keeper()) return;
   if (machine_ids_.empty()) {
     next_look_ = after(kTimerLookPeriod);
     batch_due_ = after(kTimerBatchPeriod);
   }
   machine_ids_.insert(machine_id);
   // An earlier launcher may have given up on it.
-  if (const Result<Record> record = Record::of(records_, machine_id))
-    ::unlink(record->timer_thread().c_str());
+  ::unlink(record->timer_thread().c_str());
 }
 
 void TimerThreads::look_if_due(const std::function<bool(const std::function<void()>& work)>& delegate) {

@@ -36,7 +36,7 @@ class JailedVm : public Vm {
   Duration last_freeze() const final { return last_freeze_; }
   int exit_descriptor() const final { return attachment_.exit.get(); }
   std::string exit_cause() const final;
-  std::string console() const final { return launcher_.console(spec_.id); }
+  std::string console() const override { return launcher_.console(spec_.id); }
 
  protected:
   // Finds the VMM, which has been started. Fails with not_found if it has ended.

@@ -309,7 +309,7 @@ Result<PutReport> put_snapshot(ChunkStore& store, const PutRequest& request) {
   // By name, so the disk comes before the memory.
   for (const std::string& name : TRY(list_folder(request.folder))) {
     Source source = TRY(open_source(request.folder, name, parent));
-    if (name == kDiskName) source.noted_in = &disks_pages;
+    if (name == kDiskName && path_exists(request.folder / kMemoryName)) source.noted_in = &disks_pages;
     if (name == kMemoryName) {
       disks_pages.finish();
       source.elsewhere = &disks_pages;

@@ -85,7 +85,7 @@ TEST_F(Snapshots, APageThatOnlyResemblesOneOnDiskIsKept) {
   expect_all_restore();
 }
 
-TEST_F(Snapshots, DamageToABorrowedPageIsFoundAndMended) {
+TEST_F(Snapshots, DamageToABorrowedPageIsFoundAndPassesToNoLaterSnapshot) {
   const std::string file = noise(1, 4 * kChunkBytes);
   patch(work / "disk", 0, file);
   patch(work / "memory", kPieceBytes, file);

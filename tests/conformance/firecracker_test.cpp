@@ -4,7 +4,6 @@
 #include <iostream>
 
 #include "harness.h"
-#include "runtime/firecracker/working_set.h"
 
 namespace space::conformance {
 namespace {
@@ -68,9 +67,13 @@ uint64_t kib_copied_in_freeze(Server& server, runtime::MachineSpec spec, const s
   FreezeMeter meter(must(server.launcher().attach(spec.id)).scratch);
   spec.room = &meter;
   const Guest guest = server.greet(spec, must(server.runtime().adopt(spec)));
+  server.capture(guest);
+  meter.take_copied_kib();
   guest.run(script);
   server.capture(guest);
   const uint64_t kib = meter.take_copied_kib();
+  EXPECT_GT(kib, 0);
+  EXPECT_THAT(guest.vm->console(), ::testing::Not(::testing::HasSubstr("Error")));
   std::cout << "the freeze copied " << kib << " KiB after: " << script << '\n';
   return kib;
 }
@@ -98,22 +101,24 @@ TEST_F(Firecracker, ARestoreLiftsTheLimitsThatItsSnapshotHolds) {
 }
 
 TEST_F(Firecracker, AWakeFindsThePagesThatItUsedInThePageCache) {
-  const std::string id = Server::new_machine_id();
   const std::string work = "python3 -c pass";
-  as_server([&](Server& server) {
-    const Guest guest = server.restore(server.template_files());
-    guest.run(work);
-    // A snapshot's memory is a new reflink, so none of it is cached.
-    const runtime::SnapshotFiles asleep = server.capture(guest, runtime::AfterCapture::stay_paused);
-    std::cout << "its working set has "
-              << runtime::bytes_in(runtime::firecracker::read_working_set(asleep)) / kKiB << " KiB\n";
-    server.restore(asleep, id).run(work);
-  });
-  const pid_t vmm = vmm_of(id);
-  const uint64_t kib = io_count(vmm, "read_bytes") / kKiB;
-  std::cout << "the VMM took " << major_faults(vmm) << " major faults, and read " << kib << " KiB\n";
-  // A slow disk adds faults on pages that are still on their way, and a long read-ahead adds bytes.
-  EXPECT_TRUE(major_faults(vmm) < 50 || kib < 4096);
+  const auto kib_read_by_vmm = [&](bool has_working_set) {
+    const std::string id = Server::new_machine_id();
+    as_server([&](Server& server) {
+      const Guest guest = server.restore(server.template_files());
+      guest.run(work);
+      // A snapshot's memory is a new reflink, so none of it is cached.
+      const runtime::SnapshotFiles asleep = server.capture(guest, runtime::AfterCapture::stay_paused);
+      if (!has_working_set) must(remove_tree(asleep.folder / "working-set"));
+      server.restore(asleep, id).run(work);
+    });
+    const pid_t vmm = vmm_of(id);
+    const uint64_t kib = io_count(vmm, "read_bytes") / kKiB;
+    std::cout << "the VMM took " << major_faults(vmm) << " major faults, and read " << kib << " KiB\n";
+    return kib;
+  };
+  const uint64_t with_working_set = kib_read_by_vmm(true);
+  EXPECT_LT(with_working_set, kib_read_by_vmm(false) / 2);
 }
 
 TEST_F(Firecracker, AFreezeDoesNotGrowWithTheMemoryThatWasWritten) {
@@ -122,6 +127,33 @@ TEST_F(Firecracker, AFreezeDoesNotGrowWithTheMemoryThatWasWritten) {
     // First pages that are new to the VMM, and then the same ones again.
     EXPECT_LT(kib_copied_in_freeze(server, spec, fill_memory('a')), 8192);
     EXPECT_LT(kib_copied_in_freeze(server, spec, fill_memory('b')), 8192);
+  });
+}
+
+TEST_F(Firecracker, MemoryThatWasWipedAndFreedIsInNeitherTheFreezeNorTheSnapshot) {
+  const std::string id = Server::new_machine_id();
+  const std::string page(runtime::kPageBytes, 'a');
+  const auto marked_pages = [&](const runtime::SnapshotFiles& files) {
+    const Fd memory = must(open_file(files.memory(), O_RDONLY));
+    std::string found(page.size(), '\0');
+    size_t count = 0;
+    for (uint64_t at = 0; must(read_at(memory.get(), found, at)) > 0; at += page.size())
+      count += found == page ? 1 : 0;
+    return count;
+  };
+  as_server([&](Server& server) {
+    const Guest guest = server.restore(server.template_files(), id);
+    guest.run(fill_memory('a'));
+    EXPECT_GT(marked_pages(server.capture(guest)), 20'000);
+  });
+  as_server([&](Server& server) {
+    // The guest reports its free pages two seconds after they were freed, a part at a time.
+    EXPECT_LT(kib_copied_in_freeze(server, server.spec_of(id),
+                                   concat(fill_memory('b'), "; rm /dev/shm/ballast; sleep 8")),
+              8192);
+    const Guest guest = server.greet(server.spec_of(id), must(server.runtime().adopt(server.spec_of(id))));
+    // Python's own buffers of a MiB may be left.
+    EXPECT_LT(marked_pages(server.capture(guest)), 1024);
   });
 }
 

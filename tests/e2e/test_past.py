@@ -1,8 +1,10 @@
 """What a snapshot's files look like from outside, judged by the guest that wrote them."""
 
 import os
+import re
 import shutil
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from harness.folders import mib_under
@@ -102,7 +104,12 @@ def test_a_vms_disk_is_read_by_a_jailed_process_that_ends_with_the_request(serve
         (reader,) = server.disk_readers()
         assert server.vmms() == vmms
         status = reader.status()
-        assert (status["Seccomp"], status["NoNewPrivs"], int(status["CapEff"], 16)) == ("2", "1", 0)
+        assert (status["NoNewPrivs"], int(status["CapEff"], 16)) == ("1", 0)
+        # Every confined program has one more than the server, and the reader adds its own.
+        inherited = re.search(r"Seccomp_filters:\s(\d+)", Path(f"/proc/{server.pid}/status").read_text())[1]
+        assert int(status["Seccomp_filters"]) == int(inherited) + 2
+        limits = (reader.folder / "limits").read_text()
+        assert len(re.findall(r"Max (?:cpu time|address space) +\d+ ", limits)) == 2
         assert sorted(os.listdir(f"/proc/{reader.pid}/fd")) == ["0", "1", "2", "3", "4"]
         assert not os.lstat(f"/proc/{reader.pid}/fd/3").st_mode & 0o200, "the disk is open for writing"
     eventually(lambda: not server.disk_readers(), "the reader to end")

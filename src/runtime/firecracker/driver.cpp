@@ -70,11 +70,21 @@ class FirecrackerVm final : public MicroVm {
     const json::value configuration = TRY(explained(send(configuration_request())));
     for (const Request& request : limit_requests(configuration, rate_limits_)) TRY(explained(send(request)));
     TRY(write_through_if_unflushed(configuration));
-    written_at_last_capture_ = 0;
+    faulted_at_last_capture_ = 0;
     return launcher().confine_timer_thread(spec().id);
   }
 
   std::string vmm_version() const override { return version_; }
+
+  // Without the error that copy_ahead provokes.
+  std::string console() const override {
+    const std::string all = MicroVm::console();
+    std::vector<std::string> lines;
+    for (const std::string_view line : split(all, '\n')) {
+      if (!(line.contains("Status code: 400") && line.contains("sync_all"))) lines.emplace_back(line);
+    }
+    return join(lines, "\n");
+  }
 
   Status take_over() {
     TRY(find());
@@ -120,12 +130,16 @@ class FirecrackerVm final : public MicroVm {
 
   Status begin_capture(MemoryImage& memory, bool then_resume) override {
     changes_ = TRY(open_scratch_file(kMemoryName));
-    if (path_exists(behind_note())) next_kind_ = SnapshotKind::full;
     if (!std::exchange(has_looked_for_memory_, true)) log::if_failed(look_for_memory(), spec().id);
+    if (path_exists(behind_note())) next_kind_ = SnapshotKind::full;
+    const bool runs = TRY(is_meant_to_run());
     // Nobody waits for the end of any other freeze.
-    if (!then_resume || !TRY(is_meant_to_run())) return write_back_disk();
-    if (TRY(is_worth_copying_ahead(memory))) TRY(copy_ahead(memory));
-    return sync_disk_ahead();
+    const bool runs_on = runs && then_resume;
+    // A full snapshot would need room for all of the memory, however little of it differs.
+    if (guest_memory_ &&
+        (next_kind_ == SnapshotKind::full || (runs_on && TRY(is_worth_copying_ahead(memory)))))
+      TRY(copy_ahead(memory, runs));
+    return runs_on ? sync_disk_ahead() : write_back_disk();
   }
 
   // It exists while pages that Firecracker has forgotten may be missing from the memory image.
@@ -148,24 +162,25 @@ class FirecrackerVm final : public MicroVm {
   }
 
   Result<bool> is_worth_copying_ahead(const MemoryImage& memory) {
-    // Pages left by a failed capture would be laid over newer ones.
-    if (!guest_memory_ || next_kind_ == SnapshotKind::full ||
-        !TRY(data_ranges(changes_.get(), memory.size())).empty())
-      return false;
-    const std::vector<Range> written = TRY(guest_memory_->pages(PageUse::written));
-    const uint64_t bytes = bytes_in(written);
-    const uint64_t least = std::max(kLeastChangeToCopyAhead, bytes / kLeastShareToCopyAhead);
-    // Firecracker also copies new pages of zeros, which do not differ from the image.
-    const bool has_grown = bytes >= std::exchange(written_at_last_capture_, bytes).value_or(bytes) + least;
-    if (bytes < least || (!has_grown && TRY(guest_memory_->estimate_changed(written, memory)) < least))
+    const GuestMemory& guest = guest_memory_.value();
+    const std::vector<Range> written = TRY(guest.pages(PageUse::written));
+    const uint64_t least = std::max(kLeastChangeToCopyAhead, bytes_in(written) / kLeastShareToCopyAhead);
+    // Firecracker also copies pages that do not differ from the image: new ones of zeros, and freed ones.
+    const uint64_t faulted = TRY(guest.bytes_faulted());
+    const bool has_grown =
+        faulted >= std::exchange(faulted_at_last_capture_, faulted).value_or(faulted) + least;
+    if (!has_grown && (bytes_in(written) < least || TRY(guest.estimate_changed(written, memory)) < least))
       return false;
     return memory.expect(written).has_value();
   }
 
   // Firecracker copies only while its guest is frozen. So it is made to forget what has changed, and the
   // pages are read from outside while the guest runs on. Any that changes meanwhile is in the next snapshot.
-  Status copy_ahead(MemoryImage& memory) {
+  Status copy_ahead(MemoryImage& memory, bool runs) {
     TRY(write_file(behind_note(), ""));
+    // What a failed capture has left would be laid over newer pages. The note stands for it.
+    TRY(check(::ftruncate(changes_.get(), 0), "empty the file of changed pages"));
+    next_kind_ = SnapshotKind::diff;
     TRY(sync_disk_ahead());
     const auto forget_changes = [&] {
       // If this forgets nothing, as in the jail of an earlier release, the next step only takes longer.
@@ -173,10 +188,8 @@ class FirecrackerVm final : public MicroVm {
       // Only a snapshot that succeeds marks the devices' queues as changed for the next one.
       return save_frozen(memory);
     };
-    TRY(while_frozen({}, forget_changes, true));
-    const std::vector<Range> written = TRY(guest_memory_.value().pages(PageUse::written));
-    TRY(memory.warm(written));
-    return guest_memory_.value().offer(written, memory);
+    TRY(while_frozen({}, forget_changes, runs));
+    return guest_memory_.value().offer_all(memory);
   }
 
   Status save_frozen(MemoryImage& /*memory*/) override {
@@ -207,7 +220,7 @@ class FirecrackerVm final : public MicroVm {
   SnapshotKind next_kind_ = SnapshotKind::diff;
   bool has_looked_for_memory_ = false;
   std::optional<GuestMemory> guest_memory_;
-  std::optional<uint64_t> written_at_last_capture_;  // In bytes. Empty if it is not known.
+  std::optional<uint64_t> faulted_at_last_capture_;  // In bytes. Empty if it is not known.
 };
 
 class FirecrackerRuntime final : public MicroVmRuntime {

@@ -24,6 +24,11 @@ std::vector<Range> sample_of(const std::vector<Range>& pages) {
   return sample;
 }
 
+Result<std::string> read_afresh(const Fd& file) {
+  TRY(check(::lseek(file.get(), 0, SEEK_SET), "seek"));
+  return read_all(file.get(), kMapsBytes);
+}
+
 }  // namespace
 
 std::vector<Region> find_regions(std::string_view maps, uint64_t memory_bytes) {
@@ -46,11 +51,26 @@ std::vector<Region> find_regions(std::string_view maps, uint64_t memory_bytes) {
   return regions;
 }
 
+std::vector<Range> find_given_back(std::string_view maps, const Region& region) {
+  std::vector<Range> ranges;
+  for (const std::string_view line : split(maps, '\n')) {
+    if (!trim(line).ends_with(" 00:00 0")) continue;
+    const auto ends = split(line.substr(0, line.find(' ')), '-');
+    const auto inside = [&](std::string_view address) {
+      return std::clamp(parse_integer<uint64_t>(address, 16).value_or(0), region.base + region.part.offset,
+                        region.base + region.part.end()) -
+             region.base;
+    };
+    const uint64_t from = inside(ends.front());
+    if (const uint64_t to = inside(ends.back()); from < to) ranges.push_back({from, to - from});
+  }
+  return ranges;
+}
+
 Result<std::optional<GuestMemory>> GuestMemory::open(launcher::AddressSpace vmm, uint64_t memory_bytes) {
   GuestMemory memory;
-  memory.regions_ = find_regions(TRY(read_all(vmm.maps.get(), kMapsBytes)), memory_bytes);
+  memory.regions_ = find_regions(TRY(read_afresh(vmm.maps)), memory_bytes);
   if (memory.regions_.empty()) return std::nullopt;
-  vmm.maps.reset();
   memory.vmm_ = std::move(vmm);
   return memory;
 }
@@ -76,11 +96,40 @@ Result<uint64_t> GuestMemory::estimate_changed(const std::vector<Range>& pages,
   return bytes_in(pages) * changed / sample.size();
 }
 
-Status GuestMemory::offer(const std::vector<Range>& pages, MemoryImage& image) const {
+Result<uint64_t> GuestMemory::bytes_faulted() const {
+  constexpr size_t kMinorFaults = 8;  // Counted from the end of its name.
+  const std::string counts = TRY(read_afresh(vmm_.counts));
+  const auto fields = split(std::string_view(counts).substr(counts.rfind(')') + 1), ' ');
+  return fields.size() > kMinorFaults ? parse_integer<uint64_t>(fields[kMinorFaults]).value_or(0) * kPageBytes
+                                      : 0;
+}
+
+Status GuestMemory::offer_all(MemoryImage& image) const {
+  const std::vector<Range> written = TRY(pages(PageUse::written));
+  TRY(offer_given_back(written, image));
+  TRY(image.warm(written));
   for (const Region& region : regions_) {
-    std::vector<Range> inside = pages;
+    std::vector<Range> inside = written;
     std::erase_if(inside, [&](const Range& range) { return region_at(range.offset) != region; });
     TRY(image.offer(vmm_.bytes.get(), region.base, inside));
+  }
+  return {};
+}
+
+// Or what the guest wiped and then freed would stay in its snapshots. The map is read after `written` was, so
+// that a page which the balloon takes between the two is in one of them.
+Status GuestMemory::offer_given_back(const std::vector<Range>& written, MemoryImage& image) const {
+  std::vector<bool> is_written(image.size() / kPageBytes);
+  for (const Range& range : written) {
+    for (uint64_t at = range.offset; at < range.end(); at += kPageBytes) is_written[at / kPageBytes] = true;
+  }
+  const std::string maps = TRY(read_afresh(vmm_.maps));
+  for (const Region& region : regions_) {
+    for (const Range& range : find_given_back(maps, region)) {
+      for (uint64_t at = range.offset; at < range.end(); at += kPageBytes) {
+        if (!is_written[at / kPageBytes]) TRY(image.offer_page(at, {}));
+      }
+    }
   }
   return {};
 }

@@ -27,6 +27,14 @@ TEST(FindRegions, FindsHighMemoryApart) {
                           Region{0x7e0000000000, {3072 * kMiB, 1024 * kMiB}}));
 }
 
+TEST(FindGivenBack, TakesOnlyWhatIsInTheRegionAndHasNoFile) {
+  const std::string maps = concat("7effff000000-7f0000000000 rw-p 00000000 00:00 0 \n", kLowPieces,
+                                  "7f0000400000-7f0000600000 rw-p 00000000 00:00 0      [heap]\n",
+                                  "7f000fe00000-7f0020000000 rw-p 00000000 00:00 0 \n");
+  EXPECT_THAT(find_given_back(maps, {0x7f0000000000, {0, 256 * kMiB}}),
+              ElementsAre(Range{0, 2 * kMiB}, Range{254 * kMiB, 2 * kMiB}));
+}
+
 TEST(FindRegions, GuessesNothing) {
   EXPECT_THAT(find_regions("7f0000000000-7f0010000000 rw-p 00000000 00:00 0 \n", 256 * kMiB), IsEmpty());
   EXPECT_THAT(find_regions(kLowPieces, 4096 * kMiB), IsEmpty());

@@ -29,7 +29,7 @@ Result<std::string> read_shared_file(protocol::AgentClient& viewer, std::string_
       protocol::ReadFile{.actor = {"0"}, .path = std::string(path), .length = kSharedFileBytes}));
   if (const auto file = call.channel().receive_message<protocol::FileEntry>(deadline); !file) {
     const Code code = file.error().code;
-    if (call.channel().broken() || code == Code::timed_out || code == Code::corrupt)
+    if (call.channel().broken() || (code != Code::not_found && code != Code::invalid))
       return Failure(file.error());
     call.finish();
     return "";
@@ -159,7 +159,9 @@ Result<Differences> Past::compare(const snapshots::SnapshotRef& then, Sandbox& s
   const Viewer new_viewer =
       TRY(running ? view_running(running, sandbox.record().tenant) : open_viewer(latest));
   const fs::path new_folder = running ? running->spec().folder : TRY(snapshots_.files(latest));
-  const protocol::WalkFiles request{root, share_gvisor_root(TRY(snapshots_.files(then)), new_folder)};
+  const bool is_gvisor = path_exists(runtime::gvisor::GuestFiles{new_folder}.root());
+  const protocol::WalkFiles request{root,
+                                    is_gvisor && share_gvisor_root(TRY(snapshots_.files(then)), new_folder)};
   Differences found = TRY(compare_listings(*old_viewer, *new_viewer, request));
   if (!found.truncated) TRY(add_shared_files(*old_viewer, *new_viewer, root, found));
   return found;

@@ -47,7 +47,7 @@ class ListingReply {
 class Walk {
  public:
   static Result<Walk> begin(protocol::AgentClient& viewer, const protocol::WalkFiles& request) {
-    Walk walk(viewer);
+    Walk walk(viewer, request.skips_templates_folders ? kMostReplies : 1);
     walk.replies_.push_back(TRY(ListingReply::ask(viewer, request)));
     return walk;
   }
@@ -73,8 +73,8 @@ class Walk {
 
   // Goes on with what an unlisted entry stands for.
   Status enter_folder() {
-    if (replies_.size() == kMostReplies) return fail(Code::internal, "the guest did not list a folder");
-    const protocol::WalkFiles request{std::string(path()), replies_.size() + 1 < kMostReplies};
+    if (replies_.size() == most_replies_) return fail(Code::internal, "the guest did not list a folder");
+    const protocol::WalkFiles request{std::string(path()), replies_.size() + 1 < most_replies_};
     replies_.push_back(TRY(ListingReply::ask(viewer_, request)));
     TRY(start());
     // The first entry is the folder itself.
@@ -85,7 +85,7 @@ class Walk {
   // Each takes a connection.
   static constexpr size_t kMostReplies = 8;
 
-  explicit Walk(protocol::AgentClient& viewer) : viewer_(viewer) {}
+  Walk(protocol::AgentClient& viewer, size_t most_replies) : viewer_(viewer), most_replies_(most_replies) {}
 
   Status leave_folder() {
     if (replies_.size() == 1) return {};
@@ -94,6 +94,7 @@ class Walk {
   }
 
   protocol::AgentClient& viewer_;
+  size_t most_replies_;
   std::vector<ListingReply> replies_;
   size_t entries_ = 0;
 };
