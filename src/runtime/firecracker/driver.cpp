@@ -27,6 +27,12 @@ constexpr uint64_t kLeastShareToCopyAhead = 16;  // One part in so many.
 constexpr int kMostDiskSyncs = 3;
 constexpr Duration kQuickDiskSync = 10ms;
 
+// Bytes of a guest's own pages.
+struct Turnover {
+  uint64_t faulted = 0;
+  uint64_t held = 0;
+};
+
 using JailFiles = std::map<JailFile, fs::path>;
 
 // Gives the files that the jail needs. The snapshot's working set is asked for on a thread of `reading`.
@@ -70,7 +76,7 @@ class FirecrackerVm final : public MicroVm {
     const json::value configuration = TRY(explained(send(configuration_request())));
     for (const Request& request : limit_requests(configuration, rate_limits_)) TRY(explained(send(request)));
     TRY(write_through_if_unflushed(configuration));
-    faulted_at_last_capture_ = 0;
+    at_last_capture_ = Turnover();
     return launcher().confine_timer_thread(spec().id);
   }
 
@@ -166,10 +172,11 @@ class FirecrackerVm final : public MicroVm {
     const std::vector<Range> written = TRY(guest.pages(PageUse::written));
     const uint64_t least = std::max(kLeastChangeToCopyAhead, bytes_in(written) / kLeastShareToCopyAhead);
     // Firecracker also copies pages that do not differ from the image: new ones of zeros, and freed ones.
-    const uint64_t faulted = TRY(guest.bytes_faulted());
-    const bool has_grown =
-        faulted >= std::exchange(faulted_at_last_capture_, faulted).value_or(faulted) + least;
-    if (!has_grown && (bytes_in(written) < least || TRY(guest.estimate_changed(written, memory)) < least))
+    const Turnover turnover{.faulted = TRY(guest.bytes_faulted()), .held = bytes_in(written)};
+    const Turnover before = std::exchange(at_last_capture_, turnover).value_or(turnover);
+    const bool has_turned_over = turnover.faulted >= before.faulted + least ||
+                                 turnover.held >= before.held + least || turnover.held + least <= before.held;
+    if (!has_turned_over && (turnover.held < least || TRY(guest.estimate_changed(written, memory)) < least))
       return false;
     return memory.expect(written).has_value();
   }
@@ -220,7 +227,7 @@ class FirecrackerVm final : public MicroVm {
   SnapshotKind next_kind_ = SnapshotKind::diff;
   bool has_looked_for_memory_ = false;
   std::optional<GuestMemory> guest_memory_;
-  std::optional<uint64_t> faulted_at_last_capture_;  // In bytes. Empty if it is not known.
+  std::optional<Turnover> at_last_capture_;  // Empty if it is not known.
 };
 
 class FirecrackerRuntime final : public MicroVmRuntime {
