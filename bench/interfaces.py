@@ -13,8 +13,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-ROOT = Path(__file__).resolve().parents[1]
-sys.path += [str(ROOT / "tests/e2e"), str(ROOT / "sdk/python")]
+sys.path.extend(str(Path(__file__).resolve().parents[1] / folder) for folder in ("tests/e2e", "sdk/python"))
 
 from callers import Caller, Cli, E2b, Http, Mcp, Ours
 from harness.e2b import python_sdk

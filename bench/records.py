@@ -12,8 +12,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[1]
-sys.path += [str(ROOT / "tests/e2e"), str(ROOT / "sdk/python")]
+sys.path.extend(str(Path(__file__).resolve().parents[1] / folder) for folder in ("tests/e2e", "sdk/python"))
 
 from callers import Http
 from harness.network import keep_to_loopback

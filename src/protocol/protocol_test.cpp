@@ -38,7 +38,8 @@ TEST_F(ChannelTest, CarriesFramesOfEverySizeInOrder) {
 }
 
 TEST_F(ChannelTest, SendsSeveralFramesThatTheSocketHasNoRoomFor) {
-  const std::string large = testing::noise(1, kMiB);
+  std::string large;
+  while (large.size() < kMiB) large += concat(large.size(), " ");
   const std::vector<Frame> frames{{.kind = FrameKind::standard_output, .seq = 1, .bytes = "small"},
                                   {.kind = FrameKind::standard_error, .seq = 2, .bytes = large},
                                   {.kind = FrameKind::end},

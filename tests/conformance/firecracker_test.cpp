@@ -4,6 +4,7 @@
 #include <iostream>
 
 #include "harness.h"
+#include "runtime/memory_image.h"
 
 namespace space::conformance {
 namespace {
