@@ -6,7 +6,7 @@ namespace space::snapshots {
 namespace {
 
 constexpr size_t kIdsAskedAtOnce = 256;
-constexpr size_t kNearAncestors = 16;
+constexpr size_t kNearAncestors = 8;
 
 std::string label_name(std::string_view tenant, std::string_view label) {
   return concat(tenant, '/', label.substr(0, label.find(':')));
@@ -122,14 +122,16 @@ Result<std::vector<Ancestor>> Index::line(const std::string& id, size_t most) {
 
 Result<std::optional<Ancestor>> Index::nearest(const std::string& id,
                                                const std::function<Result<bool>(const Ancestor&)>& wanted) {
-  for (const size_t most : {kNearAncestors, kWholeLine}) {
-    const std::vector<Ancestor> links = TRY(line(id, most));
+  std::string from = id;
+  for (size_t most = kNearAncestors;; most = std::min(2 * most, kWholeLine)) {
+    const std::vector<Ancestor> links = TRY(line(from, most));
     for (const Ancestor& link : links) {
       if (TRY(wanted(link))) return link;
     }
-    if (links.size() < most) break;
+    const bool has_lost_place = links.empty() && from != id;  // It was erased meanwhile.
+    if (links.size() < most && !has_lost_place) return std::nullopt;
+    from = has_lost_place ? id : links.back().id;
   }
-  return std::nullopt;
 }
 
 Result<std::vector<SnapshotRecord>> Index::as_users_see(std::vector<SnapshotRecord> records) {

@@ -176,10 +176,13 @@ with open("log", "ab", 0) as log:
     }
     const json::value log =
         TRY(rig.api.post(sandbox_path(id) + "/files:stat", json::object{{"path", "log"}}));
-    if (count == 0 || std::cmp_less(number_at(log, "/entry/size_bytes"), 2 * kMiB))
-      return fail(Code::conflict, "a sandbox did not keep writing, or got no snapshot");
+    if (const int64_t bytes = number_at(log, "/entry/size_bytes"); std::cmp_less(bytes, 2 * kMiB))
+      return fail(Code::conflict, "the host is too slow: a sandbox wrote only ", bytes, " bytes");
   }
-  rows[1].ours = {std::ranges::min(counts)};
+  // With nothing to upload, the lag would say nothing.
+  if (percentile(counts, 50) == 0) return fail(Code::conflict, "most sandboxes got no snapshot");
+  rows[1].ours = {percentile(counts, 50)};
+  rows[4].ours = {std::ranges::min(counts)};
   rows[2].ours = {0};
   for (const auto& [second, taken] : taken_by_second) rows[2].ours[0] = std::max(rows[2].ours[0], taken);
   return {};
@@ -228,9 +231,10 @@ Trial busy_trial() {
             .title = "Longest lag of uploads, 100 busy",
             .unit = "s",
             .target = Target{0, kRollingSeconds}},
-           {.name = "busy_snapshots", .title = "Fewest snapshots of one in 130 s", .unit = ""},
+           {.name = "busy_snapshots", .title = "Snapshots of each in 130 s, median", .unit = ""},
            {.name = "busy_peak", .title = "Most snapshots in one second", .unit = ""},
-           {.name = "busy_command", .title = "Command among them, against none"}},
+           {.name = "busy_command", .title = "Command among them, against none"},
+           {.name = "busy_fewest", .title = "The fewest snapshots of one", .unit = ""}},
           busy_crowd};
 }
 

@@ -62,11 +62,16 @@ TEST_P(TablesTest, AnAncestorIsFoundAtAnyDistance) {
     must(index.insert({.id = concat(i), .tenant = tenant, .parent_id = i == 0 ? "" : concat(i - 1)}));
   EXPECT_EQ(must(index.line("69")).size(), 70);
   EXPECT_EQ(must(index.line("69", 1)).size(), 1);
-  for (const std::string id : {"69", "54", "53", "0", "none"}) {
+  for (const std::string id : {"69", "62", "61", "47", "46", "0", "none"}) {
     const auto found =
         must(index.nearest("69", [&](const snapshots::Ancestor& link) { return link.id == id; }));
     EXPECT_EQ(found ? found->id : "none", id);
   }
+  const auto erasing = [&](const snapshots::Ancestor& link) {
+    if (link.id == "62") must(index.erase(link.id));
+    return link.id == "3";
+  };
+  EXPECT_EQ(must(index.nearest("69", erasing)).value_or(snapshots::Ancestor()).id, "3");
 }
 
 TEST_P(TablesTest, TenantsAndWhatTheyUse) {
