@@ -78,7 +78,8 @@ Result<snapshots::SnapshotRef> TemplateCatalog::snapshot(const Template& of,
 
   const Deadline asked_at = Steady::now();
   std::unique_lock making(slot->mutex, std::defer_lock);
-  while (!making.try_lock_for(200ms)) {
+  // By the wall clock, since GCC 12's ThreadSanitizer does not see a mutex that is taken by the steady one.
+  while (!making.try_lock_until(now() + 200ms)) {
     if (stop.stop_requested()) return fail(Code::conflict, "it was cancelled");
   }
   if (slot->failed_at > asked_at) return Failure(slot->failure);
